@@ -1,0 +1,123 @@
+// Package tick maps time to ticks, the unit in which a token costs a whole number.
+// Scaling the clock instead of the cost is what keeps a rate exact.
+package tick
+
+import (
+	"math"
+	"math/bits"
+	"time"
+)
+
+// Never is the time of an event that does not come.
+const Never = time.Duration(math.MaxInt64)
+
+// Lifetime is the uptime for which every accepted scale is exact.
+const Lifetime = 25 * 366 * 24 * time.Hour
+
+// Max is the highest tick. It leaves a word's top bit for the seal,
+// and keeps a sealed tick apart from a word of all ones.
+const Max = math.MaxInt64 - 1
+
+// maxWholeSpeed is the most ticks per nanosecond spent on avoiding a fraction.
+// At 8, the ticks last 36 years.
+const maxWholeSpeed = 8
+
+// Scale is an immutable, monotonic map from time since an epoch to ticks.
+type Scale struct {
+	// Cost is the ticks in one token.
+	Cost uint64
+	// Horizon is the last time at which a full burst still fits below Max. Later times count as it.
+	Horizon time.Duration
+
+	// whole and frac are ticks/nanos in 64.64 fixed point, rounded up so that At is never behind.
+	whole, frac uint64
+	// The clock gains `ticks` every `nanos`: evenly, or at once if stepped.
+	ticks, nanos uint64
+	// phase is how far into its step the epoch lies.
+	phase   uint64
+	stepped bool
+}
+
+// Smooth returns the scale on which count tokens accrue evenly over per.
+// It reports false if burst tokens do not fit beside a Lifetime of ticks.
+func Smooth(count int64, per time.Duration, burst int64) (Scale, bool) {
+	common := GCD(uint64(count), uint64(per))
+	tokens, nanos := uint64(count)/common, uint64(per)/common
+	if tokens <= maxWholeSpeed {
+		// A whole number of ticks per nanosecond: no rounding at all.
+		if s := (Scale{Cost: nanos, whole: tokens, ticks: tokens, nanos: 1}); s.fit(burst) {
+			return s, true
+		}
+	}
+	cost := (nanos-1)/max(tokens, 1) + 1
+	s := Scale{Cost: cost, ticks: cost * tokens, nanos: nanos}
+	s.whole = s.ticks / nanos
+	frac, rest := bits.Div64(s.ticks%nanos, 0, nanos)
+	s.frac = frac + min(rest, 1)
+	return s, s.fit(burst)
+}
+
+// Stepped returns the scale on which count tokens land together every per,
+// the first of them at per-phase. It reports false as Smooth does.
+func Stepped(count int64, per, phase time.Duration, burst int64) (Scale, bool) {
+	s := Scale{Cost: 1, ticks: uint64(count), nanos: uint64(per), phase: uint64(phase), stepped: true}
+	return s, s.fit(burst)
+}
+
+// fit sets the horizon for a burst, and reports whether it covers a Lifetime.
+func (s *Scale) fit(burst int64) bool {
+	depth := Mul(uint64(burst), s.Cost)
+	if depth >= Max {
+		return false
+	}
+	s.Horizon = s.reach(Max-depth+1) - 1
+	return s.Horizon >= Lifetime
+}
+
+// IsStepped reports whether ticks arrive in steps.
+func (s *Scale) IsStepped() bool { return s.stepped }
+
+// At returns the ticks that have passed by now. A time before the epoch counts as the epoch.
+func (s *Scale) At(now time.Duration) uint64 {
+	return s.at(uint64(max(min(now, s.Horizon), 0)))
+}
+
+func (s *Scale) at(now uint64) uint64 {
+	if s.stepped {
+		return (now + s.phase) / s.nanos * s.ticks
+	}
+	carry, _ := bits.Mul64(now, s.frac)
+	return now*s.whole + carry
+}
+
+// When returns the least time at which At has reached tick, or Never.
+func (s *Scale) When(tick uint64) time.Duration {
+	if when := s.reach(tick); when <= s.Horizon {
+		return when
+	}
+	return Never
+}
+
+// reach inverts at, without regard to the horizon.
+func (s *Scale) reach(tick uint64) time.Duration {
+	switch {
+	case tick == 0:
+		return 0
+	case s.ticks == 0:
+		return Never
+	case s.stepped:
+		high, end := bits.Mul64((tick-1)/s.ticks+1, s.nanos)
+		if high != 0 {
+			return Never
+		}
+		return Duration(end - s.phase)
+	case s.ticks == s.nanos:
+		return Duration(tick)
+	}
+	when := MulDivUp(tick, s.nanos, s.ticks)
+	// The multiplier is rounded up, so it can arrive a nanosecond before the exact ratio does.
+	if s.frac != 0 && s.at(when-1) >= tick {
+		when--
+	}
+	return Duration(when)
+}
