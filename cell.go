@@ -1,0 +1,78 @@
+package pawl
+
+import (
+	"math"
+	"time"
+
+	"github.com/pawl/pawl/atomic"
+)
+
+// cell is one state in the hands of one goroutine: a private copy of a word, or locked words whose lock it holds.
+// It hides the state's shape from the verbs. Amounts are positive.
+type cell struct {
+	kernel *kernel
+	// word is the state for shapeWord. For shapeLocked it counts changes, so that either way
+	// a booking is the last change exactly if word is as the booking left it.
+	word  atomic.State
+	words []uint64
+}
+
+// earliest returns the time from which n tokens are admitted, but no sooner than from.
+func (c *cell) earliest(from time.Duration, n int64) time.Duration {
+	switch k := c.kernel; k.shape {
+	case shapeWord:
+		if _, ok := k.meter.Take(c.word, from, n); ok {
+			return from
+		}
+		return k.meter.Earliest(c.word, n)
+	case shapeLocked:
+		return max(from, k.set.Earliest(c.words, n))
+	default:
+		return from
+	}
+}
+
+func (c *cell) book(now, act time.Duration, n int64) {
+	switch k := c.kernel; k.shape {
+	case shapeWord:
+		c.word = k.meter.Book(c.word, now, act, n)
+	case shapeLocked:
+		k.set.Book(c.words, now, act, n)
+		c.word++
+	default:
+	}
+}
+
+func (c *cell) charge(now time.Duration, n int64) {
+	switch k := c.kernel; k.shape {
+	case shapeWord:
+		c.word = k.meter.Charge(c.word, now, n)
+	case shapeLocked:
+		k.set.Charge(c.words, now, n)
+		c.word++
+	default:
+	}
+}
+
+func (c *cell) refund(now time.Duration, n int64) {
+	switch k := c.kernel; k.shape {
+	case shapeWord:
+		c.word = k.meter.Refund(c.word, now, n)
+	case shapeLocked:
+		k.set.Refund(c.words, now, n)
+		c.word++
+	default:
+	}
+}
+
+// balance returns the tokens that can be taken at now, and the time from which the state is fresh.
+func (c *cell) balance(now time.Duration) (remaining int64, freshAt time.Duration) {
+	switch k := c.kernel; k.shape {
+	case shapeWord:
+		return k.meter.Remaining(c.word, now), k.meter.FullAt(c.word)
+	case shapeLocked:
+		return k.set.Remaining(c.words, now), k.set.FreshAt(c.words)
+	default:
+		return math.MaxInt64, 0
+	}
+}

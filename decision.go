@@ -1,0 +1,49 @@
+package pawl
+
+import (
+	"context"
+	"time"
+)
+
+// Decision is the answer to a request. Fields that do not apply are zero.
+type Decision struct {
+	Allowed bool
+	// Never marks a refusal that waiting cannot help: the cost is negative or above Limit, or the rate is 0 and the tokens are spent.
+	Never bool
+	// Full marks the refusal of a new key by a full table. RetryAfter is then a positive guess.
+	Full bool
+	// Delay is how long to wait before acting on a permit that was booked ahead.
+	Delay time.Duration
+	// RetryAfter is the least wait after which the same request, MaxWait included, passes if no one else takes.
+	RetryAfter time.Duration
+	// Limit is the most that can be taken at once.
+	Limit int64
+	// Remaining is what can be taken at once after this decision, from 0 to Limit.
+	Remaining int64
+	// ResetAfter is the time until the state equals a fresh one. It is 0 if that never happens.
+	ResetAfter time.Duration
+}
+
+// Request is a question to a [Gate].
+type Request struct {
+	// Key selects whose limit applies, at a gate that has keys.
+	Key string
+	// Cost is the tokens wanted. 0 means 1, so that a forgotten field is not a free pass.
+	Cost int64
+	// MaxWait lets the gate book a permit up to this far ahead. A negative one counts as 0.
+	MaxWait time.Duration
+}
+
+func (r Request) cost() int64 {
+	if r.Cost == 0 {
+		return 1
+	}
+	return r.Cost
+}
+
+// Gate is what middleware and queues ask. It must be safe for concurrent use.
+// A Gate that has one policy also has the method Policy() Policy.
+type Gate interface {
+	// Decide answers a request. A refusal is not an error: an error means that no answer could be had.
+	Decide(ctx context.Context, r Request) (Decision, error)
+}

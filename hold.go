@@ -1,0 +1,85 @@
+package pawl
+
+import (
+	"sync"
+	stdatomic "sync/atomic"
+	"time"
+
+	"github.com/pawl/pawl/atomic"
+)
+
+// rank orders all limiters, so that joints which share some cannot deadlock.
+type rank uint64
+
+var lastRank stdatomic.Uint64
+
+func nextRank() rank { return rank(lastRank.Add(1)) }
+
+// holdable is a local limiter, as a Joint sees it.
+type holdable interface {
+	order() rank
+	origin() time.Time
+	// hold stops every change to the key's state until the result is released.
+	hold(key string) held
+	cancel(key string, r receipt)
+	// adjust charges a positive n and refunds a negative one.
+	adjust(key string, n int64)
+	paused(key string) bool
+}
+
+// asHoldable goes by exact type: a gate that embeds a limiter may have a Decide of its own.
+func asHoldable(g Gate) (holdable, bool) {
+	local, ok := g.(*Limiter)
+	return local, ok
+}
+
+// held is a state that its holder alone can change.
+type held struct {
+	cell        cell
+	pausedUntil time.Duration
+	// The cell goes back to one of these, or to neither if it has no state.
+	word   *atomic.Word
+	locked *lockedCell
+	// owner is the lock on which those who meet the sealed word wait.
+	owner *sync.Mutex
+}
+
+func (h *held) release() {
+	switch {
+	case h.word != nil:
+		h.word.Store(h.cell.word)
+	case h.locked != nil:
+		h.locked.cell.word = h.cell.word
+		h.locked.mu.Unlock()
+	}
+	h.owner.Unlock()
+}
+
+func (l *Limiter) order() rank { return l.rank }
+
+func (l *Limiter) origin() time.Time { return l.epoch }
+
+func (l *Limiter) hold(string) held {
+	l.mu.Lock()
+	g := l.current.Load()
+	h := held{cell: cell{kernel: g.kernel}, pausedUntil: l.pause.until(), owner: &l.mu}
+	switch g.shape {
+	case shapeWord:
+		h.word = &g.counter.Word
+		h.cell.word = h.word.Seal()
+	case shapeLocked:
+		g.locked.mu.Lock()
+		h.locked, h.cell = g.locked, g.locked.cell
+	default:
+	}
+	return h
+}
+
+func (l *Limiter) cancel(_ string, r receipt) { l.do(&op{verb: verbCancel, receipt: r}) }
+
+func (l *Limiter) adjust(_ string, n int64) {
+	l.Charge(n)
+	l.Refund(-n)
+}
+
+func (l *Limiter) paused(string) bool { return l.pause.holds(l.epoch) }

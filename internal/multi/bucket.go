@@ -1,0 +1,48 @@
+package multi
+
+import (
+	"time"
+
+	"github.com/pawl/pawl/atomic"
+)
+
+// bucket lets a one-word policy be a member of a Set.
+type bucket struct{ meter atomic.Meter }
+
+// Bucket returns the member that decides as meter does.
+func Bucket(meter atomic.Meter) Member { return &bucket{meter} }
+
+func (*bucket) Size() int { return 1 }
+
+func (b *bucket) Limit() int64 { return b.meter.Limit() }
+
+func (b *bucket) Admits(s []uint64, now time.Duration, n int64) bool {
+	_, ok := b.meter.Take(atomic.State(s[0]), now, n)
+	return ok
+}
+
+func (b *bucket) Earliest(s []uint64, n int64) time.Duration {
+	return b.meter.Earliest(atomic.State(s[0]), n)
+}
+
+func (b *bucket) Book(s []uint64, now, act time.Duration, n int64) {
+	s[0] = uint64(b.meter.Book(atomic.State(s[0]), now, act, n))
+}
+
+func (b *bucket) Charge(s []uint64, now time.Duration, n int64) {
+	s[0] = uint64(b.meter.Charge(atomic.State(s[0]), now, n))
+}
+
+func (b *bucket) Refund(s []uint64, now time.Duration, n int64) {
+	s[0] = uint64(b.meter.Refund(atomic.State(s[0]), now, n))
+}
+
+func (b *bucket) Remaining(s []uint64, now time.Duration) int64 {
+	return b.meter.Remaining(atomic.State(s[0]), now)
+}
+
+func (b *bucket) FreshAt(s []uint64) time.Duration { return b.meter.FullAt(atomic.State(s[0])) }
+
+func (b *bucket) Carry(s []uint64, now time.Duration, from Member, old []uint64) {
+	s[0] = uint64(b.meter.Carry(atomic.State(old[0]), now, &from.(*bucket).meter))
+}

@@ -1,0 +1,133 @@
+// Package multi holds the arithmetic of policies whose state is more than one word.
+// It takes no lock and reads no clock: the caller does both.
+package multi
+
+import (
+	"math"
+	"reflect"
+	"slices"
+	"time"
+)
+
+// Member is the immutable arithmetic of one rule. Its state s is Size words, all zero when fresh.
+// Times count from the caller's epoch and are not negative. Amounts are positive.
+type Member interface {
+	Size() int
+	Limit() int64
+	// Admits reports whether Earliest has come by now, at less cost.
+	Admits(s []uint64, now time.Duration, n int64) bool
+	// Earliest returns the time from which n tokens are admitted, or tick.Never.
+	Earliest(s []uint64, n int64) time.Duration
+	// Book charges n tokens that act at the time act, which precedes neither now nor Earliest.
+	Book(s []uint64, now, act time.Duration, n int64)
+	Charge(s []uint64, now time.Duration, n int64)
+	Refund(s []uint64, now time.Duration, n int64)
+	Remaining(s []uint64, now time.Duration) int64
+	// FreshAt returns the time from which s decides as a fresh state would, or tick.Never.
+	FreshAt(s []uint64) time.Duration
+	// Carry fills the fresh s with the use recorded in old, a state of from, which has the receiver's type.
+	Carry(s []uint64, now time.Duration, from Member, old []uint64)
+}
+
+// Set is the conjunction of its members. Its state is theirs, end to end.
+type Set struct {
+	members []placed
+	size    int
+	limit   int64
+}
+
+type placed struct {
+	Member
+	start, end int
+}
+
+// NewSet returns the set of the members.
+func NewSet(members []Member) *Set {
+	set := &Set{limit: math.MaxInt64}
+	for _, m := range members {
+		set.members = append(set.members, placed{m, set.size, set.size + m.Size()})
+		set.size += m.Size()
+		set.limit = min(set.limit, m.Limit())
+	}
+	return set
+}
+
+// Fresh returns a new state.
+func (set *Set) Fresh() []uint64 { return make([]uint64, set.size) }
+
+// Limit returns the most tokens that can be taken at once.
+func (set *Set) Limit() int64 { return set.limit }
+
+// Take takes n tokens from every member, or from none.
+func (set *Set) Take(s []uint64, now time.Duration, n int64) bool {
+	for _, m := range set.members {
+		if !m.Admits(s[m.start:m.end], now, n) {
+			return false
+		}
+	}
+	set.Book(s, now, now, n)
+	return true
+}
+
+// Earliest returns the time from which every member admits n tokens.
+func (set *Set) Earliest(s []uint64, n int64) (earliest time.Duration) {
+	for _, m := range set.members {
+		earliest = max(earliest, m.Earliest(s[m.start:m.end], n))
+	}
+	return earliest
+}
+
+// Book charges every member for n tokens that act at the time act.
+func (set *Set) Book(s []uint64, now, act time.Duration, n int64) {
+	for _, m := range set.members {
+		m.Book(s[m.start:m.end], now, act, n)
+	}
+}
+
+// Charge takes n tokens from every member, whatever its balance.
+func (set *Set) Charge(s []uint64, now time.Duration, n int64) {
+	for _, m := range set.members {
+		m.Charge(s[m.start:m.end], now, n)
+	}
+}
+
+// Refund gives n tokens back to every member.
+func (set *Set) Refund(s []uint64, now time.Duration, n int64) {
+	for _, m := range set.members {
+		m.Refund(s[m.start:m.end], now, n)
+	}
+}
+
+// Remaining returns the tokens that every member has at now.
+func (set *Set) Remaining(s []uint64, now time.Duration) int64 {
+	remaining := set.limit
+	for _, m := range set.members {
+		remaining = min(remaining, m.Remaining(s[m.start:m.end], now))
+	}
+	return remaining
+}
+
+// FreshAt returns the time from which every member is fresh.
+func (set *Set) FreshAt(s []uint64) (at time.Duration) {
+	for _, m := range set.members {
+		at = max(at, m.FreshAt(s[m.start:m.end]))
+	}
+	return at
+}
+
+// CanCarry reports whether the members of the two sets pair up by type.
+func (set *Set) CanCarry(from *Set) bool {
+	return slices.EqualFunc(set.members, from.members, func(a, b placed) bool {
+		return reflect.TypeOf(a.Member) == reflect.TypeOf(b.Member)
+	})
+}
+
+// Carry returns a state with the use recorded in old, a state of from. CanCarry must hold. It may alter old.
+func (set *Set) Carry(old []uint64, now time.Duration, from *Set) []uint64 {
+	s := set.Fresh()
+	for i, m := range set.members {
+		was := from.members[i]
+		m.Carry(s[m.start:m.end], now, was.Member, old[was.start:was.end])
+	}
+	return s
+}

@@ -1,0 +1,196 @@
+package pawl
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"math"
+	"slices"
+	"time"
+
+	"github.com/pawl/pawl/internal/tick"
+)
+
+const maxParts = 8
+
+// Part is one limiter of a [Joint].
+type Part struct {
+	// Gate is a *[Limiter].
+	Gate Gate
+	// Cost is what every request costs here, such as 1 on a limit of requests. 0 means the request's own Cost.
+	Cost int64
+}
+
+// Joint is a [Gate] over separate limiters: a request passes all of them at one instant, or is charged to none.
+// The limiters may be used directly, and in other joints, at the same time.
+//
+// A Joint holds its parts while it decides, so a direct call on one of them can wait for that long.
+//
+// In its decisions, Limit and Remaining are the least among the parts that charge the request's Cost, or among all
+// if there are none. Remaining is 0 while any part cannot afford a request.
+type Joint struct {
+	// parts are in order of rank, the order in which every Joint holds them.
+	parts []part
+	// epoch is that of the first part.
+	epoch time.Time
+	// metered is set if any part charges the request's cost.
+	metered bool
+}
+
+type part struct {
+	holdable
+	cost int64
+	// offset turns a time since the joint's epoch into one since the part's.
+	offset time.Duration
+}
+
+// Join returns the joint of 1 to 8 different limiters. It is cheap enough to call for one request.
+// A gate that is not one of pawl's local limiters cannot be held, and gives [errors.ErrUnsupported].
+func Join(parts ...Part) (*Joint, error) {
+	if len(parts) < 1 || len(parts) > maxParts {
+		return nil, fmt.Errorf("%w joint: it has %d parts, want 1 to %d", ErrInvalid, len(parts), maxParts)
+	}
+	j := &Joint{parts: make([]part, 0, len(parts))}
+	for i, p := range parts {
+		local, ok := asHoldable(p.Gate)
+		switch {
+		case p.Gate == nil || p.Gate == (*Limiter)(nil):
+			return nil, fmt.Errorf("%w joint: part %d has a nil Gate", ErrInvalid, i)
+		case !ok:
+			return nil, fmt.Errorf("pawl: part %d of a joint is a %T, want a local limiter: %w", i, p.Gate, errors.ErrUnsupported)
+		case p.Cost < 0:
+			return nil, fmt.Errorf("%w joint: part %d has cost %d, want at least 0", ErrInvalid, i, p.Cost)
+		case slices.ContainsFunc(j.parts, func(other part) bool { return other.order() == local.order() }):
+			return nil, fmt.Errorf("%w joint: part %d repeats a limiter", ErrInvalid, i)
+		}
+		j.parts = append(j.parts, part{holdable: local, cost: p.Cost})
+		j.metered = j.metered || p.Cost == 0
+	}
+	slices.SortFunc(j.parts, func(a, b part) int { return cmp.Compare(a.order(), b.order()) })
+	j.epoch = j.parts[0].origin()
+	for i := range j.parts {
+		j.parts[i].offset = j.epoch.Sub(j.parts[i].origin())
+	}
+	return j, nil
+}
+
+// Decide makes the joint a [Gate]. It ignores ctx, and its error is always nil.
+func (j *Joint) Decide(_ context.Context, r Request) (Decision, error) {
+	o := op{n: r.cost(), maxWait: r.MaxWait}
+	j.do(r.Key, &o)
+	return o.Decision, nil
+}
+
+// Reserve is Decide with a booking that can be cancelled. Each part gives back as [Reservation.Cancel] says.
+func (j *Joint) Reserve(r Request) Reservation {
+	return j.do(r.Key, &op{verb: verbReserve, n: r.cost(), maxWait: r.MaxWait})
+}
+
+// Settle corrects an admitted request whose Cost was an estimate. The parts that charged the request's Cost
+// are refunded or charged the difference, into debt if need be. Call it once for each request.
+func (j *Joint) Settle(r Request, actual int64) error {
+	estimate := r.cost()
+	if estimate < 0 || actual < 0 {
+		return fmt.Errorf("%w settlement: the estimate is %d and the actual cost %d, want neither negative", ErrInvalid, estimate, actual)
+	}
+	for _, p := range j.parts {
+		if p.cost == 0 {
+			p.adjust(r.Key, actual-estimate)
+		}
+	}
+	return nil
+}
+
+func (j *Joint) wait(ctx context.Context, r Request) error {
+	for {
+		maxWait, err := patience(ctx)
+		if err != nil {
+			return err
+		}
+		o := op{verb: verbReserve, n: r.cost(), maxWait: maxWait}
+		reservation := j.do(r.Key, &o)
+		if o.Delay == 0 {
+			return o.waitError()
+		}
+		if err := reservation.await(ctx); err != nil || !slices.ContainsFunc(j.parts, func(p part) bool { return p.paused(r.Key) }) {
+			return err
+		}
+	}
+}
+
+// do holds every part, runs the take o on all of them, and lets them go.
+func (j *Joint) do(key string, o *op) Reservation {
+	var storage [maxParts]share
+	shares := storage[:len(j.parts)]
+	for i, p := range j.parts {
+		shares[i].held = p.hold(key)
+	}
+	now := time.Since(j.epoch)
+	var wait time.Duration
+	for i, p := range j.parts {
+		s := &shares[i]
+		s.op = op{verb: o.verb, now: now + p.offset, n: o.n, maxWait: o.maxWait, pausedUntil: s.pausedUntil}
+		if p.cost != 0 && o.n > 0 {
+			s.op.n = p.cost
+		}
+		if act := s.op.earliest(&s.cell); act == tick.Never {
+			wait = tick.Never
+		} else {
+			wait = max(wait, act-s.op.now)
+		}
+	}
+	o.Decision, o.queueFull = Decision{Allowed: true, Delay: wait, Limit: math.MaxInt64, Remaining: math.MaxInt64}, true
+	for i := range shares {
+		s := &shares[i]
+		if s.op.judge(s.cell.kernel, tick.Add(s.op.now, wait)); !s.op.Allowed {
+			o.Allowed, o.Delay, o.Never = false, 0, o.Never || s.op.Never
+			o.RetryAfter, o.queueFull = max(o.RetryAfter, s.op.RetryAfter), o.queueFull && s.op.queueFull
+		}
+	}
+	for i, p := range j.parts {
+		s := &shares[i]
+		if o.Allowed {
+			s.op.book(&s.cell, s.op.now+wait)
+		}
+		s.op.describe(&s.cell)
+		s.release()
+		j.merge(&o.Decision, p, &s.op.Decision)
+	}
+	return j.reservation(key, o, shares)
+}
+
+// share is a part's state and verb during one decision.
+type share struct {
+	held
+	op op
+}
+
+// merge folds the state of one part into the joint's decision.
+func (j *Joint) merge(whole *Decision, p part, d *Decision) {
+	if p.cost == 0 || !j.metered {
+		whole.Limit, whole.Remaining = min(whole.Limit, d.Limit), min(whole.Remaining, d.Remaining)
+	}
+	if d.Remaining < p.cost {
+		whole.Remaining = 0
+	}
+	if whole.Never {
+		whole.RetryAfter = 0
+	}
+	whole.ResetAfter = max(whole.ResetAfter, d.ResetAfter)
+}
+
+func (j *Joint) reservation(key string, o *op, shares []share) Reservation {
+	if o.verb != verbReserve || o.Delay == 0 {
+		return Reservation{Decision: o.Decision}
+	}
+	receipts := make([]receipt, len(shares))
+	for i := range shares {
+		receipts[i] = shares[i].op.receipt
+	}
+	return booked(o.Decision, func() {
+		for i, p := range j.parts {
+			p.cancel(key, receipts[i])
+		}
+	})
+}

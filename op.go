@@ -1,0 +1,172 @@
+package pawl
+
+import (
+	"slices"
+	"time"
+
+	"github.com/pawl/pawl/atomic"
+	"github.com/pawl/pawl/internal/tick"
+)
+
+type verb uint8
+
+const (
+	verbTake    verb = iota
+	verbReserve      // A take that leaves a receipt if it books ahead.
+	verbPeek
+	verbRefund
+	verbCharge
+	verbCancel
+)
+
+// op is one verb and its outcome. The verbs are written once, here: a limiter only finds the state to run them on.
+// Times count from the limiter's epoch.
+type op struct {
+	verb verb
+	// stamped is set if the caller gave now. Otherwise the kernel reads it, after the state.
+	stamped bool
+	now     time.Duration
+	n       int64
+	maxWait time.Duration
+	// pausedUntil is the time before which no permit acts.
+	pausedUntil time.Duration
+
+	Decision
+	// queueFull marks a refusal that is due to a leaky bucket's queue alone.
+	queueFull bool
+	// receipt is written by verbReserve and read by verbCancel.
+	receipt receipt
+}
+
+// receipt is what it takes to undo a booking.
+type receipt struct {
+	kernel        *kernel
+	act           time.Duration
+	before, after atomic.State
+	words         []uint64
+}
+
+// run applies the verb to c. It may be run again, on a newer state.
+func (o *op) run(c *cell) {
+	switch o.verb {
+	case verbTake, verbReserve, verbPeek:
+		o.decide(c)
+	case verbRefund:
+		c.refund(o.now, o.n)
+	case verbCharge:
+		c.charge(o.now, o.n)
+		o.describe(c)
+	case verbCancel:
+		// Only the last booking can go: later ones were placed behind it, and a rollback would give their slots out again.
+		if r := &o.receipt; c.kernel == r.kernel && c.word == r.after && o.now < r.act {
+			c.word = r.before
+			copy(c.words, r.words)
+		}
+	}
+}
+
+func (o *op) decide(c *cell) {
+	o.Decision, o.queueFull = Decision{Allowed: true}, false
+	if o.n != 0 {
+		act := o.earliest(c)
+		if o.judge(c.kernel, act); o.Allowed && o.verb != verbPeek {
+			o.book(c, act)
+		}
+	}
+	o.describe(c)
+}
+
+// earliest returns the first time at which the request can act, or tick.Never.
+func (o *op) earliest(c *cell) time.Duration {
+	if o.n < 0 {
+		return tick.Never
+	}
+	return c.earliest(max(o.now, o.pausedUntil), o.n)
+}
+
+// judge decides on a permit that would act at the given time.
+func (o *op) judge(k *kernel, act time.Duration) {
+	wait := act - o.now
+	overdue := wait - max(o.maxWait, 0)
+	// A queue starts where a pause ends: a pause does not fill it.
+	o.queueFull = act-max(o.now, o.pausedUntil) > k.queue
+	switch {
+	case act == tick.Never:
+		o.Decision = Decision{Never: true}
+	case o.queueFull:
+		o.Decision, o.queueFull = Decision{RetryAfter: max(overdue, wait-k.queue)}, overdue <= 0
+	case overdue > 0:
+		o.Decision = Decision{RetryAfter: overdue}
+	default:
+		o.Decision = Decision{Allowed: true, Delay: wait}
+	}
+}
+
+func (o *op) book(c *cell, act time.Duration) {
+	if o.verb != verbReserve || act == o.now {
+		c.book(o.now, act, o.n)
+		return
+	}
+	o.receipt = receipt{kernel: c.kernel, act: act, before: c.word, words: slices.Clone(c.words)}
+	c.book(o.now, act, o.n)
+	o.receipt.after = c.word
+}
+
+// describe fills in the fields that report the state.
+func (o *op) describe(c *cell) {
+	var freshAt time.Duration
+	o.Limit = c.kernel.limit
+	o.Remaining, freshAt = c.balance(o.now)
+	if o.now < o.pausedUntil {
+		o.Remaining = 0
+	}
+	o.ResetAfter = 0
+	if freshAt = max(freshAt, o.pausedUntil, o.now); freshAt != tick.Never {
+		o.ResetAfter = freshAt - o.now
+	}
+}
+
+func (o *op) readClock(epoch time.Time) {
+	if !o.stamped {
+		o.now = time.Since(epoch)
+	}
+}
+
+// runOnWord is the word kernel. It reports false, having changed nothing, if the word is sealed.
+func (o *op) runOnWord(k *kernel, word *atomic.Word, epoch time.Time) bool {
+	for {
+		seen := word.Load() // Linearizes: a verb that changes nothing.
+		if seen.Sealed() {
+			return false
+		}
+		o.readClock(epoch) // After the load: on an older reading, a newer state would be refused falsely.
+		c := cell{kernel: k, word: seen}
+		o.run(&c)
+		if c.word == seen || word.CompareAndSwap(seen, c.word) { // Linearizes: a change.
+			return true
+		}
+	}
+}
+
+// allowOnWord is runOnWord for one token and no Decision.
+func allowOnWord(meter *atomic.Meter, word *atomic.Word, epoch time.Time) (allowed, sealed bool) {
+	for {
+		seen := word.Load() // Linearizes: refusal.
+		now := time.Since(epoch)
+		next, ok := meter.Take(seen, now, 1)
+		if !ok {
+			return false, seen.Sealed()
+		}
+		// An old reading may admit, though it may not refuse. Keeping it keeps the clock out of the race for the word.
+		for ok {
+			if word.CompareAndSwap(seen, next) { // Linearizes: admission.
+				return true, false
+			}
+			seen = word.Load()
+			next, ok = meter.Take(seen, now, 1)
+		}
+	}
+}
+
+// sinceEpoch converts a caller's time, keeping it apart from tick.Never.
+func sinceEpoch(t, epoch time.Time) time.Duration { return min(max(t.Sub(epoch), 0), tick.Never-1) }

@@ -1,0 +1,47 @@
+package pawl
+
+import (
+	"sync/atomic"
+	"time"
+
+	"github.com/pawl/pawl/internal/tick"
+)
+
+// pause is the time since an epoch before which no permit acts. It is negated once it is seen to be over,
+// which lets a fast path skip it without reading a clock.
+type pause struct {
+	signed atomic.Int64
+}
+
+func (p *pause) until() time.Duration {
+	signed := p.signed.Load()
+	return time.Duration(max(signed, -signed))
+}
+
+// mayHold is false only if the pause is over.
+func (p *pause) mayHold() bool { return p.signed.Load() > 0 }
+
+// holds reports whether the pause is in force.
+func (p *pause) holds(epoch time.Time) bool {
+	for {
+		signed := p.signed.Load()
+		if signed <= 0 {
+			return false
+		}
+		if time.Since(epoch) < time.Duration(signed) {
+			return true
+		}
+		p.signed.CompareAndSwap(signed, -signed)
+	}
+}
+
+// extend makes the pause last at least until the given time.
+func (p *pause) extend(until time.Duration) {
+	until = min(until, tick.Never-1)
+	for {
+		signed := p.signed.Load()
+		if int64(until) <= max(signed, -signed) || p.signed.CompareAndSwap(signed, int64(until)) {
+			return
+		}
+	}
+}

@@ -1,0 +1,46 @@
+package pawl
+
+import (
+	"context"
+	"sync/atomic"
+	"time"
+
+	"github.com/pawl/pawl/internal/precise"
+)
+
+// Reservation is a decision that may have booked a permit ahead. Copies share one booking.
+type Reservation struct {
+	Decision
+	// booking is nil if there is nothing to cancel.
+	booking *booking
+}
+
+type booking struct {
+	cancelled atomic.Bool
+	undo      func()
+}
+
+func booked(d Decision, undo func()) Reservation {
+	return Reservation{Decision: d, booking: &booking{undo: undo}}
+}
+
+// Cancel gives up the permit. The tokens go back only if the permit is not yet due, nothing was taken after it,
+// and the policy is unchanged. Otherwise its slot stays empty, so two callers never get one slot.
+// To give back a permit that had no Delay, use Refund.
+//
+// Only the first call on any copy has an effect. It is harmless on a refused or zero Reservation.
+func (r Reservation) Cancel() {
+	if r.booking != nil && r.booking.cancelled.CompareAndSwap(false, true) {
+		r.booking.undo()
+	}
+}
+
+// await sleeps until the permit is due, or cancels it when ctx ends.
+func (r Reservation) await(ctx context.Context) error {
+	start := time.Now()
+	if precise.Sleep(ctx, r.Delay) || time.Since(start) >= r.Delay {
+		return nil
+	}
+	r.Cancel()
+	return ctx.Err()
+}
