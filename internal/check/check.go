@@ -1,0 +1,65 @@
+// Package check holds the few helpers that the tests of every package need.
+package check
+
+import (
+	"errors"
+	"runtime"
+	"slices"
+	"strings"
+	"testing"
+)
+
+// Must returns the value of a call that the test needs to succeed.
+func Must[T any](value T, err error) T {
+	if err != nil {
+		panic(err)
+	}
+	return value
+}
+
+// Equal fails the test unless got is want.
+func Equal[T comparable](t testing.TB, what string, got, want T) {
+	t.Helper()
+	if got != want {
+		t.Errorf("%s: got %+v, want %+v", what, got, want)
+	}
+}
+
+// Same fails the test unless the slices have the same elements in the same order.
+func Same[T comparable](t testing.TB, what string, got []T, want ...T) {
+	t.Helper()
+	if !slices.Equal(got, want) {
+		t.Errorf("%s: got %v, want %v", what, got, want)
+	}
+}
+
+// Is fails the test unless err wraps target, or both are nil, and err mentions each of the words.
+func Is(t testing.TB, err, target error, words ...string) {
+	t.Helper()
+	if !errors.Is(err, target) {
+		t.Errorf("got the error %v, want %v", err, target)
+		return
+	}
+	Mentions(t, err, words...)
+}
+
+// Mentions fails the test unless the text of err has each of the words.
+func Mentions(t testing.TB, err error, words ...string) {
+	t.Helper()
+	for _, word := range words {
+		if err == nil || !strings.Contains(err.Error(), word) {
+			t.Errorf("got the error %v, want one that mentions %q", err, word)
+		}
+	}
+}
+
+// Error returns the error of a call whose value does not matter.
+func Error[T any](_ T, err error) error { return err }
+
+// Heap returns the bytes of the objects that are reachable.
+func Heap() int64 {
+	runtime.GC()
+	var stats runtime.MemStats
+	runtime.ReadMemStats(&stats)
+	return int64(stats.HeapAlloc)
+}

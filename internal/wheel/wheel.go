@@ -1,0 +1,207 @@
+// Package wheel is the hierarchical timer wheel under packages timerwheel and executor, and its driver.
+//
+// A slot of level L spans 64^L ticks, and 64 slots make a lap. Each level holds two laps, the current one and the next.
+// That second buffer lets a slot be spread over the level below during the whole span before it starts, a little at a time,
+// instead of all at once when its first timer is already due.
+package wheel
+
+import (
+	"math"
+	"math/bits"
+)
+
+// Never is the tick that does not come.
+const Never = math.MaxInt64
+
+const (
+	lapBits    = 6
+	lapSlots   = 1 << lapBits
+	levelSlots = 2 * lapSlots
+	levels     = 64/lapBits + 1
+
+	// batch is the most timers moved or fired in one step, and so under one hold of the owner's lock.
+	batch = 256
+)
+
+// Wheel holds values until their deadlines. The zero Wheel is empty, at tick 0.
+type Wheel[T any] struct {
+	// now never passes the start of an occupied slot.
+	now int64
+	// next is no later than the first tick at which a timer is due or a slot can be spread.
+	next int64
+	arena[T]
+	// slots holds the head of each slot's list, level after level. A level is added when first used.
+	slots []link
+	// occupied has a bit for each of slots, so a word for each lap.
+	occupied [2 * levels]uint64
+}
+
+// Len returns the number of pending timers.
+func (w *Wheel[T]) Len() int { return w.len }
+
+// Next returns a tick before which Advance has nothing to do, or Never.
+func (w *Wheel[T]) Next() int64 {
+	if w.len == 0 {
+		return Never
+	}
+	return w.next
+}
+
+// Add arms a timer. A deadline that has passed counts as the wheel's current tick. Len must be below MaxLen.
+func (w *Wheel[T]) Add(deadline int64, value T) Index {
+	w.next = w.Next()
+	i, n := w.alloc()
+	n.deadline, n.value = max(deadline, w.now), value
+	w.place(i, n)
+	return i
+}
+
+// Value returns what i holds now, or the zero value. It accepts a stale Index.
+func (w *Wheel[T]) Value(i Index) (value T) {
+	if n := w.find(i); n != nil {
+		return n.value
+	}
+	return value
+}
+
+// Remove disarms a pending timer and returns its value.
+func (w *Wheel[T]) Remove(i Index) T {
+	n := w.node(i)
+	value := n.value
+	w.unlink(n)
+	w.release(i)
+	return value
+}
+
+// Move gives a pending timer a new deadline.
+func (w *Wheel[T]) Move(i Index, deadline int64) {
+	n := w.node(i)
+	w.unlink(n)
+	n.deadline = max(deadline, w.now)
+	w.place(i, n)
+}
+
+// Drain removes every timer, and passes each value to visit, which must not add any.
+func (w *Wheel[T]) Drain(visit func(T)) {
+	for slot := range Index(len(w.slots)) {
+		for w.slots[slot].next != slot {
+			visit(w.Remove(w.slots[slot].next))
+		}
+	}
+}
+
+// Advance removes and returns the earliest timer that is due at now. It moves at most a batch of timers,
+// so when it returns none, it is done only if Next is after now.
+func (w *Wheel[T]) Advance(now int64) (value T, ok bool) {
+	now = min(max(now, w.now), Never-1)
+	for budget := batch; now >= w.Next(); {
+		if slot := Index(w.now % levelSlots); w.slots[slot].next != slot {
+			return w.Remove(w.slots[slot].next), true
+		}
+		if budget == 0 {
+			return value, false
+		}
+		if slot, ok := w.step(now); ok && slot >= levelSlots {
+			budget -= w.spread(slot, budget)
+		}
+	}
+	w.now = now
+	return value, false
+}
+
+// step moves the wheel as far toward now as it may go, and returns the slot that needs work there. If none does, it renews next.
+func (w *Wheel[T]) step(now int64) (slot Index, ok bool) {
+	var first, early Index
+	start, next := int64(Never), int64(Never)
+	for level := range uint(len(w.slots) / levelSlots) {
+		position, found := w.firstOccupied(level)
+		if !found {
+			continue
+		}
+		if at := position << (level * lapBits); at < start {
+			start, first = at, slotAt(level, position)
+		}
+		// Of the slots that can be spread, the lowest is the most urgent.
+		if at := readyAt(level, position); at < next && next > now {
+			next, early = at, slotAt(level, position)
+		}
+	}
+	if w.now = min(start, now); start <= now {
+		return first, true
+	}
+	if next > now {
+		w.next = next
+	}
+	return early, next <= now
+}
+
+// firstOccupied returns the position of a level's earliest slot: its start, in that level's spans.
+func (w *Wheel[T]) firstOccupied(level uint) (position int64, found bool) {
+	lap := w.now >> (level * lapBits) >> lapBits
+	for _, lap := range [...]int64{lap, lap + 1} {
+		if word := w.occupied[2*level+uint(lap&1)]; word != 0 {
+			return lap<<lapBits + int64(bits.TrailingZeros64(word)), true
+		}
+	}
+	return 0, false
+}
+
+func slotAt(level uint, position int64) Index {
+	return Index(level*levelSlots) + Index(position&(levelSlots-1))
+}
+
+// readyAt returns the tick at which a slot fires or, above level 0, fits into the level below.
+func readyAt(level uint, position int64) int64 {
+	return (position - int64(min(level, 1))) << (level * lapBits)
+}
+
+// spread moves up to limit timers of a slot to lower levels, and returns how many it moved.
+func (w *Wheel[T]) spread(slot Index, limit int) (moved int) {
+	for ; moved < limit && w.slots[slot].next != slot; moved++ {
+		i := w.slots[slot].next
+		n := w.node(i)
+		w.unlink(n)
+		w.place(i, n)
+	}
+	return moved
+}
+
+// place links a node into the lowest level whose two laps reach its deadline.
+func (w *Wheel[T]) place(i Index, n *node[T]) {
+	level := uint(bits.Len64(uint64(n.deadline-w.now)|1)-1) / lapBits
+	if shift := level * lapBits; level > 0 && n.deadline>>shift-w.now>>shift <= 1 {
+		level--
+	}
+	for uint(len(w.slots)) <= level*levelSlots {
+		w.addLevel()
+	}
+	position := n.deadline >> (level * lapBits)
+	slot := slotAt(level, position)
+	head := &w.slots[slot]
+	n.link = link{next: slot, prev: head.prev}
+	w.link(head.prev).next, head.prev = i, i
+	w.occupied[slot/lapSlots] |= 1 << (slot % lapSlots)
+	w.next = min(w.next, readyAt(level, position))
+}
+
+func (w *Wheel[T]) addLevel() {
+	first := Index(len(w.slots))
+	w.slots = append(w.slots, make([]link, levelSlots)...)
+	for slot := first; slot < first+levelSlots; slot++ {
+		w.slots[slot] = link{slot, slot}
+	}
+}
+
+func (w *Wheel[T]) unlink(n *node[T]) {
+	w.link(n.prev).next, w.link(n.next).prev = n.next, n.prev
+	if slot := n.next; slot == n.prev { // Only the slot's head is left.
+		w.occupied[slot/lapSlots] &^= 1 << (slot % lapSlots)
+	}
+}
+
+func (w *Wheel[T]) link(i Index) *link {
+	if i < firstNode {
+		return &w.slots[i]
+	}
+	return &w.node(i).link
+}

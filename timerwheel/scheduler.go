@@ -1,0 +1,185 @@
+package timerwheel
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"sync"
+	"time"
+
+	"github.com/pawl/pawl/internal/pad"
+	"github.com/pawl/pawl/internal/pick"
+	"github.com/pawl/pawl/internal/tick"
+	"github.com/pawl/pawl/internal/wheel"
+	"github.com/pawl/pawl/shard"
+)
+
+const defaultMaxPending = 1 << 26
+
+var (
+	// ErrClosed means that the scheduler has been closed.
+	ErrClosed = errors.New("timerwheel: the scheduler is closed")
+	// ErrFull means that the scheduler holds MaxPending timers.
+	ErrFull = errors.New("timerwheel: the scheduler is full")
+
+	errNilFunc = errors.New("timerwheel: the function is nil")
+)
+
+// Config configures a [Scheduler]. The zero Config is valid.
+type Config struct {
+	// Tick is the resolution, from 1 µs to 1 h. Deadlines round up to it. The default is 1 ms.
+	Tick time.Duration
+	// MaxPending is the most timers at once. The default is 1<<26.
+	MaxPending int
+	// Shards is the number of wheels, from 1 to 1024. The default is that of [shard.CPU.Plan].
+	Shards int
+}
+
+// Scheduler calls functions after delays: never early, and late by up to a tick plus the time that earlier callbacks take.
+//
+// Each operation takes a short lock on one of several wheels. A wheel has a goroutine only while it has work,
+// and sleeps until its next occupied slot.
+type Scheduler struct {
+	clock   wheel.Clock
+	sectors []sector
+	picker  pick.Picker
+}
+
+// sector is one shard: a wheel, its driver and its lock.
+type sector struct {
+	mu     sync.Mutex
+	clock  *wheel.Clock
+	last   serial
+	limit  int
+	driver wheel.Driver[entry[func()]]
+	_      pad.Line
+}
+
+// NewScheduler returns an idle scheduler.
+func NewScheduler(c Config) (*Scheduler, error) {
+	clock, err := wheel.NewClock(c.Tick)
+	plan := shard.Detect().Plan()
+	plan.Shards = cmp.Or(c.Shards, plan.Shards)
+	if err = cmp.Or(err, plan.Validate()); err == nil && c.MaxPending < 0 {
+		err = fmt.Errorf("its MaxPending is %d, want at least 0", c.MaxPending)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("timerwheel: invalid Config: %w", err)
+	}
+	s := &Scheduler{clock: clock, sectors: make([]sector, plan.Shards)}
+	// The limit is dealt out, so that no counter is shared.
+	left := min(cmp.Or(c.MaxPending, defaultMaxPending), wheel.MaxLen)
+	for i := range s.sectors {
+		sec := &s.sectors[i]
+		sec.clock, sec.limit = &s.clock, left/(len(s.sectors)-i)
+		left -= sec.limit
+		sec.driver.Init(clock, &sec.mu, sec.fire)
+	}
+	return s, nil
+}
+
+// AfterFunc calls f once d has passed. f runs on a driver goroutine, where it holds up other timers: it must not block.
+// Callbacks may run concurrently. A panic in f ends the program, as it does under time.AfterFunc.
+//
+// The error is [ErrClosed], [ErrFull], or says that f is nil.
+func (s *Scheduler) AfterFunc(d time.Duration, f func()) (Timer, error) {
+	if f == nil {
+		return Timer{}, errNilFunc
+	}
+	now := s.clock.Now()
+	caller, count := pick.Self(), uint32(len(s.sectors))
+	home := s.picker.Shard(caller, count)
+	if !s.sectors[home].mu.TryLock() {
+		s.picker.Move(caller)
+		home = s.picker.Shard(caller, count)
+		s.sectors[home].mu.Lock()
+	}
+	for i := home; ; {
+		sec := &s.sectors[i]
+		if sec.driver.Stopped() {
+			sec.mu.Unlock()
+			return Timer{}, ErrClosed
+		}
+		if sec.driver.Len() < sec.limit {
+			sec.last++
+			h := Handle{sec.last, sec.driver.Schedule(now, tick.Add(now, max(d, 0)), entry[func()]{f, sec.last})}
+			sec.mu.Unlock()
+			return Timer{sec, h}, nil
+		}
+		sec.mu.Unlock()
+		if i = (i + 1) % count; i == home {
+			return Timer{}, ErrFull
+		}
+		s.picker.Move(caller)
+		s.sectors[i].mu.Lock()
+	}
+}
+
+// fire runs a callback without the lock. The timer has left the wheel by then, which is the instant from which Stop is false.
+func (sec *sector) fire(due entry[func()]) {
+	sec.mu.Unlock()
+	defer sec.mu.Lock()
+	due.value()
+}
+
+// Len returns the number of pending timers.
+func (s *Scheduler) Len() (total int) {
+	for i := range s.sectors {
+		sec := &s.sectors[i]
+		sec.mu.Lock()
+		total += sec.driver.Len()
+		sec.mu.Unlock()
+	}
+	return total
+}
+
+// Close discards the pending timers, which become stale, and waits for running callbacks.
+// It may be repeated. A callback must not call it.
+func (s *Scheduler) Close() {
+	for i := range s.sectors {
+		sec := &s.sectors[i]
+		sec.mu.Lock()
+		sec.driver.Stop()
+		sec.mu.Unlock()
+	}
+	for i := range s.sectors {
+		s.sectors[i].driver.Wait()
+	}
+}
+
+// Timer names one call of [Scheduler.AfterFunc]. It is a small value, and a zero or stale one is harmless.
+type Timer struct {
+	sector *sector
+	handle Handle
+}
+
+// Stop reports whether this call kept the function from running. If so, the function is released at once.
+func (t Timer) Stop() bool {
+	sec := t.sector
+	if sec == nil {
+		return false
+	}
+	sec.mu.Lock()
+	ok := pending(&sec.driver.Wheel, t.handle)
+	if ok {
+		sec.driver.Remove(t.handle.index)
+	}
+	sec.mu.Unlock()
+	return ok
+}
+
+// Reschedule moves the deadline to d from now. It reports false if the timer had fired or been stopped, and then it stays so.
+func (t Timer) Reschedule(d time.Duration) bool {
+	sec := t.sector
+	if sec == nil {
+		return false
+	}
+	now := sec.clock.Now()
+	sec.mu.Lock()
+	ok := pending(&sec.driver.Wheel, t.handle)
+	if ok {
+		sec.driver.Reschedule(t.handle.index, now, tick.Add(now, max(d, 0)))
+	}
+	sec.mu.Unlock()
+	return ok
+}
