@@ -1,0 +1,81 @@
+package executor
+
+import (
+	"errors"
+	"fmt"
+	"runtime/debug"
+
+	"github.com/pawl/pawl"
+)
+
+var (
+	// ErrFull means that a queue or the executor had no room: for a new task, or under [DropOldest] for an old one.
+	ErrFull = errors.New("executor: no room for the task")
+	// ErrClosed means that Shutdown refused or dropped the task.
+	ErrClosed = errors.New("executor: shut down")
+	// ErrExpired means that the task waited longer than its queue's MaxAge.
+	ErrExpired = errors.New("executor: the task waited longer than MaxAge")
+	// ErrCancelled is the result of a task that [Handle.Cancel] stopped.
+	ErrCancelled = errors.New("executor: the task was cancelled")
+	// ErrGate wraps the error of a queue's Gate. It is the one report that does not end a task: the queue asks again.
+	ErrGate = errors.New("executor: the gate gave no answer")
+
+	errNilTask = fmt.Errorf("%w task: it is nil", pawl.ErrInvalid)
+	errGoexit  = errors.New("executor: runtime.Goexit was called")
+)
+
+// TaskError reports a task that failed or was dropped.
+type TaskError struct {
+	// Key and Tag are the values of the task's options.
+	Key string
+	Tag any
+	Err error
+}
+
+func (e *TaskError) Error() string {
+	if e.Key == "" {
+		return fmt.Sprintf("task: %v", e.Err)
+	}
+	return fmt.Sprintf("task with key %q: %v", e.Key, e.Err)
+}
+
+// Unwrap returns Err.
+func (e *TaskError) Unwrap() error { return e.Err }
+
+// PanicError is the error of a task or a gate that panicked.
+type PanicError struct {
+	// Value is what was passed to panic.
+	Value any
+	// Stack is the trace of the goroutine at the panic.
+	Stack []byte
+}
+
+func (e *PanicError) Error() string { return fmt.Sprintf("panic: %v", e.Value) }
+
+// Unwrap returns Value if that is an error.
+func (e *PanicError) Unwrap() error {
+	err, _ := e.Value.(error)
+	return err
+}
+
+// interruption returns the error of a call that did not return, given what recover said.
+func interruption(recovered any) error {
+	if recovered == nil {
+		return errGoexit
+	}
+	return &PanicError{Value: recovered, Stack: debug.Stack()}
+}
+
+func notNegative[N ~int | ~int64](owner, field string, value N) error {
+	if value < 0 {
+		return fmt.Errorf("%w %s: %s is %v, want at least 0", pawl.ErrInvalid, owner, field, value)
+	}
+	return nil
+}
+
+// gateError is both [ErrGate] and the gate's own error. It formats that only when asked, as doing so runs the user's code.
+type gateError struct{ cause error }
+
+func (e *gateError) Error() string { return fmt.Sprintf("%v: %v", ErrGate, e.cause) }
+
+func (e *gateError) Unwrap() []error { return []error{ErrGate, e.cause} }

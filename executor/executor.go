@@ -1,0 +1,203 @@
+package executor
+
+import (
+	"cmp"
+	"container/list"
+	"context"
+	"fmt"
+	"sync"
+	"time"
+
+	"github.com/pawl/pawl"
+	"github.com/pawl/pawl/internal/tick"
+	"github.com/pawl/pawl/internal/wheel"
+)
+
+const (
+	defaultWorkers    = 4096
+	defaultMaxPending = 1 << 24
+	// mostPending leaves the wheel room for a timer of each key beside one of each task.
+	mostPending = wheel.MaxLen / 4
+)
+
+// Config configures an [Executor]. The zero Config is valid.
+type Config struct {
+	// Workers is the most tasks running at once. Goroutines start on demand and end when idle.
+	// The default is 4096, as tasks may block. For tasks that only compute, use GOMAXPROCS.
+	Workers int
+	// MaxPending is the most waiting and periodic tasks. The default is 1<<24, and more than 1<<29 counts as that.
+	MaxPending int
+	// OnError is called once for each failure or drop, and for each error of a gate, but not for a Cancel.
+	// It may run concurrently and may submit tasks. The default logs to log/slog, about one line a second at most.
+	OnError func(*TaskError)
+	// OnRun, if set, is called after every run on the worker that did it.
+	OnRun func(Run)
+	// Tick is the resolution of timers, from 1 µs to 1 h. The default is 1 ms.
+	Tick time.Duration
+}
+
+// Executor runs tasks. It shares no worker, lock or timer with another, and has no goroutine while it is idle.
+// Make one with [New].
+type Executor struct {
+	clock      wheel.Clock
+	maxWorkers int
+	maxPending int
+	onError    func(*TaskError)
+	onRun      func(Run)
+	log        errorLog
+	// open ends when Shutdown begins, and alive when it stops waiting. Gates get the first and tasks the second.
+	open, alive scope
+	// done is closed when a shut-down executor has no goroutine left but the driver's.
+	done chan struct{}
+
+	inbox inbox
+
+	// mu guards the fields below, and all tasks, queues and lanes. Release it with unlock.
+	mu sync.Mutex
+	// now is the latest clock reading that a holder of mu has brought.
+	now    time.Duration
+	timers wheel.Driver[timed]
+	// due, backlog and turns are the work that needs only a worker. turns may also hold queues that no longer have any.
+	due, backlog taskList
+	turns        list.List
+	fairness     fairness
+	workers      int
+	// starting is set while a worker has been started and has not yet looked for work.
+	starting bool
+	// room is what is left of maxPending, apart from any that is lent to the inbox.
+	room int
+	lent bool
+	// admitting holds the queues in which a blocked producer may have found room.
+	admitting list.List
+	// active holds the queues that have pending tasks.
+	active map[*Queue]struct{}
+	// drops holds the dropped tasks that are yet to be reported.
+	drops     taskList
+	reporting bool
+	// unfinished counts the one-shot tasks that have not ended and been reported.
+	unfinished int
+	// idle, if not nil, is closed when unfinished is 0.
+	idle     chan struct{}
+	watchers map[*task]chan struct{}
+	phase    phase
+	stats    Stats
+}
+
+// scope is a context and the means to end it.
+type scope struct {
+	ctx context.Context
+	end context.CancelFunc
+}
+
+func newScope() scope {
+	ctx, cancel := context.WithCancel(context.Background())
+	return scope{ctx, cancel}
+}
+
+// New returns an idle executor. Its error wraps [pawl.ErrInvalid].
+func New(c Config) (*Executor, error) {
+	clock, err := wheel.NewClock(c.Tick)
+	if err != nil {
+		return nil, fmt.Errorf("%w Config: %w", pawl.ErrInvalid, err)
+	}
+	if err := cmp.Or(notNegative("Config", "Workers", c.Workers), notNegative("Config", "MaxPending", c.MaxPending)); err != nil {
+		return nil, err
+	}
+	e := &Executor{
+		clock:      clock,
+		maxWorkers: cmp.Or(c.Workers, defaultWorkers),
+		maxPending: min(cmp.Or(c.MaxPending, defaultMaxPending), mostPending),
+		onError:    c.OnError,
+		onRun:      c.OnRun,
+		open:       newScope(),
+		alive:      newScope(),
+		done:       make(chan struct{}),
+		active:     map[*Queue]struct{}{},
+		watchers:   map[*task]chan struct{}{},
+	}
+	if e.room = e.maxPending; e.onError == nil {
+		e.onError = e.log.report
+	}
+	e.timers.Init(clock, (*driverLock)(e), func(due timed) { due.fire(e) })
+	return e, nil
+}
+
+// Submit runs t as soon as a worker is free. It never blocks.
+// The error is [ErrFull], [ErrClosed], or wraps [pawl.ErrInvalid]; the task is then not accepted.
+func (e *Executor) Submit(t Task, opts ...Option) (Handle, error) {
+	task, err := newTask(t, &plain, callSubmit, opts)
+	if err != nil {
+		return Handle{}, err
+	}
+	if e.inbox.offer(task) {
+		return Handle{e, task}, nil
+	}
+	e.mu.Lock()
+	defer e.unlock()
+	if err := e.accept(task); err != nil {
+		return Handle{}, err
+	}
+	e.collect() // The inbox's tasks came first.
+	e.backlog.push(task)
+	e.lend()
+	return Handle{e, task}, nil
+}
+
+// After runs t once d has passed, ahead of the submitted backlog. It fails as Submit does.
+func (e *Executor) After(d time.Duration, t Task, opts ...Option) (Handle, error) {
+	task, err := newTask(t, &plain, callAfter, opts)
+	if err != nil {
+		return Handle{}, err
+	}
+	if d = max(d, 0); task.spec.jitter > d {
+		return Handle{}, errJitter(task.spec.jitter, "delay", d)
+	}
+	return e.schedule(task, jittered(d, task.spec.jitter))
+}
+
+// At is After the time that is left until when. It does not follow later changes to the wall clock.
+func (e *Executor) At(when time.Time, t Task, opts ...Option) (Handle, error) {
+	task, err := newTask(t, &plain, callAt, opts)
+	if err != nil {
+		return Handle{}, err
+	}
+	return e.schedule(task, max(time.Until(when), 0))
+}
+
+func (e *Executor) schedule(t *task, delay time.Duration) (Handle, error) {
+	now := e.clock.Now()
+	e.lock(now)
+	defer e.unlock()
+	if err := e.accept(t); err != nil {
+		return Handle{}, err
+	}
+	e.await(t, tick.Add(now, delay))
+	return Handle{e, t}, nil
+}
+
+// timed is what waits in the wheel: a task, a lane, or a queue on behalf of its oldest task.
+type timed interface {
+	fire(e *Executor)
+	// abandon is called instead of fire when Shutdown empties the wheel.
+	abandon(e *Executor)
+}
+
+// await makes a pending task wait for the time at.
+func (e *Executor) await(t *task, at time.Duration) {
+	if t.at, t.hasTime = at, true; at <= e.now {
+		t.fire(e)
+		return
+	}
+	t.place, t.timer = inWheel, e.timers.Schedule(e.now, at, t)
+}
+
+func (t *task) fire(e *Executor) {
+	if q := t.spec.queue; q != nil {
+		q.enqueue(t) // A retry takes a permit again.
+		return
+	}
+	t.place = inDue
+	e.due.push(t)
+}
+
+func (t *task) abandon(e *Executor) { e.drop(t, ErrClosed) }

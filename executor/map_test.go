@@ -1,0 +1,84 @@
+package executor_test
+
+import (
+	"context"
+	"errors"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/pawl/pawl"
+	"github.com/pawl/pawl/executor"
+	"github.com/pawl/pawl/internal/check"
+)
+
+func sleepFor(ctx context.Context, d time.Duration) (time.Duration, error) {
+	if d < 0 {
+		time.Sleep(-d)
+		panic(errBoom)
+	}
+	select {
+	case <-time.After(d):
+		return d, nil
+	case <-ctx.Done():
+		time.Sleep(ms) // Cleaning up takes a while.
+		return 0, ctx.Err()
+	}
+}
+
+func TestMapKeepsOrderAndWorksInWaves(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		items := []time.Duration{5500, 4500, 5200, 4800, 5000, 4600, 5400, 5100, 4900, 5300}
+		for i := range items {
+			items[i] *= ms
+		}
+		var progress []int
+		start := time.Now()
+		results := check.Must(executor.Map(t.Context(), items, sleepFor, executor.MapConfig{
+			Workers: 5, Progress: func(done int) { progress = append(progress, done) },
+		}))
+		check.Same(t, "results", results, items...)
+		check.Same(t, "progress", progress, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10)
+		check.Equal(t, "elapsed", time.Since(start), 10800*ms)
+	})
+}
+
+func TestMapIsPaced(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		start := time.Now()
+		check.Must(executor.Map(t.Context(), make([]time.Duration, 11), sleepFor, executor.MapConfig{Gate: limiter("10/s burst 1")}))
+		check.Equal(t, "elapsed", time.Since(start), time.Second)
+	})
+}
+
+func TestMapStopsAtTheFirstFailure(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		start := time.Now()
+		items := []time.Duration{ms, time.Hour, -10 * ms, ms, ms, ms, ms, ms}
+		results, err := executor.Map(t.Context(), items, sleepFor, executor.MapConfig{Workers: 2})
+		check.Is(t, err, errBoom)
+		failure, _ := errors.AsType[*executor.TaskError](err)
+		check.Equal(t, "index", failure.Tag, 2)
+		check.Same(t, "results", results, ms)
+		check.Equal(t, "it waited for the cancelled call", time.Since(start), 12*ms)
+	})
+}
+
+func TestMapOfAnEndlessIteratorStopsWithItsContext(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		ctx, cancel := context.WithTimeout(t.Context(), 2500*ms)
+		defer cancel()
+		read := 0
+		results, err := executor.MapSeq(ctx, func(yield func(time.Duration) bool) {
+			for read++; yield(time.Second); read++ {
+			}
+		}, sleepFor, executor.MapConfig{Workers: 3})
+		check.Equal(t, "error", err, context.DeadlineExceeded)
+		check.Same(t, "results and items read", []int{len(results), read}, 6, 13)
+	})
+}
+
+func TestMapRefusesBadInput(t *testing.T) {
+	check.Is(t, check.Error(executor.Map[int, int](t.Context(), nil, nil, executor.MapConfig{})), pawl.ErrInvalid, "nil")
+	check.Is(t, check.Error(executor.Map(t.Context(), nil, sleepFor, executor.MapConfig{Workers: -1})), pawl.ErrInvalid, "Workers")
+}

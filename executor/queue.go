@@ -1,0 +1,198 @@
+package executor
+
+import (
+	"cmp"
+	"container/list"
+	"fmt"
+	"time"
+
+	"github.com/pawl/pawl"
+	"github.com/pawl/pawl/internal/wheel"
+)
+
+// Overflow says what a full queue does with a new task.
+type Overflow int
+
+const (
+	// RefuseNew gives the submitter [ErrFull]. It is the default.
+	RefuseNew Overflow = iota
+	// DropOldest accepts the task, and drops the one that has waited longest, whatever its priority, with [ErrFull].
+	DropOldest
+)
+
+// QueueConfig configures a [Queue]. The zero QueueConfig is valid.
+type QueueConfig struct {
+	// Gate gives each task a permit before it starts. nil means no rate limit. It may block.
+	// A Decision with Never set drops the task with [pawl.ErrNever]; any other refusal is asked again.
+	// An error is reported as [ErrGate] and asked again, after 10 ms at first and 1 s at most.
+	Gate pawl.Gate
+	// Capacity is the most waiting tasks. 0 means the executor's MaxPending.
+	Capacity int
+	// Concurrency is the most tasks running at once. 0 means the executor's Workers.
+	Concurrency int
+	// MaxAge drops a task that has waited longer, with [ErrExpired]. Each retry waits afresh. 0 means no limit.
+	MaxAge time.Duration
+	// Overflow says what happens at Capacity.
+	Overflow Overflow
+}
+
+// Queue holds tasks until its Gate and a worker are ready for them. It asks for a permit only when it has a worker,
+// so a stall is not followed by a flood, and it books at most two ticks ahead.
+//
+// A waiting task costs 48 bytes, or 160 with options, and each waiting key one timer. A queue needs no closing.
+type Queue struct {
+	e           *Executor
+	gate        pawl.Gate
+	capacity    int64
+	concurrency int
+	maxAge      time.Duration
+	overflow    Overflow
+	// plain is the spec of a task without options.
+	plain spec
+
+	// The executor's lock guards the rest.
+	lanes laneSet
+	// busy counts the workers that run a task or ask the gate.
+	busy int
+	// ages lists the tasks in lanes, oldest first, if MaxAge or DropOldest needs that.
+	ages   list.List
+	expiry wheel.Index
+	// producers lists the callers of SubmitWait that wait for room.
+	producers list.List
+	// turn and admission are the queue's places in Executor.turns and Executor.admitting, or nil.
+	turn, admission *list.Element
+	stats           Stats
+}
+
+// NewQueue returns an empty queue on e's workers. Its error is [ErrClosed], or wraps [pawl.ErrInvalid].
+func (e *Executor) NewQueue(c QueueConfig) (*Queue, error) {
+	const owner = "QueueConfig"
+	limiter, keyless := c.Gate.(*pawl.Limiter)
+	switch err := cmp.Or(
+		notNegative(owner, "Capacity", c.Capacity), notNegative(owner, "Concurrency", c.Concurrency), notNegative(owner, "MaxAge", c.MaxAge),
+	); {
+	case err != nil:
+		return nil, err
+	case c.Overflow != RefuseNew && c.Overflow != DropOldest:
+		return nil, fmt.Errorf("%w %s: Overflow is %d, want RefuseNew or DropOldest", pawl.ErrInvalid, owner, c.Overflow)
+	case keyless && limiter == nil:
+		return nil, fmt.Errorf("%w %s: Gate is a nil *pawl.Limiter", pawl.ErrInvalid, owner)
+	case e.open.ctx.Err() != nil:
+		return nil, ErrClosed
+	}
+	q := &Queue{
+		e:           e,
+		gate:        c.Gate,
+		capacity:    int64(min(cmp.Or(c.Capacity, e.maxPending), e.maxPending)),
+		concurrency: cmp.Or(c.Concurrency, e.maxWorkers),
+		maxAge:      c.MaxAge,
+		overflow:    c.Overflow,
+	}
+	q.plain = spec{queue: q, cost: 1}
+	if keyless || c.Gate == nil {
+		q.lanes.sole = newLane(q, "") // Keys make no difference, so one line serves them all, in order.
+	}
+	return q, nil
+}
+
+// Submit queues t. It never blocks, and fails as [Executor.Submit] does.
+// Tasks of one key and one priority start in the order in which they came.
+func (q *Queue) Submit(t Task, opts ...Option) (Handle, error) {
+	task, err := q.newTask(t, opts)
+	if err != nil {
+		return Handle{}, err
+	}
+	e := q.e
+	e.lock(e.clock.Now())
+	defer e.unlock()
+	if e.phase == open && (e.reportsLag() || q.isFull() && !q.dropOldest()) {
+		return Handle{}, e.reject(task, ErrFull)
+	}
+	if err := q.admit(task); err != nil {
+		return Handle{}, err
+	}
+	return Handle{e, task}, nil
+}
+
+func (q *Queue) newTask(run Task, opts []Option) (*task, error) {
+	base := &q.plain
+	if len(opts) == 0 && q.keepsAges() {
+		own := q.plain
+		base = &own
+	}
+	return newTask(run, base, callQueue, opts)
+}
+
+func (q *Queue) isFull() bool { return q.stats.Pending >= q.capacity }
+
+func (q *Queue) admit(t *task) error {
+	err := q.e.accept(t)
+	if err == nil {
+		q.enqueue(t)
+	}
+	return err
+}
+
+// enqueue puts a pending task at the back of its lane.
+func (q *Queue) enqueue(t *task) {
+	t.place, t.hasTime = inLane, false
+	if q.keepsAges() {
+		q.addAge(t)
+	}
+	l := q.laneOf(t)
+	l.push(t)
+	l.refresh()
+}
+
+// remove takes a task out of its lane.
+func (q *Queue) remove(t *task) {
+	if q.keepsAges() {
+		q.removeAge(t)
+	}
+	l := q.laneOf(t)
+	l.remove(t)
+	l.refresh()
+}
+
+func (q *Queue) drop(t *task, cause error) {
+	q.remove(t)
+	q.e.drop(t, cause)
+}
+
+// dropFrom drops every task, for Shutdown, but those whose permits fell due before the given time.
+func (q *Queue) dropFrom(due time.Duration) {
+	for l := range q.lanes.all() {
+		for l.booked.len > 0 && l.booked.tail.at >= due {
+			q.drop(l.booked.tail, ErrClosed)
+		}
+		for l.first() != nil {
+			q.drop(l.first(), ErrClosed)
+		}
+	}
+}
+
+func (q *Queue) addPending(delta int) {
+	switch q.stats.Pending += int64(delta); {
+	case q.stats.Pending == 0:
+		delete(q.e.active, q)
+	case q.stats.Pending == 1 && delta > 0:
+		q.e.active[q] = struct{}{}
+	}
+	q.offerRoom()
+}
+
+// runnable reports whether a worker would find something to do here.
+func (q *Queue) runnable() bool { return len(q.lanes.ready) > 0 && q.busy < q.concurrency }
+
+// seekWorker lines the queue up for a worker if it can use one.
+func (q *Queue) seekWorker() {
+	if q.turn == nil && q.runnable() {
+		q.turn = q.e.turns.PushBack(q)
+	}
+}
+
+// vacate gives back a place of the queue's Concurrency.
+func (q *Queue) vacate() {
+	q.busy--
+	q.seekWorker()
+}

@@ -1,0 +1,110 @@
+package executor
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"time"
+
+	"github.com/pawl/pawl"
+	"github.com/pawl/pawl/internal/tick"
+)
+
+// Backoff says how often and how soon a task is retried.
+type Backoff struct {
+	// Attempts is the most runs, the first included. It must be at least 1.
+	Attempts int
+	// Base is the wait after the first failure, and it doubles with each further one. The default is 100 ms.
+	// Each wait is then shortened by a random part of up to half.
+	Base time.Duration
+	// Max caps the doubling. The default is 30 s, or Base if that is more.
+	Max time.Duration
+}
+
+// retry is the progress of one task's attempts. While the task runs, its worker has it alone.
+type retry struct {
+	Backoff
+	attempts int
+	failure  error
+	// wait is the time until the next attempt, or negative if there is none.
+	wait time.Duration
+}
+
+// Retry runs a failed task again, unless its error is [Permanent]. In a queue, each attempt takes a permit of its own.
+// Only the last failure goes to OnError; OnRun sees them all. It is not for Every, which has a next run anyway.
+//
+// If the error, or one that it wraps, has the method RetryAfter() time.Duration, the wait is as that says, even above Max.
+func Retry(b Backoff) Option {
+	return Option{"Retry", anyCall &^ callEvery, func(s *spec) error {
+		if err := cmp.Or(notNegative("option", "Retry's Base", b.Base), notNegative("option", "Retry's Max", b.Max)); err != nil {
+			return err
+		}
+		r := &retry{Backoff: b}
+		r.Base = cmp.Or(b.Base, min(100*time.Millisecond, cmp.Or(b.Max, tick.Never)))
+		r.Max = cmp.Or(b.Max, max(30*time.Second, r.Base))
+		switch s.retry = r; {
+		case r.Attempts < 1:
+			return fmt.Errorf("%w option: Retry's Attempts is %d, want at least 1", pawl.ErrInvalid, r.Attempts)
+		case r.Max < r.Base:
+			return fmt.Errorf("%w option: Retry's Max is %v, want at least its Base of %v", pawl.ErrInvalid, r.Max, r.Base)
+		}
+		return nil
+	}}
+}
+
+// Permanent marks err as not worth a retry. The result wraps err, and is nil if that is.
+func Permanent(err error) error {
+	if err == nil {
+		return nil
+	}
+	return &permanentError{err}
+}
+
+type permanentError struct{ error }
+
+func (e *permanentError) Unwrap() error { return e.error }
+
+// RetryAfter marks err as worth a retry after d, as when a server has said so. The result wraps err, and is nil if that is.
+func RetryAfter(err error, d time.Duration) error {
+	if err == nil {
+		return nil
+	}
+	return &delayError{err, d}
+}
+
+type delayError struct {
+	error
+	delay time.Duration
+}
+
+func (e *delayError) Unwrap() error { return e.error }
+
+func (e *delayError) RetryAfter() time.Duration { return e.delay }
+
+// consider sets the wait that follows a failure.
+func (r *retry) consider(err error) {
+	r.failure, r.wait = err, -1
+	if _, permanent := errors.AsType[*permanentError](err); permanent || r.attempts >= r.Attempts {
+		return
+	}
+	var named interface{ RetryAfter() time.Duration }
+	if errors.As(err, &named) {
+		r.wait = max(named.RetryAfter(), 0)
+		return
+	}
+	full := min(tick.Duration(tick.Mul(uint64(r.Base), 1<<min(r.attempts-1, 63))), r.Max)
+	r.wait = full - rand.N(full/2+1)
+}
+
+// retry makes a failed task pending again, if it has an attempt left. It was accepted once, so no bound refuses it now.
+func (e *Executor) retry(t *task) bool {
+	r := t.spec.retry
+	if r == nil || r.wait < 0 || t.stopped || e.phase != open {
+		return false
+	}
+	e.count(t, func(s *Stats) { s.Retries++ })
+	e.addPending(t, 1)
+	e.await(t, tick.Add(e.now, r.wait))
+	return true
+}

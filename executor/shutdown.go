@@ -1,0 +1,74 @@
+package executor
+
+import "context"
+
+type phase uint8
+
+const (
+	open phase = iota
+	closing
+	closed
+)
+
+// Wait returns when every one-shot task has ended and been reported: submitted, delayed or queued, by a task or by anyone.
+// Its only error is ctx's. A task that calls it waits for itself.
+func (e *Executor) Wait(ctx context.Context) error {
+	e.mu.Lock()
+	if e.idle == nil {
+		e.idle = make(chan struct{})
+	}
+	idle := e.idle
+	e.unlock()
+	return awaitSignal(ctx, idle)
+}
+
+// Shutdown refuses new tasks, runs those that wait only for a worker, and drops those that wait for a time or a permit,
+// with [ErrClosed]. To drain them instead, call Wait first.
+//
+// It returns nil once all tasks, reports and goroutines have ended, and may be repeated. If ctx ends first, it cancels
+// the contexts of the running tasks, drops the rest, and returns ctx's error.
+func (e *Executor) Shutdown(ctx context.Context) error {
+	e.lock(e.clock.Now())
+	if e.phase == open {
+		e.close()
+	}
+	e.unlock()
+	e.open.end()
+	// The contexts end after the rest is dropped, or a worker that they free would start another task.
+	defer e.alive.end()
+	defer e.log.flush()
+	if err := awaitSignal(ctx, e.done); err != nil {
+		e.abort()
+		return err
+	}
+	e.timers.Wait()
+	return nil
+}
+
+func (e *Executor) close() {
+	for e.timers.Due(e.now) {
+		e.timers.Turn(e.now)
+	}
+	e.phase = closing
+	e.recall()
+	e.timers.Drain(func(pending timed) { pending.abandon(e) })
+	e.timers.Stop()
+	for q := range e.active {
+		if q.gate != nil {
+			q.dropFrom(e.now + 1)
+		}
+	}
+}
+
+func (e *Executor) abort() {
+	e.mu.Lock()
+	defer e.unlock()
+	for _, tasks := range []*taskList{&e.due, &e.backlog} {
+		for tasks.len > 0 {
+			e.drop(tasks.pop(), ErrClosed)
+		}
+	}
+	for q := range e.active {
+		q.dropFrom(0)
+	}
+}

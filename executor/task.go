@@ -1,0 +1,115 @@
+package executor
+
+import (
+	"container/list"
+	"context"
+	"time"
+
+	"github.com/pawl/pawl/internal/wheel"
+)
+
+// Task is a unit of work. A panic or runtime.Goexit in it is a failure like any other.
+// Its context ends at its [Timeout], or when Shutdown stops waiting.
+type Task func(ctx context.Context) error
+
+// place says which structure holds a task. Exactly one does.
+type place uint8
+
+const (
+	inBacklog place = iota // Or still in the inbox.
+	inWheel
+	inDue
+	inLane
+	inBookings
+	running
+	ended
+)
+
+// task is 48 bytes. The executor's lock guards it, but a worker reads run and spec freely while it is running.
+type task struct {
+	// run is replaced when the task ends: by nil on success, or else by a function that returns the error.
+	run        Task
+	next, prev *task
+	spec       *spec
+	// at is when the task is due, if hasTime is set.
+	at      time.Duration
+	timer   wheel.Index
+	place   place
+	hasTime bool
+	// stopped is set by a Cancel that came during a run: there is no other.
+	stopped bool
+	// watched is set if the task has a channel in Executor.watchers.
+	watched bool
+}
+
+// spec holds what most tasks do without. Those that have no option share one, which is never written.
+type spec struct {
+	queue    *Queue
+	key      string
+	tag      any
+	cost     int64
+	priority int
+	timeout  time.Duration
+	jitter   time.Duration
+	series   *series
+	retry    *retry
+	// age is the task's place in its queue's order of arrival, if the queue keeps one.
+	age   *list.Element
+	since time.Duration
+}
+
+var plain spec
+
+func (t *task) result() error {
+	if t.run == nil {
+		return nil
+	}
+	return t.run(context.Background())
+}
+
+func (t *task) report(err error) *TaskError {
+	return &TaskError{Key: t.spec.key, Tag: t.spec.tag, Err: err}
+}
+
+// taskList is a first-in, first-out list that is linked through its tasks.
+type taskList struct {
+	head, tail *task
+	len        int
+}
+
+func (l *taskList) push(t *task) {
+	if t.prev = l.tail; t.prev == nil {
+		l.head = t
+	} else {
+		t.prev.next = t
+	}
+	l.tail = t
+	l.len++
+}
+
+func (l *taskList) remove(t *task) {
+	if t.prev == nil {
+		l.head = t.next
+	} else {
+		t.prev.next = t.next
+	}
+	if t.next == nil {
+		l.tail = t.prev
+	} else {
+		t.next.prev = t.prev
+	}
+	t.next, t.prev = nil, nil
+	l.len--
+}
+
+func (l *taskList) pop() *task {
+	t := l.head
+	l.remove(t)
+	return t
+}
+
+// join appends the tasks of a list that is not empty.
+func (l *taskList) join(other taskList) {
+	l.push(other.head)
+	l.tail, l.len = other.tail, l.len+other.len-1
+}
