@@ -19,12 +19,14 @@ const (
 
 var (
 	// clausePattern finds the kind, the count, the period and the rest, leniently: each has its own check and error.
-	clausePattern = regexp.MustCompile(`^([a-z](?:[a-z _-]*[a-z])?)?[ :]*([^/]*?) ?(?:requests?|reqs?|r)? ?(?:/|per|every) ?` +
+	clausePattern = regexp.MustCompile(`^([a-z](?:[a-z _-]*[a-z])?)?[ :]*([^/]*?) ?(?:requests?|reqs?|r)? ?(?:/|per|every| an? ) ?` +
 		`((?:[-+\d.,]+ ?)?\pL*(?:[\d.]+\pL+)*)[ ,]*(.*)$`)
 	paramPattern    = regexp.MustCompile(`^([a-z]+) ?[=:]? ?(.*)$`)
 	quantityPattern = regexp.MustCompile(`^([-+\d.,]*) ?(\pL*)$`)
 	decimalPattern  = regexp.MustCompile(`^(\d+|\d*\.\d+)$`)
-	separators      = strings.NewReplacer(" ", "", "-", "", "_", "")
+	// shorthand turns "rps" into "/s".
+	shorthand  = regexp.MustCompile(`(\d ?)[rq]p([smh])\b`)
+	separators = strings.NewReplacer(" ", "", "-", "", "_", "")
 )
 
 // ParsePolicy reads a valid policy from text such as:
@@ -59,7 +61,7 @@ func parseRule(clause string) (Policy, error) {
 	if clause == kinds[KindUnlimited].name {
 		return Unlimited(), nil
 	}
-	match := clausePattern.FindStringSubmatch(clause)
+	match := clausePattern.FindStringSubmatch(shorthand.ReplaceAllString(clause, "$1/$2"))
 	if match == nil {
 		return Policy{}, errors.New(`it has no rate, want one such as "100/s", or "unlimited"`)
 	}

@@ -31,7 +31,8 @@ func PerHour(n int64) Rate { return Rate{n, time.Hour} }
 func Every(d time.Duration) Rate { return Rate{1, d} }
 
 // FloatRate returns the simplest fraction that equals perSecond as a float: 0.5 is one every 2 s,
-// and 1.0/3 one every 3 s. The period is the fraction's denominator, so it suits policies that refill evenly, not windows.
+// and 1.0/3 one every 3 s. If that would need a period above 25 years, it returns one within 2 parts in 10^9.
+// The period is the fraction's denominator, so it suits policies that refill evenly, not windows.
 func FloatRate(perSecond float64) (Rate, error) {
 	const fastest, longestPeriod = 1e10, int64(tick.Lifetime / time.Second)
 	if !(perSecond >= 0 && perSecond <= fastest) {

@@ -1,0 +1,131 @@
+//go:build unix
+
+package bench
+
+import (
+	"context"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/alitto/pond/v2"
+	"github.com/panjf2000/ants/v2"
+	"golang.org/x/time/rate"
+
+	"github.com/pawl/pawl"
+	"github.com/pawl/pawl/executor"
+	"github.com/pawl/pawl/internal/check"
+)
+
+// BenchmarkPace1M submits a million tasks at once, to start at 100,000 a second.
+func BenchmarkPace1M(b *testing.B) {
+	const perSecond, burst = 100_000, 1000
+	pace := func(name string, runAll func(task func())) {
+		impl(b, name, func(b *testing.B) {
+			var ran atomic.Int64
+			peak, before, start := watchMemory(), cpuTime(), time.Now()
+			for range b.N {
+				runAll(func() { ran.Add(1) })
+			}
+			b.ReportMetric(float64(ran.Load()-burst*int64(b.N))/time.Since(start).Seconds(), "tasks/s")
+			perItem(b, cpuTime()-before, million, "cpu-ns/task")
+			b.ReportMetric(float64(peak()), "peak-B")
+			noTime(b)
+		})
+	}
+	pace("pawl", func(run func()) {
+		e := check.Must(executor.New(executor.Config{}))
+		q := check.Must(e.NewQueue(executor.QueueConfig{Gate: newLimiter(pawl.GCRA(pawl.PerSecond(perSecond), burst))}))
+		task := func(context.Context) error { run(); return nil }
+		for range million {
+			check.Must(q.Submit(task))
+		}
+		check.Must(0, e.Wait(context.Background()))
+	})
+	pace("xtime", func(run func()) {
+		l := rate.NewLimiter(perSecond, burst)
+		var wg sync.WaitGroup
+		task := func() {
+			check.Must(0, l.Wait(context.Background()))
+			run()
+			wg.Done()
+		}
+		wg.Add(million)
+		for range million {
+			go task()
+		}
+		wg.Wait()
+	})
+}
+
+// BenchmarkRun2M runs two million empty tasks from one submitter, on two workers where there is a choice.
+func BenchmarkRun2M(b *testing.B) {
+	const count, workers = 2 * million, 2
+	run := func(name string, runAll func(task func())) {
+		impl(b, name, func(b *testing.B) {
+			var ran atomic.Int64
+			for range b.N {
+				runAll(func() { ran.Add(1) })
+			}
+			if ran.Load() != count*int64(b.N) {
+				b.Fatalf("%d tasks ran", ran.Load())
+			}
+			perItem(b, b.Elapsed(), count, "ns/op")
+		})
+	}
+	for _, c := range []struct {
+		name    string
+		workers int
+	}{{"pawl", workers}, {"pawl-default", 0}} {
+		run(c.name, func(run func()) {
+			e := check.Must(executor.New(executor.Config{Workers: c.workers}))
+			task := func(context.Context) error { run(); return nil }
+			for range count {
+				check.Must(e.Submit(task))
+			}
+			check.Must(0, e.Shutdown(context.Background()))
+		})
+	}
+	run("channel", func(task func()) {
+		tasks := make(chan func(), 4096)
+		var wg sync.WaitGroup
+		for range workers {
+			wg.Go(func() {
+				for task := range tasks {
+					task()
+				}
+			})
+		}
+		for range count {
+			tasks <- task
+		}
+		close(tasks)
+		wg.Wait()
+	})
+	run("pond", func(task func()) {
+		pool := pond.NewPool(workers)
+		for range count {
+			check.Must(0, pool.Go(task))
+		}
+		pool.StopAndWait()
+	})
+	// ants has no queue: with two workers its submitter would block on nearly every task.
+	run("ants", func(task func()) {
+		pool := check.Must(ants.NewPool(4096))
+		defer pool.Release()
+		each(count, task, func(task func()) { check.Must(0, pool.Submit(task)) })
+	})
+	run("go", func(task func()) { each(count, task, func(task func()) { go task() }) })
+}
+
+// each starts a task count times, and waits for all.
+func each(count int, task func(), start func(func())) {
+	var wg sync.WaitGroup
+	wg.Add(count)
+	counted := func() { task(); wg.Done() }
+	for range count {
+		start(counted)
+	}
+	wg.Wait()
+}

@@ -1,0 +1,192 @@
+//go:build unix
+
+package bench
+
+import (
+	"context"
+	"fmt"
+	"runtime"
+	"slices"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/pawl/pawl/executor"
+	"github.com/pawl/pawl/internal/check"
+	"github.com/pawl/pawl/timerwheel"
+)
+
+const million = 1_000_000
+
+func newScheduler() *timerwheel.Scheduler {
+	return check.Must(timerwheel.NewScheduler(timerwheel.Config{}))
+}
+
+// distant returns a delay of one to two hours that differs from one i to the next.
+func distant(i int) time.Duration {
+	return time.Hour + time.Duration(uint64(i)*0x9E3779B97F4A7C15>>11)%time.Hour
+}
+
+func noop() {}
+
+// arm times the arming of count timers, and weighs them. prepare returns the means to arm one and to be rid of all.
+func arm(b *testing.B, name string, count int, prepare func() (one func(i int), release func())) {
+	impl(b, name, func(b *testing.B) {
+		var took time.Duration
+		var bytes int64
+		for range b.N {
+			one, release := prepare()
+			before, start := check.Heap(), time.Now()
+			for i := range count {
+				one(i)
+			}
+			took += time.Since(start)
+			bytes = max(bytes, check.Heap()-before)
+			release()
+		}
+		perItem(b, took, count, "ns/op")
+		b.ReportMetric(float64(bytes)/float64(count), "B/timer")
+	})
+}
+
+func armAll(b *testing.B, count int) {
+	arm(b, "pawl", count, func() (func(int), func()) {
+		s := newScheduler()
+		return func(i int) { check.Must(s.AfterFunc(distant(i), noop)) }, s.Close
+	})
+	arm(b, "runtime", count, func() (func(int), func()) {
+		timers := make([]*time.Timer, count)
+		return func(i int) { timers[i] = time.AfterFunc(distant(i), noop) }, func() {
+			for _, timer := range timers {
+				timer.Stop()
+			}
+			runtime.Gosched() // The scheduler purges stopped timers.
+		}
+	})
+	arm(b, "pawl-executor", count, func() (func(int), func()) {
+		e := check.Must(executor.New(executor.Config{OnError: func(*executor.TaskError) {}}))
+		return func(i int) { check.Must(e.After(distant(i), nothing)) }, func() { check.Must(0, e.Shutdown(context.Background())) }
+	})
+}
+
+func BenchmarkArm1M(b *testing.B) { armAll(b, million) }
+
+func BenchmarkScaleArm10M(b *testing.B) { armAll(b, 10*million) }
+
+// BenchmarkFire1M fires a million timers that are due at random over two seconds. The CPU time includes arming them.
+func BenchmarkFire1M(b *testing.B) {
+	fire := func(name string, afterFunc func(time.Duration, func())) {
+		impl(b, name, func(b *testing.B) {
+			lateness, callbacks := make([]time.Duration, million), make([]func(), million)
+			var wg sync.WaitGroup
+			var cpu time.Duration
+			var start time.Time
+			due := func(i int) time.Duration { return 500*time.Millisecond + distant(i)%(2*time.Second) }
+			for i := range callbacks {
+				callbacks[i] = func() {
+					lateness[i] = time.Since(start) - due(i)
+					wg.Done()
+				}
+			}
+			for range b.N {
+				runtime.GC()
+				wg.Add(million)
+				start = time.Now()
+				cpu -= cpuTime()
+				for i, callback := range callbacks {
+					afterFunc(due(i)-time.Since(start), callback)
+				}
+				wg.Wait()
+				cpu += cpuTime()
+			}
+			if slices.Sort(lateness); lateness[0] < 0 {
+				b.Fatalf("a timer fired %v early", -lateness[0])
+			}
+			perItem(b, cpu, million, "cpu-ns/timer")
+			b.ReportMetric(quantile(lateness, 0.99), "p99-late-ns")
+			noTime(b)
+		})
+	}
+	s := newScheduler()
+	defer s.Close()
+	fire("pawl", func(d time.Duration, f func()) { check.Must(s.AfterFunc(d, f)) })
+	fire("runtime", func(d time.Duration, f func()) { time.AfterFunc(d, f) })
+}
+
+// BenchmarkScaleProbe chains timers of 1 ms while ten million that share one slot of the same wheel are spread over the level below.
+func BenchmarkScaleProbe(b *testing.B) {
+	impl(b, "pawl", func(b *testing.B) {
+		// The slot spans 4,096 ticks from 12.288 s, and is spread from 8.192 s on.
+		const span = 4096 * time.Millisecond
+		var lateness []time.Duration
+		for range b.N {
+			s, start := check.Must(timerwheel.NewScheduler(timerwheel.Config{Shards: 1})), time.Now()
+			for i := range 10 * million {
+				check.Must(s.AfterFunc(3*span+distant(i)%span-time.Since(start), noop))
+			}
+			runtime.GC()
+			time.Sleep(2*span - 5*time.Millisecond - time.Since(start))
+			fired, before := make(chan time.Time, 1), cpuTime()
+			for time.Since(start) < 2*span+100*time.Millisecond {
+				due := time.Now().Add(time.Millisecond)
+				check.Must(s.AfterFunc(time.Millisecond, func() { fired <- time.Now() }))
+				lateness = append(lateness, (<-fired).Sub(due))
+			}
+			b.ReportMetric(float64(cpuTime()-before)/float64(105*time.Millisecond), "busy-cores")
+			s.Close()
+		}
+		slices.Sort(lateness)
+		b.ReportMetric(quantile(lateness, 0.99), "p99-late-ns")
+		b.ReportMetric(quantile(lateness, 1), "worst-late-ns")
+		noTime(b)
+	})
+}
+
+// few measures an operation on one timer while others are pending.
+func few(b *testing.B, ours func(*testing.B, *timerwheel.Scheduler), theirs func(*testing.B)) {
+	for _, pending := range []int{1, 1000} {
+		b.Run(fmt.Sprint("pending=", pending), func(b *testing.B) {
+			impl(b, "pawl", func(b *testing.B) {
+				s := newScheduler()
+				defer s.Close()
+				for i := range pending - 1 {
+					check.Must(s.AfterFunc(distant(i), noop))
+				}
+				ours(b, s)
+			})
+			impl(b, "runtime", func(b *testing.B) {
+				for i := range pending - 1 {
+					defer time.AfterFunc(distant(i), noop).Stop()
+				}
+				theirs(b)
+			})
+		})
+	}
+}
+
+func BenchmarkArmAndStop(b *testing.B) {
+	few(b, func(b *testing.B, s *timerwheel.Scheduler) {
+		for b.Loop() {
+			check.Must(s.AfterFunc(time.Second, noop)).Stop()
+		}
+	}, func(b *testing.B) {
+		for b.Loop() {
+			time.AfterFunc(time.Second, noop).Stop()
+		}
+	})
+}
+
+func BenchmarkReschedule(b *testing.B) {
+	few(b, func(b *testing.B, s *timerwheel.Scheduler) {
+		timer := check.Must(s.AfterFunc(time.Second, noop))
+		for b.Loop() {
+			timer.Reschedule(time.Second)
+		}
+	}, func(b *testing.B) {
+		timer := time.AfterFunc(time.Second, noop)
+		defer timer.Stop()
+		for b.Loop() {
+			timer.Reset(time.Second)
+		}
+	})
+}

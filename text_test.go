@@ -1,0 +1,98 @@
+package pawl_test
+
+import (
+	"encoding/json"
+	"flag"
+	"io"
+	"math"
+	"math/rand/v2"
+	"strings"
+	"testing"
+
+	"github.com/pawl/pawl"
+	"github.com/pawl/pawl/internal/check"
+)
+
+func TestTextAsPeopleTypeIt(t *testing.T) {
+	for clean, typed := range map[string][]string{
+		"100/s": {
+			"100/S", " 100 / s \n", "100 per second", "100 Per Sec", "100/1s", "100/1 second", "100/seconds", "100 req/s", "100r/s",
+			"100 requests per second", "gcra 100/s", "GCRA: 100/s burst 100", "100.0/s", "100\u00a0/\ts\r\n", "100/1000ms", "100 rps", "100 QPS",
+		},
+		"100/s burst 20":  {"100/s, burst=20", "100/s,burst=20", "100/s BURST : 20", "100/s burst20", "100 per second, capacity 20", "100rps burst 20"},
+		"1/2s":            {"0.5/s", ".5/s", "1 every 2s", "1 per 2 seconds"},
+		"3/2s burst 2":    {"1.5/s"},
+		"5/min":           {"5/m", "5 per minute", "5/mins", "5/60s", "5 rpm"},
+		"5/h":             {"5/hour", "5/hr", "5/1h", "5 an hour"},
+		"5/day":           {"5/d", "5/24h", "5 per day", "5 a day"},
+		"5/1h30m":         {"5/90min", "5/1.5h"},
+		"5/250ms":         {"5/0.25s", "5 / 250 MS"},
+		"5/100µs":         {"5/100us"},
+		"unlimited":       {" Unlimited\n", "unlimited and unlimited"},
+		"1/s and 100/min": {"1/s AND 100/min", "1/s, and 100/min", "1/s and unlimited and 100/min"},
+
+		"token-bucket 5/s capacity 9":      {"TokenBucket 5/s burst 9", "token_bucket 5/s capacity=9", "Token Bucket 5 per second, capacity 9"},
+		"interval-bucket 5/s capacity 5":   {"interval-bucket 5/s"},
+		"leaky-bucket 5/s queue 0":         {"leaky bucket 5/s queue=0"},
+		"fixed-window 5/min":               {"Fixed Window 5 per minute"},
+		"sliding-window 5/s segments 10":   {"sliding-window 5/s"},
+		"warm-up 5/s over 1m30s":           {"warmup 5/s over 90 seconds", "warm up 5/s, over=1m 30s"},
+		"0/s burst 1 and fixed-window 1/s": {},
+	} {
+		for _, text := range append(typed, clean) {
+			p, err := pawl.ParsePolicy(text)
+			check.Is(t, err, nil)
+			check.Equal(t, text, p.String(), clean)
+		}
+	}
+}
+
+func TestUnclearTextIsRefusedWithItsCause(t *testing.T) {
+	for text, cause := range map[string]string{
+		"": "no rate", "100": "no rate", "1,5/s": "ambiguous", "1,000/s": "ambiguous", "5/1,5s": "ambiguous",
+		"100/s brust 20": "brust", "100/s burst": "burst is", "100/s burst 2.5": "whole number", "100/s burst 1,000": "whole number",
+		"100/s burst 0": "burst is 0", "100/s 20": "follows the rate", "100/s burst 5 burst 6": "one whole number",
+		"-5/s": "negative", "gcra-5/s": "negative", "5/-1s": "negative", "5/0s": "period is 0s", "0/s": "burst is 0",
+		"5/": "unit", "5/10": "unit", "5/fortnight": "unit", "5/month": "differ in length", "1e3/s": "1e3", "1 000/s": "1 000",
+		"99999999999999999999/s": "too large", "99999999999/s": "10^10", "5/0.1ns": "whole nanoseconds",
+		"bucket 5/s": "not a kind", "fixed-window 0.5/s": "whole number", "fixed-window 5/s burst 2": "takes nothing",
+		"warm-up 5/s": "missing", "warm-up 5/s over 30": "unit", "5/s and": "and", "5/s, 100/min": `"and"`,
+		strings.Repeat("1/s and ", 2000): "bytes",
+	} {
+		t.Run(text[:min(len(text), 30)], func(t *testing.T) { check.Is(t, check.Error(pawl.ParsePolicy(text)), pawl.ErrInvalid, cause) })
+	}
+}
+
+func TestPoliciesTravelAsJSONAndFlags(t *testing.T) {
+	var decoded []pawl.Policy
+	check.Is(t, json.Unmarshal(check.Must(json.Marshal(everyPolicy)), &decoded), nil)
+	check.Same(t, "decoded", decoded, everyPolicy...)
+	check.Is(t, check.Error(json.Marshal(pawl.Policy{})), pawl.ErrInvalid)
+
+	p := pawl.Unlimited()
+	flags := flag.NewFlagSet("", flag.ContinueOnError)
+	flags.SetOutput(io.Discard)
+	flags.Var(&p, "limit", "")
+	check.Mentions(t, flags.Parse([]string{"-limit", "5/s burst 2", "-limit", "5/s brust 3"}), "brust")
+	check.Same(t, "rules", p.Rules(), pawl.Rule{Kind: pawl.KindGCRA, Rate: pawl.PerSecond(5), Param: 2})
+}
+
+func TestFloatRate(t *testing.T) {
+	for perSecond, want := range map[float64]string{
+		0: "0/s", 0.5: "1/2s", 1.0 / 3: "1/3s", 2.5: "5/2s", 0.1: "1/10s", 100: "100/s", 1e10: "10000000000/s", 1.0 / 86400: "1/day",
+	} {
+		check.Equal(t, want, check.Must(pawl.FloatRate(perSecond)).String(), want)
+	}
+	random := rand.New(rand.NewPCG(1, 2))
+	for range 2000 {
+		want := math.Pow(10, random.Float64()*16-6)
+		rate := check.Must(pawl.FloatRate(want))
+		check.Must(pawl.New(pawl.GCRA(rate, 1)))
+		if got := float64(rate.Count) / rate.Per.Seconds(); math.Abs(got/want-1) > 2e-9 {
+			t.Errorf("%v became %v", want, rate)
+		}
+	}
+	for _, bad := range []float64{-1, 1e-9, 1e-300, 2e10, math.Inf(1), math.NaN()} {
+		check.Is(t, check.Error(pawl.FloatRate(bad)), pawl.ErrInvalid)
+	}
+}
