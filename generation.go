@@ -2,10 +2,11 @@ package pawl
 
 import (
 	stdatomic "sync/atomic"
-	"time"
 
 	"github.com/pawl/pawl/atomic"
 	"github.com/pawl/pawl/shard"
+
+	"github.com/pawl/pawl/internal/clock"
 )
 
 // generation is a limiter's state under one policy.
@@ -25,7 +26,7 @@ type generation struct {
 
 // newGeneration prepares the state for p, to follow old if that is not nil. It changes nothing.
 func (l *Limiter) newGeneration(p Policy, old *generation) (*generation, error) {
-	k, err := compile(p, l.epoch)
+	k, err := compile(p, l.clock.Epoch())
 	if err == nil && old != nil {
 		err = k.succeeds(old.kernel)
 	}
@@ -35,7 +36,7 @@ func (l *Limiter) newGeneration(p Policy, old *generation) (*generation, error) 
 	g := &generation{shape: k.shape, kernel: k}
 	inherits := old != nil && old.shape == k.shape
 	if l.plan != nil {
-		if err := g.addStripes(*l.plan, !inherits, l.epoch); err != nil {
+		if err := g.addStripes(*l.plan, !inherits, l.clock.Epoch()); err != nil {
 			return nil, err
 		}
 	}
@@ -72,11 +73,11 @@ func (l *Limiter) SetPolicy(p Policy) error {
 	if g.shape == shapeLocked && old.shape == shapeLocked {
 		g.locked.mu.Lock()
 		defer g.locked.mu.Unlock()
-		g.locked.carry(g.kernel, time.Since(l.epoch))
+		g.locked.carry(g.kernel, l.clock.Now())
 	}
 	l.current.Store(g)
 	old.seal()
-	g.inherit(l.epoch)
+	g.inherit(&l.clock)
 	return nil
 }
 
@@ -91,13 +92,13 @@ func (g *generation) seal() (word atomic.State, spent int64) {
 }
 
 // inherit finishes the move from the previous generation, if one is under way.
-func (g *generation) inherit(epoch time.Time) {
+func (g *generation) inherit(clk *clock.Clock) {
 	old := g.previous.Load()
 	if old == nil {
 		return
 	}
 	word, spent := old.seal()
-	now := time.Since(epoch) // After the seal, so that no debit is later than now.
+	now := clk.Now() // After the seal, so that no debit is later than now.
 	meter := &g.counter.Meter
 	word = meter.Charge(meter.Carry(word, now, &old.counter.Meter), now, spent)
 	if g.stripes != nil {
@@ -109,7 +110,7 @@ func (g *generation) inherit(epoch time.Time) {
 
 // passSeal does what it takes for a verb that found g's word sealed to make progress on its next try.
 func (l *Limiter) passSeal(g *generation) {
-	g.inherit(l.epoch)
+	g.inherit(&l.clock)
 	// A word that has arrived is sealed by SetPolicy only after its successor is current. So this one is held by a Joint.
 	if g.counter.Word.Load().Sealed() && l.current.Load() == g {
 		l.mu.Lock()

@@ -57,7 +57,7 @@ func (h *held) release() {
 
 func (l *Limiter) order() rank { return l.rank }
 
-func (l *Limiter) origin() time.Time { return l.epoch }
+func (l *Limiter) origin() time.Time { return l.clock.Epoch() }
 
 func (l *Limiter) hold(string) held {
 	l.mu.Lock()
@@ -82,4 +82,4 @@ func (l *Limiter) adjust(_ string, n int64) {
 	l.Refund(-n)
 }
 
-func (l *Limiter) paused(string) bool { return l.pause.holds(l.epoch) }
+func (l *Limiter) paused(string) bool { return l.pause.holds(&l.clock) }

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/pawl/pawl/atomic"
+	"github.com/pawl/pawl/internal/clock"
 	"github.com/pawl/pawl/internal/multi"
 	"github.com/pawl/pawl/internal/tick"
 )
@@ -28,6 +29,8 @@ type kernel struct {
 	meter atomic.Meter // For shapeWord.
 	set   *multi.Set   // For shapeLocked.
 	limit int64
+	// fleeting is set if the whole bucket refills so fast that the clock's bounds would seldom settle a decision.
+	fleeting bool
 	// queue is the furthest that a leaky bucket books ahead, or tick.Never.
 	queue  time.Duration
 	policy Policy
@@ -63,6 +66,7 @@ func compile(p Policy, epoch time.Time) (*kernel, error) {
 	}
 	if len(rules) == 1 && kinds[rules[0].Kind].meter != nil {
 		k.shape, k.limit = shapeWord, k.meter.Limit()
+		k.fleeting = !kinds[rules[0].Kind].steps && k.meter.FullAt(k.meter.Charge(0, 0, k.limit)) < 8*clock.Slack
 	} else {
 		k.shape, k.set = shapeLocked, multi.NewSet(members)
 		k.limit = k.set.Limit()

@@ -7,6 +7,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/pawl/pawl/internal/clock"
 	"github.com/pawl/pawl/shard"
 )
 
@@ -16,7 +17,7 @@ import (
 // It is lock-free under GCRA, TokenBucket, IntervalBucket, LeakyBucket, FixedWindow and Unlimited, unless it is a part of a [Joint].
 // SlidingWindow, WarmUp and All take a short lock. A decision costs one clock reading and, unless it books ahead, no allocation.
 type Limiter struct {
-	epoch time.Time
+	clock clock.Clock
 	// current is never nil. Only the holder of mu writes it.
 	current atomic.Pointer[generation]
 	pause   pause
@@ -43,7 +44,8 @@ func New(p Policy, opts ...Option) (*Limiter, error) {
 		}
 		apply(&config)
 	}
-	l := &Limiter{epoch: time.Now(), plan: config.plan, rank: nextRank()}
+	l := &Limiter{plan: config.plan, rank: nextRank()}
+	l.clock.Start()
 	g, err := l.newGeneration(p, nil)
 	if err != nil {
 		return nil, err
@@ -57,7 +59,7 @@ func (l *Limiter) Policy() Policy { return l.current.Load().kernel.policy }
 
 // Allow takes one token if it is there. It is the fastest verb.
 func (l *Limiter) Allow() bool {
-	if l.pause.mayHold() && l.pause.holds(l.epoch) {
+	if l.pause.mayHold() && l.pause.holds(&l.clock) {
 		return false
 	}
 	for {
@@ -67,15 +69,15 @@ func (l *Limiter) Allow() bool {
 			if g.stripes.Spend() {
 				return true
 			}
-			if allowed, sealed := g.allowFromCentre(l.epoch); !sealed {
+			if allowed, sealed := g.allowFromCentre(&l.clock); !sealed {
 				return allowed
 			}
 		case g.shape == shapeWord:
-			if allowed, sealed := allowOnWord(&g.counter.Meter, &g.counter.Word, l.epoch); !sealed {
+			if allowed, sealed := allowOnWord(g.kernel, &g.counter.Word, &l.clock); !sealed {
 				return allowed
 			}
 		case g.shape == shapeLocked:
-			return g.locked.allow(l.epoch)
+			return g.locked.allow(&l.clock)
 		default:
 			return true
 		}
@@ -93,7 +95,7 @@ func (l *Limiter) Take(n int64) Decision {
 // TakeAt is Take at a time of the caller's choosing. Times may come in any order, and an old one mints no tokens.
 // A time before [New] counts as the time of New.
 func (l *Limiter) TakeAt(now time.Time, n int64) Decision {
-	o := op{n: n, stamped: true, now: sinceEpoch(now, l.epoch)}
+	o := op{n: n, stamped: true, now: sinceEpoch(now, l.clock.Epoch())}
 	l.do(&o)
 	return o.Decision
 }
@@ -146,7 +148,7 @@ func (l *Limiter) WaitN(ctx context.Context, n int64) error {
 			return o.waitError()
 		}
 		// A pause that began during the wait voids the permit.
-		if err := l.reservation(&o).await(ctx); err != nil || !l.pause.holds(l.epoch) {
+		if err := l.reservation(&o).await(ctx); err != nil || !l.pause.holds(&l.clock) {
 			return err
 		}
 	}
@@ -175,7 +177,7 @@ func (l *Limiter) Charge(n int64) {
 //
 // Tokens accrue meanwhile, and permits can be booked from t on. Goroutines in WaitN wait the pause out;
 // permits already handed out by Reserve or Decide stand.
-func (l *Limiter) PauseUntil(t time.Time) { l.pause.extend(sinceEpoch(t, l.epoch)) }
+func (l *Limiter) PauseUntil(t time.Time) { l.pause.extend(sinceEpoch(t, l.clock.Epoch())) }
 
 // do runs o on the current state, and returns the generation that held it.
 func (l *Limiter) do(o *op) *generation {
@@ -184,15 +186,15 @@ func (l *Limiter) do(o *op) *generation {
 		o.pausedUntil = l.pause.until()
 		switch g.shape {
 		case shapeWord:
-			if o.runOnWord(g.kernel, &g.counter.Word, l.epoch) {
+			if o.runOnWord(g.kernel, &g.counter.Word, &l.clock) {
 				return g
 			}
 			l.passSeal(g)
 		case shapeLocked:
-			g.locked.run(o, l.epoch)
+			g.locked.run(o, &l.clock)
 			return g
 		default:
-			o.readClock(l.epoch)
+			o.readClock(&l.clock)
 			o.run(&cell{kernel: g.kernel})
 			return g
 		}

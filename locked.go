@@ -3,6 +3,8 @@ package pawl
 import (
 	"sync"
 	"time"
+
+	"github.com/pawl/pawl/internal/clock"
 )
 
 // lockedCell is the locked kernel: a state of several words. It knows its own policy, so that a change of policy
@@ -16,9 +18,9 @@ func newLockedCell(k *kernel) *lockedCell {
 	return &lockedCell{cell: cell{kernel: k, words: k.set.Fresh()}}
 }
 
-func (s *lockedCell) allow(epoch time.Time) bool {
+func (s *lockedCell) allow(clk *clock.Clock) bool {
 	s.mu.Lock()
-	ok := s.cell.kernel.set.Take(s.cell.words, time.Since(epoch), 1)
+	ok := s.cell.kernel.set.Take(s.cell.words, clk.Now(), 1)
 	if ok {
 		s.cell.word++
 	}
@@ -26,9 +28,9 @@ func (s *lockedCell) allow(epoch time.Time) bool {
 	return ok
 }
 
-func (s *lockedCell) run(o *op, epoch time.Time) {
+func (s *lockedCell) run(o *op, clk *clock.Clock) {
 	s.mu.Lock()
-	o.readClock(epoch)
+	o.readClock(clk)
 	o.run(&s.cell)
 	s.mu.Unlock()
 }

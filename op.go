@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/pawl/pawl/atomic"
+	"github.com/pawl/pawl/internal/clock"
 	"github.com/pawl/pawl/internal/tick"
 )
 
@@ -126,20 +127,20 @@ func (o *op) describe(c *cell) {
 	}
 }
 
-func (o *op) readClock(epoch time.Time) {
+func (o *op) readClock(clk *clock.Clock) {
 	if !o.stamped {
-		o.now = time.Since(epoch)
+		o.now = clk.Now()
 	}
 }
 
 // runOnWord is the word kernel. It reports false, having changed nothing, if the word is sealed.
-func (o *op) runOnWord(k *kernel, word *atomic.Word, epoch time.Time) bool {
+func (o *op) runOnWord(k *kernel, word *atomic.Word, clk *clock.Clock) bool {
 	for {
 		seen := word.Load() // Linearizes: a verb that changes nothing.
 		if seen.Sealed() {
 			return false
 		}
-		o.readClock(epoch) // After the load: on an older reading, a newer state would be refused falsely.
+		o.readClock(clk) // After the load: on an older reading, a newer state would be refused falsely.
 		c := cell{kernel: k, word: seen}
 		o.run(&c)
 		if c.word == seen || word.CompareAndSwap(seen, c.word) { // Linearizes: a change.
@@ -148,24 +149,42 @@ func (o *op) runOnWord(k *kernel, word *atomic.Word, epoch time.Time) bool {
 	}
 }
 
-// allowOnWord is runOnWord for one token and no Decision.
-func allowOnWord(meter *atomic.Meter, word *atomic.Word, epoch time.Time) (allowed, sealed bool) {
-	for {
-		seen := word.Load() // Linearizes: refusal.
-		now := time.Since(epoch)
-		next, ok := meter.Take(seen, now, 1)
-		if !ok {
-			return false, seen.Sealed()
+// allowOnWord is runOnWord for one token and no Decision. It reads the system clock only if the clock's bounds leave doubt.
+func allowOnWord(k *kernel, word *atomic.Word, clk *clock.Clock) (allowed, sealed bool) {
+	var early, late time.Duration
+	meter, seen := &k.meter, word.Load() // Linearizes: refusal.
+	if k.fleeting {
+		early = clk.Now()
+		late = early
+	} else {
+		early, late = clk.Bounds()
+	}
+	for fresh := true; ; {
+		next, ok := meter.Take(seen, late, 1)
+		if ok && early != late {
+			// The token is dated by the late bound and must be there by the early one. Neither can pass the limit.
+			_, ok = meter.Take(next, early, 0)
 		}
-		// An old reading may admit, though it may not refuse. Keeping it keeps the clock out of the race for the word.
-		for ok {
-			if word.CompareAndSwap(seen, next) { // Linearizes: admission.
-				return true, false
-			}
-			seen = word.Load()
-			next, ok = meter.Take(seen, now, 1)
+		switch {
+		case ok && word.CompareAndSwap(seen, next): // Linearizes: admission.
+			return true, false
+		case ok:
+			// An old reading may admit, though it may not refuse. Keeping it keeps the clock out of the race for the word.
+			seen, fresh = word.Load(), false
+		case fresh && (early == late || surelyRefuses(meter, seen, late)):
+			return false, seen.Sealed()
+		default:
+			seen, fresh = word.Load(), true
+			early = clk.Now()
+			late = early
 		}
 	}
+}
+
+// surelyRefuses leaves a margin, as the bounds may have been taken ahead of the load of the state.
+func surelyRefuses(meter *atomic.Meter, seen atomic.State, late time.Duration) bool {
+	_, ok := meter.Take(seen, late+2*clock.Slack, 1)
+	return !ok
 }
 
 // sinceEpoch converts a caller's time, keeping it apart from tick.Never.

@@ -5,6 +5,8 @@ import (
 	"time"
 
 	"github.com/pawl/pawl/internal/tick"
+
+	"github.com/pawl/pawl/internal/clock"
 )
 
 // pause is the time since an epoch before which no permit acts. It is negated once it is seen to be over,
@@ -22,13 +24,13 @@ func (p *pause) until() time.Duration {
 func (p *pause) mayHold() bool { return p.signed.Load() > 0 }
 
 // holds reports whether the pause is in force.
-func (p *pause) holds(epoch time.Time) bool {
+func (p *pause) holds(clk *clock.Clock) bool {
 	for {
 		signed := p.signed.Load()
 		if signed <= 0 {
 			return false
 		}
-		if time.Since(epoch) < time.Duration(signed) {
+		if clk.Now() < time.Duration(signed) {
 			return true
 		}
 		p.signed.CompareAndSwap(signed, -signed)

@@ -6,6 +6,8 @@ import (
 	"time"
 
 	"github.com/pawl/pawl/shard"
+
+	"github.com/pawl/pawl/internal/clock"
 )
 
 // Sharded spreads [Limiter.Allow] over stripes that lease tokens from a central bucket, so that most calls
@@ -47,11 +49,14 @@ func (g *generation) addStripes(plan shard.Plan, filled bool, epoch time.Time) e
 }
 
 // allowFromCentre is Allow for a caller whose stripe is empty. A refusal writes nothing.
-func (g *generation) allowFromCentre(epoch time.Time) (allowed, sealed bool) {
+func (g *generation) allowFromCentre(clk *clock.Clock) (allowed, sealed bool) {
 	counter, size := &g.counter, g.stripes.LeaseSize()
 	for {
 		seen := counter.Word.Load()
-		now := time.Since(epoch)
+		now, late := clk.Bounds()
+		if now != late && !surelyRefuses(&counter.Meter, seen, late) {
+			now = clk.Now()
+		}
 		if _, ok := counter.Meter.Take(seen, now, 1); !ok {
 			if g.stripes.Steal() {
 				return true, false
@@ -61,7 +66,7 @@ func (g *generation) allowFromCentre(epoch time.Time) (allowed, sealed bool) {
 		}
 		// A lease reads the clock again once its stripe is claimed: until then, the last lease may still be going out.
 		_, hasLease := counter.Meter.Take(seen, now, size)
-		if hasLease && g.stripes.Lease(func() bool { return counter.Take(time.Since(epoch), size) }) || counter.Take(now, 1) {
+		if hasLease && g.stripes.Lease(func() bool { return counter.Take(clk.Now(), size) }) || counter.Take(now, 1) {
 			return true, false
 		}
 	}

@@ -5,6 +5,12 @@ import "time"
 // dueStreak is how many due timers may go ahead before other work gets a turn.
 const dueStreak = 16
 
+// recently returns a time that is not after the present, and less than a microsecond before it.
+func (e *Executor) recently() time.Duration {
+	early, _ := e.clock.Bounds()
+	return early
+}
+
 // lock takes the lock, and brings a clock reading.
 func (e *Executor) lock(now time.Duration) {
 	e.mu.Lock()
@@ -84,7 +90,8 @@ type fairness struct {
 }
 
 // choose takes the next task to run, or returns the queue to serve, or neither.
-func (e *Executor) choose() (*task, *Queue) {
+func (w *worker) choose() (*task, *Queue) {
+	e := w.e
 	if e.timers.Due(e.now) {
 		e.timers.Turn(e.now) // The driver may be waiting for a core, and a due timer must not lose its turn to that.
 	}
@@ -98,7 +105,7 @@ func (e *Executor) choose() (*task, *Queue) {
 		}
 		if e.hasBacklog() {
 			f.queuesNext = true
-			return e.backlog.pop(), nil
+			return w.borrowRecord(e.backlog.pop()), nil
 		}
 	}
 	if e.due.len == 0 {

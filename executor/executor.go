@@ -9,7 +9,6 @@ import (
 	"time"
 
 	"github.com/pawl/pawl"
-	"github.com/pawl/pawl/internal/tick"
 	"github.com/pawl/pawl/internal/wheel"
 )
 
@@ -39,7 +38,7 @@ type Config struct {
 // Executor runs tasks. It shares no worker, lock or timer with another, and has no goroutine while it is idle.
 // Make one with [New].
 type Executor struct {
-	clock      wheel.Clock
+	clock      *wheel.Clock
 	maxWorkers int
 	maxPending int
 	onError    func(*TaskError)
@@ -58,10 +57,11 @@ type Executor struct {
 	now    time.Duration
 	timers wheel.Driver[timed]
 	// due, backlog and turns are the work that needs only a worker. turns may also hold queues that no longer have any.
-	due, backlog taskList
-	turns        list.List
-	fairness     fairness
-	workers      int
+	due      taskList
+	backlog  backlog
+	turns    list.List
+	fairness fairness
+	workers  int
 	// starting is set while a worker has been started and has not yet looked for work.
 	starting bool
 	// room is what is left of maxPending, apart from any that is lent to the inbox.
@@ -125,22 +125,25 @@ func New(c Config) (*Executor, error) {
 // Submit runs t as soon as a worker is free. It never blocks.
 // The error is [ErrFull], [ErrClosed], or wraps [pawl.ErrInvalid]; the task is then not accepted.
 func (e *Executor) Submit(t Task, opts ...Option) (Handle, error) {
+	if t != nil && len(opts) == 0 {
+		if s := e.inbox.offer(t); s.block != nil {
+			return Handle{e: e, slot: s}, nil
+		}
+	}
 	task, err := newTask(t, &plain, callSubmit, opts)
 	if err != nil {
 		return Handle{}, err
-	}
-	if e.inbox.offer(task) {
-		return Handle{e, task}, nil
 	}
 	e.mu.Lock()
 	defer e.unlock()
 	if err := e.accept(task); err != nil {
 		return Handle{}, err
 	}
-	e.collect() // The inbox's tasks came first.
-	e.backlog.push(task)
-	e.lend()
-	return Handle{e, task}, nil
+	s := e.submit(t)
+	if len(opts) > 0 {
+		s.setRecord(task)
+	}
+	return Handle{e: e, slot: s}, nil
 }
 
 // After runs t once d has passed, ahead of the submitted backlog. It fails as Submit does.
@@ -165,14 +168,14 @@ func (e *Executor) At(when time.Time, t Task, opts ...Option) (Handle, error) {
 }
 
 func (e *Executor) schedule(t *task, delay time.Duration) (Handle, error) {
-	now := e.clock.Now()
+	now, at := e.clock.After(delay)
 	e.lock(now)
 	defer e.unlock()
 	if err := e.accept(t); err != nil {
 		return Handle{}, err
 	}
-	e.await(t, tick.Add(now, delay))
-	return Handle{e, t}, nil
+	e.await(t, at)
+	return Handle{e: e, task: t}, nil
 }
 
 // timed is what waits in the wheel: a task, a lane, or a queue on behalf of its oldest task.

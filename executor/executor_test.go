@@ -297,6 +297,22 @@ func TestMemoryIsSmallAndComesBack(t *testing.T) {
 	})
 }
 
+func TestCancelledBacklogIsFreedThoughNoWorkerComes(t *testing.T) {
+	bubble(t, executor.Config{Workers: 1}, func(t *testing.T, r *rig) {
+		check.Must(r.Submit(r.task("busy", time.Second)))
+		first := check.Must(r.Submit(r.task("first", 0)))
+		before := check.Heap()
+		for range 200_000 {
+			check.Equal(t, "Cancel", check.Must(r.Submit(r.task("cancelled", 0))).Cancel(), true)
+		}
+		check.Equal(t, "memory is flat", check.Heap()-before < 100<<10, true)
+		last := check.Must(r.Submit(r.task("last", 0)))
+		r.drain()
+		check.Is(t, errors.Join(first.Wait(t.Context()), last.Wait(t.Context())), nil)
+		r.wantStarts("busy@0 first@1000 last@1000")
+	})
+}
+
 func TestDefaultLogIsNotFlooded(t *testing.T) {
 	var out bytes.Buffer
 	defer slog.SetDefault(slog.Default())

@@ -1,7 +1,6 @@
 package executor
 
 import (
-	"context"
 	"errors"
 	"time"
 )
@@ -95,12 +94,11 @@ func (e *Executor) settle(t *task, run *Run) (failed bool) {
 	return run.Err != nil
 }
 
-// unplace takes a pending task from its place.
-func (e *Executor) unplace(t *task) {
+// unplace takes the pending task of a handle from its place.
+func (e *Executor) unplace(h Handle, t *task) {
 	switch t.place {
 	case inBacklog:
-		e.collect()
-		e.backlog.remove(t)
+		e.strike(h.slot)
 	case inWheel:
 		e.timers.Remove(t.timer)
 	case inDue:
@@ -132,7 +130,7 @@ func (e *Executor) drop(t *task, cause error) {
 // end records a task's result, and releases its function.
 func (e *Executor) end(t *task, err error) {
 	if t.place, t.run = ended, nil; err != nil {
-		t.run = func(context.Context) error { return err }
+		t.run = replay(err)
 	}
 	if t.watched {
 		close(e.watchers[t])

@@ -33,7 +33,7 @@ func (q *Queue) SubmitWait(ctx context.Context, t Task, opts ...Option) (Handle,
 	if err != nil {
 		return Handle{}, err
 	}
-	return Handle{e, task}, nil
+	return Handle{e: e, task: task}, nil
 }
 
 // awaitRoom releases the lock while it waits. Whoever makes room accepts the task, so no newcomer can take that room.

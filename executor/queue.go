@@ -103,7 +103,7 @@ func (q *Queue) Submit(t Task, opts ...Option) (Handle, error) {
 		return Handle{}, err
 	}
 	e := q.e
-	e.lock(e.clock.Now())
+	e.lock(e.recently())
 	defer e.unlock()
 	if e.phase == open && (e.reportsLag() || q.isFull() && !q.dropOldest()) {
 		return Handle{}, e.reject(task, ErrFull)
@@ -111,7 +111,7 @@ func (q *Queue) Submit(t Task, opts ...Option) (Handle, error) {
 	if err := q.admit(task); err != nil {
 		return Handle{}, err
 	}
-	return Handle{e, task}, nil
+	return Handle{e: e, task: task}, nil
 }
 
 func (q *Queue) newTask(run Task, opts []Option) (*task, error) {

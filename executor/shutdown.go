@@ -63,10 +63,11 @@ func (e *Executor) close() {
 func (e *Executor) abort() {
 	e.mu.Lock()
 	defer e.unlock()
-	for _, tasks := range []*taskList{&e.due, &e.backlog} {
-		for tasks.len > 0 {
-			e.drop(tasks.pop(), ErrClosed)
-		}
+	for e.due.len > 0 {
+		e.drop(e.due.pop(), ErrClosed)
+	}
+	for e.backlog.len > 0 {
+		e.drop(e.backlog.pop().task(), ErrClosed)
 	}
 	for q := range e.active {
 		q.dropFrom(0)

@@ -16,7 +16,7 @@ type Task func(ctx context.Context) error
 type place uint8
 
 const (
-	inBacklog place = iota // Or still in the inbox.
+	inBacklog place = iota
 	inWheel
 	inDue
 	inLane
@@ -59,6 +59,9 @@ type spec struct {
 }
 
 var plain spec
+
+// replay returns a function that stands for an ended task's error.
+func replay(err error) Task { return func(context.Context) error { return err } }
 
 func (t *task) result() error {
 	if t.run == nil {
@@ -106,10 +109,4 @@ func (l *taskList) pop() *task {
 	t := l.head
 	l.remove(t)
 	return t
-}
-
-// join appends the tasks of a list that is not empty.
-func (l *taskList) join(other taskList) {
-	l.push(other.head)
-	l.tail, l.len = other.tail, l.len+other.len-1
 }

@@ -18,6 +18,9 @@ type worker struct {
 	outcome  Run
 	cancel   context.CancelFunc
 	question question
+	// standIn is the record of a running task that has none of its own. slot is that task's, and otherwise zero.
+	standIn task
+	slot    slot
 }
 
 // step is given the error of the user's code that the previous step called, and returns that of the code it calls.
@@ -37,17 +40,18 @@ func (w *worker) run(err error) {
 }
 
 // lock takes the lock with a clock reading that does not count the wait for it.
-func (w *worker) lock(now time.Duration) {
+func (w *worker) lock(now time.Duration) (contended bool) {
 	e := w.e
-	if !e.mu.TryLock() {
+	if contended = !e.mu.TryLock(); contended {
 		e.mu.Lock()
-		now = e.clock.Now()
+		now = e.recently()
 	}
 	e.now = max(e.now, now)
+	return contended
 }
 
 func (w *worker) begin(error) error {
-	w.lock(w.e.clock.Now())
+	w.lock(w.e.recently())
 	w.e.starting = false
 	return w.seek()
 }
@@ -56,7 +60,7 @@ func (w *worker) begin(error) error {
 func (w *worker) seek() error {
 	e := w.e
 	for {
-		t, q := e.choose()
+		t, q := w.choose()
 		switch {
 		case t != nil:
 			return w.start(t)
@@ -85,17 +89,20 @@ func (w *worker) start(t *task) error {
 		ctx, w.cancel = context.WithTimeout(ctx, t.spec.timeout)
 	}
 	w.next = (*worker).ran
+	if t == &w.standIn && e.onRun == nil {
+		return w.sprint(t.run(ctx))
+	}
 	return t.run(ctx)
 }
 
 func (w *worker) ran(err error) error {
 	e := w.e
-	now := e.clock.Now()
+	now := e.recently()
 	if w.cancel != nil {
 		w.cancel()
 		w.cancel = nil
 	}
-	w.outcome.Duration, w.outcome.Err = now-w.started, err
+	w.outcome.Duration, w.outcome.Err = max(now-w.started, 0), err
 	if e.onRun == nil {
 		return w.judge(now)
 	}
@@ -127,9 +134,15 @@ func (w *worker) judged(err error) error {
 }
 
 func (w *worker) settle(now time.Duration) error {
-	w.lock(now)
+	contended := w.lock(now)
+	if w.slot.block != nil {
+		w.returnRecord()
+	}
 	if failed := w.e.settle(w.task, &w.outcome); failed {
 		return w.report(w.task.report(w.outcome.Err), (*worker).reportedFailure)
+	}
+	if e := w.e; contended && w.outcome.Duration < briefTask && e.backlog.len > longBacklog && e.workers > 1 {
+		return w.standBy()
 	}
 	return w.seek()
 }
@@ -145,7 +158,7 @@ func (w *worker) report(report *TaskError, next step) error {
 // afterReport takes the lock back, and counts the reported task as finished if there is one.
 func (w *worker) afterReport(err error) {
 	w.e.log.callbackFailed("OnError", err)
-	w.lock(w.e.clock.Now())
+	w.lock(w.e.recently())
 	if w.task != nil {
 		w.e.finish(w.task)
 	}

@@ -19,7 +19,7 @@ var errTask = errors.New("the task failed")
 // job is what the fuzzer knows of one accepted task.
 type job struct {
 	handle                      executor.Handle
-	periodic                    bool
+	periodic, bare              bool
 	notBefore                   time.Time
 	running, successes, reports atomic.Int32
 	cancelled                   bool
@@ -31,7 +31,9 @@ func FuzzExecutor(f *testing.F) {
 		workers := int(s.scaled(4))
 		x := &mix{t: t, s: s, workers: int32(workers)}
 		x.executor = check.Must(executor.New(executor.Config{Workers: workers, MaxPending: int(s.scaled(64)), OnError: func(failure *executor.TaskError) {
-			if !errors.Is(failure, executor.ErrGate) {
+			if failure.Tag == nil {
+				x.untagged.Add(1)
+			} else if !errors.Is(failure, executor.ErrGate) {
 				failure.Tag.(*job).reports.Add(1)
 			}
 		}}))
@@ -57,6 +59,8 @@ type mix struct {
 	jobs     []*job
 	workers  int32
 	running  atomic.Int32
+	// untagged counts the reports on tasks without options.
+	untagged atomic.Int32
 }
 
 func (x *mix) span() time.Duration { return time.Duration(x.s.scaled(200_000)) * time.Microsecond }
@@ -110,6 +114,9 @@ func (x *mix) step() {
 	switch s.below(12) {
 	case 0:
 		j.handle, err = e.Submit(task, opts...)
+	case 7, 8:
+		j.bare = true
+		j.handle, err = e.Submit(task)
 	case 1:
 		j.notBefore = time.Now().Add(span)
 		j.handle, err = e.After(span, task, opts...)
@@ -153,6 +160,10 @@ func (x *mix) finish() {
 	check.Is(x.t, x.executor.Shutdown(x.t.Context()), nil)
 	var successes, reports, cancels int64
 	for _, j := range x.jobs {
+		if result := j.handle.Wait(x.t.Context()); j.bare && result != nil && !errors.Is(result, executor.ErrCancelled) {
+			j.reports.Add(1)
+			x.untagged.Add(-1)
+		}
 		successes, reports = successes+int64(j.successes.Load()), reports+int64(j.reports.Load())
 		endings := j.successes.Load() + j.reports.Load()
 		if j.cancelled {
@@ -163,6 +174,7 @@ func (x *mix) finish() {
 			x.t.Fatalf("a task ended %d times: %+v", endings, j)
 		}
 	}
+	check.Equal(x.t, "untagged reports that no handle explains", x.untagged.Load(), 0)
 	s := x.executor.Stats()
 	check.Same(x.t, "counts", []int64{s.Succeeded, s.Failed + s.Dropped, s.Cancelled, s.Pending + s.Running}, successes, reports, cancels, 0)
 }

@@ -9,7 +9,6 @@ import (
 
 	"github.com/pawl/pawl/internal/pad"
 	"github.com/pawl/pawl/internal/pick"
-	"github.com/pawl/pawl/internal/tick"
 	"github.com/pawl/pawl/internal/wheel"
 	"github.com/pawl/pawl/shard"
 )
@@ -40,7 +39,7 @@ type Config struct {
 // Each operation takes a short lock on one of several wheels. A wheel has a goroutine only while it has work,
 // and sleeps until its next occupied slot.
 type Scheduler struct {
-	clock   wheel.Clock
+	clock   *wheel.Clock
 	sectors []sector
 	picker  pick.Picker
 }
@@ -71,7 +70,7 @@ func NewScheduler(c Config) (*Scheduler, error) {
 	left := min(cmp.Or(c.MaxPending, defaultMaxPending), wheel.MaxLen)
 	for i := range s.sectors {
 		sec := &s.sectors[i]
-		sec.clock, sec.limit = &s.clock, left/(len(s.sectors)-i)
+		sec.clock, sec.limit = clock, left/(len(s.sectors)-i)
 		left -= sec.limit
 		sec.driver.Init(clock, &sec.mu, sec.fire)
 	}
@@ -86,7 +85,7 @@ func (s *Scheduler) AfterFunc(d time.Duration, f func()) (Timer, error) {
 	if f == nil {
 		return Timer{}, errNilFunc
 	}
-	now := s.clock.Now()
+	now, at := s.clock.After(d)
 	caller, count := pick.Self(), uint32(len(s.sectors))
 	home := s.picker.Shard(caller, count)
 	if !s.sectors[home].mu.TryLock() {
@@ -102,7 +101,7 @@ func (s *Scheduler) AfterFunc(d time.Duration, f func()) (Timer, error) {
 		}
 		if sec.driver.Len() < sec.limit {
 			sec.last++
-			h := Handle{sec.last, sec.driver.Schedule(now, tick.Add(now, max(d, 0)), entry[func()]{f, sec.last})}
+			h := Handle{sec.last, sec.driver.Schedule(now, at, entry[func()]{f, sec.last})}
 			sec.mu.Unlock()
 			return Timer{sec, h}, nil
 		}
@@ -174,11 +173,11 @@ func (t Timer) Reschedule(d time.Duration) bool {
 	if sec == nil {
 		return false
 	}
-	now := sec.clock.Now()
+	now, at := sec.clock.After(d)
 	sec.mu.Lock()
 	ok := pending(&sec.driver.Wheel, t.handle)
 	if ok {
-		sec.driver.Reschedule(t.handle.index, now, tick.Add(now, max(d, 0)))
+		sec.driver.Reschedule(t.handle.index, now, at)
 	}
 	sec.mu.Unlock()
 	return ok

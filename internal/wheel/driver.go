@@ -7,6 +7,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/pawl/pawl/internal/clock"
 	"github.com/pawl/pawl/internal/precise"
 	"github.com/pawl/pawl/internal/tick"
 )
@@ -18,22 +19,30 @@ const (
 	courtesy = 100 * time.Microsecond
 )
 
-// Clock is the time base of a driver. It is immutable.
+// Clock is the time base of a driver.
 type Clock struct {
-	Epoch time.Time
-	Tick  time.Duration
+	clock.Clock
+	Tick time.Duration
 }
 
 // NewClock returns a clock that starts now. A tick of 0 means a millisecond.
-func NewClock(tick time.Duration) (Clock, error) {
+func NewClock(tick time.Duration) (*Clock, error) {
 	if tick = cmp.Or(tick, time.Millisecond); tick < time.Microsecond || tick > time.Hour {
-		return Clock{}, fmt.Errorf("its Tick is %v, want 1µs to 1h, or 0 for 1ms", tick)
+		return nil, fmt.Errorf("its Tick is %v, want 1µs to 1h, or 0 for 1ms", tick)
 	}
-	return Clock{Epoch: time.Now(), Tick: tick}, nil
+	c := &Clock{Tick: tick}
+	c.Start()
+	return c, nil
 }
 
-// Now returns the time since the epoch.
-func (c *Clock) Now() time.Duration { return time.Since(c.Epoch) }
+// After returns a time no later than the present, and the time at which d will surely have passed.
+func (c *Clock) After(d time.Duration) (now, at time.Duration) {
+	early, late := c.Bounds()
+	if d <= 0 {
+		return early, early
+	}
+	return early, tick.Add(late, d)
+}
 
 // Driver turns a wheel by the clock. It has no goroutine while it waits: one runtime timer is set for the wheel's next work.
 // Removing a timer leaves that one set, so a wheel that has been emptied wakes once more at most.
@@ -41,7 +50,7 @@ func (c *Clock) Now() time.Duration { return time.Since(c.Epoch) }
 // The owner's lock guards every method but Wait.
 type Driver[T any] struct {
 	Wheel[T]
-	clock Clock
+	clock *Clock
 	lock  sync.Locker
 	fire  func(T)
 
@@ -57,7 +66,7 @@ type Driver[T any] struct {
 }
 
 // Init prepares the driver. It will call fire with the lock held, which fire may release for a while.
-func (d *Driver[T]) Init(clock Clock, lock sync.Locker, fire func(T)) {
+func (d *Driver[T]) Init(clock *Clock, lock sync.Locker, fire func(T)) {
 	d.clock, d.lock, d.fire, d.wakeAt = clock, lock, fire, Never
 }
 
