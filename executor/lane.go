@@ -89,7 +89,7 @@ func (l *lane) refresh() {
 	q, now := l.queue, l.queue.e.now
 	t, at := l.next()
 	if at <= now {
-		l.sleepUntil(tick.Never)
+		// Any timer stays: a lane that is booking wants it again after each question.
 		q.lanes.markReady(l, t.spec.priority)
 		q.seekWorker()
 		return
