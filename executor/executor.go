@@ -70,7 +70,7 @@ type Executor struct {
 	// admitting holds the queues in which a blocked producer may have found room.
 	admitting list.List
 	// active holds the queues that have pending tasks.
-	active map[*Queue]struct{}
+	active shrinkingMap[*Queue, struct{}]
 	// drops holds the dropped tasks that are yet to be reported.
 	drops     taskList
 	reporting bool
@@ -78,7 +78,7 @@ type Executor struct {
 	unfinished int
 	// idle, if not nil, is closed when unfinished is 0.
 	idle     chan struct{}
-	watchers map[*task]chan struct{}
+	watchers shrinkingMap[*task, chan struct{}]
 	phase    phase
 	stats    Stats
 }
@@ -112,8 +112,6 @@ func New(c Config) (*Executor, error) {
 		open:       newScope(),
 		alive:      newScope(),
 		done:       make(chan struct{}),
-		active:     map[*Queue]struct{}{},
-		watchers:   map[*task]chan struct{}{},
 	}
 	if e.room = e.maxPending; e.onError == nil {
 		e.onError = e.log.report

@@ -56,9 +56,10 @@ func (h Handle) Wait(ctx context.Context) error {
 	e.mu.Lock()
 	t := h.find()
 	if t.place != ended && !t.watched {
-		t.watched, e.watchers[t] = true, make(chan struct{})
+		t.watched = true
+		e.watchers.put(t, make(chan struct{}))
 	}
-	done := e.watchers[t]
+	done := e.watchers.entries[t]
 	e.unlock()
 	if done != nil {
 		if err := awaitSignal(ctx, done); err != nil {

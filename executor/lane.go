@@ -45,6 +45,9 @@ func (l *lane) findRank(priority int) (int, bool) {
 }
 
 func (l *lane) push(t *task) {
+	if len(l.ranks) == 0 {
+		l.since = max(l.since, l.queue.e.now)
+	}
 	i, found := l.findRank(t.spec.priority)
 	if !found {
 		l.ranks = slices.Insert(l.ranks, i, rank{priority: t.spec.priority})

@@ -7,16 +7,11 @@ import (
 	"slices"
 )
 
-// smallSet is the number of lanes that can be copied to smaller containers without a noticeable pause.
-const smallSet = 1024
-
 // laneSet is the lanes of one queue.
 type laneSet struct {
 	// sole is the only lane of a queue whose gate has no keys.
 	sole  *lane
-	byKey map[string]*lane
-	// peak is the most lanes that byKey has held: a Go map never shrinks by itself.
-	peak  int
+	byKey shrinkingMap[string, *lane]
 	ready readyLanes
 	turns uint64
 	// contested counts the lanes that have lost a promised permit to someone else.
@@ -29,26 +24,17 @@ func (q *Queue) laneOf(t *task) *lane {
 	if s.sole != nil {
 		return s.sole
 	}
-	l := s.byKey[t.spec.key]
+	l := s.byKey.entries[t.spec.key]
 	if l == nil {
-		if s.byKey == nil {
-			s.byKey = map[string]*lane{}
-		}
 		l = newLane(q, t.spec.key)
-		s.byKey[l.key] = l
-		s.peak = max(s.peak, len(s.byKey))
+		s.byKey.put(l.key, l)
 	}
 	return l
 }
 
 func (s *laneSet) forget(l *lane) {
-	l.setContested(false)
-	delete(s.byKey, l.key)
-	if left := len(s.byKey); left <= smallSet && s.peak > max(4*left, smallSet/16) {
-		s.byKey, s.ready, s.peak = maps.Collect(maps.All(s.byKey)), slices.Clone(s.ready), left
-		if left == 0 {
-			s.ready = nil
-		}
+	if l.setContested(false); s.byKey.delete(l.key) {
+		s.ready = append(readyLanes(nil), s.ready...)
 	}
 }
 
@@ -57,7 +43,7 @@ func (s *laneSet) all() iter.Seq[*lane] {
 	if s.sole != nil {
 		return slices.Values([]*lane{s.sole})
 	}
-	return maps.Values(s.byKey)
+	return maps.Values(s.byKey.entries)
 }
 
 func (s *laneSet) nextTurn() uint64 {

@@ -23,12 +23,17 @@ func (e *Executor) accept(t *task) error {
 	case !e.hasRoom():
 		return e.reject(t, ErrFull)
 	}
+	e.enrol(t)
+	return nil
+}
+
+// enrol is accept without its checks.
+func (e *Executor) enrol(t *task) {
 	e.count(t, func(s *Stats) { s.Accepted++ })
 	e.addPending(t, 1)
 	if t.spec.series == nil {
 		e.unfinished++
 	}
-	return nil
 }
 
 func (e *Executor) reject(t *task, cause error) error {
@@ -133,8 +138,8 @@ func (e *Executor) end(t *task, err error) {
 		t.run = replay(err)
 	}
 	if t.watched {
-		close(e.watchers[t])
-		delete(e.watchers, t)
+		close(e.watchers.entries[t])
+		e.watchers.delete(t)
 	}
 }
 

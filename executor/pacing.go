@@ -37,6 +37,8 @@ type pacing struct {
 	// holdUntil is when to ask again for any cost.
 	holdUntil time.Duration
 	backoff   time.Duration
+	// spacing is how long the lane waited for its latest permit, and since is when it began to wait for the next.
+	spacing, since time.Duration
 }
 
 func (p *pacing) askAt(cost int64) time.Duration {
@@ -129,8 +131,9 @@ func (ask *question) resolve(at time.Duration, err error) (start *task, failure 
 // admitted gives the permit to a task, chosen only now, and returns that task if it may start at once.
 func (ask *question) admitted(at time.Duration) *task {
 	l, q := ask.lane, ask.lane.queue
+	permitAt := tick.Add(at, max(ask.answer.Delay, 0))
 	l.setContested(false)
-	l.pacing, l.served = pacing{asking: true}, q.lanes.nextTurn()
+	l.pacing, l.served = pacing{asking: true, spacing: permitAt - l.since, since: permitAt}, q.lanes.nextTurn()
 	t := l.first()
 	for ; t != nil && q.hasExpired(t); t = l.first() {
 		q.drop(t, ErrExpired)
@@ -140,7 +143,7 @@ func (ask *question) admitted(at time.Duration) *task {
 			return nil
 		}
 	}
-	t.at, t.hasTime = tick.Add(at, max(ask.answer.Delay, 0)), true
+	t.at, t.hasTime = permitAt, true
 	if l.booked.len > 0 {
 		t.at = max(t.at, l.booked.tail.at)
 	} else if t.at <= q.e.now {
@@ -160,7 +163,7 @@ func (ask *question) renewed(at time.Duration, err error) *task {
 		return nil
 	}
 	if err == nil && !ask.answer.Allowed {
-		ask.lane.holdUntil = at + min(max(ask.answer.RetryAfter, 0), recheck) + (at - t.at)
+		ask.lane.holdUntil = at + min(max(ask.answer.RetryAfter, 0), recheck) + min(at-t.at, ask.lane.spacing)
 	}
 	return t
 }
@@ -171,7 +174,7 @@ func (l *lane) refused(at, wait time.Duration, cost int64) {
 	if wait <= 0 {
 		wait = step
 	}
-	longest := max(recheck, time.Duration(len(lanes.byKey))*recheckGap)
+	longest := max(recheck, time.Duration(len(lanes.byKey.entries))*recheckGap)
 	l.promised, l.refusedCost, l.backoff = wait <= longest, cost, 0
 	l.retryAt = at + min(wait, longest) + rand.N(time.Duration(lanes.contested)*contestGap+1).Truncate(step)
 }

@@ -105,10 +105,16 @@ func (q *Queue) Submit(t Task, opts ...Option) (Handle, error) {
 	e := q.e
 	e.lock(e.recently())
 	defer e.unlock()
-	if e.phase == open && (e.reportsLag() || q.isFull() && !q.dropOldest()) {
-		return Handle{}, e.reject(task, ErrFull)
+	switch {
+	case e.phase != open || !e.reportsLag() && !q.isFull():
+		err = q.admit(task)
+	case e.reportsLag() || !q.dropOldest():
+		err = e.reject(task, ErrFull)
+	default:
+		e.enrol(task) // It takes the dropped task's room, even if retries have overdrawn the executor's.
+		q.enqueue(task)
 	}
-	if err := q.admit(task); err != nil {
+	if err != nil {
 		return Handle{}, err
 	}
 	return Handle{e: e, task: task}, nil
@@ -174,9 +180,9 @@ func (q *Queue) dropFrom(due time.Duration) {
 func (q *Queue) addPending(delta int) {
 	switch q.stats.Pending += int64(delta); {
 	case q.stats.Pending == 0:
-		delete(q.e.active, q)
+		q.e.active.delete(q)
 	case q.stats.Pending == 1 && delta > 0:
-		q.e.active[q] = struct{}{}
+		q.e.active.put(q, struct{}{})
 	}
 	q.offerRoom()
 }

@@ -274,3 +274,29 @@ func TestSubmitWaitServesProducersInOrder(t *testing.T) {
 		})
 	}
 }
+
+func TestQueueDoesNotIdleAfterAStall(t *testing.T) {
+	bubble(t, executor.Config{}, func(t *testing.T, r *rig) {
+		q := r.queue(executor.QueueConfig{Gate: limiter("2000/s burst 1"), Concurrency: 1})
+		for i := range 20 {
+			check.Must(q.Submit(r.task("", map[int]time.Duration{2: 10 * time.Second}[i])))
+		}
+		r.drain()
+		check.Equal(t, "done soon after the stall", r.elapsed() < 10*time.Second+15*ms, true)
+	})
+}
+
+func TestDropOldestAcceptsThoughRetriesOverdrawTheRoom(t *testing.T) {
+	bubble(t, executor.Config{MaxPending: 1}, func(t *testing.T, r *rig) {
+		check.Must(r.Submit(func(context.Context) error { time.Sleep(ms); return errBoom }, executor.Retry(executor.Backoff{Attempts: 2})))
+		r.sleep(0)
+		spent := limiter("1/s")
+		spent.Allow()
+		q := r.queue(executor.QueueConfig{Gate: spent, Overflow: executor.DropOldest})
+		check.Must(q.Submit(r.task("old", 0)))
+		r.sleep(ms)
+		check.Must(q.Submit(r.task("new", 0)))
+		r.drain()
+		r.wantStarts("new@1000")
+	})
+}

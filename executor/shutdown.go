@@ -53,7 +53,7 @@ func (e *Executor) close() {
 	e.recall()
 	e.timers.Drain(func(pending timed) { pending.abandon(e) })
 	e.timers.Stop()
-	for q := range e.active {
+	for q := range e.active.entries {
 		if q.gate != nil {
 			q.dropFrom(e.now + 1)
 		}
@@ -69,7 +69,7 @@ func (e *Executor) abort() {
 	for e.backlog.len > 0 {
 		e.drop(e.backlog.pop().task(), ErrClosed)
 	}
-	for q := range e.active {
+	for q := range e.active.entries {
 		q.dropFrom(0)
 	}
 }

@@ -75,6 +75,8 @@ func (w *worker) seek() error {
 		if w.question.lane != nil {
 			return w.ask()
 		}
+		e.unlock() // A task had expired, and any number may follow it.
+		w.lock(e.recently())
 	}
 }
 

@@ -88,7 +88,8 @@ func (d *Driver[T]) deadline(now, at time.Duration) int64 {
 	if now >= d.tickEnd {
 		current := now / d.clock.Tick
 		d.tickEnd = (current + 1) * d.clock.Tick
-		if int64(current) < d.Next() {
+		// The caller's reading may be older than the wheel's. Advance would then fire, and its timer be lost.
+		if max(int64(current), d.now) < d.Next() {
 			d.Advance(int64(current))
 		}
 	}

@@ -67,3 +67,23 @@ func TestDriverSleepsUntilItHasWork(t *testing.T) {
 		})
 	}
 }
+
+func TestStaleReadingLosesNoTimer(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var lock sync.Mutex
+		var d Driver[int]
+		var fired []int
+		d.Init(check.Must(NewClock(0)), &lock, func(value int) {
+			if fired = append(fired, value); value == 1 {
+				d.Schedule(9*time.Millisecond, 11*time.Millisecond, 3) // This caller read the clock a tick ago.
+			}
+		})
+		lock.Lock()
+		d.Schedule(0, 10*time.Millisecond, 1)
+		d.Schedule(0, 10*time.Millisecond, 2)
+		lock.Unlock()
+		time.Sleep(time.Second)
+		synctest.Wait()
+		check.Same(t, "fired", fired, 1, 2, 3)
+	})
+}
