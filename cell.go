@@ -32,6 +32,14 @@ func (c *cell) earliest(from time.Duration, n int64) time.Duration {
 	}
 }
 
+// queueEnd returns the time of a leaky bucket's next permit, whatever other rules say.
+func (c *cell) queueEnd(from time.Duration) time.Duration {
+	if k := c.kernel; k.shape == shapeLocked {
+		return k.set.EarliestOf(k.queueRule, c.words, 1)
+	}
+	return c.earliest(from, 1)
+}
+
 func (c *cell) book(now, act time.Duration, n int64) {
 	switch k := c.kernel; k.shape {
 	case shapeWord:

@@ -10,7 +10,7 @@ type Decision struct {
 	Allowed bool
 	// Never marks a refusal that waiting cannot help: the cost is negative or above Limit, or the rate is 0 and the tokens are spent.
 	Never bool
-	// Full marks the refusal of a new key by a full table. RetryAfter is then a positive guess.
+	// Full marks a new key that met a full table. Unless [AdmitWhenFull] let it pass, RetryAfter is a positive guess.
 	Full bool
 	// Delay is how long to wait before acting on a permit that was booked ahead.
 	Delay time.Duration

@@ -14,6 +14,8 @@ var (
 	ErrInvalid = errors.New("pawl: invalid")
 )
 
+var errNilOption = fmt.Errorf("%w option: it is nil", ErrInvalid)
+
 // These are made once, so that a refusal allocates nothing.
 var (
 	errNegativeCost = fmt.Errorf("%w: its cost is negative", ErrNever)

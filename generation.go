@@ -28,7 +28,7 @@ type generation struct {
 func (l *Limiter) newGeneration(p Policy, old *generation) (*generation, error) {
 	k, err := compile(p, l.clock.Epoch())
 	if err == nil && old != nil {
-		err = k.succeeds(old.kernel)
+		err = k.succeed(old.kernel)
 	}
 	if err != nil {
 		return nil, err
@@ -56,9 +56,10 @@ func (l *Limiter) newGeneration(p Policy, old *generation) (*generation, error) 
 // SetPolicy changes the policy under traffic. Tokens in use carry over, debt included; earlier bookings and a pause stand.
 // On an error the old policy stays in force.
 //
-// Any policy can follow or precede Unlimited, which forgets all use. GCRA, TokenBucket, IntervalBucket, LeakyBucket
-// and FixedWindow can follow one another. Otherwise the two policies must pair up rule by rule, a SlidingWindow with
-// a SlidingWindow and a WarmUp with a WarmUp, or the error wraps [errors.ErrUnsupported].
+// GCRA, TokenBucket, IntervalBucket, LeakyBucket and FixedWindow can follow one another. Their bookings count as debt,
+// so a faster policy may book new permits among the old. For the others, the change takes effect at the last booked permit,
+// and the rules must pair up, a SlidingWindow with a SlidingWindow and a WarmUp with a WarmUp, or the error wraps
+// [errors.ErrUnsupported]. Any policy can follow or precede Unlimited, which forgets all use.
 func (l *Limiter) SetPolicy(p Policy) error {
 	l.mu.Lock()
 	defer l.mu.Unlock()
@@ -77,7 +78,7 @@ func (l *Limiter) SetPolicy(p Policy) error {
 	}
 	l.current.Store(g)
 	old.seal()
-	g.inherit(&l.clock)
+	g.inherit(&l.clock, &l.pause)
 	return nil
 }
 
@@ -92,7 +93,7 @@ func (g *generation) seal() (word atomic.State, spent int64) {
 }
 
 // inherit finishes the move from the previous generation, if one is under way.
-func (g *generation) inherit(clk *clock.Clock) {
+func (g *generation) inherit(clk *clock.Clock, p *pause) {
 	old := g.previous.Load()
 	if old == nil {
 		return
@@ -100,17 +101,24 @@ func (g *generation) inherit(clk *clock.Clock) {
 	word, spent := old.seal()
 	now := clk.Now() // After the seal, so that no debit is later than now.
 	meter := &g.counter.Meter
-	word = meter.Charge(meter.Carry(word, now, &old.counter.Meter), now, spent)
-	if g.stripes != nil {
-		word = meter.Refund(word, now, g.stripes.Reserve()) // New stripes start empty, which accounts for that much use.
+	if until := p.until(); old.counter.Meter.FullAt(word) > until {
+		now = max(now, until) // Permits booked behind a pause are tokens in use from its end, and the wait for it is none.
 	}
+	var reserve int64
+	if g.stripes != nil {
+		reserve = g.stripes.Reserve()
+	}
+	word = meter.Carry(word, now, &old.counter.Meter)
+	// Nobody knows when the stripes' tokens went, so they may empty the new bucket, but not put it in debt.
+	word = meter.Charge(word, now, min(spent, meter.Remaining(word, now)+reserve))
+	word = meter.Refund(word, now, reserve) // New stripes start empty, which accounts for that much use.
 	g.counter.Word.CompareAndSwap(atomic.Unset, word)
 	g.previous.Store(nil)
 }
 
 // passSeal does what it takes for a verb that found g's word sealed to make progress on its next try.
 func (l *Limiter) passSeal(g *generation) {
-	g.inherit(&l.clock)
+	g.inherit(&l.clock, &l.pause)
 	// A word that has arrived is sealed by SetPolicy only after its successor is current. So this one is held by a Joint.
 	if g.counter.Word.Load().Sealed() && l.current.Load() == g {
 		l.mu.Lock()

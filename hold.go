@@ -29,8 +29,16 @@ type holdable interface {
 
 // asHoldable goes by exact type: a gate that embeds a limiter may have a Decide of its own.
 func asHoldable(g Gate) (holdable, bool) {
-	local, ok := g.(*Limiter)
+	if local, ok := g.(*Limiter); ok {
+		return local, true
+	}
+	local, ok := g.(localKeyedGate)
 	return local, ok
+}
+
+func isNil(g Gate) bool {
+	keyed, ok := g.(localKeyedGate)
+	return g == nil || g == (*Limiter)(nil) || g == (*Joint)(nil) || ok && keyed.isNil()
 }
 
 // held is a state that its holder alone can change.
@@ -42,6 +50,15 @@ type held struct {
 	locked *lockedCell
 	// owner is the lock on which those who meet the sealed word wait.
 	owner *sync.Mutex
+	// full is set if the state is a stand-in for a key that found no room.
+	full, admitWhenFull bool
+}
+
+func (h *held) seal(word *atomic.Word) { h.word, h.cell.word = word, word.Seal() }
+
+func (h *held) lock(s *lockedCell) {
+	s.mu.Lock()
+	h.locked, h.cell = s, s.cell
 }
 
 func (h *held) release() {
@@ -65,11 +82,9 @@ func (l *Limiter) hold(string) held {
 	h := held{cell: cell{kernel: g.kernel}, pausedUntil: l.pause.until(), owner: &l.mu}
 	switch g.shape {
 	case shapeWord:
-		h.word = &g.counter.Word
-		h.cell.word = h.word.Seal()
+		h.seal(&g.counter.Word)
 	case shapeLocked:
-		g.locked.mu.Lock()
-		h.locked, h.cell = g.locked, g.locked.cell
+		h.lock(g.locked)
 	default:
 	}
 	return h

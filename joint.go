@@ -12,14 +12,24 @@ import (
 	"github.com/pawl/pawl/internal/tick"
 )
 
-const maxParts = 8
+const (
+	maxParts = 8
+	// sharedReach is how long a booking may keep a shared part from its other users.
+	sharedReach = 2 * time.Millisecond
+)
 
 // Part is one limiter of a [Joint].
 type Part struct {
-	// Gate is a *[Limiter].
+	// Gate is a *[Limiter], or a [KeyedGate], which is asked for the request's Key.
 	Gate Gate
 	// Cost is what every request costs here, such as 1 on a limit of requests. 0 means the request's own Cost.
 	Cost int64
+	// Exclusive says that a *Limiter is asked only together with the other parts, as the requests and tokens of one API are.
+	//
+	// A permit is charged to every part at the time it acts, and later requests line up behind it. So that one throttled
+	// user cannot stop a global limiter, a permit is booked at most 2 ms after a part could give it, unless that part is
+	// Exclusive or keyed. Beyond that it is refused with RetryAfter, and [Wait] asks again then, in no promised order.
+	Exclusive bool
 }
 
 // Joint is a [Gate] over separate limiters: a request passes all of them at one instant, or is charged to none.
@@ -40,7 +50,8 @@ type Joint struct {
 
 type part struct {
 	holdable
-	cost int64
+	cost   int64
+	shared bool
 	// offset turns a time since the joint's epoch into one since the part's.
 	offset time.Duration
 }
@@ -55,7 +66,7 @@ func Join(parts ...Part) (*Joint, error) {
 	for i, p := range parts {
 		local, ok := asHoldable(p.Gate)
 		switch {
-		case p.Gate == nil || p.Gate == (*Limiter)(nil):
+		case isNil(p.Gate):
 			return nil, fmt.Errorf("%w joint: part %d has a nil Gate", ErrInvalid, i)
 		case !ok:
 			return nil, fmt.Errorf("pawl: part %d of a joint is a %T, want a local limiter: %w", i, p.Gate, errors.ErrUnsupported)
@@ -64,7 +75,8 @@ func Join(parts ...Part) (*Joint, error) {
 		case slices.ContainsFunc(j.parts, func(other part) bool { return other.order() == local.order() }):
 			return nil, fmt.Errorf("%w joint: part %d repeats a limiter", ErrInvalid, i)
 		}
-		j.parts = append(j.parts, part{holdable: local, cost: p.Cost})
+		_, keyless := local.(*Limiter)
+		j.parts = append(j.parts, part{holdable: local, cost: p.Cost, shared: keyless && !p.Exclusive})
 		j.metered = j.metered || p.Cost == 0
 	}
 	slices.SortFunc(j.parts, func(a, b part) int { return cmp.Compare(a.order(), b.order()) })
@@ -103,20 +115,11 @@ func (j *Joint) Settle(r Request, actual int64) error {
 }
 
 func (j *Joint) wait(ctx context.Context, r Request) error {
-	for {
-		maxWait, err := patience(ctx)
-		if err != nil {
-			return err
-		}
+	return waitLocally(ctx, func(maxWait time.Duration) (Reservation, error) {
 		o := op{verb: verbReserve, n: r.cost(), maxWait: maxWait}
 		reservation := j.do(r.Key, &o)
-		if o.Delay == 0 {
-			return o.waitError()
-		}
-		if err := reservation.await(ctx); err != nil || !slices.ContainsFunc(j.parts, func(p part) bool { return p.paused(r.Key) }) {
-			return err
-		}
-	}
+		return reservation, o.waitError()
+	}, func() bool { return slices.ContainsFunc(j.parts, func(p part) bool { return p.paused(r.Key) }) })
 }
 
 // do holds every part, runs the take o on all of them, and lets them go.
@@ -134,19 +137,19 @@ func (j *Joint) do(key string, o *op) Reservation {
 		if p.cost != 0 && o.n > 0 {
 			s.op.n = p.cost
 		}
-		if act := s.op.earliest(&s.cell); act == tick.Never {
-			wait = tick.Never
-		} else {
-			wait = max(wait, act-s.op.now)
+		if s.wait = s.op.earliest(&s.cell); s.wait != tick.Never {
+			s.wait -= s.op.now
 		}
+		wait = max(wait, s.wait)
 	}
-	o.Decision, o.queueFull = Decision{Allowed: true, Delay: wait, Limit: math.MaxInt64, Remaining: math.MaxInt64}, true
-	for i := range shares {
+	o.Decision, o.hindrance = Decision{Allowed: true, Delay: wait, Limit: math.MaxInt64, Remaining: math.MaxInt64}, notHindered
+	for i, p := range j.parts {
 		s := &shares[i]
-		if s.op.judge(s.cell.kernel, tick.Add(s.op.now, wait)); !s.op.Allowed {
+		if s.judge(wait, p.shared); !s.op.Allowed {
 			o.Allowed, o.Delay, o.Never = false, 0, o.Never || s.op.Never
-			o.RetryAfter, o.queueFull = max(o.RetryAfter, s.op.RetryAfter), o.queueFull && s.op.queueFull
+			o.RetryAfter, o.hindrance = max(o.RetryAfter, s.op.RetryAfter), max(o.hindrance, s.op.hindrance)
 		}
+		o.Full = o.Full || s.op.Full
 	}
 	for i, p := range j.parts {
 		s := &shares[i]
@@ -164,6 +167,19 @@ func (j *Joint) do(key string, o *op) Reservation {
 type share struct {
 	held
 	op op
+	// wait is how long the part alone would make the request wait.
+	wait time.Duration
+}
+
+// judge decides whether the part admits a permit that acts after the given wait.
+func (s *share) judge(wait time.Duration, shared bool) {
+	reach := s.cell.kernel.queue
+	if shared && s.cell.kernel.shape != shapeNone && wait-s.wait > sharedReach {
+		reach = min(reach, sharedReach)
+	}
+	if s.op.judge(&s.cell, tick.Add(s.op.now, wait), reach); s.full && !s.op.Never {
+		s.op.meetFullTable(s.admitWhenFull)
+	}
 }
 
 // merge folds the state of one part into the joint's decision.

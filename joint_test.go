@@ -32,7 +32,7 @@ func TestJointChargesAllOrNone(t *testing.T) {
 func TestJointBooksOneInstantAndCancels(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		fast, slow := limiter("10/s burst 1"), limiter("1/s")
-		j := check.Must(pawl.Join(pawl.Part{Gate: fast}, pawl.Part{Gate: slow}))
+		j := check.Must(pawl.Join(pawl.Part{Gate: fast, Exclusive: true}, pawl.Part{Gate: slow}))
 		slow.Allow()
 		r := j.Reserve(pawl.Request{MaxWait: time.Hour})
 		check.Equal(t, "delay", r.Delay, time.Second)
@@ -89,4 +89,16 @@ func TestJoinRefusesBadParts(t *testing.T) {
 	check.Is(t, check.Error(pawl.Join(pawl.Part{Gate: l, Cost: -1})), pawl.ErrInvalid, "cost -1")
 	check.Is(t, check.Error(pawl.Join(pawl.Part{Gate: l}, pawl.Part{Gate: l})), pawl.ErrInvalid, "repeats")
 	check.Is(t, check.Error(pawl.Join(pawl.Part{Gate: foreign{l}})), errors.ErrUnsupported, "foreign")
+}
+
+func TestThrottledUserDoesNotStopASharedPart(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		global, start := limiter("1000/s"), time.Now()
+		j := check.Must(pawl.Join(pawl.Part{Gate: global}, pawl.Part{Gate: limiter("1/min")}))
+		j.Reserve(pawl.Request{})
+		check.Equal(t, "retry", j.Reserve(pawl.Request{MaxWait: time.Hour}).RetryAfter, time.Minute-2*ms)
+		time.AfterFunc(time.Second, func() { check.Equal(t, "others get", global.Peek().Remaining, 1000) })
+		check.Is(t, pawl.Wait(t.Context(), j, pawl.Request{}), nil)
+		check.Equal(t, "elapsed", time.Since(start), time.Minute)
+	})
 }

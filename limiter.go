@@ -2,7 +2,6 @@ package pawl
 
 import (
 	"context"
-	"fmt"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -40,7 +39,7 @@ func New(p Policy, opts ...Option) (*Limiter, error) {
 	var config limiterConfig
 	for _, apply := range opts {
 		if apply == nil {
-			return nil, fmt.Errorf("%w option: it is nil", ErrInvalid)
+			return nil, errNilOption
 		}
 		apply(&config)
 	}
@@ -77,7 +76,8 @@ func (l *Limiter) Allow() bool {
 				return allowed
 			}
 		case g.shape == shapeLocked:
-			return g.locked.allow(&l.clock)
+			allowed, _ := g.locked.allow(&l.clock)
+			return allowed
 		default:
 			return true
 		}
@@ -117,12 +117,11 @@ func (l *Limiter) Decide(_ context.Context, r Request) (Decision, error) {
 // Reserve books n tokens that are there within maxWait. If the result is allowed, act after its Delay, or cancel it.
 func (l *Limiter) Reserve(n int64, maxWait time.Duration) Reservation {
 	o := op{verb: verbReserve, n: n, maxWait: maxWait}
-	l.do(&o)
-	return l.reservation(&o)
+	return l.reserve(&o)
 }
 
-func (l *Limiter) reservation(o *op) Reservation {
-	if o.Delay == 0 {
+func (l *Limiter) reserve(o *op) Reservation {
+	if l.do(o); o.Delay == 0 {
 		return Reservation{Decision: o.Decision}
 	}
 	receipt := o.receipt
@@ -132,26 +131,18 @@ func (l *Limiter) reservation(o *op) Reservation {
 // Wait is WaitN(ctx, 1).
 func (l *Limiter) Wait(ctx context.Context) error { return l.WaitN(ctx, 1) }
 
-// WaitN blocks until n tokens are the caller's. Waiters are served in the order in which they came.
+// WaitN blocks until n tokens are the caller's. Waiters are served in the order in which they came,
+// but one whose permit falls due in a pause books again, behind the others.
 //
 // It fails at once, uncharged, with [ErrNever] if the tokens cannot come, [context.DeadlineExceeded] if they would come
 // after ctx's deadline, or [ErrFull] if a leaky bucket's queue is full. If ctx ends during the wait, it cancels the booking
 // and returns ctx's error.
 func (l *Limiter) WaitN(ctx context.Context, n int64) error {
-	for {
-		maxWait, err := patience(ctx)
-		if err != nil {
-			return err
-		}
+	return waitLocally(ctx, func(maxWait time.Duration) (Reservation, error) {
 		o := op{verb: verbReserve, n: n, maxWait: maxWait}
-		if l.do(&o); o.Delay == 0 {
-			return o.waitError()
-		}
-		// A pause that began during the wait voids the permit.
-		if err := l.reservation(&o).await(ctx); err != nil || !l.pause.holds(&l.clock) {
-			return err
-		}
-	}
+		r := l.reserve(&o)
+		return r, o.waitError()
+	}, func() bool { return l.paused("") })
 }
 
 // Refund gives n tokens back on the caller's word, up to a full limiter. It does nothing if n is not positive.

@@ -271,3 +271,38 @@ func TestCancelNeverDoubleBooks(t *testing.T) {
 }
 
 const ms = time.Millisecond
+
+func TestFullBucketRefusesNothingOnTheRealClock(t *testing.T) {
+	l := limiter("1/h burst 10")
+	for range 100_000 {
+		if l.Refund(10); !l.Allow() || !l.Allow() || !l.Take(8).Allowed || l.Allow() {
+			t.Fatal("a full bucket of 10 did not admit exactly 10")
+		}
+	}
+}
+
+func TestWaitBehindABookingIsNoDebt(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		paused := limiter("1000/s burst 1")
+		paused.PauseUntil(time.Now().Add(30 * time.Second))
+		paused.Reserve(1, time.Hour)
+		check.Is(t, paused.SetPolicy(pawl.GCRA(pawl.PerSecond(10), 1)), nil)
+		check.Equal(t, "behind a pause", paused.Peek().RetryAfter, 30100*ms)
+
+		both := limiter("1000/s and 1/min")
+		both.Allow()
+		both.Reserve(1, time.Hour)
+		check.Is(t, both.SetPolicy(limiter("10/s and 1/min").Policy()), nil)
+		check.Equal(t, "behind another rule", both.Peek().RetryAfter, 2*time.Minute)
+	})
+}
+
+func TestReorderedRulesKeepTheirUse(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		l := limiter("100/s and 100/h")
+		l.Take(100)
+		time.Sleep(time.Second)
+		check.Is(t, l.SetPolicy(limiter("101/h and 100/s").Policy()), nil)
+		check.Equal(t, "remaining", l.Peek().Remaining, 1)
+	})
+}

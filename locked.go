@@ -12,31 +12,46 @@ import (
 type lockedCell struct {
 	mu   sync.Mutex
 	cell cell
+	// These are for the cell of a key. No permit acts before floor, and a retired cell has been forgotten.
+	floor   time.Duration
+	retired bool
 }
 
 func newLockedCell(k *kernel) *lockedCell {
-	return &lockedCell{cell: cell{kernel: k, words: k.set.Fresh()}}
+	return &lockedCell{cell: k.freshCell(0)}
 }
 
-func (s *lockedCell) allow(clk *clock.Clock) bool {
+// allow reports retired, as run reports false, if the cell is nil or out of use.
+func (s *lockedCell) allow(clk *clock.Clock) (allowed, retired bool) {
+	if s == nil {
+		return false, true
+	}
 	s.mu.Lock()
-	ok := s.cell.kernel.set.Take(s.cell.words, clk.Now(), 1)
-	if ok {
+	retired = s.retired
+	if allowed = !retired && s.cell.kernel.set.Take(s.cell.words, clk.Now(), 1); allowed {
 		s.cell.word++
 	}
 	s.mu.Unlock()
-	return ok
+	return allowed, retired
 }
 
-func (s *lockedCell) run(o *op, clk *clock.Clock) {
+func (s *lockedCell) run(o *op, clk *clock.Clock) bool {
+	if s == nil {
+		return false
+	}
 	s.mu.Lock()
-	o.readClock(clk)
-	o.run(&s.cell)
+	live := !s.retired
+	if live {
+		o.readClock(clk)
+		o.pausedUntil = max(o.pausedUntil, s.floor)
+		o.run(&s.cell)
+	}
 	s.mu.Unlock()
+	return live
 }
 
 // carry moves the state to the policy k. The caller holds the lock.
 func (s *lockedCell) carry(k *kernel, now time.Duration) {
-	s.cell.words = k.set.Carry(s.cell.words, now, s.cell.kernel.set)
+	s.cell.words = k.set.Carry(s.cell.words, now, s.cell.kernel.set, k.heirOf)
 	s.cell.kernel = k
 }

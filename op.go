@@ -33,11 +33,20 @@ type op struct {
 	pausedUntil time.Duration
 
 	Decision
-	// queueFull marks a refusal that is due to a leaky bucket's queue alone.
-	queueFull bool
+	hindrance hindrance
 	// receipt is written by verbReserve and read by verbCancel.
 	receipt receipt
 }
+
+// hindrance is why a request that could pass in time was not booked. Of several, the greatest counts.
+type hindrance uint8
+
+const (
+	notHindered hindrance = iota
+	tooFarAhead           // It can be booked after RetryAfter.
+	queueFull             // A leaky bucket has booked all that it may.
+	tooLate               // It cannot pass within its maxWait.
+)
 
 // receipt is what it takes to undo a booking.
 type receipt struct {
@@ -67,10 +76,10 @@ func (o *op) run(c *cell) {
 }
 
 func (o *op) decide(c *cell) {
-	o.Decision, o.queueFull = Decision{Allowed: true}, false
+	o.Decision, o.hindrance = Decision{Allowed: true}, notHindered
 	if o.n != 0 {
 		act := o.earliest(c)
-		if o.judge(c.kernel, act); o.Allowed && o.verb != verbPeek {
+		if o.judge(c, act, c.kernel.queue); o.Allowed && o.verb != verbPeek {
 			o.book(c, act)
 		}
 	}
@@ -85,21 +94,27 @@ func (o *op) earliest(c *cell) time.Duration {
 	return c.earliest(max(o.now, o.pausedUntil), o.n)
 }
 
-// judge decides on a permit that would act at the given time.
-func (o *op) judge(k *kernel, act time.Duration) {
+// judge decides on a permit that would act at the given time, and may be booked as far ahead as reach.
+func (o *op) judge(c *cell, act, reach time.Duration) {
 	wait := act - o.now
 	overdue := wait - max(o.maxWait, 0)
 	// A queue starts where a pause ends: a pause does not fill it.
-	o.queueFull = act-max(o.now, o.pausedUntil) > k.queue
+	from := max(o.now, o.pausedUntil)
 	switch {
 	case act == tick.Never:
 		o.Decision = Decision{Never: true}
-	case o.queueFull:
-		o.Decision, o.queueFull = Decision{RetryAfter: max(overdue, wait-k.queue)}, overdue <= 0
+	case act-from > reach:
+		o.Decision, o.hindrance = Decision{RetryAfter: max(overdue, wait-reach)}, tooFarAhead
+		if c.queueEnd(from)-from > c.kernel.queue {
+			o.hindrance = queueFull
+		}
 	case overdue > 0:
 		o.Decision = Decision{RetryAfter: overdue}
 	default:
 		o.Decision = Decision{Allowed: true, Delay: wait}
+	}
+	if overdue > 0 {
+		o.hindrance = tooLate
 	}
 }
 
@@ -150,6 +165,7 @@ func (o *op) runOnWord(k *kernel, word *atomic.Word, clk *clock.Clock) bool {
 }
 
 // allowOnWord is runOnWord for one token and no Decision. It reads the system clock only if the clock's bounds leave doubt.
+// The early bound is an old reading like any other: it dates a token, but never refuses one.
 func allowOnWord(k *kernel, word *atomic.Word, clk *clock.Clock) (allowed, sealed bool) {
 	var early, late time.Duration
 	meter, seen := &k.meter, word.Load() // Linearizes: refusal.
@@ -160,10 +176,11 @@ func allowOnWord(k *kernel, word *atomic.Word, clk *clock.Clock) (allowed, seale
 		early, late = clk.Bounds()
 	}
 	for fresh := true; ; {
-		next, ok := meter.Take(seen, late, 1)
-		if ok && early != late {
-			// The token is dated by the late bound and must be there by the early one. Neither can pass the limit.
-			_, ok = meter.Take(next, early, 0)
+		next, ok := meter.Take(seen, early, 1)
+		if ok && early != late && !k.smoothBurst {
+			// Where a token's date decides its window, or the gap to the next, the bounds must agree on it.
+			dated, _ := meter.Take(seen, late, 1)
+			ok = dated == next
 		}
 		switch {
 		case ok && word.CompareAndSwap(seen, next): // Linearizes: admission.

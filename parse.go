@@ -1,6 +1,7 @@
 package pawl
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"math/big"
@@ -22,7 +23,7 @@ var (
 	clausePattern = regexp.MustCompile(`^([a-z](?:[a-z _-]*[a-z])?)?[ :]*([^/]*?) ?(?:requests?|reqs?|r)? ?(?:/|per|every| an? ) ?` +
 		`((?:[-+\d.,]+ ?)?\pL*(?:[\d.]+\pL+)*)[ ,]*(.*)$`)
 	paramPattern    = regexp.MustCompile(`^([a-z]+) ?[=:]? ?(.*)$`)
-	quantityPattern = regexp.MustCompile(`^([-+\d.,]*) ?(\pL*)$`)
+	quantityPattern = regexp.MustCompile(`^([-+\d.,]*) ?(\pL*) ?(.*)$`)
 	decimalPattern  = regexp.MustCompile(`^(\d+|\d*\.\d+)$`)
 	// shorthand turns "rps" into "/s".
 	shorthand  = regexp.MustCompile(`(\d ?)[rq]p([smh])\b`)
@@ -147,35 +148,32 @@ func parseDecimal(name, text string) (*big.Rat, error) {
 	return value, nil
 }
 
-// parseDuration reads "2.5 seconds" or "1m30s". A unit on its own stands for `implied` of it.
+// parseDuration reads "2.5 seconds" or "1m 30s". A unit on its own stands for `implied` of it.
 func parseDuration(name, text, implied string) (time.Duration, error) {
-	match := quantityPattern.FindStringSubmatch(text)
-	if match == nil {
-		d, err := time.ParseDuration(strings.ReplaceAll(text, " ", ""))
+	nanos := new(big.Rat)
+	for rest := text; ; implied = "" {
+		match := quantityPattern.FindStringSubmatch(rest)
+		unit, err := parseUnit(match[2])
 		if err != nil {
-			return 0, fmt.Errorf("%s is %q, want a duration such as 30s or 1h30m", name, text)
+			return 0, fmt.Errorf("%s is %q: %w", name, text, err)
 		}
-		return d, nil
+		count, err := parseDecimal(name, cmp.Or(match[1], implied))
+		if err != nil {
+			return 0, err
+		}
+		nanos.Add(nanos, count.Mul(count, big.NewRat(int64(unit), 1)))
+		if rest = match[3]; rest == "" {
+			break
+		}
 	}
-	unit, err := parseUnit(match[2])
-	if err != nil {
-		return 0, fmt.Errorf("%s is %q: %w", name, text, err)
-	}
-	if match[1] == "" {
-		match[1] = implied
-	}
-	nanos, err := parseDecimal(name, match[1])
-	if err != nil {
-		return 0, err
-	}
-	if nanos.Mul(nanos, big.NewRat(int64(unit), 1)); !nanos.IsInt() || !nanos.Num().IsInt64() {
+	if !nanos.IsInt() || !nanos.Num().IsInt64() {
 		return 0, fmt.Errorf("%s is %q, want whole nanoseconds and less than 292 years", name, text)
 	}
 	return time.Duration(nanos.Num().Int64()), nil
 }
 
 func parseUnit(word string) (time.Duration, error) {
-	if len([]rune(word)) > 2 {
+	if len([]rune(word)) > 2 && !strings.HasSuffix(word, "ss") {
 		word = strings.TrimSuffix(word, "s")
 	}
 	switch word {

@@ -25,7 +25,8 @@ func booked(d Decision, undo func()) Reservation {
 }
 
 // Cancel gives up the permit. The tokens go back only if the permit is not yet due, nothing was taken after it,
-// and the policy is unchanged. Otherwise its slot stays empty, so two callers never get one slot.
+// and the policy is unchanged. Otherwise its slot stays empty, so two callers never get one slot
+// that a Refund or a Reset has not paid for.
 // To give back a permit that had no Delay, use Refund.
 //
 // Only the first call on any copy has an effect. It is harmless on a refused or zero Reservation.

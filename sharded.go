@@ -19,6 +19,7 @@ import (
 //
 // It is offered for GCRA, TokenBucket, IntervalBucket, LeakyBucket and Unlimited.
 // FixedWindow accepts it and stays plain, as a lease must not outlive its window.
+// So does an IntervalBucket whose step would not fit into what is left of its capacity.
 func Sharded() Option { return ShardedBy(shard.Detect().Plan()) }
 
 // ShardedBy is [Sharded] with a plan in place of the one detected.
@@ -42,7 +43,10 @@ func (g *generation) addStripes(plan shard.Plan, filled bool, epoch time.Time) e
 	if g.stripes = shard.NewStripes(plan, k.limit, filled); g.stripes == nil {
 		return nil
 	}
-	rule.Param -= g.stripes.Reserve()
+	if rule.Param -= g.stripes.Reserve(); rule.Kind == KindIntervalBucket && rule.Rate.Count > rule.Param {
+		g.stripes = nil // The centre would spill part of every step.
+		return nil
+	}
 	meter, err := kinds[rule.Kind].meter(rule, unixPhase(epoch, rule.Rate.Per))
 	k.meter, k.limit = meter, rule.Param
 	return err

@@ -66,3 +66,23 @@ func TestShardedRefusesWhatItDoesNotOffer(t *testing.T) {
 	check.Is(t, check.Error(pawl.New(pawl.SlidingWindow(pawl.PerSecond(100), 4), pawl.Sharded())), errors.ErrUnsupported, "Sharded")
 	check.Is(t, check.Error(pawl.New(pawl.Unlimited(), pawl.ShardedBy(shard.Plan{}))), pawl.ErrInvalid, "shards is 0")
 }
+
+func TestEmptyStripesAreNoDebt(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		l := limiter("10000/s", fourShards)
+		admitted(1, 10_000, l.Allow)
+		time.Sleep(time.Hour)
+		check.Is(t, l.SetPolicy(pawl.GCRA(pawl.PerSecond(1), 10)), nil)
+		check.Equal(t, "retry", l.Peek().RetryAfter, time.Second)
+	})
+}
+
+func TestShardedIntervalBucketKeepsItsRate(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		l := limiter("interval-bucket 1024/s", fourShards)
+		for range 3 {
+			check.Equal(t, "admitted in a step", admitted(1, 2000, l.Allow), 1024)
+			time.Sleep(time.Second)
+		}
+	})
+}

@@ -2,6 +2,7 @@ package pawl
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"time"
 
@@ -12,15 +13,21 @@ import (
 // vagueRetry is the wait after a refusal that gives no RetryAfter.
 const vagueRetry = time.Millisecond
 
+var errAskAgain = errors.New("pawl: too early to book")
+
 // Wait blocks until g admits r. It fails as [Limiter.WaitN] does, or with the gate's own error.
 // ctx alone bounds the wait: r.MaxWait is ignored.
 //
-// If ctx ends while a permit is booked, pawl's local gates cancel the booking. On any other, the permit goes unused.
+// If ctx ends while a permit is booked, pawl's local gates cancel the booking. On any other, the permit goes unused,
+// and a full leaky bucket is waited for like any refusal.
 func Wait(ctx context.Context, g Gate, r Request) error {
+	if isNil(g) {
+		return fmt.Errorf("%w gate: it is nil", ErrInvalid)
+	}
 	// By exact type: a gate that embeds one of these may have a Decide of its own.
 	switch local := g.(type) {
-	case nil:
-		return fmt.Errorf("%w gate: it is nil", ErrInvalid)
+	case localKeyedGate:
+		return local.wait(ctx, r)
 	case *Limiter:
 		return local.WaitN(ctx, r.cost())
 	case *Joint:
@@ -57,6 +64,27 @@ func Wait(ctx context.Context, g Gate, r Request) error {
 	}
 }
 
+// waitLocally waits on a limiter that can cancel a booking. A pause that begins during the wait voids the permit.
+func waitLocally(ctx context.Context, reserve func(maxWait time.Duration) (Reservation, error), paused func() bool) error {
+	for {
+		maxWait, err := patience(ctx)
+		if err != nil {
+			return err
+		}
+		r, err := reserve(maxWait)
+		if errors.Is(err, errAskAgain) {
+			precise.Sleep(ctx, r.RetryAfter)
+			continue
+		}
+		if r.Delay == 0 {
+			return err
+		}
+		if err := r.await(ctx); err != nil || !paused() {
+			return err
+		}
+	}
+}
+
 // patience returns how long ctx lets a caller wait.
 func patience(ctx context.Context) (time.Duration, error) {
 	if deadline, ok := ctx.Deadline(); ok {
@@ -72,8 +100,10 @@ func (o *op) waitError() error {
 		return nil
 	case o.Never:
 		return whyNever(&o.Decision, o.n)
-	case o.Full || o.queueFull:
+	case o.Full || o.hindrance == queueFull:
 		return ErrFull
+	case o.hindrance == tooFarAhead:
+		return errAskAgain
 	}
 	return context.DeadlineExceeded
 }

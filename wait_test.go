@@ -133,3 +133,12 @@ func TestWaitOnAGateThatOnlyRefuses(t *testing.T) {
 		check.Is(t, pawl.Wait(t.Context(), nil, pawl.Request{}), pawl.ErrInvalid)
 	})
 }
+
+func TestEmptyLeakyQueueIsNotFull(t *testing.T) {
+	eachWay(t, "leaky-bucket 1000/s queue 100 and 1/s", func(t *testing.T, l *pawl.Limiter, wait func(context.Context, int64) error) {
+		start := time.Now()
+		l.Allow()
+		check.Is(t, wait(t.Context(), 1), nil)
+		check.Equal(t, "elapsed", time.Since(start), time.Second)
+	})
+}

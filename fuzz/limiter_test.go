@@ -115,7 +115,8 @@ type trial struct {
 type state struct {
 	lenient, strict models
 	// version names the latest change that stands.
-	version int
+	version    int
+	lastBooked time.Duration
 }
 
 type booking struct {
@@ -146,7 +147,7 @@ func (tr *trial) inRange() bool {
 
 func (tr *trial) change(f func(int, model) model) {
 	tr.changes++
-	tr.state = state{tr.lenient.apply(f), tr.strict.apply(f), tr.changes}
+	tr.state = state{tr.lenient.apply(f), tr.strict.apply(f), tr.changes, tr.lastBooked}
 }
 
 func (tr *trial) step(policy func(*script) pawl.Policy) {
@@ -196,6 +197,7 @@ func (tr *trial) setPolicy(p pawl.Policy) {
 	if p == tr.limiter.Policy() {
 		return
 	}
+	fullAt := tr.now() + tr.limiter.Take(0).ResetAfter
 	if err := tr.limiter.SetPolicy(p); err != nil {
 		check.Is(tr.t, err, pawl.ErrInvalid, "too large")
 		return
@@ -205,6 +207,11 @@ func (tr *trial) setPolicy(p pawl.Policy) {
 	case p == pawl.Unlimited():
 		tr.state = state{}
 	case len(tr.strict) > 0:
+		if kind := rules[len(rules)-1].Kind; len(rules) > 1 || kind == pawl.KindSlidingWindow || kind == pawl.KindWarmUp {
+			now = max(now, tr.lastBooked)
+		} else if tr.paused > now && (fullAt > tr.paused || fullAt == now) {
+			now = tr.paused
+		}
 		tr.change(func(i int, m model) model { return m.carry(now, rules[i]) })
 	default:
 		for _, r := range rules {
@@ -257,6 +264,7 @@ func (tr *trial) follow(d pawl.Decision, n int64, maxWait time.Duration) {
 		tr.require(d, "the permit is in time", act <= reach && d.RetryAfter == 0 && !d.Never)
 		tr.require(d, "the permit is neither early nor late", soonest <= act && act <= latest)
 		tr.change(func(_ int, m model) model { return m.charge(act, n) })
+		tr.lastBooked = max(tr.lastBooked, act)
 	case d.Never:
 		tr.require(d, "it can never pass", latest > horizon && d.RetryAfter == 0)
 	default:

@@ -12,10 +12,11 @@ import (
 )
 
 // Slack is the greatest distance between the two bounds.
-const Slack = 500 * time.Nanosecond
+const Slack = 400 * time.Nanosecond
 
 const (
-	// driftBits lets the counter and the system clock differ in speed by a part in 1024, twice what NTP may slew.
+	// driftBits lets the counter and the system clock differ in speed by a part in 1024, twice the kernel's limit on
+	// frequency correction. A faster slew is caught when the anchor retires.
 	driftBits = 10
 	// One in anchorOdds readings of the system clock sets an anchor, so a clock that is seldom read seldom pays for one.
 	anchorOdds = 16
@@ -51,7 +52,7 @@ func (c *Clock) Bounds() (early, late time.Duration) {
 	if offset := c.late.Load(); offset != 0 {
 		slow, fast := counterTimes(cycles())
 		early, late = slow+time.Duration(c.early.Load()), fast+time.Duration(offset)
-		if uint64(late-early-1) < uint64(Slack) {
+		if uint64(late-early-1) < uint64(Slack) && slow != 0 {
 			return early, late
 		}
 		c.retire(offset)

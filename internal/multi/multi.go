@@ -4,8 +4,6 @@ package multi
 
 import (
 	"math"
-	"reflect"
-	"slices"
 	"time"
 )
 
@@ -29,7 +27,7 @@ type Member interface {
 	Carry(s []uint64, now time.Duration, from Member, old []uint64)
 }
 
-// Set is the conjunction of its members. Its state is theirs, end to end.
+// Set is the conjunction of its members. Its state is the time of its latest booking, and then theirs, end to end.
 type Set struct {
 	members []placed
 	size    int
@@ -43,7 +41,7 @@ type placed struct {
 
 // NewSet returns the set of the members.
 func NewSet(members []Member) *Set {
-	set := &Set{limit: math.MaxInt64}
+	set := &Set{size: 1, limit: math.MaxInt64}
 	for _, m := range members {
 		set.members = append(set.members, placed{m, set.size, set.size + m.Size()})
 		set.size += m.Size()
@@ -79,6 +77,9 @@ func (set *Set) Earliest(s []uint64, n int64) (earliest time.Duration) {
 
 // Book charges every member for n tokens that act at the time act.
 func (set *Set) Book(s []uint64, now, act time.Duration, n int64) {
+	if act > now {
+		s[0] = max(s[0], uint64(act))
+	}
 	for _, m := range set.members {
 		m.Book(s[m.start:m.end], now, act, n)
 	}
@@ -115,18 +116,19 @@ func (set *Set) FreshAt(s []uint64) (at time.Duration) {
 	return at
 }
 
-// CanCarry reports whether the members of the two sets pair up by type.
-func (set *Set) CanCarry(from *Set) bool {
-	return slices.EqualFunc(set.members, from.members, func(a, b placed) bool {
-		return reflect.TypeOf(a.Member) == reflect.TypeOf(b.Member)
-	})
+// EarliestOf is Earliest for one member.
+func (set *Set) EarliestOf(member int, s []uint64, n int64) time.Duration {
+	m := set.members[member]
+	return m.Earliest(s[m.start:m.end], n)
 }
 
-// Carry returns a state with the use recorded in old, a state of from. CanCarry must hold. It may alter old.
-func (set *Set) Carry(old []uint64, now time.Duration, from *Set) []uint64 {
+// Carry returns a state with the use recorded in old, a state of from, as it is at now or at the latest booking.
+// Member i follows the member heirOf[i] of from, which has its type. It may alter old.
+func (set *Set) Carry(old []uint64, now time.Duration, from *Set, heirOf []int) []uint64 {
 	s := set.Fresh()
+	s[0], now = old[0], max(now, time.Duration(old[0]))
 	for i, m := range set.members {
-		was := from.members[i]
+		was := from.members[heirOf[i]]
 		m.Carry(s[m.start:m.end], now, was.Member, old[was.start:was.end])
 	}
 	return s

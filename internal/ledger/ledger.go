@@ -1,0 +1,180 @@
+// Package ledger is the memory store of package quota. An account has a lock; the shared capacity is one word.
+package ledger
+
+import (
+	"fmt"
+	"time"
+
+	"github.com/pawl/pawl"
+	"github.com/pawl/pawl/atomic"
+	"github.com/pawl/pawl/internal/clock"
+	"github.com/pawl/pawl/internal/pad"
+	"github.com/pawl/pawl/internal/table"
+	"github.com/pawl/pawl/shard"
+)
+
+var errFull = fmt.Errorf("quota: the store has too many accounts for another: %w", pawl.ErrFull)
+
+// Plan is a quota's valid Config, with tiers known by their index.
+type Plan struct {
+	Tiers       []Tier
+	Default     int
+	Shared      pawl.Policy
+	MaxAccounts int
+}
+
+// Tier is one tier of a Plan.
+type Tier struct {
+	Allowance pawl.Policy
+	Headroom  int64
+}
+
+// Book holds the accounts.
+type Book struct {
+	plan       Plan
+	clock      *clock.Clock
+	accounts   *table.Table[string, account, regime]
+	allowances []bucket
+	shared     bucket
+	_          pad.Line
+	sharedUse  atomic.Word
+	_          pad.Line
+}
+
+// New returns a book without accounts.
+func New(plan Plan) (b *Book, err error) {
+	b = &Book{plan: plan, clock: new(clock.Clock), allowances: make([]bucket, len(plan.Tiers))}
+	b.clock.Start()
+	b.accounts = table.New[string, account](regime(plan.Default), plan.MaxAccounts, shard.Detect().Plan(), b.clock)
+	for i, tier := range plan.Tiers {
+		if b.allowances[i], err = newBucket(tier.Allowance, b.clock.Epoch()); err != nil {
+			return nil, err
+		}
+	}
+	b.shared, err = newBucket(plan.Shared, b.clock.Epoch())
+	return b, err
+}
+
+func (b *Book) newAccount() *account {
+	return &account{tier: uint8(b.plan.Default), meter: b.allowances[b.plan.Default].meter}
+}
+
+// lock returns an account, locked, or nil if it is new and the table has no room even with extra places.
+func (b *Book) lock(name string, extra int) *account {
+	if a := b.lockKnown(name); a != nil {
+		return a
+	}
+	entry := b.accounts.Lock(name)
+	defer entry.Unlock()
+	if !entry.Live() {
+		if !entry.Claim(extra) {
+			return nil
+		}
+		entry.Insert(0, b.newAccount())
+	}
+	a := entry.Cell()
+	a.mu.Lock()
+	return a
+}
+
+func (b *Book) lockKnown(name string) *account {
+	ref := b.accounts.Find(name)
+	if !ref.Found() {
+		return nil
+	}
+	a := ref.Cell()
+	if a == nil {
+		return nil
+	}
+	if a.mu.Lock(); a.retired {
+		a.mu.Unlock()
+		return nil
+	}
+	return a
+}
+
+// Spend charges an account and the shared capacity, or neither.
+func (b *Book) Spend(name string, cost int64) pawl.Decision {
+	a := b.lock(name, 0)
+	if a == nil {
+		return pawl.Decision{Full: true, RetryAfter: table.FullRetry, Limit: b.limit(b.newAccount())}
+	}
+	defer a.mu.Unlock()
+	own, headroom := b.allowances[a.tier], b.plan.Tiers[a.tier].Headroom
+	for {
+		sharedUse := b.sharedUse.Load()
+		now := b.clock.Now()
+		at := atomic.Never
+		if cost > 0 {
+			at = max(own.earliest(a.used, cost-a.credit), b.shared.earliest(sharedUse, sum(cost, headroom)))
+		}
+		switch {
+		case at == atomic.Never:
+			return b.describe(pawl.Decision{Never: true}, a, sharedUse, now)
+		case at > now:
+			return b.describe(pawl.Decision{RetryAfter: at - now}, a, sharedUse, now)
+		}
+		if next := b.shared.charge(sharedUse, now, cost); next == sharedUse || b.sharedUse.CompareAndSwap(sharedUse, next) {
+			b.debit(a, now, cost)
+			return b.describe(pawl.Decision{Allowed: true}, a, next, now)
+		}
+	}
+}
+
+func (b *Book) debit(a *account, now time.Duration, cost int64) {
+	own := b.allowances[a.tier]
+	covered := min(cost, own.remaining(a.used, now))
+	a.used = own.charge(a.used, now, covered)
+	if a.credit -= cost - covered; covered < cost && a.credit == 0 {
+		b.accounts.Stir()
+	}
+}
+
+func (b *Book) limit(a *account) int64 {
+	return min(sum(b.allowances[a.tier].limit, a.credit), b.shared.limit-b.plan.Tiers[a.tier].Headroom)
+}
+
+func (b *Book) describe(d pawl.Decision, a *account, sharedUse atomic.State, now time.Duration) pawl.Decision {
+	own := b.allowances[a.tier]
+	offered := max(b.shared.remaining(sharedUse, now)-b.plan.Tiers[a.tier].Headroom, 0)
+	d.Limit, d.Remaining = b.limit(a), min(sum(own.remaining(a.used, now), a.credit), offered)
+	if fullAt := own.earliest(a.used, own.limit); fullAt != atomic.Never {
+		d.ResetAfter = max(fullAt-now, 0)
+	}
+	return d
+}
+
+// Balance returns an account's standing, and does not add it.
+func (b *Book) Balance(name string) (tier int, allowance, credit int64) {
+	entry := b.accounts.Lock(name)
+	defer entry.Unlock()
+	a := b.newAccount()
+	if entry.Live() {
+		a = entry.Cell()
+	}
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	return int(a.tier), b.allowances[a.tier].remaining(a.used, b.clock.Now()), a.credit
+}
+
+// TopUp adds a positive amount of credit, unless the id has been seen.
+func (b *Book) TopUp(name string, amount int64, id string) error {
+	a := b.lock(name, b.plan.MaxAccounts)
+	if a == nil {
+		return errFull
+	}
+	defer a.mu.Unlock()
+	return a.topUp(b.clock.Now(), amount, id)
+}
+
+// Move puts an account in a tier.
+func (b *Book) Move(name string, tier int) error {
+	a := b.lock(name, b.plan.MaxAccounts)
+	if a == nil {
+		return errFull
+	}
+	defer a.mu.Unlock()
+	a.move(b.clock.Now(), uint8(tier), b.allowances[tier].meter)
+	b.accounts.Stir()
+	return nil
+}

@@ -1,0 +1,194 @@
+package pawl
+
+import (
+	"context"
+	"fmt"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/pawl/pawl/internal/clock"
+	"github.com/pawl/pawl/internal/table"
+	"github.com/pawl/pawl/shard"
+)
+
+const defaultMaxKeys = 1 << 24
+
+// Keyed enforces one [Policy] for each key separately: every key decides as a [Limiter] of its own would.
+// A key is forgotten 10 to 40 seconds after its state equals a fresh one, and never before.
+// Make one with [NewKeyed]. It needs no closing.
+//
+// On a known key it is lock-free wherever a Limiter is, also while the table grows. A new key takes a short lock.
+//
+// Under a lock-free policy, a key costs about 33 bytes if it is an integer or a string of up to 15 bytes. Strings of up to
+// 64 bytes are copied and stored besides; longer ones are known by their SHA-256, and cost no more than short ones.
+// A key of any other type is stored as it is, with whatever it points to. As in a map, an unhashable one panics.
+type Keyed[K comparable] struct {
+	table *table.Table[K, lockedCell, *kernel]
+	clock *clock.Clock
+	// latestPause is the end of the latest pause of any key, and pauses is nil until there has been one.
+	latestPause pause
+	pauses      atomic.Pointer[pauseTable[K]]
+	config      keyedConfig
+	rank        rank
+	// current is the policy that every key is under, or is leaving. Only the holder of mu writes it.
+	current atomic.Pointer[kernel]
+	mu      sync.Mutex
+}
+
+// KeyedOption configures a [Keyed].
+type KeyedOption func(*keyedConfig)
+
+type keyedConfig struct {
+	maxKeys       int
+	admitWhenFull bool
+	plan          shard.Plan
+}
+
+// MaxKeys sets the most keys that are remembered at once. The default is 1<<24.
+//
+// No key is ever reset to make room. At a full table, a request of a new key is refused with Full,
+// and a Charge of one is not recorded.
+func MaxKeys(n int) KeyedOption { return func(c *keyedConfig) { c.maxKeys = n } }
+
+// AdmitWhenFull has a full table decide for a new key as for a fresh one, with Full set, and record nothing.
+// Whoever can invent keys can then escape the limit, but cannot lock new users out.
+func AdmitWhenFull() KeyedOption { return func(c *keyedConfig) { c.admitWhenFull = true } }
+
+// TableBy spreads the table over the plan's shards in place of those detected.
+func TableBy(plan shard.Plan) KeyedOption { return func(c *keyedConfig) { c.plan = plan } }
+
+// NewKeyed returns a limiter without keys. Its error wraps [ErrInvalid].
+func NewKeyed[K comparable](p Policy, opts ...KeyedOption) (*Keyed[K], error) {
+	k := &Keyed[K]{clock: new(clock.Clock), config: keyedConfig{maxKeys: defaultMaxKeys, plan: shard.Detect().Plan()}, rank: nextRank()}
+	for _, apply := range opts {
+		if apply == nil {
+			return nil, errNilOption
+		}
+		apply(&k.config)
+	}
+	if k.config.maxKeys < 1 {
+		return nil, fmt.Errorf("%w option: MaxKeys is %d, want at least 1", ErrInvalid, k.config.maxKeys)
+	}
+	if err := k.config.plan.Validate(); err != nil {
+		return nil, fmt.Errorf("%w shard plan: %w", ErrInvalid, err)
+	}
+	k.clock.Start()
+	compiled, err := compile(p, k.clock.Epoch())
+	if err != nil {
+		return nil, err
+	}
+	k.current.Store(compiled)
+	k.table = table.New[K, lockedCell](compiled, k.config.maxKeys, k.config.plan, k.clock)
+	return k, nil
+}
+
+// Policy returns the policy in force.
+func (k *Keyed[K]) Policy() Policy { return k.current.Load().policy }
+
+// Len returns the number of keys that are remembered.
+func (k *Keyed[K]) Len() int { return k.table.Len() }
+
+// Take is [Limiter.Take] for one key.
+func (k *Keyed[K]) Take(key K, n int64) Decision {
+	o := op{n: n}
+	k.do(key, &o)
+	return o.Decision
+}
+
+// TakeAt is [Limiter.TakeAt] for one key. An old time gets no second burst from a key that has been forgotten:
+// before the time at which the last forgotten key became fresh, a new key counts as still refilling.
+func (k *Keyed[K]) TakeAt(key K, now time.Time, n int64) Decision {
+	o := op{n: n, stamped: true, now: sinceEpoch(now, k.clock.Epoch())}
+	k.do(key, &o)
+	return o.Decision
+}
+
+// Peek is [Limiter.Peek] for one key. It does not add the key.
+func (k *Keyed[K]) Peek(key K) Decision {
+	o := op{verb: verbPeek, n: 1}
+	k.do(key, &o)
+	return o.Decision
+}
+
+// Reserve is [Limiter.Reserve] for one key.
+func (k *Keyed[K]) Reserve(key K, n int64, maxWait time.Duration) Reservation {
+	o := op{verb: verbReserve, n: n, maxWait: maxWait}
+	return k.reserve(key, &o)
+}
+
+func (k *Keyed[K]) reserve(key K, o *op) Reservation {
+	if k.do(key, o); o.Delay == 0 {
+		return Reservation{Decision: o.Decision}
+	}
+	receipt := o.receipt
+	return booked(o.Decision, func() { k.giveBack(key, &op{verb: verbCancel, receipt: receipt}) })
+}
+
+// Wait is WaitN(ctx, key, 1).
+func (k *Keyed[K]) Wait(ctx context.Context, key K) error { return k.WaitN(ctx, key, 1) }
+
+// WaitN is [Limiter.WaitN] for one key. A new key at a full table fails with [ErrFull].
+func (k *Keyed[K]) WaitN(ctx context.Context, key K, n int64) error {
+	return waitLocally(ctx, func(maxWait time.Duration) (Reservation, error) {
+		o := op{verb: verbReserve, n: n, maxWait: maxWait}
+		r := k.reserve(key, &o)
+		return r, o.waitError()
+	}, func() bool { return k.paused(key) })
+}
+
+// Refund is [Limiter.Refund] for one key.
+func (k *Keyed[K]) Refund(key K, n int64) {
+	if n > 0 {
+		k.giveBack(key, &op{verb: verbRefund, n: n})
+	}
+}
+
+func (k *Keyed[K]) giveBack(key K, o *op) {
+	k.do(key, o)
+	k.table.Stir()
+}
+
+// Charge is [Limiter.Charge] for one key.
+func (k *Keyed[K]) Charge(key K, n int64) {
+	if n > 0 {
+		k.do(key, &op{verb: verbCharge, n: n})
+	}
+}
+
+// Reset forgets a key on the caller's word, with its debt, its bookings and its pause.
+func (k *Keyed[K]) Reset(key K) {
+	forget(k.table, key)
+	if pauses := k.pauses.Load(); pauses != nil {
+		forget(pauses, key)
+	}
+}
+
+func forget[K comparable](t *table.Table[K, lockedCell, *kernel], key K) {
+	entry := t.Lock(key)
+	defer entry.Unlock()
+	if entry.Live() {
+		entry.Forget()
+	}
+}
+
+// SetPolicy is [Limiter.SetPolicy] for all keys. It takes time in proportion to their number, and holds up no request
+// for longer than growth does: each key changes at some instant during the call.
+func (k *Keyed[K]) SetPolicy(p Policy) error {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	old := k.current.Load()
+	if p == old.policy {
+		return nil
+	}
+	next, err := compile(p, k.clock.Epoch())
+	if err == nil {
+		err = next.succeed(old)
+	}
+	if err != nil {
+		return err
+	}
+	k.table.Migrate(next, next.changeFrom(old, k.clock))
+	k.current.Store(next)
+	return nil
+}

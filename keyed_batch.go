@@ -1,0 +1,60 @@
+package pawl
+
+import (
+	"fmt"
+
+	"github.com/pawl/pawl/atomic"
+	"github.com/pawl/pawl/internal/table"
+)
+
+// AllowBatch sets allowed[i] to Allow(keys[i]), in order. On a table too large for the cache it is several times faster,
+// as it fetches many keys at once and shares a clock reading among them.
+//
+// It panics, having taken nothing, if the slices differ in length.
+func (k *Keyed[K]) AllowBatch(keys []K, allowed []bool) {
+	if len(keys) != len(allowed) {
+		panic(fmt.Sprintf("pawl: AllowBatch has %d keys and room for %d answers, want the same number", len(keys), len(allowed)))
+	}
+	var probes [table.Batch]table.Probe[K, lockedCell, *kernel]
+	for len(keys) > 0 {
+		n := min(len(keys), table.Batch)
+		k.table.Begin(keys[:n], &probes)
+		k.allowBegun(keys[:n], probes[:n], allowed)
+		keys, allowed = keys[n:], allowed[n:]
+	}
+}
+
+// doubt is a refusal on a clock reading that is older than the state.
+type doubt struct {
+	index int
+	meter *atomic.Meter
+	seen  atomic.State
+}
+
+func (k *Keyed[K]) allowBegun(keys []K, probes []table.Probe[K, lockedCell, *kernel], allowed []bool) {
+	var storage [table.Batch]doubt
+	doubts, now := storage[:0], k.clock.Now()
+	for i, key := range keys {
+		ref := probes[i].Finish(key)
+		if regime := ref.Regime(); ref.Found() && regime.shape == shapeWord && !k.latestPause.mayHold() {
+			seen := ref.Word().Load()
+			next, ok := regime.meter.Take(seen, now, 1)
+			if allowed[i] = ok && ref.Word().CompareAndSwap(seen, next); allowed[i] {
+				continue
+			}
+			if !ok && !seen.Sealed() {
+				doubts = append(doubts, doubt{i, &regime.meter, seen})
+				continue
+			}
+		}
+		allowed[i] = k.Allow(key)
+	}
+	if len(doubts) > 0 {
+		now = k.clock.Now()
+	}
+	for _, d := range doubts {
+		if _, ok := d.meter.Take(d.seen, now, 1); ok {
+			allowed[d.index] = k.Allow(keys[d.index])
+		}
+	}
+}

@@ -1,0 +1,110 @@
+// Package quota treats a limit as a currency: each account has a tier with a refilling allowance, and bought credit
+// that it spends once the allowance is gone. A shared capacity can shed the lower tiers first under overload.
+//
+// A [Quota] is a [pawl.Gate] whose keys are accounts.
+package quota
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/pawl/pawl"
+	"github.com/pawl/pawl/internal/ledger"
+)
+
+// ErrUnknownTier is wrapped by the error for a tier that the Config does not have.
+var ErrUnknownTier = errors.New("quota: unknown tier")
+
+// Balance is an account's standing.
+type Balance struct {
+	// Tier is the tier's name, in lower case.
+	Tier string
+	// Allowance is what is left of the tier's allowance. It is math.MaxInt64 if that is unlimited.
+	Allowance int64
+	// Credit is what is left of all top-ups.
+	Credit int64
+}
+
+// Store opens the place where a quota keeps its accounts. It is given a valid Config whose names are in lower case.
+type Store func(Config) (Ledger, error)
+
+// Ledger is an open [Store]. It does what the methods of [Quota] say, and is safe for concurrent use.
+// The quota has checked each amount and ID, and gives only tiers of the Config.
+type Ledger interface {
+	pawl.Gate
+	Balance(ctx context.Context, account string) (Balance, error)
+	TopUp(ctx context.Context, account string, amount int64, id string) error
+	Move(ctx context.Context, account, tier string) error
+}
+
+// Quota never lets an account spend more than its allowance and its credit, nor all accounts more than the shared capacity.
+// Make one with [New]. It needs no closing.
+type Quota struct {
+	ledger Ledger
+	tiers  []string
+}
+
+// New returns a quota. A fault in the Config gives an error that wraps [pawl.ErrInvalid] or [errors.ErrUnsupported].
+func New(c Config) (*Quota, error) {
+	c, err := c.clean()
+	if err != nil {
+		return nil, err
+	}
+	open := c.Store
+	if open == nil {
+		open = Memory(defaultMaxAccounts)
+	}
+	q := &Quota{tiers: c.names()}
+	if q.ledger, err = open(c); err != nil {
+		return nil, err
+	}
+	return q, nil
+}
+
+// Decide charges the request's Cost to the account named by its Key: to the allowance as far as that goes, and the rest
+// to the credit. A refusal charges nothing. It never books ahead, whatever the MaxWait.
+//
+// Limit and Remaining count the credit, and are at most what the shared capacity offers the tier.
+// Never means that only a top-up or another tier can help, if anything can.
+func (q *Quota) Decide(ctx context.Context, r pawl.Request) (pawl.Decision, error) {
+	if r.MaxWait = 0; r.Cost == 0 {
+		r.Cost = 1
+	}
+	return q.ledger.Decide(ctx, r)
+}
+
+// Balance returns an account's standing. An account that was never seen has the default tier's whole allowance.
+func (q *Quota) Balance(ctx context.Context, account string) (Balance, error) {
+	return q.ledger.Balance(ctx, account)
+}
+
+// TopUp adds credit, which does not expire. An amount that is not positive, or would take the credit above 2^53-1,
+// gives an error that wraps [pawl.ErrInvalid] and changes nothing.
+//
+// The id, of up to 128 bytes, makes it safe to repeat: a top-up with the id of one of the account's last 1,000 within
+// 30 days adds nothing, and is an error if its amount differs. An empty id is never a repeat.
+func (q *Quota) TopUp(ctx context.Context, account string, amount int64, id string) error {
+	switch {
+	case amount < 1 || amount > ledger.MaxCredit:
+		return fmt.Errorf("%w top-up: the amount is %d, want 1 to 2^53-1", pawl.ErrInvalid, amount)
+	case len(id) > maxName:
+		return fmt.Errorf("%w top-up: the id has %d bytes, want at most %d", pawl.ErrInvalid, len(id), maxName)
+	}
+	return q.ledger.TopUp(ctx, account, amount, id)
+}
+
+// Move puts an account in a tier. It keeps its credit, and what it has used of the old allowance counts against the new,
+// into debt if need be: moving back and forth neither mints nor loses a token.
+func (q *Quota) Move(ctx context.Context, account, tier string) error {
+	name := cleanName(tier)
+	if !slices.Contains(q.tiers, name) {
+		return unknownTier(tier, q.tiers)
+	}
+	return q.ledger.Move(ctx, account, name)
+}
+
+func unknownTier(name string, known []string) error {
+	return fmt.Errorf("%w %.40q, want one of %q", ErrUnknownTier, name, known)
+}
