@@ -104,7 +104,8 @@ func fill(allow func(string) bool, count int) (bytesPerKey float64) {
 // replay times passes over the traffic, split among goroutines.
 func replay(b *testing.B, keys []string, goroutines int, admit func(keys []string) int64) {
 	var admitted atomic.Int64
-	b.ReportAllocs()
+	var before, after runtime.MemStats
+	runtime.ReadMemStats(&before)
 	for b.Loop() {
 		var wg sync.WaitGroup
 		for part := range slices.Chunk(keys, len(keys)/goroutines) {
@@ -112,6 +113,8 @@ func replay(b *testing.B, keys []string, goroutines int, admit func(keys []strin
 		}
 		wg.Wait()
 	}
+	runtime.ReadMemStats(&after)
+	b.ReportMetric(float64((after.Mallocs-before.Mallocs)/uint64(b.N*len(keys))), "allocs/op")
 	perItem(b, b.Elapsed(), len(keys), "ns/op")
 	perItem(b, admitted.Load(), len(keys), "admitted/op")
 }

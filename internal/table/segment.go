@@ -81,6 +81,16 @@ func (s *segment[K, C, R]) key(slot int) (key K) {
 	return key
 }
 
+const likelyLines = 4
+
+// likely gives addresses on the cache lines of the first four slots from home, where most keys are.
+// Fetched together, they cost one miss; found one after the other, up to three.
+func (s *segment[K, C, R]) likely(home int, lines *[likelyLines]unsafe.Pointer) {
+	last := min(home+3, len(s.words)-1)
+	lines[0], lines[1] = unsafe.Pointer(&s.identities[home].high), unsafe.Pointer(&s.identities[last].high)
+	lines[2], lines[3] = unsafe.Pointer(&s.words[home]), unsafe.Pointer(&s.words[last])
+}
+
 // search returns the slot of a key or, if it has none, the complement of the empty slot that it would get.
 func (s *segment[K, C, R]) search(slot int, id identity, key K) int {
 	for identities := s.identities; ; {

@@ -100,7 +100,9 @@ func (t *Table[K, C, R]) Find(key K) Ref[K, C, R] {
 	h := t.hash(id)
 	s := t.shard(h).segment(h)
 	home := h.home(len(s.words))
-	s.word(home).Load() // The word is most likely on this line, and its cache miss can overlap that of the search.
+	var lines [likelyLines]unsafe.Pointer
+	s.likely(home, &lines)
+	vector.Prefetch(lines[:])
 	return Ref[K, C, R]{s, s.search(home, id, key)}
 }
 
@@ -128,7 +130,7 @@ const Batch = 64
 
 // Begin starts the searches for up to Batch keys, so that their cache misses overlap.
 func (t *Table[K, C, R]) Begin(keys []K, probes *[Batch]Probe[K, C, R]) {
-	var lines [2 * Batch]unsafe.Pointer
+	var lines [likelyLines * Batch]unsafe.Pointer
 	for i, key := range keys {
 		probes[i].id = t.identify(key)
 	}
@@ -137,9 +139,9 @@ func (t *Table[K, C, R]) Begin(keys []K, probes *[Batch]Probe[K, C, R]) {
 		h := t.hash(p.id)
 		p.segment = t.shard(h).segment(h)
 		p.home = h.home(len(p.segment.words))
-		lines[2*i], lines[2*i+1] = unsafe.Pointer(&p.segment.identities[p.home].high), unsafe.Pointer(&p.segment.words[p.home])
+		p.segment.likely(p.home, (*[likelyLines]unsafe.Pointer)(lines[likelyLines*i:]))
 	}
-	vector.Prefetch(lines[:2*len(keys)])
+	vector.Prefetch(lines[:likelyLines*len(keys)])
 }
 
 // Finish completes the search for the key that the probe was begun with.
