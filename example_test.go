@@ -1,0 +1,56 @@
+package pawl_test
+
+import (
+	"context"
+	"fmt"
+	"log"
+	"time"
+
+	"github.com/pawl/pawl"
+)
+
+func ExampleLimiter() {
+	limiter, err := pawl.New(pawl.GCRA(pawl.PerMinute(1), 2))
+	if err != nil {
+		log.Fatal(err)
+	}
+	fmt.Println(limiter.Allow(), limiter.Allow(), limiter.Allow())
+	fmt.Println(limiter.Peek().RetryAfter.Round(time.Minute))
+	// Output:
+	// true true false
+	// 1m0s
+}
+
+func ExampleKeyed() {
+	clients, err := pawl.NewKeyed[string](pawl.GCRA(pawl.PerHour(1), 1))
+	if err != nil {
+		log.Fatal(err)
+	}
+	allowed := make([]bool, 3)
+	clients.AllowBatch([]string{"192.0.2.1", "192.0.2.2", "192.0.2.1"}, allowed)
+	fmt.Println(allowed, clients.Len())
+	// Output: [true true false] 2
+}
+
+func ExampleParsePolicy() {
+	fmt.Println(pawl.ParsePolicy("0.5 per Second, burst=20"))
+	// Output: 1/2s burst 20 <nil>
+}
+
+func ExampleJoin() {
+	requests, _ := pawl.New(pawl.GCRA(pawl.PerHour(10), 10))
+	tokens, _ := pawl.New(pawl.GCRA(pawl.PerHour(1), 5000))
+	api, err := pawl.Join(pawl.Part{Gate: requests, Cost: 1, Exclusive: true}, pawl.Part{Gate: tokens, Exclusive: true})
+	if err != nil {
+		log.Fatal(err)
+	}
+	estimate := pawl.Request{Cost: 2000}
+	if err := pawl.Wait(context.Background(), api, estimate); err != nil {
+		log.Fatal(err)
+	}
+	if err := api.Settle(estimate, 300); err != nil {
+		log.Fatal(err)
+	}
+	fmt.Println(requests.Peek().Remaining, tokens.Peek().Remaining)
+	// Output: 9 4700
+}
