@@ -70,7 +70,8 @@ func TestMapOfAnEndlessIteratorStopsWithItsContext(t *testing.T) {
 		defer cancel()
 		read := 0
 		results, err := executor.MapSeq(ctx, func(yield func(time.Duration) bool) {
-			for read++; yield(time.Second); read++ {
+			for more := true; more; more = yield(time.Second) {
+				read++
 			}
 		}, sleepFor, executor.MapConfig{Workers: 3})
 		check.Equal(t, "error", err, context.DeadlineExceeded)

@@ -245,7 +245,8 @@ func TestStuckOnErrorBoundsTheDrops(t *testing.T) {
 		paused := limiter("1/s")
 		paused.Charge(1000)
 		q := check.Must(e.NewQueue(executor.QueueConfig{Gate: paused, Overflow: executor.DropOldest}))
-		for check.Error(q.Submit(nothing)) == nil && q.Stats().Dropped < 1<<17 {
+		for err := error(nil); err == nil && q.Stats().Dropped < 1<<17; {
+			_, err = q.Submit(nothing)
 		}
 		check.Equal(t, "rejected", q.Stats().Rejected, 1)
 		check.Equal(t, "the refused task displaced none", q.Stats().Pending, 1)
@@ -287,7 +288,7 @@ func TestQueueDoesNotIdleAfterAStall(t *testing.T) {
 }
 
 func TestDropOldestAcceptsThoughRetriesOverdrawTheRoom(t *testing.T) {
-	bubble(t, executor.Config{MaxPending: 1}, func(t *testing.T, r *rig) {
+	bubble(t, executor.Config{MaxPending: 1}, func(_ *testing.T, r *rig) {
 		check.Must(r.Submit(func(context.Context) error { time.Sleep(ms); return errBoom }, executor.Retry(executor.Backoff{Attempts: 2})))
 		r.sleep(0)
 		spent := limiter("1/s")

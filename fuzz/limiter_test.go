@@ -240,7 +240,7 @@ func (tr *trial) probeRetry(n int64) {
 	}
 	time.Sleep(d.RetryAfter - 1)
 	check.Equal(tr.t, "a nanosecond early", tr.limiter.Take(n).RetryAfter, 1)
-	time.Sleep(1)
+	time.Sleep(time.Nanosecond)
 	d = tr.limiter.Take(n)
 	check.Equal(tr.t, "on time", d.Allowed, true)
 	tr.follow(d, n, 0)

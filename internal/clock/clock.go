@@ -37,7 +37,8 @@ type Clock struct {
 // Start makes now the epoch.
 func (c *Clock) Start() {
 	c.epoch = time.Now()
-	c.simulated = c.epoch == c.epoch.Round(0) // Only a real time has a monotonic reading to strip.
+	// Only a real time has a monotonic reading to strip.
+	c.simulated = c.epoch == c.epoch.Round(0) //nolint:staticcheck // Equal would overlook that reading.
 }
 
 // Epoch returns the time of Start.

@@ -65,7 +65,7 @@ func TestSimulatedTimeIsExact(t *testing.T) {
 		for i := range time.Duration(1000) {
 			early, late := c.Bounds()
 			check.Same(t, "bounds", []time.Duration{early, late}, i, i)
-			time.Sleep(1)
+			time.Sleep(time.Nanosecond)
 		}
 	})
 }
