@@ -2,11 +2,11 @@ package pawl
 
 import (
 	stdatomic "sync/atomic"
+	"time"
 
 	"github.com/pawl/pawl/atomic"
-	"github.com/pawl/pawl/shard"
-
 	"github.com/pawl/pawl/internal/clock"
+	"github.com/pawl/pawl/shard"
 )
 
 // generation is a limiter's state under one policy.
@@ -99,11 +99,8 @@ func (g *generation) inherit(clk *clock.Clock, p *pause) {
 		return
 	}
 	word, spent := old.seal()
-	now := clk.Now() // After the seal, so that no debit is later than now.
-	meter := &g.counter.Meter
-	if until := p.until(); old.counter.Meter.FullAt(word) > until {
-		now = max(now, until) // Permits booked behind a pause are tokens in use from its end, and the wait for it is none.
-	}
+	// The clock is read after the seal, so that no debit is later than now.
+	now, meter := carryTime(&old.counter.Meter, word, clk.Now(), p.until()), &g.counter.Meter
 	var reserve int64
 	if g.stripes != nil {
 		reserve = g.stripes.Reserve()
@@ -114,6 +111,15 @@ func (g *generation) inherit(clk *clock.Clock, p *pause) {
 	word = meter.Refund(word, now, reserve) // New stripes start empty, which accounts for that much use.
 	g.counter.Word.CompareAndSwap(atomic.Unset, word)
 	g.previous.Store(nil)
+}
+
+// carryTime returns the time as of which a word passes to another policy.
+// Permits booked behind a pause are tokens in use from its end, and the wait for it is none.
+func carryTime(meter *atomic.Meter, word atomic.State, now, pausedUntil time.Duration) time.Duration {
+	if meter.FullAt(word) > pausedUntil {
+		return max(now, pausedUntil)
+	}
+	return now
 }
 
 // passSeal does what it takes for a verb that found g's word sealed to make progress on its next try.

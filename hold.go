@@ -50,6 +50,9 @@ type held struct {
 	locked *lockedCell
 	// owner is the lock on which those who meet the sealed word wait.
 	owner *sync.Mutex
+	// forget is set for a key that is new, and added is the word that it was given.
+	forget func()
+	added  atomic.State
 	// full is set if the state is a stand-in for a key that found no room.
 	full, admitWhenFull bool
 }
@@ -61,13 +64,18 @@ func (h *held) lock(s *lockedCell) {
 	h.locked, h.cell = s, s.cell
 }
 
+// release forgets a new key that nobody has charged: refusals must not fill the table.
 func (h *held) release() {
+	unused := h.forget != nil && !h.full && h.cell.word == h.added
 	switch {
-	case h.word != nil:
+	case h.word != nil && !unused:
 		h.word.Store(h.cell.word)
 	case h.locked != nil:
-		h.locked.cell.word = h.cell.word
+		h.locked.cell.word, h.locked.retired = h.cell.word, unused
 		h.locked.mu.Unlock()
+	}
+	if unused {
+		h.forget()
 	}
 	h.owner.Unlock()
 }

@@ -151,6 +151,9 @@ func (j *Joint) do(key string, o *op) Reservation {
 		}
 		o.Full = o.Full || s.op.Full
 	}
+	if !o.Allowed { // A full table that admits is not the reason.
+		o.Full = slices.ContainsFunc(shares, func(s share) bool { return s.op.Full && !s.op.Allowed })
+	}
 	for i, p := range j.parts {
 		s := &shares[i]
 		if o.Allowed {
@@ -187,7 +190,7 @@ func (j *Joint) merge(whole *Decision, p part, d *Decision) {
 	if p.cost == 0 || !j.metered {
 		whole.Limit, whole.Remaining = min(whole.Limit, d.Limit), min(whole.Remaining, d.Remaining)
 	}
-	if d.Remaining < p.cost {
+	if d.Remaining < p.cost || d.Full && !d.Allowed {
 		whole.Remaining = 0
 	}
 	if whole.Never {

@@ -2,6 +2,8 @@ package pawl_test
 
 import (
 	"errors"
+	"strconv"
+	"sync"
 	"sync/atomic"
 	"testing"
 	"testing/synctest"
@@ -100,5 +102,58 @@ func TestThrottledUserDoesNotStopASharedPart(t *testing.T) {
 		time.AfterFunc(time.Second, func() { check.Equal(t, "others get", global.Peek().Remaining, 1000) })
 		check.Is(t, pawl.Wait(t.Context(), j, pawl.Request{}), nil)
 		check.Equal(t, "elapsed", time.Since(start), time.Minute)
+	})
+}
+
+func TestJointRefusalAddsNoKey(t *testing.T) {
+	for _, text := range []string{"1/h burst 5", "sliding-window 5/h"} {
+		k, global := check.Must(pawl.NewKeyed[string](check.Must(pawl.ParsePolicy(text)))), limiter("1/h")
+		j := check.Must(pawl.Join(pawl.Part{Gate: pawl.KeyedGate(k)}, pawl.Part{Gate: global}))
+		for i := range 1000 {
+			check.Equal(t, "allowed", check.Must(j.Decide(t.Context(), pawl.Request{Key: strconv.Itoa(i)})).Allowed, i == 0)
+		}
+		check.Equal(t, "keys", k.Len(), 1)
+		check.Equal(t, "left to the admitted key", k.Peek("0").Remaining, 4)
+	}
+}
+
+func TestJointThatForgetsNewKeysLosesNoDirectDebit(t *testing.T) {
+	for _, text := range []string{"1/h", "sliding-window 1/h"} {
+		k, spent := check.Must(pawl.NewKeyed[string](check.Must(pawl.ParsePolicy(text)))), limiter("1/h")
+		spent.Allow()
+		j := check.Must(pawl.Join(pawl.Part{Gate: pawl.KeyedGate(k)}, pawl.Part{Gate: spent}))
+		var current atomic.Int64
+		var wg sync.WaitGroup
+		wg.Go(func() {
+			for i := int64(0); i >= 0; i = current.Load() {
+				check.Must(j.Decide(t.Context(), pawl.Request{Key: strconv.FormatInt(i, 10)}))
+			}
+		})
+		for i := range int64(20_000) {
+			current.Store(i)
+			key := strconv.FormatInt(i, 10)
+			check.Equal(t, "two requests", [2]bool{k.Allow(key), k.Allow(key)}, [2]bool{true, false})
+		}
+		current.Store(-1)
+		wg.Wait()
+		check.Equal(t, "keys", k.Len(), 20_000)
+	}
+}
+
+func TestJointBlamesAFullTableOnlyIfItRefused(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		full := func(opts ...pawl.KeyedOption) *pawl.Keyed[string] {
+			k := check.Must(pawl.NewKeyed[string](pawl.GCRA(pawl.PerHour(1), 5), append(opts, pawl.MaxKeys(1))...))
+			k.Allow("known")
+			return k
+		}
+		strict, request := full(), pawl.Request{Key: "new"}
+		alone := check.Must(pawl.Join(pawl.Part{Gate: pawl.KeyedGate(strict)}))
+		check.Equal(t, "refusal", check.Must(alone.Decide(t.Context(), request)), strict.Take("new", 1))
+
+		slow := limiter("1/s")
+		slow.Allow()
+		j := check.Must(pawl.Join(pawl.Part{Gate: pawl.KeyedGate(full(pawl.AdmitWhenFull()))}, pawl.Part{Gate: slow}, pawl.Part{Gate: limiter("100/s")}))
+		check.Is(t, pawl.Wait(t.Context(), j, request), nil)
 	})
 }

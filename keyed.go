@@ -15,14 +15,15 @@ import (
 const defaultMaxKeys = 1 << 24
 
 // Keyed enforces one [Policy] for each key separately: every key decides as a [Limiter] of its own would.
-// A key is forgotten 10 to 40 seconds after its state equals a fresh one, and never before.
+// A key is forgotten within 40 seconds after its state equals a fresh one, and never before.
 // Make one with [NewKeyed]. It needs no closing.
 //
 // On a known key it is lock-free wherever a Limiter is, also while the table grows. A new key takes a short lock.
 //
 // Under a lock-free policy, a key costs about 33 bytes if it is an integer or a string of up to 15 bytes. Strings of up to
 // 64 bytes are copied and stored besides; longer ones are known by their SHA-256, and cost no more than short ones.
-// A key of any other type is stored as it is, with whatever it points to. As in a map, an unhashable one panics.
+// A key of any other type is stored as it is, with whatever it points to, which can stay reachable for a while after
+// the key is forgotten. As in a map, an unhashable one panics.
 type Keyed[K comparable] struct {
 	table *table.Table[K, lockedCell, *kernel]
 	clock *clock.Clock
@@ -188,7 +189,7 @@ func (k *Keyed[K]) SetPolicy(p Policy) error {
 	if err != nil {
 		return err
 	}
-	k.table.Migrate(next, next.changeFrom(old, k.clock))
+	k.table.Migrate(next, k.change(old, next))
 	k.current.Store(next)
 	return nil
 }

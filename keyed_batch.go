@@ -47,11 +47,19 @@ func (k *Keyed[K]) allowBegun(keys []K, probes []table.Probe[K, lockedCell, *ker
 				continue
 			}
 		}
+		k.settle(doubts, keys, allowed) // First, or this request could take the token of an earlier one.
+		doubts = doubts[:0]
 		allowed[i] = k.Allow(key)
 	}
-	if len(doubts) > 0 {
-		now = k.clock.Now()
+	k.settle(doubts, keys, allowed)
+}
+
+// settle asks again for each refusal that a new clock reading does not confirm.
+func (k *Keyed[K]) settle(doubts []doubt, keys []K, allowed []bool) {
+	if len(doubts) == 0 {
+		return
 	}
+	now := k.clock.Now()
 	for _, d := range doubts {
 		if _, ok := d.meter.Take(d.seen, now, 1); ok {
 			allowed[d.index] = k.Allow(keys[d.index])

@@ -4,6 +4,8 @@ import (
 	"context"
 	"fmt"
 	"time"
+
+	"github.com/pawl/pawl/atomic"
 )
 
 // KeyedGate returns the gate that asks k for a request's Key. It can be a part of a [Joint].
@@ -46,9 +48,14 @@ func (g keyedGate[K]) hold(key string) held {
 	entry := k.table.Lock(K(key))
 	regime := entry.Regime()
 	h := held{cell: cell{kernel: regime}, pausedUntil: k.pausedUntil(K(key)), owner: entry.Mutex()}
+	if regime.shape != shapeNone && !entry.Live() {
+		added := entry // A copy, so that only a new key allocates.
+		h.added, h.forget = add(&added), added.Forget
+		entry = added
+	}
 	switch {
 	case regime.shape == shapeNone:
-	case !entry.Live() && !add(&entry):
+	case h.added == atomic.Unset:
 		h.cell, h.full, h.admitWhenFull = regime.freshCell(entry.Floor()), true, k.config.admitWhenFull
 	case regime.shape == shapeWord:
 		h.seal(entry.Word())

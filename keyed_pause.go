@@ -3,7 +3,6 @@ package pawl
 import (
 	"time"
 
-	"github.com/pawl/pawl/atomic"
 	"github.com/pawl/pawl/internal/table"
 )
 
@@ -44,9 +43,12 @@ func (k *Keyed[K]) pausedUntil(key K) time.Duration {
 	if pauses == nil || pauses.Len() == 0 {
 		return 0
 	}
-	var word atomic.State
-	for ref := pauses.Find(key); ref.Found(); ref = pauses.Follow(ref) {
-		if word = ref.Word().Load(); !word.Sealed() {
+	return pauseEnd(pauses, pauses.Find(key))
+}
+
+func pauseEnd[K comparable](pauses *pauseTable[K], ref table.Ref[K, lockedCell, *kernel]) time.Duration {
+	for ; ref.Found(); ref = pauses.Follow(ref) {
+		if word := ref.Word().Load(); !word.Sealed() {
 			return time.Duration(word)
 		}
 	}

@@ -5,7 +5,6 @@ import (
 	"time"
 
 	"github.com/pawl/pawl/atomic"
-	"github.com/pawl/pawl/internal/clock"
 	"github.com/pawl/pawl/internal/table"
 )
 
@@ -69,7 +68,7 @@ func (k *Keyed[K]) doLocked(key K, o *op) {
 	regime := entry.Regime()
 	asks := o.verb <= verbPeek && o.n > 0 && o.n <= regime.limit
 	uses := asks && o.verb != verbPeek || o.verb == verbCharge
-	if regime.shape == shapeNone || entry.Live() || uses && add(&entry) {
+	if regime.shape == shapeNone || entry.Live() || uses && add(&entry) != atomic.Unset {
 		k.runAt(entry.Ref, o)
 		return
 	}
@@ -81,20 +80,20 @@ func (k *Keyed[K]) doLocked(key K, o *op) {
 	}
 }
 
-// add gives a key a fresh state, if the table has room.
-func add[K comparable](entry *table.Entry[K, lockedCell, *kernel]) bool {
+// add gives a key a fresh state and returns its word, or atomic.Unset if the table has no room.
+func add[K comparable](entry *table.Entry[K, lockedCell, *kernel]) atomic.State {
 	if !entry.Claim(0) {
-		return false
+		return atomic.Unset
 	}
 	fresh := entry.Regime().freshCell(entry.Floor())
 	if fresh.kernel.shape == shapeWord {
 		entry.Insert(fresh.word, nil)
-		return true
+		return fresh.word
 	}
 	// A receipt for an earlier cell of the key must not match this one's count of changes.
 	fresh.word = atomic.State(rand.Int64())
 	entry.Insert(0, &lockedCell{cell: fresh, floor: entry.Floor()})
-	return true
+	return fresh.word
 }
 
 // freshCell returns a state that is full from the time floor on.
@@ -131,17 +130,23 @@ func (*kernel) Retire(s *lockedCell, by time.Duration) time.Duration {
 	return freshAt
 }
 
-// changeFrom returns how the states of old pass to k.
-func (k *kernel) changeFrom(old *kernel, clk *clock.Clock) (change table.Change[lockedCell]) {
+// change returns how states pass from one policy to the next.
+func (k *Keyed[K]) change(old, next *kernel) (change table.Change[K, lockedCell]) {
 	switch {
-	case k.shape != old.shape:
-	case k.shape == shapeWord:
-		change.Word = func(s atomic.State) atomic.State { return k.meter.Carry(s, clk.Now(), &old.meter) }
+	case next.shape != old.shape:
+	case next.shape == shapeWord:
+		change.Word = func(s atomic.State, name table.Name[K]) atomic.State {
+			now := k.clock.Now()
+			if pauses := k.pauses.Load(); pauses != nil {
+				now = carryTime(&old.meter, s, now, pauseEnd(pauses, pauses.FindName(name)))
+			}
+			return next.meter.Carry(s, now, &old.meter)
+		}
 	default:
 		change.Cell = func(s *lockedCell) {
 			s.mu.Lock()
 			defer s.mu.Unlock()
-			s.carry(k, clk.Now())
+			s.carry(next, k.clock.Now())
 		}
 	}
 	return change

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"math"
 	"math/rand/v2"
+	"slices"
 	"strconv"
 	"strings"
 	"sync"
@@ -298,4 +299,13 @@ func TestKeyedRefusesBadInput(t *testing.T) {
 	}
 	check.Is(t, keyed[int]("1/s").SetPolicy(pawl.WarmUp(pawl.PerSecond(1), time.Second)), errors.ErrUnsupported)
 	check.Is(t, check.Error(pawl.KeyedGate[string](nil).Decide(t.Context(), pawl.Request{})), pawl.ErrInvalid, "nil")
+}
+
+func TestBatchKeepsItsOrderThroughGrowthOnTheRealClock(t *testing.T) {
+	keys := []int{0, 0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15, 16, 17, 18, 19, 0}
+	for range 100 {
+		allowed := make([]bool, len(keys))
+		check.Must(pawl.NewKeyed[int](pawl.GCRA(pawl.PerHour(1), 2))).AllowBatch(keys, allowed)
+		check.Equal(t, "the first refusal", slices.Index(allowed, false), len(keys)-1)
+	}
 }

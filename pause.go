@@ -4,9 +4,8 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/pawl/pawl/internal/tick"
-
 	"github.com/pawl/pawl/internal/clock"
+	"github.com/pawl/pawl/internal/tick"
 )
 
 // pause is the time since an epoch before which no permit acts. It is negated once it is seen to be over,

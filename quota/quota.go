@@ -96,7 +96,7 @@ func (q *Quota) TopUp(ctx context.Context, account string, amount int64, id stri
 }
 
 // Move puts an account in a tier. It keeps its credit, and what it has used of the old allowance counts against the new,
-// into debt if need be: moving back and forth neither mints nor loses a token.
+// into debt if need be: a move mints nothing, and loses at most the part of one token that had not yet accrued whole.
 func (q *Quota) Move(ctx context.Context, account, tier string) error {
 	name := cleanName(tier)
 	if !slices.Contains(q.tiers, name) {

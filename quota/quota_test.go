@@ -206,3 +206,19 @@ func TestBadInputChangesNothing(t *testing.T) {
 	c.Shared = policy("sliding-window 5/s")
 	check.Is(t, check.Error(quota.New(c)), errors.ErrUnsupported, "Shared")
 }
+
+func TestMoveThroughASlowTierMintsNothing(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		const day = 24 * time.Hour
+		q := check.Must(quota.New(quota.Config{Default: "pro", Tiers: []quota.Tier{
+			{Name: "pro", Allowance: pawl.FixedWindow(pawl.Rate{Count: 10_000_000, Per: 30 * day})},
+			{Name: "free", Allowance: pawl.GCRA(pawl.Rate{Count: 10, Per: day}, 10)},
+			{Name: "trial", Allowance: pawl.FixedWindow(pawl.Rate{Count: 1, Per: day})},
+		}}))
+		check.Must(q.Decide(t.Context(), pawl.Request{Key: "a", Cost: 9_999_000}))
+		for _, tier := range []string{"free", "trial", "free", "pro"} {
+			check.Is(t, q.Move(t.Context(), "a", tier), nil)
+		}
+		check.Equal(t, "allowance", check.Must(q.Balance(t.Context(), "a")).Allowance, 1000)
+	})
+}

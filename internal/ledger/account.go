@@ -9,6 +9,7 @@ import (
 
 	"github.com/pawl/pawl"
 	"github.com/pawl/pawl/atomic"
+	"github.com/pawl/pawl/internal/tick"
 )
 
 // These hold for every store.
@@ -25,8 +26,10 @@ type account struct {
 	retired bool
 	tier    uint8
 	// used is a state of meter, which is that of the latest tier that had one. Use outlasts a stay in a tier without.
-	meter    *atomic.Meter
-	used     atomic.State
+	meter *atomic.Meter
+	used  atomic.State
+	// excess is the use that meter cannot hold, as its debt ends some centuries ahead. A faster tier gets it back.
+	excess   int64
 	credit   int64
 	receipts []receipt
 }
@@ -59,9 +62,18 @@ func (a *account) move(now time.Duration, tier uint8, meter *atomic.Meter) {
 		return
 	}
 	if a.meter != nil {
-		a.used = meter.Carry(a.used, now, a.meter)
+		owed := sum(inUse(a.meter, a.used, now), a.excess)
+		a.used = meter.Charge(meter.Carry(a.used, now, a.meter), now, a.excess)
+		a.excess = max(owed-inUse(meter, a.used, now), 0)
 	}
 	a.meter = meter
+}
+
+// inUse returns the tokens that a state lacks, debt included, rounded up.
+func inUse(meter *atomic.Meter, s atomic.State, now time.Duration) int64 {
+	full, _ := meter.Take(0, now, 0)
+	token, _ := meter.Take(0, 0, 1)
+	return int64(tick.MulDivUp(uint64(max(s, full)-full), 1, uint64(token)))
 }
 
 // regime tells the table when an account is as a new one would be. It is the default tier.

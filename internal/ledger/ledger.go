@@ -97,7 +97,11 @@ func (b *Book) lockKnown(name string) *account {
 func (b *Book) Spend(name string, cost int64) pawl.Decision {
 	a := b.lock(name, 0)
 	if a == nil {
-		return pawl.Decision{Full: true, RetryAfter: table.FullRetry, Limit: b.limit(b.newAccount())}
+		limit := b.limit(b.newAccount())
+		if cost < 0 || cost > limit {
+			return pawl.Decision{Never: true, Limit: limit}
+		}
+		return pawl.Decision{Full: true, RetryAfter: table.FullRetry, Limit: limit}
 	}
 	defer a.mu.Unlock()
 	own, headroom := b.allowances[a.tier], b.plan.Tiers[a.tier].Headroom

@@ -97,6 +97,9 @@ func (set *Set) Refund(s []uint64, now time.Duration, n int64) {
 	for _, m := range set.members {
 		m.Refund(s[m.start:m.end], now, n)
 	}
+	if time.Duration(s[0]) > now {
+		s[0] = min(s[0], uint64(set.FreshAt(s))) // A fresh state remembers no booking.
+	}
 }
 
 // Remaining returns the tokens that every member has at now.

@@ -16,17 +16,17 @@ type move[K comparable, C any, R Regime[C]] struct {
 	// to holds the successor for each value of the hash's next bit. They are the same unless the segment splits.
 	to [2]*segment[K, C, R]
 	// convert is nil unless the regime changes.
-	convert func(atomic.State) atomic.State
+	convert func(atomic.State, Name[K]) atomic.State
 }
 
 func (m *move[K, C, R]) successor(from *segment[K, C, R], h hash) *segment[K, C, R] {
 	return m.to[h.prefix(from.depth+1)&1]
 }
 
-func (m *move[K, C, R]) carry(from, to *atomic.Word) {
-	state := from.Seal()
+func (m *move[K, C, R]) carry(from *segment[K, C, R], slot int, to *atomic.Word) {
+	state := from.word(slot).Seal()
 	if m.convert != nil {
-		state = m.convert(state)
+		state = m.convert(state, Name[K]{from.identities[slot], from.key(slot)})
 	}
 	to.CompareAndSwap(atomic.Unset, state)
 }
@@ -44,12 +44,12 @@ func (t *Table[K, C, R]) Follow(r Ref[K, C, R]) Ref[K, C, R] {
 	h := t.hash(id)
 	to := m.successor(from, h)
 	next := Ref[K, C, R]{to, to.search(h.home(len(to.words)), id, from.key(r.slot))}
-	m.carry(r.Word(), next.Word())
+	m.carry(from, r.slot, next.Word())
 	return next
 }
 
 // rebuild replaces the segment that holds the hash h by one of the right size, or by two. It needs the shard's lock.
-func (t *Table[K, C, R]) rebuild(sh *keyShard[K, C, R], from *segment[K, C, R], h hash, regime R, convert func(atomic.State) atomic.State) {
+func (t *Table[K, C, R]) rebuild(sh *keyShard[K, C, R], from *segment[K, C, R], h hash, regime R, convert func(atomic.State, Name[K]) atomic.State) {
 	m := t.prepare(from, regime)
 	m.convert = convert
 	places := make([]uint32, 0, 2*mostKeys)
@@ -58,7 +58,7 @@ func (t *Table[K, C, R]) rebuild(sh *keyShard[K, C, R], from *segment[K, C, R], 
 	}
 	from.move.Store(m)
 	for slot := range from.liveSlots {
-		m.carry(from.word(slot), m.to[places[0]&1].word(int(places[0]>>1)))
+		m.carry(from, slot, m.to[places[0]&1].word(int(places[0]>>1)))
 		places = places[1:]
 	}
 	sh.replace(from, h, m)
@@ -125,16 +125,17 @@ func (sh *keyShard[K, C, R]) replace(from *segment[K, C, R], h hash, m *move[K, 
 }
 
 // Change says how states pass to a new regime. If both functions are nil, every key is forgotten.
-type Change[C any] struct {
+type Change[K comparable, C any] struct {
 	// Word converts a sealed word's value. It may be called more than once for a word, and concurrently.
-	Word func(atomic.State) atomic.State
+	Word func(atomic.State, Name[K]) atomic.State
 	// Cell converts a cell in place.
 	Cell func(*C)
 }
 
 // Migrate puts every key under a new regime, one segment at a time.
-func (t *Table[K, C, R]) Migrate(regime R, change Change[C]) {
+func (t *Table[K, C, R]) Migrate(regime R, change Change[K, C]) {
 	t.walk(func(sh *keyShard[K, C, R], s *segment[K, C, R], h hash) {
+		t.evict(sh, s, t.clock.Now()) // A converted state is as of now, so frequent changes would keep an idle key for ever.
 		for slot := range s.liveSlots {
 			switch {
 			case change.Cell != nil:

@@ -62,7 +62,7 @@ type directory[K comparable, C any, R Regime[C]] struct {
 
 // New returns an empty table for at most limit keys.
 func New[K comparable, C any, R Regime[C]](regime R, limit int, plan shard.Plan, clk *clock.Clock) *Table[K, C, R] {
-	// A small table is one segment, so that when it is full an insertion can find whatever key is idle.
+	// A small table has few segments, so that when it is full an insertion is likely to find whatever key is idle.
 	shards := 1 << (bits.Len(uint(min(plan.Shards, max(limit/mostKeys, 1)))) - 1)
 	t := &Table[K, C, R]{identifier: newIdentifier[K](), shards: make([]keyShard[K, C, R], shards), clock: clk, limit: int64(limit)}
 	for i := range t.shards {
@@ -104,6 +104,22 @@ func (t *Table[K, C, R]) Find(key K) Ref[K, C, R] {
 	s.likely(home, &lines)
 	vector.Prefetch(lines[:])
 	return Ref[K, C, R]{s, s.search(home, id, key)}
+}
+
+// Name is a key as a table has stored it, which may no longer be the key itself.
+type Name[K comparable] struct {
+	id  identity
+	key K
+}
+
+// FindName looks up a key of another table.
+func (t *Table[K, C, R]) FindName(name Name[K]) Ref[K, C, R] {
+	if name.id.high == tagHash { // The one kind of identity that depends on a table's seed.
+		return t.Find(name.key)
+	}
+	h := t.hash(name.id)
+	s := t.shard(h).segment(h)
+	return Ref[K, C, R]{s, s.search(h.home(len(s.words)), name.id, name.key)}
 }
 
 // Found reports whether the key has a slot. Its word may be sealed, and its cell nil or retired: then see Follow and Lock.
