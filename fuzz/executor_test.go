@@ -12,6 +12,7 @@ import (
 	"github.com/pawl/pawl"
 	"github.com/pawl/pawl/executor"
 	"github.com/pawl/pawl/internal/check"
+	"github.com/pawl/pawl/internal/choice"
 )
 
 var errTask = errors.New("the task failed")
@@ -28,9 +29,9 @@ type job struct {
 // FuzzExecutor mixes every operation, and checks that each task ends in exactly one way and that no bound is passed.
 func FuzzExecutor(f *testing.F) {
 	play(f, func(t *testing.T, s *script) {
-		workers := int(s.scaled(4))
+		workers := int(s.Scaled(4))
 		x := &mix{t: t, s: s, workers: int32(workers)}
-		x.executor = check.Must(executor.New(executor.Config{Workers: workers, MaxPending: int(s.scaled(64)), OnError: func(failure *executor.TaskError) {
+		x.executor = check.Must(executor.New(executor.Config{Workers: workers, MaxPending: int(s.Scaled(64)), OnError: func(failure *executor.TaskError) {
 			if failure.Tag == nil {
 				x.untagged.Add(1)
 			} else if !errors.Is(failure, executor.ErrGate) {
@@ -39,13 +40,13 @@ func FuzzExecutor(f *testing.F) {
 		}}))
 		for range 3 {
 			x.queues = append(x.queues, check.Must(x.executor.NewQueue(executor.QueueConfig{
-				Gate: x.gate(), Capacity: int(s.below(8)), Concurrency: int(s.below(3)), MaxAge: oneOf(s, 0, x.span()), Overflow: executor.Overflow(s.below(2)),
+				Gate: x.gate(), Capacity: int(s.Below(8)), Concurrency: int(s.Below(3)), MaxAge: choice.OneOf(s, 0, x.span()), Overflow: executor.Overflow(s.Below(2)),
 			})))
 		}
-		for s.more() {
+		for s.More() {
 			x.step()
 			x.checkCounts(x.executor.Stats())
-			x.checkCounts(oneOf(s, x.queues...).Stats())
+			x.checkCounts(choice.OneOf(s, x.queues...).Stats())
 		}
 		x.finish()
 	})
@@ -63,7 +64,7 @@ type mix struct {
 	untagged atomic.Int32
 }
 
-func (x *mix) span() time.Duration { return time.Duration(x.s.scaled(200_000)) * time.Microsecond }
+func (x *mix) span() time.Duration { return time.Duration(x.s.Scaled(200_000)) * time.Microsecond }
 
 // flaky is a gate with keys that is slow, and fails every third time.
 type flaky struct {
@@ -80,12 +81,12 @@ func (g *flaky) Decide(ctx context.Context, r pawl.Request) (pawl.Decision, erro
 }
 
 func (x *mix) gate() pawl.Gate {
-	l := check.Must(pawl.New(pawl.GCRA(pawl.PerSecond(10*x.s.scaled(1000)), x.s.scaled(4))))
-	return oneOf[pawl.Gate](x.s, nil, l, struct{ pawl.Gate }{l}, &flaky{Gate: l, delay: x.span() / 10})
+	l := check.Must(pawl.New(pawl.GCRA(pawl.PerSecond(10*x.s.Scaled(1000)), x.s.Scaled(4))))
+	return choice.OneOf[pawl.Gate](x.s, nil, l, struct{ pawl.Gate }{l}, &flaky{Gate: l, delay: x.span() / 10})
 }
 
 func (x *mix) task(j *job) executor.Task {
-	takes, ending := oneOf(x.s, 0, x.span()/4), x.s.below(6)
+	takes, ending := choice.OneOf(x.s, 0, x.span()/4), x.s.Below(6)
 	return func(context.Context) error {
 		defer x.running.Add(-1)
 		defer j.running.Add(-1)
@@ -108,10 +109,10 @@ func (x *mix) task(j *job) executor.Task {
 func (x *mix) step() {
 	s, e, j := x.s, x.executor, &job{}
 	task, span := x.task(j), x.span()
-	opts := []executor.Option{executor.Tag(j), executor.Retry(executor.Backoff{Attempts: int(s.scaled(3)), Base: span})}
-	queued := append(slices.Clip(opts), executor.Key(oneOf(s, "a", "b", "c")), executor.Cost(s.scaled(3)), executor.Priority(int(s.below(3))))
+	opts := []executor.Option{executor.Tag(j), executor.Retry(executor.Backoff{Attempts: int(s.Scaled(3)), Base: span})}
+	queued := append(slices.Clip(opts), executor.Key(choice.OneOf(s, "a", "b", "c")), executor.Cost(s.Scaled(3)), executor.Priority(int(s.Below(3))))
 	var err error
-	switch s.below(12) {
+	switch s.Below(12) {
 	case 0:
 		j.handle, err = e.Submit(task, opts...)
 	case 7, 8:
@@ -122,22 +123,22 @@ func (x *mix) step() {
 		j.handle, err = e.After(span, task, opts...)
 	case 2:
 		j.periodic = true
-		j.handle, err = e.Every(span+50*time.Millisecond, task, opts[0], executor.OnOverrun(executor.Overrun(s.below(3))))
+		j.handle, err = e.Every(span+50*time.Millisecond, task, opts[0], executor.OnOverrun(executor.Overrun(s.Below(3))))
 	case 3:
 		ctx, cancel := context.WithTimeout(x.t.Context(), span)
 		defer cancel()
-		j.handle, err = oneOf(s, x.queues...).SubmitWait(ctx, task, queued...)
+		j.handle, err = choice.OneOf(s, x.queues...).SubmitWait(ctx, task, queued...)
 	case 4, 5:
-		time.Sleep(span.Truncate(oneOf(s, 1, time.Millisecond)))
+		time.Sleep(span.Truncate(choice.OneOf(s, 1, time.Millisecond)))
 		return
 	case 6:
 		if len(x.jobs) > 0 {
-			old := x.jobs[len(x.jobs)-int(s.scaled(int64(len(x.jobs))))]
+			old := x.jobs[len(x.jobs)-int(s.Scaled(int64(len(x.jobs))))]
 			old.cancelled = old.handle.Cancel() || old.cancelled
 		}
 		return
 	default:
-		j.handle, err = oneOf(s, x.queues...).Submit(task, queued...)
+		j.handle, err = choice.OneOf(s, x.queues...).Submit(task, queued...)
 	}
 	if err == nil {
 		x.jobs = append(x.jobs, j)

@@ -8,14 +8,15 @@ import (
 
 	"github.com/pawl/pawl"
 	"github.com/pawl/pawl/internal/check"
+	"github.com/pawl/pawl/internal/choice"
 )
 
 // FuzzKeyed compares a table, with its growth and sweeps, with a map of plain limiters.
 func FuzzKeyed(f *testing.F) {
 	play(f, func(t *testing.T, s *script) {
-		policy := oneOf(s, func(s *script) pawl.Policy {
+		policy := choice.OneOf(s, func(s *script) pawl.Policy {
 			r := smallRate(s)
-			return oneOf(s, pawl.GCRA(r, s.scaled(20)), pawl.FixedWindow(r), pawl.LeakyBucket(r, 3), pawl.Unlimited())
+			return choice.OneOf(s, pawl.GCRA(r, s.Scaled(20)), pawl.FixedWindow(r), pawl.LeakyBucket(r, 3), pawl.Unlimited())
 		}, slidingWindow, warmUp)
 		table := check.Must(pawl.NewKeyed[string](policy(s)))
 		// All are made now, as a limiter's ticks start with it.
@@ -24,13 +25,13 @@ func FuzzKeyed(f *testing.F) {
 			keys[i] = strings.Repeat("k", 2*i)
 			plain[keys[i]] = check.Must(pawl.New(table.Policy()))
 		}
-		for filler := 0; s.more(); {
-			key, n, span := keys[s.scaled(40)-1], s.scaled(8), time.Duration(s.scaled(100_000))*time.Millisecond
-			switch l := plain[key]; s.below(12) {
+		for filler := 0; s.More(); {
+			key, n, span := keys[s.Scaled(40)-1], s.Scaled(8), time.Duration(s.Scaled(100_000))*time.Millisecond
+			switch l := plain[key]; s.Below(12) {
 			case 0, 1:
 				time.Sleep(span)
 			case 2:
-				for range s.scaled(2000) {
+				for range s.Scaled(2000) {
 					filler++
 					table.Allow(strconv.Itoa(filler))
 				}

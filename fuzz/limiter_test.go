@@ -8,6 +8,7 @@ import (
 
 	"github.com/pawl/pawl"
 	"github.com/pawl/pawl/internal/check"
+	"github.com/pawl/pawl/internal/choice"
 )
 
 // horizon is where a script stops: later times and deeper debts are beyond what pawl keeps exact.
@@ -23,45 +24,45 @@ func FuzzWarmUp(f *testing.F)         { fuzzPolicy(f, warmUp) }
 func FuzzChangeOfKind(f *testing.F)   { fuzzPolicy(f, anyWord) }
 
 func FuzzUnlimited(f *testing.F) {
-	fuzzPolicy(f, func(s *script) pawl.Policy { return oneOf(s, pawl.Unlimited(), gcra(s)) })
+	fuzzPolicy(f, func(s *script) pawl.Policy { return choice.OneOf(s, pawl.Unlimited(), gcra(s)) })
 }
 
 func FuzzAll(f *testing.F) {
 	fuzzPolicy(f, func(s *script) pawl.Policy {
-		return pawl.All(pawl.GCRA(smallRate(s), s.scaled(20)), slidingWindow(s), pawl.FixedWindow(smallRate(s)))
+		return pawl.All(pawl.GCRA(smallRate(s), s.Scaled(20)), slidingWindow(s), pawl.FixedWindow(smallRate(s)))
 	})
 }
 
 func rate(s *script) pawl.Rate {
-	per := oneOf(s, time.Second, time.Minute, 24*time.Hour, time.Duration(s.scaled(int64(time.Hour))))
-	return pawl.Rate{Count: s.scaled(min(10*int64(per), 1e12)), Per: per}
+	per := choice.OneOf(s, time.Second, time.Minute, 24*time.Hour, time.Duration(s.Scaled(int64(time.Hour))))
+	return pawl.Rate{Count: s.Scaled(min(10*int64(per), 1e12)), Per: per}
 }
 
 func smallRate(s *script) pawl.Rate {
-	return pawl.Rate{Count: s.scaled(30), Per: oneOf(s, time.Second, 1234567891, time.Minute)}
+	return pawl.Rate{Count: s.Scaled(30), Per: choice.OneOf(s, time.Second, 1234567891, time.Minute)}
 }
 
 func rateOrZero(s *script) pawl.Rate {
 	r := rate(s)
-	r.Count *= min(s.below(16), 1)
+	r.Count *= min(s.Below(16), 1)
 	return r
 }
 
-func gcra(s *script) pawl.Policy        { return pawl.GCRA(rateOrZero(s), s.scaled(10_000)) }
-func tokenBucket(s *script) pawl.Policy { return pawl.TokenBucket(rateOrZero(s), s.scaled(10)) }
+func gcra(s *script) pawl.Policy        { return pawl.GCRA(rateOrZero(s), s.Scaled(10_000)) }
+func tokenBucket(s *script) pawl.Policy { return pawl.TokenBucket(rateOrZero(s), s.Scaled(10)) }
 func intervalBucket(s *script) pawl.Policy {
-	return pawl.IntervalBucket(rateOrZero(s), s.scaled(10_000))
+	return pawl.IntervalBucket(rateOrZero(s), s.Scaled(10_000))
 }
-func leakyBucket(s *script) pawl.Policy   { return pawl.LeakyBucket(rate(s), s.below(6)) }
+func leakyBucket(s *script) pawl.Policy   { return pawl.LeakyBucket(rate(s), s.Below(6)) }
 func fixedWindow(s *script) pawl.Policy   { return pawl.FixedWindow(rate(s)) }
-func slidingWindow(s *script) pawl.Policy { return pawl.SlidingWindow(smallRate(s), int(s.scaled(12))) }
+func slidingWindow(s *script) pawl.Policy { return pawl.SlidingWindow(smallRate(s), int(s.Scaled(12))) }
 
 func warmUp(s *script) pawl.Policy {
-	return pawl.WarmUp(pawl.PerSecond(10+s.below(20)), time.Second+time.Duration(s.below(int64(time.Second))))
+	return pawl.WarmUp(pawl.PerSecond(10+s.Below(20)), time.Second+time.Duration(s.Below(int64(time.Second))))
 }
 
 func anyWord(s *script) pawl.Policy {
-	return oneOf(s, gcra, tokenBucket, intervalBucket, leakyBucket, fixedWindow)(s)
+	return choice.OneOf(s, gcra, tokenBucket, intervalBucket, leakyBucket, fixedWindow)(s)
 }
 
 // models is a policy under one bias. It is empty for Unlimited.
@@ -129,10 +130,10 @@ type booking struct {
 func fuzzPolicy(f *testing.F, policy func(*script) pawl.Policy) {
 	play(f, func(t *testing.T, s *script) {
 		tr := &trial{t: t, s: s, start: time.Now()}
-		time.Sleep(time.Duration(s.scaled(int64(time.Minute))))
+		time.Sleep(time.Duration(s.Scaled(int64(time.Minute))))
 		tr.limiter = check.Must(pawl.New(pawl.Unlimited()))
 		tr.setPolicy(policy(s))
-		for s.more() && tr.inRange() {
+		for s.More() && tr.inRange() {
 			tr.step(policy)
 		}
 	})
@@ -153,9 +154,9 @@ func (tr *trial) change(f func(int, model) model) {
 func (tr *trial) step(policy func(*script) pawl.Policy) {
 	s, l, now := tr.s, tr.limiter, tr.now()
 	rate := l.Policy().Rules()[0].Rate
-	n := s.scaled(min(tr.strict.limit(), 1e12))
-	span := time.Duration(s.scaled(int64(min(4*float64(n)*float64(rate.Per)/float64(max(rate.Count, 1)), 1e16)) + 1))
-	switch s.below(16) {
+	n := s.Scaled(min(tr.strict.limit(), 1e12))
+	span := time.Duration(s.Scaled(int64(min(4*float64(n)*float64(rate.Per)/float64(max(rate.Count, 1)), 1e16)) + 1))
+	switch s.Below(16) {
 	case 0, 1, 2:
 		time.Sleep(span)
 	case 3:
@@ -170,7 +171,7 @@ func (tr *trial) step(policy func(*script) pawl.Policy) {
 	case 6:
 		tr.cancel()
 	case 7:
-		if s.below(2) == 0 {
+		if s.Below(2) == 0 {
 			tr.setPolicy(policy(s))
 		} else {
 			l.PauseUntil(time.Now().Add(span))
@@ -188,7 +189,7 @@ func (tr *trial) step(policy func(*script) pawl.Policy) {
 			tr.bookings = append(tr.bookings, booking{r, now + r.Delay, before, tr.version})
 		}
 	default:
-		n = oneOf(s, n, n, 1, -n, n+1)
+		n = choice.OneOf(s, n, n, 1, -n, n+1)
 		tr.follow(l.Take(n), n, 0)
 	}
 }
@@ -224,7 +225,7 @@ func (tr *trial) cancel() {
 	if len(tr.bookings) == 0 {
 		return
 	}
-	i := len(tr.bookings) - int(tr.s.scaled(int64(len(tr.bookings))))
+	i := len(tr.bookings) - int(tr.s.Scaled(int64(len(tr.bookings))))
 	b := tr.bookings[i]
 	if b.Cancel(); b.version == tr.version && tr.now() < b.act {
 		tr.state = b.before
@@ -297,19 +298,19 @@ func (tr *trial) require(d pawl.Decision, claim string, holds bool) {
 func FuzzHostileNumbers(f *testing.F) {
 	play(f, func(t *testing.T, s *script) {
 		number := func() int64 {
-			return oneOf(s, s.scaled(math.MaxInt64), s.scaled(1e4), s.scaled(1e12), 0, -1, math.MaxInt64, math.MinInt64)
+			return choice.OneOf(s, s.Scaled(math.MaxInt64), s.Scaled(1e4), s.Scaled(1e12), 0, -1, math.MaxInt64, math.MinInt64)
 		}
 		policy := func() pawl.Policy {
-			r, n := oneOf(s, pawl.Rate{Count: number(), Per: time.Duration(number())}, rate(s), rate(s)), number()
-			return oneOf(s, pawl.GCRA(r, n), pawl.IntervalBucket(r, n), pawl.LeakyBucket(r, n), pawl.FixedWindow(r),
+			r, n := choice.OneOf(s, pawl.Rate{Count: number(), Per: time.Duration(number())}, rate(s), rate(s)), number()
+			return choice.OneOf(s, pawl.GCRA(r, n), pawl.IntervalBucket(r, n), pawl.LeakyBucket(r, n), pawl.FixedWindow(r),
 				pawl.SlidingWindow(r, int(n)), pawl.WarmUp(r, time.Duration(n)), pawl.Unlimited())
 		}
-		l := check.Must(pawl.New(pawl.Unlimited(), oneOf(s, nil, []pawl.Option{pawl.Sharded()})...))
-		for s.more() {
+		l := check.Must(pawl.New(pawl.Unlimited(), choice.OneOf(s, nil, []pawl.Option{pawl.Sharded()})...))
+		for s.More() {
 			d := l.Peek()
-			switch s.below(6) {
+			switch s.Below(6) {
 			case 0:
-				_ = l.SetPolicy(oneOf(s, policy(), pawl.All(policy(), policy())))
+				_ = l.SetPolicy(choice.OneOf(s, policy(), pawl.All(policy(), policy())))
 			case 1:
 				l.Charge(number())
 			case 2:
@@ -318,7 +319,7 @@ func FuzzHostileNumbers(f *testing.F) {
 				d = l.TakeAt(time.Now().Add(time.Duration(number())), number())
 			case 4:
 				l.Allow()
-				time.Sleep(time.Duration(s.scaled(1e15)))
+				time.Sleep(time.Duration(s.Scaled(1e15)))
 			default:
 				d = l.Reserve(number(), time.Duration(number())).Decision
 			}

@@ -6,6 +6,7 @@ import (
 
 	"github.com/pawl/pawl"
 	"github.com/pawl/pawl/internal/check"
+	"github.com/pawl/pawl/internal/choice"
 )
 
 func FuzzParsePolicy(f *testing.F) {
@@ -29,7 +30,7 @@ func FuzzParsePolicy(f *testing.F) {
 
 func FuzzPolicyString(f *testing.F) {
 	play(f, func(t *testing.T, s *script) {
-		p := pawl.All(anyWord(s), oneOf(s, slidingWindow(s), warmUp(s), pawl.Unlimited()))
+		p := pawl.All(anyWord(s), choice.OneOf(s, slidingWindow(s), warmUp(s), pawl.Unlimited()))
 		if _, err := pawl.New(p); err == nil {
 			check.Equal(t, "parsed", check.Must(pawl.ParsePolicy(p.String())), p)
 		}

@@ -7,6 +7,7 @@ import (
 	"testing"
 
 	"github.com/pawl/pawl/internal/check"
+	"github.com/pawl/pawl/internal/choice"
 	"github.com/pawl/pawl/timerwheel"
 )
 
@@ -38,13 +39,13 @@ func FuzzWheel(f *testing.F) {
 			return found, true
 		}
 		distance := func() int64 {
-			return oneOf(s, s.scaled(300), s.scaled(1<<20), s.scaled(math.MaxInt64-now), 0) % (math.MaxInt64 - now)
+			return choice.OneOf(s, s.Scaled(300), s.Scaled(1<<20), s.Scaled(math.MaxInt64-now), 0) % (math.MaxInt64 - now)
 		}
-		for s.more() {
-			id, deadline := int(s.below(int64(len(handles)))), oneOf(s, now+distance(), now+distance(), now+distance(), now-5, timerwheel.Never)
-			switch s.below(6) {
+		for s.More() {
+			id, deadline := int(s.Below(int64(len(handles)))), choice.OneOf(s, now+distance(), now+distance(), now+distance(), now-5, timerwheel.Never)
+			switch s.Below(6) {
 			case 0, 1:
-				for range oneOf(s, 1, 1, 1, 1, 1, 1, 3, 300) {
+				for range choice.OneOf(s, 1, 1, 1, 1, 1, 1, 3, 300) {
 					insert(len(handles), deadline)
 					handles = append(handles, wheel.Add(deadline, len(handles)))
 				}
@@ -58,7 +59,7 @@ func FuzzWheel(f *testing.F) {
 					insert(id, deadline)
 				}
 			default:
-				now = oneOf(s, now+distance()/2, now+distance()/2, min(wheel.Next(), timerwheel.Never-1))
+				now = choice.OneOf(s, now+distance()/2, now+distance()/2, min(wheel.Next(), timerwheel.Never-1))
 				for again := true; again; again = wheel.Next() <= now {
 					if id, ok := wheel.Advance(now); ok {
 						earliest := sorted[0].deadline

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 )
 
 // Must returns the value of a call that the test needs to succeed.
@@ -62,4 +63,16 @@ func Heap() int64 {
 	var stats runtime.MemStats
 	runtime.ReadMemStats(&stats)
 	return int64(stats.HeapAlloc)
+}
+
+// Eventually polls until the condition gives no error. It is for real servers, which no synctest bubble can hold.
+func Eventually(t testing.TB, condition func() error) {
+	t.Helper()
+	deadline := time.Now().Add(30 * time.Second)
+	for err := condition(); err != nil; err = condition() {
+		if time.Now().After(deadline) {
+			t.Fatalf("after 30 s: %v", err)
+		}
+		time.Sleep(5 * time.Millisecond)
+	}
 }

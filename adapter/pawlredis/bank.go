@@ -1,0 +1,210 @@
+package pawlredis
+
+import (
+	"context"
+	"fmt"
+	"math/rand/v2"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/pawl/pawl"
+)
+
+const (
+	// maxWallets caps the keys that a node prepays for. Any others are decided one request at a time.
+	maxWallets = 1 << 16
+	// The nodes hold one token in prepaidShare at most, as limiter.lua has it.
+	prepaidShare = 10
+	sweepGap     = blockLife / 4
+	// maxReturns blocks are handed back at once.
+	maxReturns = 1024
+)
+
+// bank keeps the wallets of a prepaid limiter. It buys their blocks, and hands back what they do not spend in time.
+type bank struct {
+	limiter *Limiter
+	// wallets maps the walletName of a key to its *wallet.
+	wallets sync.Map
+	// count is the number of wallets. It grows only under mu.
+	count atomic.Int64
+
+	mu sync.Mutex
+	// sweeping is set while the sweeper runs, which is whenever there are wallets.
+	sweeping bool
+	// closed is closed under mu, after which nothing joins work.
+	closed chan struct{}
+	work   sync.WaitGroup
+}
+
+func newBank(l *Limiter) *bank { return &bank{limiter: l, closed: make(chan struct{})} }
+
+// walletName bounds a key. The name of a long one is still too long to be a short one's.
+func walletName(key string) string {
+	if len(key) > maxPlainText {
+		return keyPart(key) + key[:maxPlainText]
+	}
+	return key
+}
+
+// wallet returns the key's wallet, or nil if no block could pay for the question, or there is no room for another.
+func (b *bank) wallet(key string, q question) *wallet {
+	if q.cost < 0 || q.cost > q.policy.limit/prepaidShare {
+		return nil
+	}
+	name := walletName(key)
+	if w, ok := b.wallets.Load(name); ok {
+		return w.(*wallet)
+	}
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if b.count.Load() >= maxWallets || b.isClosed() {
+		return nil
+	}
+	w, known := b.wallets.LoadOrStore(strings.Clone(name), &wallet{key: b.limiter.prefix + keyPart(key), since: b.limiter.now()})
+	if !known {
+		b.count.Add(1)
+	}
+	if !b.sweeping {
+		b.sweeping = true
+		b.work.Go(b.sweep)
+	}
+	return w.(*wallet)
+}
+
+func (b *bank) isClosed() bool {
+	select {
+	case <-b.closed:
+		return true
+	default:
+		return false
+	}
+}
+
+// take answers a question that the wallet could not pay for. One caller buys the next block along with its own tokens,
+// and the others, rather than wait for that, ask for their own.
+func (b *bank) take(ctx context.Context, w *wallet, q question) (d pawl.Decision, err error) {
+	if p := b.beginPurchase(w, q); p == nil {
+		d, err = b.limiter.take(ctx, q)
+	} else {
+		select {
+		case <-p.done:
+			d, err = p.decision, p.err
+		case <-ctx.Done():
+			return d, fmt.Errorf("pawlredis: key %s: %w", q.key, ctx.Err())
+		}
+	}
+	if d.Allowed {
+		w.demand.Add(q.cost)
+	} else if paid, ok := w.spend(q, b.limiter.now()); ok { // The tokens that were missing may have come here.
+		return paid, nil
+	}
+	return d, err
+}
+
+// purchase outlives its caller's context: a block that arrives late has still been paid for.
+type purchase struct {
+	done     chan struct{}
+	decision pawl.Decision
+	err      error
+}
+
+// beginPurchase returns nil if one is under way, or there is nothing to buy or hand back.
+func (b *bank) beginPurchase(w *wallet, q question) *purchase {
+	if !w.busy.CompareAndSwap(false, true) {
+		return nil
+	}
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	o, asked := op{verb: verbTake, n: q.cost, maxWait: q.maxWait, block: 1 + rand.Int64N(maxExact)}, b.limiter.now()
+	if !b.isClosed() {
+		o.returned, o.unspent = w.surrender()
+		o.want = w.want(asked)
+	}
+	if o.want == 0 && o.returned == 0 {
+		w.busy.Store(false)
+		return nil
+	}
+	p := &purchase{done: make(chan struct{})}
+	b.work.Go(func() {
+		var size int64
+		if p.decision, size, p.err = b.limiter.run(context.Background(), w.key, q.policy, o); size > 0 {
+			bought := &block{id: o.block, size: size, policy: q.policy, receipt: p.decision, asked: asked}
+			bought.left.Store(size)
+			w.block.Store(bought)
+			p.decision = bought.decision(size, asked)
+		}
+		w.busy.Store(false)
+		close(p.done)
+	})
+	return p
+}
+
+// surrender is that of the key's wallet, if it has one.
+func (b *bank) surrender(key string) (id, unspent int64) {
+	if w, ok := b.wallets.Load(walletName(key)); ok {
+		return w.(*wallet).surrender()
+	}
+	return 0, 0
+}
+
+func (b *bank) sweep() {
+	for more := true; more; {
+		select {
+		case <-time.After(sweepGap):
+		case <-b.closed:
+			return
+		}
+		if err := b.retire(b.limiter.now() - blockLife); err != nil {
+			b.limiter.config.onError(err)
+		}
+		b.mu.Lock()
+		more = b.count.Load() > 0
+		b.sweeping = more
+		b.mu.Unlock()
+	}
+}
+
+// retire drops the wallets that have not been to the server since the given time, and hands their blocks back.
+func (b *bank) retire(idleSince time.Duration) error {
+	var returns sync.WaitGroup
+	var failure atomic.Pointer[error]
+	room := make(chan struct{}, maxReturns)
+	for name, value := range b.wallets.Range {
+		w := value.(*wallet)
+		if !w.busy.CompareAndSwap(false, true) {
+			continue
+		}
+		if w.since > idleSince {
+			w.busy.Store(false)
+			continue
+		}
+		// The wallet stays busy, so whoever still has it buys no more.
+		b.wallets.Delete(name)
+		b.count.Add(-1)
+		if id, unspent := w.surrender(); unspent > 0 {
+			room <- struct{}{}
+			returns.Go(func() {
+				defer func() { <-room }()
+				defer b.limiter.refusals.forget(w.key)
+				if _, _, err := b.limiter.run(context.Background(), w.key, b.limiter.current.Load(), op{verb: verbPeek, returned: id, unspent: unspent}); err != nil {
+					failure.Store(&err)
+				}
+			})
+		}
+	}
+	returns.Wait()
+	if err := failure.Load(); err != nil {
+		return fmt.Errorf("prepaid permits were not handed back: %w", *err)
+	}
+	return nil
+}
+
+func (b *bank) close() error {
+	b.mu.Lock()
+	close(b.closed)
+	b.mu.Unlock()
+	b.work.Wait()
+	return b.retire(b.limiter.now())
+}

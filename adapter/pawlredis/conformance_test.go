@@ -1,0 +1,41 @@
+//go:build unix
+
+package pawlredis
+
+import (
+	"testing"
+	"time"
+
+	"github.com/pawl/pawl"
+	"github.com/pawl/pawl/internal/check"
+	"github.com/pawl/pawl/internal/conformance"
+)
+
+// subject is one key on a stage.
+type subject struct {
+	*Limiter
+	stage *stage
+}
+
+func (s subject) Sleep(d time.Duration) { s.stage.sleep(d) }
+func (s subject) Peek() pawl.Decision   { return check.Must(s.Limiter.Peek(ctx, "key")) }
+func (s subject) Refund(n int64)        { check.Must(0, s.Limiter.Refund(ctx, "key", n)) }
+func (s subject) Charge(n int64)        { check.Must(0, s.Limiter.Charge(ctx, "key", n)) }
+
+func (s subject) PauseFor(d time.Duration) {
+	check.Must(0, s.alter(ctx, "key", op{verb: verbPause, n: microsUp(d)}))
+}
+
+func (s subject) Decide(cost int64, maxWait time.Duration) pawl.Decision {
+	return check.Must(s.Limiter.Decide(ctx, pawl.Request{Key: "key", Cost: cost, MaxWait: maxWait}))
+}
+
+func TestLimiterConforms(t *testing.T) {
+	s := newStage(t)
+	conformance.Run(t, func(t *testing.T, p pawl.Policy, play func(*testing.T, conformance.Subject)) {
+		if p.Rules()[0].Kind != pawl.KindWarmUp { // New refuses it, as another test shows.
+			s.rewind()
+			play(t, subject{s.limiter(t, p), s})
+		}
+	})
+}

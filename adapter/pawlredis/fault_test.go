@@ -1,0 +1,246 @@
+//go:build unix
+
+package pawlredis
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+
+	"github.com/pawl/pawl"
+	"github.com/pawl/pawl/adapter/pawlredis/internal/redistest"
+	"github.com/pawl/pawl/executor"
+	"github.com/pawl/pawl/internal/check"
+	"github.com/pawl/pawl/quota"
+)
+
+const takenForDown = "taken for down"
+
+func ask(g pawl.Gate, key string) error { return check.Error(g.Decide(ctx, pawl.Request{Key: key})) }
+
+func recovers(t *testing.T, l *Limiter, key string) {
+	t.Helper()
+	check.Eventually(t, func() error { return check.Error(l.Peek(ctx, key)) })
+}
+
+// deaf is a client whose sockets never time out.
+func deaf(s *redistest.Server) *redis.Client {
+	return s.Client(&redis.Options{ReadTimeout: -1, WriteTimeout: -1})
+}
+
+func TestScriptFlushIsNotNoticed(t *testing.T) {
+	s := redistest.Start(t)
+	l := open(t, s.Admin, "test", policy("1/h burst 3"))
+	for i := range 4 {
+		s.Do("script", "flush")
+		check.Equal(t, "allowed", take(l, "key", 1).Allowed, i < 3)
+	}
+}
+
+func TestRestartCostsOneBurstUnlessTheDataWasSaved(t *testing.T) {
+	s := redistest.Start(t)
+	l := open(t, s.Admin, "test", policy("1/h burst 3"))
+	admitted(l, "saved", 3)
+	s.Do("save")
+	admitted(l, "lost", 3)
+	s.Kill()
+	for range 2 {
+		check.Mentions(t, ask(l, "key"), testKey)
+	}
+	check.Mentions(t, ask(l, "key"), takenForDown)
+	s.Run()
+	recovers(t, l, "key")
+	check.Equal(t, "saved", admitted(l, "saved", 5), 0)
+	check.Equal(t, "lost", admitted(l, "lost", 5), 3)
+}
+
+func TestFrozenServerCostsOneTimeout(t *testing.T) {
+	s := redistest.Start(t)
+	l := open(t, deaf(s), "test", policy("1/h burst 100"), Timeout(300*ms))
+	recovers(t, l, "key")
+	s.Freeze()
+	check.Is(t, ask(l, "key"), os.ErrDeadlineExceeded, "300ms")
+	for range 1000 {
+		check.Mentions(t, ask(l, "key"), takenForDown)
+	}
+	s.Thaw()
+	recovers(t, l, "key")
+	if left := remaining(l, "key"); left < 99 {
+		t.Errorf("%d remain: calls that failed at once were sent after all", left)
+	}
+}
+
+func TestDeadlineHoldsWhateverTheClientsOptions(t *testing.T) {
+	s := redistest.Start(t)
+	client, p := deaf(s), policy("1/h burst 100")
+	l, prepaid := open(t, client, "test", p, Timeout(time.Hour)), open(t, client, "prepaid", p, Timeout(time.Hour), Prepaid())
+	q := check.Must(quota.New(quota.Config{Tiers: []quota.Tier{{Name: "a"}}, Store: Store(client, "test", Timeout(time.Hour))}))
+	take(prepaid, "key", 1)
+	s.Freeze()
+	defer s.Thaw()
+	for _, call := range []func(context.Context) error{
+		func(ctx context.Context) error { return check.Error(l.Peek(ctx, "key")) },
+		func(ctx context.Context) error { return l.Refund(ctx, "key", 1) },
+		func(ctx context.Context) error { return check.Error(l.Decide(ctx, pawl.Request{Key: "unsent"})) },
+		func(ctx context.Context) error { return check.Error(prepaid.Decide(ctx, pawl.Request{Key: "key"})) },
+		func(ctx context.Context) error { return q.TopUp(ctx, "key", 1, "") },
+	} {
+		short, cancel := context.WithTimeout(ctx, 50*ms)
+		check.Is(t, call(short), context.DeadlineExceeded)
+		cancel()
+	}
+	s.Thaw()
+	check.Equal(t, "a call that had not left is not sent", remaining(l, "unsent"), 100)
+}
+
+func TestFailureModes(t *testing.T) {
+	s := redistest.Start(t)
+	client := s.Client(&redis.Options{DialerRetries: 1})
+	s.Kill()
+	var reports atomic.Int64
+	with := func(mode Option) *Limiter {
+		return open(t, client, "test", policy("10/s"), mode, OnError(func(error) { reports.Add(1) }))
+	}
+	failOpen := with(FailOpen())
+	check.Equal(t, "open", take(failOpen, "key", 1), pawl.Decision{Allowed: true, Limit: 10})
+	check.Equal(t, "open, but impossible", take(failOpen, "key", 11), pawl.Decision{Never: true, Limit: 10})
+	check.Equal(t, "closed", take(with(FailClosed()), "key", 1), pawl.Decision{RetryAfter: time.Second, Limit: 10})
+	fallBack := with(FallBack(pawl.KeyedGate(check.Must(pawl.NewKeyed[string](policy("1/h burst 2"))))))
+	check.Equal(t, "local", admitted(fallBack, "a", 3)+admitted(fallBack, "b", 3), 4)
+	check.Equal(t, "reports", reports.Load(), 9)
+
+	check.Mentions(t, failOpen.Charge(ctx, "key", 1), testKey)
+	cancelled, cancel := context.WithCancel(ctx)
+	cancel()
+	check.Is(t, check.Error(failOpen.Decide(cancelled, pawl.Request{})), context.Canceled)
+}
+
+func TestDroppedReplyIsNotSentAgain(t *testing.T) {
+	s := redistest.Start(t)
+	proxy := s.Proxy()
+	client := s.Client(&redis.Options{Addr: proxy.Addr, MaxRetries: 5})
+	l := open(t, client, "test", policy("0/s burst 100"))
+	take(l, "key", 50)
+	proxy.DropNext.Store(true)
+	check.Is(t, l.Refund(ctx, "key", 10), io.EOF)
+	check.Equal(t, "remaining", remaining(l, "key"), 60)
+
+	q := check.Must(quota.New(quota.Config{Tiers: []quota.Tier{{Name: "a"}}, Store: Store(client, "test")}))
+	check.Must(q.Balance(ctx, "key"))
+	proxy.DropNext.Store(true)
+	check.Is(t, q.TopUp(ctx, "key", 10, "order"), io.EOF)
+	check.Is(t, q.TopUp(ctx, "key", 10, "order"), nil)
+	check.Equal(t, "credit", check.Must(q.Balance(ctx, "key")).Credit, 10)
+}
+
+func TestServerOutOfMemoryAdmitsNothingAndLosesNothing(t *testing.T) {
+	s := redistest.Start(t)
+	l := open(t, s.Admin, "test", policy("0/s burst 5"))
+	take(l, "key", 2)
+	s.Do("config", "set", "maxmemory", "1")
+	for range 5 {
+		check.Mentions(t, ask(l, "key"), "OOM")
+	}
+	s.Do("config", "set", "maxmemory", "0")
+	check.Equal(t, "admitted", admitted(l, "key", 5), 3)
+}
+
+func TestForeignValueIsAnErrorAndIsLeftAlone(t *testing.T) {
+	s := redistest.Start(t)
+	l := open(t, s.Admin, "test", policy("1/h"))
+	q := check.Must(quota.New(quota.Config{Tiers: []quota.Tier{{Name: "a"}}, Store: Store(s.Admin, "test")}))
+	for _, write := range [][]any{{"set", "42"}, {"set", ""}, {"set", "pawl2\x00"}, {"set", "pawl1\x01"}, {"rpush", "x"}, {"hset", "a", "b"}, {"hset", "account", "b"}} {
+		for key, call := range map[string]func() error{
+			testKey:                 func() error { return errors.Join(ask(l, "key"), l.Reset(ctx, "key")) },
+			"pawl:account:test:key": func() error { return q.TopUp(ctx, "key", 1, "") },
+		} {
+			s.Do("del", key)
+			s.Do(append([]any{write[0], key}, write[1:]...)...)
+			before := s.Do("dump", key).Val()
+			check.Mentions(t, call(), key)
+			check.Equal(t, fmt.Sprint(write), s.Do("dump", key).Val(), before)
+		}
+	}
+	check.Equal(t, "another key", admitted(l, "other", 2), 1)
+}
+
+func TestClusterFailoverKeepsTheLimitAndSparesOtherMasters(t *testing.T) {
+	t.Parallel()
+	cluster := redistest.StartCluster(t)
+	master := cluster.Owner(testKey)
+	replica := cluster.AddReplica(master)
+	spared := 0
+	for cluster.Owner(fmt.Sprint("pawl:limit:test:", spared)) == master {
+		spared++
+	}
+	l := open(t, cluster.Client(), "test", policy("0/s burst 5"), Timeout(time.Second))
+	take(l, "key", 3)
+	check.Eventually(t, func() error {
+		if replica.Admin.DBSize(ctx).Val() == 0 {
+			return errors.New("the replica lacks the key")
+		}
+		return nil
+	})
+	master.Freeze()
+	check.Mentions(t, check.Error(l.Peek(ctx, "key")), testKey)
+	check.Equal(t, "a key of another master", admitted(l, fmt.Sprint(spared), 9), 5)
+	master.Kill()
+	recovers(t, l, "key")
+	check.Equal(t, "admitted by the replica", admitted(l, "key", 5), 2)
+}
+
+func TestRingSparesOtherShards(t *testing.T) {
+	dead, alive := redistest.Start(t), redistest.Start(t)
+	ring := redis.NewRing(&redis.RingOptions{Addrs: map[string]string{"dead": dead.Addr, "alive": alive.Addr}, HeartbeatFrequency: time.Hour})
+	defer func() { check.Is(t, ring.Close(), nil) }()
+	l, failures := open(t, ring, "test", policy("1/h"), Timeout(time.Second)), 0
+	dead.Freeze()
+	for i := range 40 {
+		if ask(l, fmt.Sprint(i)) != nil {
+			failures++
+		}
+	}
+	dead.Thaw()
+	if stored := int(alive.Admin.DBSize(ctx).Val()); stored < 10 || stored+failures != 40 {
+		t.Errorf("%d calls failed, and %d reached the live shard", failures, stored)
+	}
+}
+
+func TestQueueLosesNoTaskWhileTheServerIsDown(t *testing.T) {
+	t.Parallel()
+	s := redistest.Start(t)
+	var gateErrors, ran atomic.Int64
+	e := check.Must(executor.New(executor.Config{OnError: func(err *executor.TaskError) {
+		check.Is(t, err, executor.ErrGate)
+		gateErrors.Add(1)
+	}}))
+	q := check.Must(e.NewQueue(executor.QueueConfig{Gate: open(t, s.Admin, "test", policy("500/s burst 1"))}))
+	underWay := make(chan struct{})
+	for range 200 {
+		check.Must(q.Submit(func(context.Context) error {
+			if ran.Add(1) == 20 {
+				close(underWay)
+			}
+			return nil
+		}))
+	}
+	<-underWay
+	s.Kill()
+	check.Eventually(t, func() error {
+		if gateErrors.Load() < 4 {
+			return errors.New("the queue has not met the outage")
+		}
+		return nil
+	})
+	s.Run()
+	check.Is(t, errors.Join(e.Wait(ctx), e.Shutdown(ctx)), nil)
+	check.Equal(t, "ran", ran.Load(), 200)
+	check.Equal(t, "succeeded", q.Stats().Succeeded, 200)
+}

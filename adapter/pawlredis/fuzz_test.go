@@ -1,0 +1,197 @@
+//go:build unix
+
+package pawlredis
+
+import (
+	"fmt"
+	"strings"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/pawl/pawl"
+	"github.com/pawl/pawl/internal/check"
+	"github.com/pawl/pawl/internal/choice"
+	"github.com/pawl/pawl/quota"
+)
+
+const micro = time.Microsecond
+
+// onStageTime runs the local half of a comparison in a bubble whose clock starts as a stage's does.
+func onStageTime(t *testing.T, run func()) {
+	synctest.Test(t, func(*testing.T) {
+		time.Sleep(time.Until(stageEpoch))
+		run()
+	})
+}
+
+// inMicros rounds a local decision's times up, as the server's clock must.
+func inMicros(d pawl.Decision) pawl.Decision {
+	for _, wait := range []*time.Duration{&d.Delay, &d.RetryAfter, &d.ResetAfter} {
+		*wait = time.Duration(microsUp(*wait)) * micro
+	}
+	return d
+}
+
+// step is one verb, after a sleep, with the local limiter's answer.
+type step struct {
+	sleep  time.Duration
+	op     op
+	policy pawl.Policy
+	want   pawl.Decision
+}
+
+// regime is the range of one fuzz target. All its times are multiples of grain.
+type regime struct {
+	policy          func() pawl.Policy
+	grain           time.Duration
+	pauses, changes int
+}
+
+func (r regime) steps(s *choice.Script, l *pawl.Limiter) (steps []step) {
+	for s.More() && time.Since(stageEpoch) < 365*24*time.Hour {
+		rate, limit := l.Policy().Rules()[0].Rate, l.Peek().Limit
+		span := func() time.Duration { return time.Duration(s.Scaled(int64(3*rate.Per/r.grain)+1)-1) * r.grain }
+		// Sleep to the very microsecond at which the answer changes, too.
+		edge := inMicros(l.Peek()).RetryAfter.Truncate(r.grain)
+		next := step{sleep: choice.OneOf(s, 0, 0, span(), edge, max(edge-r.grain, 0)), op: op{verb: verbTake, n: s.Scaled(limit + 1)}}
+		time.Sleep(next.sleep)
+		switch o, verb := &next.op, s.Below(12); {
+		case verb == 0:
+			o.verb, o.n = verbCharge, s.Scaled(4*limit)
+			l.Charge(o.n)
+		case verb == 1:
+			l.Refund(o.n)
+			o.verb, o.n = verbCharge, -o.n
+		case verb == 2 && r.pauses > 0:
+			o.verb, o.n, r.pauses = verbPause, span().Microseconds(), r.pauses-1
+			l.PauseUntil(time.Now().Add(time.Duration(o.n) * micro))
+		case verb == 3 && r.changes > 0:
+			o.verb, o.n, next.policy, r.changes = verbPeek, 1, r.policy(), r.changes-1
+			check.Must(0, l.SetPolicy(next.policy))
+		default:
+			o.maxWait = choice.OneOf(s, 0, span())
+			next.want = check.Must(l.Decide(ctx, pawl.Request{Cost: o.n, MaxWait: o.maxWait}))
+		}
+		if next.op.verb != verbTake {
+			next.want = l.Peek()
+		}
+		if l.Peek().ResetAfter > 20*365*24*time.Hour { // Beyond this, the two stop counting debt at different depths.
+			break
+		}
+		steps = append(steps, next)
+	}
+	return steps
+}
+
+func compareWithLocal(f *testing.F, choose func(*choice.Script) regime) {
+	stage := newStage(f)
+	choice.Fuzz(f, func(t *testing.T, s *choice.Script) {
+		r := choose(s)
+		p := r.policy()
+		if _, err := compile(p); err != nil {
+			t.Skip(err)
+		}
+		var steps []step
+		onStageTime(t, func() { steps = r.steps(s, check.Must(pawl.New(p))) })
+
+		stage.rewind()
+		l, history := stage.limiter(t, p), []string{p.String()}
+		for _, step := range steps {
+			history = append(history, fmt.Sprintf("+%v %+v %v", step.sleep, step.op, step.policy))
+			if stage.sleep(step.sleep); step.policy != (pawl.Policy{}) {
+				check.Must(0, l.SetPolicy(step.policy))
+			}
+			got, _, err := l.run(ctx, "key", l.current.Load(), step.op)
+			if err == nil && step.op.verb != verbTake {
+				got, _, err = l.run(ctx, "key", l.current.Load(), op{verb: verbPeek, n: 1})
+			}
+			if want := inMicros(step.want); err != nil || got != want {
+				t.Fatalf("%s\n got %+v, %v\nwant %+v", strings.Join(history, "\n"), got, err, want)
+			}
+			if life := stage.expiresIn("key"); got.ResetAfter > 0 && (life < got.ResetAfter || life >= got.ResetAfter+ms) {
+				t.Fatalf("%s\nthe key expires in %v, and is fresh in %v", strings.Join(history, "\n"), life, got.ResetAfter)
+			}
+		}
+	})
+}
+
+// FuzzAnyRate has single rules whose tokens accrue between microseconds, up to the ends of the range.
+func FuzzAnyRate(f *testing.F) {
+	compareWithLocal(f, func(s *choice.Script) regime {
+		per := choice.OneOf(s, time.Second, time.Hour, 30*24*time.Hour, time.Duration(s.Scaled(1e11))*micro)
+		rate := pawl.Rate{Count: s.Scaled(min(int64(per), 1e12)), Per: per}
+		// The local limiter may be a nanosecond ahead of exact arithmetic, unless a nanosecond holds a whole number of its ticks.
+		smooth := pawl.Rate{Count: s.Scaled(8), Per: time.Duration(s.Scaled(int64(time.Hour)))}
+		wide := s.Scaled(1e8)
+		p := choice.OneOf(s, pawl.GCRA(smooth, s.Scaled(1e8)), pawl.GCRA(pawl.Rate{Count: smooth.Count * wide, Per: time.Duration(wide*s.Scaled(1e7)) * micro}, wide),
+			pawl.GCRA(pawl.PerSecond(0), s.Scaled(100)), pawl.IntervalBucket(rate, s.Scaled(1e8)), pawl.FixedWindow(rate), pawl.SlidingWindow(rate, int(s.Scaled(50))))
+		return regime{policy: func() pawl.Policy { return p }, grain: micro, pauses: 2}
+	})
+}
+
+// grain is fine enough for three changes of rate to leave every time a whole microsecond.
+const grain = 4096 * micro
+
+func evenRate(s *choice.Script) pawl.Rate {
+	return pawl.Rate{Count: 1 << s.Below(4), Per: 64 * grain}
+}
+
+func evenBucket(s *choice.Script) pawl.Policy {
+	return choice.OneOf(s, pawl.GCRA(evenRate(s), s.Scaled(20)), pawl.IntervalBucket(evenRate(s), s.Scaled(20)),
+		pawl.FixedWindow(evenRate(s)), pawl.LeakyBucket(evenRate(s), s.Below(6)))
+}
+
+func FuzzAll(f *testing.F) {
+	compareWithLocal(f, func(s *choice.Script) regime {
+		p := pawl.All(evenBucket(s), pawl.SlidingWindow(pawl.Rate{Count: s.Scaled(20), Per: 96 * grain}, 1<<s.Below(5)), choice.OneOf(s, pawl.Unlimited(), evenBucket(s)))
+		return regime{policy: func() pawl.Policy { return p }, grain: micro, pauses: 2}
+	})
+}
+
+func FuzzChangeOfPolicy(f *testing.F) {
+	compareWithLocal(f, func(s *choice.Script) regime {
+		window := func() pawl.Policy { return pawl.SlidingWindow(pawl.Rate{Count: s.Scaled(20), Per: 96 * grain}, 3) }
+		return regime{grain: grain, changes: 3, policy: choice.OneOf(s, func() pawl.Policy { return evenBucket(s) }, window, func() pawl.Policy {
+			return pawl.All(pawl.GCRA(evenRate(s), s.Scaled(20)), pawl.FixedWindow(pawl.Rate{Count: s.Scaled(40), Per: 256 * grain}))
+		})}
+	})
+}
+
+// FuzzQuota compares the store with quota.Memory.
+func FuzzQuota(f *testing.F) {
+	stage := newStage(f)
+	choice.Fuzz(f, func(t *testing.T, s *choice.Script) {
+		config := quota.Config{Default: choice.OneOf(s, "even", "none"), Tiers: []quota.Tier{
+			{Name: "window", Allowance: policy("fixed-window 7/2s")}, {Name: "even", Allowance: policy("4/s burst 5")},
+			{Name: "none"}, {Name: "all", Allowance: pawl.Unlimited()},
+		}}
+		if s.Below(2) == 1 {
+			config.Shared, config.Tiers[1].Headroom = policy("5/s burst 12"), 4
+		}
+		play := func(s choice.Script, q *quota.Quota, sleep func(time.Duration)) (log []string) {
+			for s.More() {
+				sleep(choice.OneOf(&s, 0, 0, time.Duration(s.Scaled(2000))*ms, 0, 0, 0, 0, 20*24*time.Hour))
+				account, n := choice.OneOf(&s, "a", "b"), choice.OneOf(&s, s.Scaled(14), 1, 2, 3, -1, maxExact-20)
+				switch s.Below(6) {
+				case 0:
+					log = append(log, fmt.Sprint("top up ", n, q.TopUp(ctx, account, n, choice.OneOf(&s, "", "x", "y"))))
+				case 1:
+					log = append(log, fmt.Sprint("move ", q.Move(ctx, account, choice.OneOf(&s, config.Tiers...).Name)))
+				default:
+					log = append(log, fmt.Sprintf("take %d: %+v", n, take(q, account, n)))
+				}
+				log = append(log, fmt.Sprint(account, check.Must(q.Balance(ctx, account))))
+			}
+			return log
+		}
+		var want []string
+		onStageTime(t, func() { want = play(*s, check.Must(quota.New(config)), time.Sleep) })
+		stage.rewind()
+		for i, got := range play(*s, stage.quota(config), stage.sleep) {
+			if got != want[i] {
+				t.Fatalf("%s\n got %s\nwant %s", strings.Join(want[:i], "\n"), got, want[i])
+			}
+		}
+	})
+}

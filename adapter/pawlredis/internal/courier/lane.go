@@ -1,0 +1,148 @@
+package courier
+
+import (
+	"context"
+	"fmt"
+	"sync"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+)
+
+const (
+	// maxSenders round trips are under way at once, so that the server has work while the client reads replies.
+	maxSenders = 2
+	// maxCalls bounds the time for which one flight occupies the server.
+	maxCalls = 128
+
+	probeGap = 100 * time.Millisecond
+	// A lane that nobody has asked for this long stops probing, and lets the next call find out.
+	probeLife = 10 * time.Second
+)
+
+var probeScript = NewScript("return 'up'", false)
+
+// lane carries the calls for one server, so that a dead one delays no other's.
+type lane struct {
+	courier *Courier
+
+	mu sync.Mutex
+	// queue has the flights that have not left. Only the last can have room.
+	queue   []*flight
+	senders int
+	// failed is set if the last flight got no reply.
+	failed bool
+	// down is what calls fail with, at once, while the server is taken for dead. refusedAt is when the last one did.
+	down      error
+	refusedAt time.Time
+}
+
+// board puts a call on the next flight, and returns its place there.
+func (l *lane) board(c call) (*flight, int, error) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.down != nil {
+		l.refusedAt = time.Now()
+		return nil, 0, l.down
+	}
+	if len(l.queue) == 0 || len(l.queue[len(l.queue)-1].calls) == maxCalls {
+		if l.senders < maxSenders {
+			if !l.courier.start(l.sendAll) {
+				return nil, 0, ErrClosed
+			}
+			l.senders++
+		}
+		l.queue = append(l.queue, &flight{done: make(chan struct{})})
+	}
+	f := l.queue[len(l.queue)-1]
+	f.calls = append(f.calls, c)
+	return f, len(f.calls) - 1, nil
+}
+
+// sendAll is a sender. It calls finished when it has no more to do, or is given up on.
+func (l *lane) sendAll(finished func()) {
+	for f := l.next(); f != nil; f = l.next() {
+		results, inTime, err := l.courier.roundTrip(f.calls, func(err error) {
+			l.land(f, nil, err, true)
+			finished()
+		})
+		if !inTime {
+			return
+		}
+		l.land(f, results, err, false)
+	}
+	finished()
+}
+
+func (l *lane) next() *flight {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if len(l.queue) == 0 {
+		l.senders--
+		return nil
+	}
+	f := l.queue[0]
+	l.queue[0], l.queue = nil, l.queue[1:]
+	return f
+}
+
+// land ends a flight. One lost connection is no outage, but a second in a row is, and so is a flight that is overdue.
+func (l *lane) land(f *flight, results []result, err error, overdue bool) {
+	defer close(f.done)
+	f.results, f.err = results, err
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	outage := overdue || err != nil && l.failed
+	if l.failed = err != nil; overdue {
+		l.senders--
+	}
+	if !outage || l.down != nil {
+		return
+	}
+	l.down, l.refusedAt = fmt.Errorf("the server is taken for down until it answers again: %w", err), time.Now()
+	for _, waiting := range l.queue {
+		waiting.err = l.down
+		close(waiting.done)
+	}
+	l.queue = nil
+	key := f.calls[0].Key
+	l.courier.start(func(finished func()) {
+		defer finished()
+		l.probe(key)
+	})
+}
+
+// probe asks for a sign of life in the background, by a key that was the server's, until the lane may be used again.
+func (l *lane) probe(key string) {
+	for !l.reopen(l.answers(key)) {
+		if cluster, ok := l.courier.client.(*redis.ClusterClient); ok {
+			cluster.ReloadState(context.Background()) // A replica may have taken over.
+		}
+		select {
+		case <-time.After(probeGap):
+		case <-l.courier.closed:
+			return
+		}
+	}
+}
+
+func (l *lane) answers(key string) bool {
+	outcome := make(chan error, 1)
+	go func() {
+		calls := []call{{Target: Target{Script: probeScript, Key: key}, ctx: context.Background()}}
+		if _, inTime, err := l.courier.roundTrip(calls, func(err error) { outcome <- err }); inTime {
+			outcome <- err
+		}
+	}()
+	return <-outcome == nil
+}
+
+func (l *lane) reopen(alive bool) bool {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if !alive && time.Since(l.refusedAt) < probeLife {
+		return false
+	}
+	l.down, l.failed = nil, !alive
+	return true
+}

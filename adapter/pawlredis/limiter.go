@@ -1,0 +1,202 @@
+package pawlredis
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+
+	"github.com/pawl/pawl"
+	"github.com/pawl/pawl/adapter/pawlredis/internal/courier"
+)
+
+// ErrClosed is the error of a call on a closed [Limiter].
+var ErrClosed = courier.ErrClosed
+
+// Limiter enforces one policy for each key, across all nodes that use its name on the same servers. A key decides as
+// a [pawl.Limiter] would, on the server's clock and in whole microseconds. Make one with [New].
+//
+// A decision is one round trip, which concurrent calls share. A refusal is repeated from memory for up to 100 ms.
+// No call outlasts its context. One that fails after it was sent may have taken effect, but never twice.
+type Limiter struct {
+	config  config
+	courier *courier.Courier
+	script  *courier.Script
+	prefix  string
+	current atomic.Pointer[compiled]
+	// now is a monotonic clock. It only ages what the node remembers: the server never hears of it.
+	now      func() time.Duration
+	refusals refusals
+	// bank is nil unless the limiter is prepaid.
+	bank *bank
+
+	closed  atomic.Bool
+	closing sync.Once
+}
+
+// New returns the limiter of the given name, which may be any bytes. It does not contact the server, and never closes the client.
+//
+// Its error wraps [pawl.ErrInvalid] for a policy beyond what Lua's numbers hold exactly, and [errors.ErrUnsupported] for a WarmUp.
+func New(c redis.UniversalClient, name string, p pawl.Policy, opts ...Option) (*Limiter, error) {
+	config, err := configure(c, opts)
+	if err != nil {
+		return nil, err
+	}
+	epoch := time.Now()
+	l := &Limiter{
+		config: config, courier: courier.New(c, config.timeout), script: limiterScript, prefix: keyPrefix(limiterKeys, name),
+		now: func() time.Duration { return time.Since(epoch) },
+	}
+	if err := l.SetPolicy(p); err != nil {
+		return nil, err
+	}
+	if config.prepaid {
+		l.bank = newBank(l)
+	}
+	return l, nil
+}
+
+// Policy returns this node's policy.
+func (l *Limiter) Policy() pawl.Policy { return l.current.Load().policy }
+
+// SetPolicy changes this node's policy, as a restart with another would. A key passes to it at the node's next call for that key,
+// with its tokens in use. Any policy can follow any other. On an error the old one stays in force.
+func (l *Limiter) SetPolicy(p pawl.Policy) error {
+	c, err := compile(p)
+	if err == nil {
+		l.current.Store(c)
+	}
+	return err
+}
+
+// Decide takes the request's Cost from its Key, or books it up to MaxWait ahead. A booking cannot be cancelled.
+// If Redis gives no answer by ctx's deadline, it returns the error, or does what [FailOpen], [FailClosed] or [FallBack] say.
+func (l *Limiter) Decide(ctx context.Context, r pawl.Request) (pawl.Decision, error) {
+	if err := l.usable(ctx); err != nil {
+		return pawl.Decision{}, err
+	}
+	policy, now := l.current.Load(), l.now()
+	q := question{policy: policy, cost: cmp.Or(r.Cost, 1), maxWait: min(r.MaxWait, policy.maxWait)}
+	var w *wallet
+	if l.bank != nil {
+		w = l.bank.wallet(r.Key, q)
+		if d, ok := w.spend(q, now); ok {
+			return d, nil
+		}
+	}
+	q.key = l.prefix + keyPart(r.Key)
+	slot := l.refusals.slot(q.key)
+	known := slot.Load()
+	if d, ok := known.recall(q, now); ok {
+		return d, nil
+	}
+	var d pawl.Decision
+	var err error
+	if w != nil {
+		d, err = l.bank.take(ctx, w, q)
+	} else {
+		d, err = l.take(ctx, q)
+	}
+	if err != nil {
+		return l.config.failed(ctx, r, policy.limit, err)
+	}
+	if !d.Allowed {
+		slot.CompareAndSwap(known, &refusal{question: q, decision: d, asked: now, answered: l.now()})
+	}
+	return d, nil
+}
+
+func (l *Limiter) take(ctx context.Context, q question) (pawl.Decision, error) {
+	d, _, err := l.run(ctx, q.key, q.policy, op{verb: verbTake, n: q.cost, maxWait: q.maxWait})
+	return d, err
+}
+
+// Peek answers as a request of cost 1 would be answered by the server, but takes nothing: Remaining is as it stands.
+func (l *Limiter) Peek(ctx context.Context, key string) (pawl.Decision, error) {
+	if err := l.usable(ctx); err != nil {
+		return pawl.Decision{}, err
+	}
+	d, _, err := l.run(ctx, l.prefix+keyPart(key), l.current.Load(), op{verb: verbPeek, n: 1})
+	return d, err
+}
+
+// Refund gives n tokens back on the caller's word, up to a full limit. It does nothing if n is not positive.
+// After an error it may have been applied, so calling again can refund twice.
+func (l *Limiter) Refund(ctx context.Context, key string, n int64) error {
+	if n <= 0 {
+		return nil
+	}
+	return l.alter(ctx, key, op{verb: verbCharge, n: -n})
+}
+
+// Charge takes n tokens whatever the balance. Later requests wait until the debt is repaid. It does nothing if n is not positive.
+func (l *Limiter) Charge(ctx context.Context, key string, n int64) error {
+	if n <= 0 {
+		return nil
+	}
+	return l.alter(ctx, key, op{verb: verbCharge, n: n})
+}
+
+// PauseUntil admits nothing for the key before t, by this node's clock. It never shortens a pause.
+func (l *Limiter) PauseUntil(ctx context.Context, key string, t time.Time) error {
+	return l.alter(ctx, key, op{verb: verbPause, n: microsUp(max(time.Until(t), 0))})
+}
+
+// Reset forgets a key on the caller's word, with its debt, its bookings and its pause.
+func (l *Limiter) Reset(ctx context.Context, key string) error {
+	return l.alter(ctx, key, op{verb: verbReset})
+}
+
+// alter runs a verb that outdates what this node remembers of the key.
+func (l *Limiter) alter(ctx context.Context, key string, o op) error {
+	if err := l.usable(ctx); err != nil {
+		return err
+	}
+	if l.bank != nil {
+		o.returned, o.unspent = l.bank.surrender(key)
+	}
+	key = l.prefix + keyPart(key)
+	defer l.refusals.forget(key)
+	_, _, err := l.run(ctx, key, l.current.Load(), o)
+	return err
+}
+
+func (l *Limiter) usable(ctx context.Context) error {
+	if l.closed.Load() {
+		return ErrClosed
+	}
+	return ctx.Err()
+}
+
+func (l *Limiter) run(ctx context.Context, redisKey string, policy *compiled, o op) (d pawl.Decision, bought int64, err error) {
+	reply, err := call(ctx, l.courier, courier.Target{Script: l.script, Key: redisKey, Header: policy.header}, o.pack())
+	if err != nil {
+		return pawl.Decision{}, 0, err
+	}
+	return decisionOf(reply, policy.limit), boughtOf(reply), nil
+}
+
+func call(ctx context.Context, c *courier.Courier, target courier.Target, body []byte) (string, error) {
+	reply, err := c.Do(ctx, target, body)
+	if err != nil {
+		return "", fmt.Errorf("pawlredis: key %s: %w", target.Key, err)
+	}
+	return reply, nil
+}
+
+// Close hands back the prepaid permits that the node holds, and waits for the calls under way. Its error says that some
+// could not be handed back, and stay spent. Later calls fail with [ErrClosed], and a later Close does nothing.
+func (l *Limiter) Close() (err error) {
+	l.closing.Do(func() {
+		l.closed.Store(true)
+		if l.bank != nil {
+			err = l.bank.close()
+		}
+		l.courier.Close()
+	})
+	return err
+}

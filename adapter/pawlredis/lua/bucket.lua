@@ -1,0 +1,72 @@
+-- A bucket is {SMOOTH or STEPPED, tokens, micros, limit, whole, part}. It regains tokens every micros,
+-- and has whole + part/micros tokens in use. A stepped one has no part.
+--
+-- A kind's functions are all given a rule that has been advanced to now.
+
+local bucket = {}
+
+-- gain returns what a bucket regains from one time to another, as a whole and a part.
+local function gain(b, from, to)
+	if b[1] == STEPPED then
+		return (floor(to / b[3]) - floor(from / b[3])) * b[2], 0
+	end
+	return muldiv(to - from, b[2], b[3])
+end
+
+function bucket.advance(b, from, to)
+	local whole, part = gain(b, from, to)
+	whole, part = b[5] - whole, b[6] - part
+	if part < 0 then whole, part = whole - 1, part + b[3] end
+	if whole < 0 then whole, part = 0, 0 end
+	b[5], b[6] = whole, part
+end
+
+-- wait returns how long it is until n tokens are there.
+function bucket.wait(b, now, n)
+	local tokens, micros, excess, part = b[2], b[3], b[5] + n - b[4], b[6]
+	if excess < 0 or excess + part == 0 then return 0 end
+	if n > b[4] or tokens == 0 then return NEVER end
+	if b[1] == STEPPED then
+		return ceil(excess / tokens) * micros - now % micros
+	end
+	local wait, rest = muldiv(excess, micros, tokens)
+	return wait + ceil((rest + part) / tokens)
+end
+
+function bucket.remaining(b)
+	local remaining = b[4] - b[5] - (b[6] > 0 and 1 or 0)
+	return remaining > 0 and remaining or 0
+end
+
+-- charge takes n tokens whatever the balance, or gives them back if n is negative.
+function bucket.charge(b, _, n)
+	local whole = b[5] + n
+	if whole < 0 then whole, b[6] = 0, 0 end
+	b[5] = whole < 2^52 and whole or 2^52
+end
+
+-- book takes n tokens that act after a delay. They are charged when they act: any sooner, and they would be forgotten too soon.
+function bucket.book(b, now, delay, n)
+	-- Tokens that accrue within the last microsecond are charged from then, or the interval would be rounded up.
+	if b[1] == STEPPED or delay > bucket.wait(b, now, n) then
+		local whole, part = gain(b, now, now + delay)
+		if whole > b[5] or whole == b[5] and part > b[6] then b[5], b[6] = whole, part end
+	end
+	b[5] = b[5] + n
+end
+
+-- inherit gives a fresh bucket the tokens that another rule has in use at the time at, which is now or later.
+function bucket.inherit(b, now, at, old)
+	local whole, part = gain(b, now, at)
+	if old[1] == SLIDING then
+		whole = whole + old[5] + old[6]
+	elseif b[1] == STEPPED then
+		whole = whole + old[5] + (old[6] > 0 and 1 or 0)
+	else
+		-- Round up: a change may cost part of a token, never mint one.
+		local share, rest = muldiv(old[6], b[3], old[3])
+		whole, part = whole + old[5], part + share + (rest > 0 and 1 or 0)
+		if part >= b[3] then whole, part = whole + 1, part - b[3] end
+	end
+	b[5], b[6] = whole < 2^52 and whole or 2^52, part
+end

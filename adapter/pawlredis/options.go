@@ -1,0 +1,130 @@
+package pawlredis
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"reflect"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+
+	"github.com/pawl/pawl"
+)
+
+const defaultTimeout = time.Second
+
+// Option configures a [Limiter] or a [Store].
+type Option func(*config) error
+
+type config struct {
+	prepaid bool
+	timeout time.Duration
+	// substitute decides in place of Redis, under a policy with the given limit. It is nil if the error is returned.
+	substitute func(ctx context.Context, r pawl.Request, limit int64) (pawl.Decision, error)
+	onError    func(error)
+}
+
+// Prepaid has each node buy permits in blocks sized to its traffic, and spend them without a round trip.
+//
+// The nodes together hold at most a tenth of a key's burst unspent, each block for a second. So over any span the fleet admits
+// at most a tenth of the burst more than the policy would, and a request can be refused while others hold that much.
+// A burst below 10 leaves nothing to hold. Remaining and ResetAfter are as of the node's last purchase.
+func Prepaid() Option {
+	return func(c *config) error {
+		c.prepaid = true
+		return nil
+	}
+}
+
+// Timeout sets how long a round trip may take before its server is taken for down. The default is a second.
+func Timeout(d time.Duration) Option {
+	return func(c *config) error {
+		if c.timeout = d; d <= 0 {
+			return fmt.Errorf("Timeout is %v, want more than 0", d)
+		}
+		return nil
+	}
+}
+
+// FailOpen has Decide admit when Redis gives no answer, unless the cost could never pass.
+func FailOpen() Option { return failWith(pawl.Decision{Allowed: true}) }
+
+// FailClosed has Decide refuse when Redis gives no answer, with a RetryAfter of a second.
+func FailClosed() Option { return failWith(pawl.Decision{RetryAfter: time.Second}) }
+
+func failWith(verdict pawl.Decision) Option {
+	return substitute(func(_ context.Context, r pawl.Request, limit int64) (pawl.Decision, error) {
+		d := verdict
+		if r.Cost < 0 || r.Cost > limit {
+			d = pawl.Decision{Never: true}
+		}
+		d.Limit = limit
+		return d, nil
+	})
+}
+
+// FallBack has Decide ask g when Redis gives no answer. Give it a local limiter with this node's share of the limit.
+func FallBack(g pawl.Gate) Option {
+	if isNil(g) {
+		return func(*config) error { return errors.New("the gate of FallBack is nil") }
+	}
+	return substitute(func(ctx context.Context, r pawl.Request, _ int64) (pawl.Decision, error) { return g.Decide(ctx, r) })
+}
+
+func substitute(decide func(context.Context, pawl.Request, int64) (pawl.Decision, error)) Option {
+	return func(c *config) error {
+		if c.substitute != nil {
+			return errors.New("FailOpen, FailClosed and FallBack exclude one another")
+		}
+		c.substitute = decide
+		return nil
+	}
+}
+
+// OnError has f called with each error that no caller gets: those that [FailOpen], [FailClosed] or [FallBack] hide,
+// and a failure to hand prepaid permits back. It may run concurrently. The default logs one in ten seconds to log/slog.
+func OnError(f func(error)) Option {
+	return func(c *config) error {
+		if c.onError = f; f == nil {
+			return errors.New("the function of OnError is nil")
+		}
+		return nil
+	}
+}
+
+func configure(client redis.UniversalClient, opts []Option) (config, error) {
+	if isNil(client) {
+		return config{}, fmt.Errorf("%w Redis client: it is nil", pawl.ErrInvalid)
+	}
+	logs, err := pawl.New(pawl.GCRA(pawl.Every(10*time.Second), 1))
+	c := config{timeout: defaultTimeout, onError: func(err error) {
+		if logs.Allow() {
+			slog.Warn("pawlredis: carrying on without Redis", "error", err)
+		}
+	}}
+	for _, apply := range opts {
+		if apply == nil {
+			return c, fmt.Errorf("%w option: it is nil", pawl.ErrInvalid)
+		}
+		if err := apply(&c); err != nil {
+			return c, fmt.Errorf("%w option: %w", pawl.ErrInvalid, err)
+		}
+	}
+	return c, err
+}
+
+func isNil[Interface any](i Interface) bool {
+	v := reflect.ValueOf(i)
+	return !v.IsValid() || v.Kind() == reflect.Pointer && v.IsNil()
+}
+
+// failed answers a request that Redis did not. A caller who has gone away, or closed the limiter, gets no substitute.
+func (c *config) failed(ctx context.Context, r pawl.Request, limit int64, err error) (pawl.Decision, error) {
+	if c.substitute == nil || errors.Is(ctx.Err(), context.Canceled) || errors.Is(err, ErrClosed) {
+		return pawl.Decision{}, err
+	}
+	c.onError(err)
+	return c.substitute(ctx, r, limit)
+}

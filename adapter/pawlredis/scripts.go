@@ -1,0 +1,29 @@
+package pawlredis
+
+import (
+	"embed"
+	"strings"
+
+	"github.com/pawl/pawl/adapter/pawlredis/internal/courier"
+)
+
+//go:embed lua
+var luaFiles embed.FS
+
+var (
+	limiterLua = joinLua("base", "bucket", "window", "change", "limiter")
+	accountLua = joinLua("base", "bucket", "account")
+
+	limiterScript = courier.NewScript(limiterLua, true)
+	accountScript = courier.NewScript(accountLua, false)
+)
+
+// joinLua puts files end to end, as a script cannot import.
+func joinLua(names ...string) string {
+	var script strings.Builder
+	for _, name := range names {
+		text, _ := luaFiles.ReadFile("lua/" + name + ".lua") // They are embedded, and every test runs them.
+		script.Write(text)
+	}
+	return script.String()
+}

@@ -1,0 +1,7 @@
+//go:build unix && !linux
+
+package redisserver
+
+import "syscall"
+
+var endWithParent *syscall.SysProcAttr

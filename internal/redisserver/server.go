@@ -1,0 +1,98 @@
+//go:build unix
+
+// Package redisserver runs real Redis servers on loopback, for tests.
+//
+// The program is redis-server on the PATH, or that named by PAWL_REDIS_SERVER, such as valkey-server.
+package redisserver
+
+import (
+	"cmp"
+	"fmt"
+	"net"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strconv"
+	"sync/atomic"
+	"syscall"
+	"testing"
+
+	"github.com/pawl/pawl/internal/check"
+)
+
+// Server is one process, which ends with its test.
+type Server struct {
+	Addr string
+
+	t       testing.TB
+	args    []string
+	log     string
+	process *exec.Cmd
+}
+
+// Start runs a server with the given arguments. If there is no program, it skips the test, or fails it in CI.
+func Start(t testing.TB, args ...string) *Server {
+	t.Helper()
+	program, err := exec.LookPath(cmp.Or(os.Getenv("PAWL_REDIS_SERVER"), "redis-server"))
+	if err != nil && os.Getenv("CI")+os.Getenv("PAWL_REDIS_SERVER") != "" {
+		t.Fatal(err)
+	} else if err != nil {
+		t.Skipf("%v; install it with: sudo apt-get install redis-server", err)
+	}
+	dir, port := t.TempDir(), FreePort()
+	s := &Server{Addr: "127.0.0.1:" + port, t: t, log: filepath.Join(dir, "log")}
+	s.args = append([]string{program, "--bind", "127.0.0.1", "--port", port, "--dir", dir, "--logfile", s.log,
+		"--save", "", "--repl-diskless-sync-delay", "0"}, args...)
+	t.Cleanup(s.Kill)
+	s.Run()
+	return s
+}
+
+var portsTried atomic.Int64
+
+// FreePort stays below the range that the kernel deals to clients, so a port is still free when its server restarts.
+func FreePort() string {
+	for {
+		port := strconv.Itoa(12000 + (os.Getpid()*211+int(portsTried.Add(1)))%20000)
+		if listener, err := net.Listen("tcp", "127.0.0.1:"+port); err == nil && listener.Close() == nil {
+			return port
+		}
+	}
+}
+
+// Run starts the process, after a Kill, and waits until it listens.
+func (s *Server) Run() {
+	s.process = exec.Command(s.args[0], s.args[1:]...)
+	s.process.SysProcAttr = endWithParent
+	if err := s.process.Start(); err != nil {
+		s.t.Fatal(err)
+	}
+	check.Eventually(s.t, func() error {
+		conn, err := net.Dial("tcp", s.Addr)
+		if err != nil {
+			log, _ := os.ReadFile(s.log) // It only adds to the error.
+			return fmt.Errorf("%w\n%s", err, log)
+		}
+		return conn.Close()
+	})
+}
+
+// Kill ends the process at once.
+func (s *Server) Kill() {
+	if s.process != nil && s.process.ProcessState == nil {
+		s.signal(syscall.SIGKILL)
+		_ = s.process.Wait() // It reports the signal.
+	}
+}
+
+// Freeze stops the process, whose sockets stay open.
+func (s *Server) Freeze() { s.signal(syscall.SIGSTOP) }
+
+// Thaw undoes Freeze.
+func (s *Server) Thaw() { s.signal(syscall.SIGCONT) }
+
+func (s *Server) signal(signal syscall.Signal) {
+	if err := s.process.Process.Signal(signal); err != nil {
+		s.t.Error(err)
+	}
+}
