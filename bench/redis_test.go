@@ -19,7 +19,7 @@ import (
 )
 
 // At this rate and burst every request passes, and every key is still stored when it is next asked for.
-const redisPerHour, redisBurst = 36_000, 100_000_000
+const redisPerHour, redisBurst = 3_600, 100_000_000
 
 // onRedis has goroutines ask a server on loopback for keys in turn. Each has a connection to itself if it wants one.
 func onRedis(b *testing.B, name string, goroutines, keyCount int, open func(*redis.Client) func(ctx context.Context, key string) bool) {

@@ -11,8 +11,8 @@ import (
 var luaFiles embed.FS
 
 var (
-	limiterLua = joinLua("base", "bucket", "window", "change", "limiter")
-	accountLua = joinLua("base", "bucket", "account")
+	limiterLua = joinLua("base", "shortcut", "numbers", "bucket", "window", "change", "limiter")
+	accountLua = joinLua("base", "numbers", "bucket", "account")
 
 	limiterScript = courier.NewScript(limiterLua, true)
 	accountScript = courier.NewScript(accountLua, false)

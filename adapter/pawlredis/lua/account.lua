@@ -1,6 +1,7 @@
 -- Runs one verb on an account of a quota. ARGV[1] lists the tiers, the default first, and ARGV[2] is the op.
 -- store.go describes both, and the answer. The account is a hash, so that only a top-up reads its receipts.
 
+local FORMAT = 'pawl1a'
 local SPEND, QUOTE, TOP_UP, MOVE = 1, 2, 3, 4
 local ALLOWED, REFUSED, HOPELESS, OTHER_AMOUNT, TOO_MUCH = 1, 2, 3, 4, 5
 local MAX_CREDIT, MAX_RECEIPTS, RECEIPT_LIFE = 2^53 - 1, 1000, 30 * 86400 * 1000000

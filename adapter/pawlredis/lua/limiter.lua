@@ -8,14 +8,21 @@ local ALLOWED, REFUSED, HOPELESS = 1, 2, 3
 -- A block of prepaid permits is on record for longer than its node may spend it, so that there is time to hand it back.
 local BLOCK_LIFE, MAX_BLOCKS = 2000000, 256
 
-local policy, ops = ARGV[1], ARGV[2]
+-- The long form of a value is LONG and then, in MessagePack, the five variables below.
+local LONG = 'pawl1m'
+
 local now, pausedUntil, bookedUntil, stored, blocks = clock, 0, 0, {}, {}
 
-local value = redis.call('GET', KEYS[1])
 if value then
-	if value:sub(1, #FORMAT) ~= FORMAT then return redis.error_reply(FOREIGN) end
-	local written
-	written, pausedUntil, bookedUntil, stored, blocks = cmsgpack.unpack(value:sub(#FORMAT + 1))
+	local form, written = value:sub(1, #SHORT), nil
+	if form == SHORT and #value == SHORT_SIZE then
+		local _, at, kind, tokens, micros, limit, whole, part = struct.unpack(SHORT_FIELDS, value)
+		written, stored[1] = at, {kind, tokens, micros, limit, whole, part}
+	elseif form == LONG then
+		written, pausedUntil, bookedUntil, stored, blocks = cmsgpack.unpack(value:sub(#LONG + 1))
+	else
+		return redis.error_reply(FOREIGN)
+	end
 	-- A clock that has stepped back stands still for this key until it has caught up.
 	if written > now then now = written end
 	for i = 1, #stored do kindOf(stored[i]).advance(stored[i], written, now) end
@@ -123,7 +130,12 @@ if changed then
 	if bookedUntil > lasts then bookedUntil = lasts end -- A fresh state remembers no booking.
 	if #blocks > 0 and blocks[#blocks][3] > lasts then lasts = blocks[#blocks][3] end
 	if lasts > now then
-		redis.call('SET', KEYS[1], FORMAT .. cmsgpack.pack(now, pausedUntil, bookedUntil, rules, blocks), 'PXAT', expiry(lasts))
+		if #rules == 1 and rules[1][1] ~= SLIDING and pausedUntil <= now and bookedUntil <= now and #blocks == 0 then
+			value = struct.pack(SHORT_FIELDS, SHORT, now, unpack(rules[1]))
+		else
+			value = LONG .. cmsgpack.pack(now, pausedUntil, bookedUntil, rules, blocks)
+		end
+		redis.call('SET', KEYS[1], value, 'PXAT', expiry(lasts))
 	elseif value then
 		redis.call('DEL', KEYS[1])
 	end

@@ -45,7 +45,7 @@ func New(client redis.UniversalClient, timeout time.Duration) *Courier {
 
 // Do runs a script and returns its reply. It keeps body. If ctx ends before the call has left, it never does.
 func (c *Courier) Do(ctx context.Context, target Target, body []byte) (string, error) {
-	f, place, err := c.laneOf(target.Key).board(call{target, ctx, body})
+	f, place, err := c.laneOf(target.Key).board(call{Target: target, ctx: ctx, body: body})
 	if err != nil {
 		return "", err
 	}

@@ -3,6 +3,7 @@ package courier
 import (
 	"context"
 	"fmt"
+	"slices"
 	"sync"
 	"time"
 
@@ -30,6 +31,8 @@ type lane struct {
 	// queue has the flights that have not left. Only the last can have room.
 	queue   []*flight
 	senders int
+	// lastSize is the number of calls on the flight that left last, and a guess at the next.
+	lastSize int
 	// failed is set if the last flight got no reply.
 	failed bool
 	// down is what calls fail with, at once, while the server is taken for dead. refusedAt is when the last one did.
@@ -52,7 +55,7 @@ func (l *lane) board(c call) (*flight, int, error) {
 			}
 			l.senders++
 		}
-		l.queue = append(l.queue, &flight{done: make(chan struct{})})
+		l.queue = append(l.queue, &flight{calls: make([]call, 0, l.lastSize), done: make(chan struct{})})
 	}
 	f := l.queue[len(l.queue)-1]
 	f.calls = append(f.calls, c)
@@ -82,7 +85,7 @@ func (l *lane) next() *flight {
 		return nil
 	}
 	f := l.queue[0]
-	l.queue[0], l.queue = nil, l.queue[1:]
+	l.queue, l.lastSize = slices.Delete(l.queue, 0, 1), len(f.calls)
 	return f
 }
 

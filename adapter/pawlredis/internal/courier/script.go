@@ -4,7 +4,8 @@ import "github.com/redis/go-redis/v9"
 
 // Script is a Lua script that takes one key and two arguments, a header and a body, and replies with a string.
 type Script struct {
-	source, hash string
+	// These strings are kept in the form of a command's arguments, which saves each call an allocation.
+	source, hash any
 	merges       bool
 }
 
