@@ -5,12 +5,12 @@ FUZZTIME ?= 10s
 
 each = set -e; for module in $(MODULES); do (cd $$module && $(1)); done
 
-.PHONY: test race vet lint fuzz bench docs
+.PHONY: test race vet lint fuzz bench docs redis
 
-test: ## Run the tests of every module.
+test: redis ## Run the tests of every module.
 	@$(call each,go test ./...)
 
-race: ## Run them under the race detector, which needs a C compiler.
+race: redis ## Run them under the race detector, which needs a C compiler.
 	@$(call each,go test -race ./...)
 
 vet:
@@ -22,15 +22,18 @@ lint: $(LINT)
 $(LINT):
 	GOBIN=$(dir $(LINT)) go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(LINT_VERSION)
 
-fuzz: ## Run each fuzz target for FUZZTIME.
-	@set -e; for package in $$(go list ./...); do \
+fuzz: redis ## Run each fuzz target for FUZZTIME.
+	@$(call each,for package in $$(go list ./...); do \
 		for target in $$(go test -list '^Fuzz' $$package | grep '^Fuzz'); do \
-			echo "$$target"; go test -run '^$$' -fuzz "^$$target$$" -fuzztime $(FUZZTIME) $$package; \
+			echo "$$target"; go test -run '^$$' -fuzz "^$$target$$" -fuzztime $(FUZZTIME) $$package || exit 1; \
 		done; \
-	done
+	done)
 
-bench: ## Compare with the peers. BENCH is a regular expression that selects benchmarks.
+bench: redis ## Compare with the peers. BENCH is a regular expression that selects benchmarks.
 	@cd bench && go run ./cmd/sample -bench '$(BENCH)' -out out/bench.txt && go tool benchstat -table .name -col /impl out/bench.txt
+
+redis:
+	@scripts/need-redis
 
 docs: ## Regenerate the pictures of the manual.
 	go run ./docs/internal/picture docs/policies.svg

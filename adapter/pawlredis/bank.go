@@ -15,7 +15,7 @@ import (
 const (
 	// maxWallets caps the keys that a node prepays for. Any others are decided one request at a time.
 	maxWallets = 1 << 16
-	// The nodes hold one token in prepaidShare at most, as limiter.lua has it.
+	// The nodes hold one token in prepaidShare at most, as verbs.lua has it.
 	prepaidShare = 10
 	sweepGap     = blockLife / 4
 	// maxReturns blocks are handed back at once.

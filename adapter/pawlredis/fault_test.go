@@ -156,7 +156,7 @@ func TestForeignValueIsAnErrorAndIsLeftAlone(t *testing.T) {
 	s := redistest.Start(t)
 	l := open(t, s.Admin, "test", policy("1/h"))
 	q := check.Must(quota.New(quota.Config{Tiers: []quota.Tier{{Name: "a"}}, Store: Store(s.Admin, "test")}))
-	for _, write := range [][]any{{"set", "42"}, {"set", ""}, {"set", "pawl2\x00"}, {"set", "pawl1\x01"}, {"rpush", "x"}, {"hset", "a", "b"}, {"hset", "account", "b"}} {
+	for _, write := range [][]any{{"set", "42"}, {"set", ""}, {"set", "pawl2\x00"}, {"set", "pawl1b\x01"}, {"set", "pawl1m\x01"}, {"set", "pawl1m\xc1"}, {"rpush", "x"}, {"hset", "a", "b"}, {"hset", "account", "b"}} {
 		for key, call := range map[string]func() error{
 			testKey:                 func() error { return errors.Join(ask(l, "key"), l.Reset(ctx, "key")) },
 			"pawl:account:test:key": func() error { return q.TopUp(ctx, "key", 1, "") },

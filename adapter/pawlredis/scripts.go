@@ -3,6 +3,7 @@ package pawlredis
 import (
 	"embed"
 	"strings"
+	"text/template"
 
 	"github.com/pawl/pawl/adapter/pawlredis/internal/courier"
 )
@@ -11,19 +12,17 @@ import (
 var luaFiles embed.FS
 
 var (
-	limiterLua = joinLua("base", "shortcut", "numbers", "bucket", "window", "change", "limiter")
-	accountLua = joinLua("base", "numbers", "bucket", "account")
+	limiterLua = assemble("limiter.lua")
+	accountLua = assemble("account.lua")
 
 	limiterScript = courier.NewScript(limiterLua, true)
 	accountScript = courier.NewScript(accountLua, false)
 )
 
-// joinLua puts files end to end, as a script cannot import.
-func joinLua(names ...string) string {
+// assemble returns a Lua file with those that it names put in their places, as a script cannot import.
+func assemble(name string) string {
 	var script strings.Builder
-	for _, name := range names {
-		text, _ := luaFiles.ReadFile("lua/" + name + ".lua") // They are embedded, and every test runs them.
-		script.Write(text)
-	}
+	files := template.Must(template.New(name).Delims("--[[", "]]").ParseFS(luaFiles, "lua/*.lua"))
+	template.Must(files, files.Execute(&script, nil))
 	return script.String()
 }

@@ -1,6 +1,9 @@
 -- Runs one verb on an account of a quota. ARGV[1] lists the tiers, the default first, and ARGV[2] is the op.
 -- store.go describes both, and the answer. The account is a hash, so that only a top-up reads its receipts.
 
+--[[template "base.lua"]]
+--[[template "bucket.lua"]]
+
 local FORMAT = 'pawl1a'
 local SPEND, QUOTE, TOP_UP, MOVE = 1, 2, 3, 4
 local ALLOWED, REFUSED, HOPELESS, OTHER_AMOUNT, TOO_MUCH = 1, 2, 3, 4, 5
@@ -96,4 +99,4 @@ if changed then
 		redis.call('PEXPIREAT', KEYS[1], expiry(math.max(now + reset, receiptsUntil)))
 	end
 end
-return struct.pack('<dddddd', verdict, wait, bucket.remaining(own), metered and reset > 0 and reset + now - clock or 0, index, credit)
+return {struct.pack('<dddddd', verdict, wait, bucket.remaining(own), metered and reset > 0 and reset + now - clock or 0, index, credit)}

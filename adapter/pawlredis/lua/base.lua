@@ -12,3 +12,10 @@ local SMOOTH, STEPPED, SLIDING = 1, 2, 3
 
 local time = redis.call('TIME')
 local clock = time[1] * 1000000 + time[2]
+
+-- expiry gives a time as PXAT takes it, rounded up. Some servers would write a number this large with an exponent.
+-- Two integers are quicker to format than one double, and each fits a 32-bit server's.
+local function expiry(at)
+	local millis = ceil((at < 2^53 and at or 2^53) / 1000)
+	return string.format('%d%06d', millis / 1000000, millis % 1000000)
+end

@@ -21,8 +21,9 @@ var ErrClosed = errors.New("pawlredis: the limiter is closed")
 
 // Courier has goroutines only while there are calls under way, or a server is down.
 type Courier struct {
-	client  redis.UniversalClient
-	timeout time.Duration
+	client   redis.UniversalClient
+	timeout  time.Duration
+	keyspace keyspace
 
 	// first serves a single server, and a cluster until mapped says that the client has learned its slots.
 	first  lane
@@ -40,6 +41,7 @@ type Courier struct {
 func New(client redis.UniversalClient, timeout time.Duration) *Courier {
 	c := &Courier{client: client, timeout: timeout, closed: make(chan struct{})}
 	c.first.courier = c
+	c.keyspace.client, _ = client.(*redis.Client)
 	return c
 }
 
@@ -94,7 +96,7 @@ func (c *Courier) roundTrip(calls []call, overdue func(error)) (results []result
 		cancel()
 		overdue(fmt.Errorf("no reply within %v: %w", c.timeout, os.ErrDeadlineExceeded))
 	})
-	results, err = send(ctx, c.client, calls)
+	results, err = c.send(ctx, calls)
 	return results, watchdog.Stop(), err
 }
 

@@ -3,6 +3,7 @@ package courier
 import (
 	"context"
 	"fmt"
+	"runtime"
 	"slices"
 	"sync"
 	"time"
@@ -12,7 +13,7 @@ import (
 
 const (
 	// maxSenders round trips are under way at once, so that the server has work while the client reads replies.
-	maxSenders = 2
+	maxSenders = 4
 	// maxCalls bounds the time for which one flight occupies the server.
 	maxCalls = 128
 
@@ -21,7 +22,7 @@ const (
 	probeLife = 10 * time.Second
 )
 
-var probeScript = NewScript("return 'up'", false)
+var probeScript = NewScript("return {'up'}", false)
 
 // lane carries the calls for one server, so that a dead one delays no other's.
 type lane struct {
@@ -80,6 +81,12 @@ func (l *lane) sendAll(finished func()) {
 func (l *lane) next() *flight {
 	l.mu.Lock()
 	defer l.mu.Unlock()
+	if l.lastSize > 1 || l.senders > 1 {
+		// The callers that a flight has just woken may be about to ask again. Without this, the first would fly alone.
+		l.mu.Unlock()
+		runtime.Gosched()
+		l.mu.Lock()
+	}
 	if len(l.queue) == 0 {
 		l.senders--
 		return nil

@@ -1,0 +1,63 @@
+//go:build unix
+
+package pawlredis
+
+import (
+	"encoding/hex"
+	"os"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/pawl/pawl"
+	"github.com/pawl/pawl/internal/check"
+	"github.com/pawl/pawl/quota"
+)
+
+// load stores a fixture, each line of which is a key, the field of a hash or "-", and a value in hexadecimal.
+func load(s *stage, path string) {
+	for line := range strings.Lines(string(check.Must(os.ReadFile(path)))) {
+		switch f := strings.Fields(line); {
+		case f[0] == "#":
+		case f[1] == "-":
+			s.Do("set", f[0], check.Must(hex.DecodeString(f[2])))
+		default:
+			s.Do("hset", f[0], f[1], check.Must(hex.DecodeString(f[2])))
+		}
+	}
+}
+
+// Neither this test nor its fixture may change: every release must read what the first one wrote.
+func TestFormat1IsRead(t *testing.T) {
+	s := newStage(t)
+	load(s, "testdata/format1.txt")
+	s.sleep(2 * time.Second)
+	for _, c := range []struct {
+		key, policy         string
+		remaining           int64
+		retryAfter, resetIn time.Duration
+	}{
+		{"smooth: {é}", "1/10s burst 5", 1, 0, 38 * time.Second},
+		{strings.Repeat("long", 50), "fixed-window 10/min", 3, 0, 58 * time.Second},
+		{"debt", "1/10s burst 5", 0, 38 * time.Second, 78 * time.Second},
+		{"paused", "1/10s burst 5", 0, 28 * time.Second, 28 * time.Second},
+		{"sliding", "sliding-window 5/min segments 6", 0, 68 * time.Second, 68 * time.Second},
+		{"booked", "1/10s burst 1 and fixed-window 10/min", 0, 18 * time.Second, 58 * time.Second},
+		{"prepaid", "1/10s burst 100", 94, 0, 58 * time.Second},
+	} {
+		d := check.Must(s.limiter(t, policy(c.policy)).Peek(ctx, c.key))
+		check.Equal(t, c.key, d, pawl.Decision{
+			Allowed: c.retryAfter == 0, Limit: d.Limit, Remaining: c.remaining, RetryAfter: c.retryAfter, ResetAfter: c.resetIn,
+		})
+	}
+	l := s.limiter(t, policy("1/10s burst 100"))
+	d, _, err := l.run(ctx, l.prefix+"prepaid", l.current.Load(), op{verb: verbPeek, returned: 77, unspent: 3})
+	check.Equal(t, "after a block came back", check.Must(d, err).Remaining, 97)
+
+	q := s.quota(quota.Config{Default: "regular", Shared: policy("1/10s burst 50"), Tiers: []quota.Tier{
+		{Name: "vip", Allowance: policy("100/h")}, {Name: "regular", Allowance: policy("10/h")},
+	}})
+	check.Is(t, q.TopUp(ctx, "ann", 500, "order-1"), nil)
+	check.Equal(t, "account", balance(q, "ann"), quota.Balance{Tier: "vip", Allowance: 70, Credit: 500})
+	check.Equal(t, "shared capacity", take(q, "ann", 1).Remaining, 19)
+}
