@@ -14,7 +14,10 @@ var (
 	ErrInvalid = errors.New("pawl: invalid")
 )
 
-var errNilOption = fmt.Errorf("%w option: it is nil", ErrInvalid)
+var (
+	errNilOption = fmt.Errorf("%w option: it is nil", ErrInvalid)
+	errNilGate   = fmt.Errorf("%w gate: it is nil", ErrInvalid)
+)
 
 // These are made once, so that a refusal allocates nothing.
 var (

@@ -3,7 +3,6 @@ package pawl
 import (
 	"context"
 	"errors"
-	"fmt"
 	"time"
 
 	"github.com/pawl/pawl/internal/precise"
@@ -22,7 +21,7 @@ var errAskAgain = errors.New("pawl: too early to book")
 // and a full leaky bucket is waited for like any refusal.
 func Wait(ctx context.Context, g Gate, r Request) error {
 	if isNil(g) {
-		return fmt.Errorf("%w gate: it is nil", ErrInvalid)
+		return errNilGate
 	}
 	// By exact type: a gate that embeds one of these may have a Decide of its own.
 	switch local := g.(type) {

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/pawl/pawl"
+	"github.com/pawl/pawl/internal/nilness"
 	"github.com/pawl/pawl/internal/wheel"
 )
 
@@ -67,7 +68,7 @@ type Queue struct {
 // NewQueue returns an empty queue on e's workers. Its error is [ErrClosed], or wraps [pawl.ErrInvalid].
 func (e *Executor) NewQueue(c QueueConfig) (*Queue, error) {
 	const owner = "QueueConfig"
-	limiter, keyless := c.Gate.(*pawl.Limiter)
+	_, keyless := c.Gate.(*pawl.Limiter)
 	switch err := cmp.Or(
 		notNegative(owner, "Capacity", c.Capacity), notNegative(owner, "Concurrency", c.Concurrency), notNegative(owner, "MaxAge", c.MaxAge),
 	); {
@@ -75,8 +76,8 @@ func (e *Executor) NewQueue(c QueueConfig) (*Queue, error) {
 		return nil, err
 	case c.Overflow != RefuseNew && c.Overflow != DropOldest:
 		return nil, fmt.Errorf("%w %s: Overflow is %d, want RefuseNew or DropOldest", pawl.ErrInvalid, owner, c.Overflow)
-	case keyless && limiter == nil:
-		return nil, fmt.Errorf("%w %s: Gate is a nil *pawl.Limiter", pawl.ErrInvalid, owner)
+	case c.Gate != nil && nilness.Is(c.Gate):
+		return nil, fmt.Errorf("%w %s: Gate is a nil %T", pawl.ErrInvalid, owner, c.Gate)
 	case e.open.ctx.Err() != nil:
 		return nil, ErrClosed
 	}

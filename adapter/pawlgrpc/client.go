@@ -1,0 +1,121 @@
+package pawlgrpc
+
+import (
+	"context"
+	"time"
+
+	"google.golang.org/grpc"
+
+	"github.com/pawl/pawl"
+)
+
+const maxPausedKeys = 1 << 20
+
+// Client has the interceptors of a client. Make one with [NewClient].
+//
+// A call waits for its permit, and fails at once with DeadlineExceeded if that would come too late. When a server answers
+// ResourceExhausted or Unavailable with RetryInfo, calls with that key wait for as long, and go on at the gate's pace.
+// The attempts of gRPC's own retry policy are below the interceptors, and take no further permit.
+type Client struct {
+	config config
+	gate   pawl.Gate
+	// pauses limits nothing else. They are kept here because a Gate has no verb for them.
+	pauses *pawl.Keyed[string]
+}
+
+// NewClient returns interceptors that pace calls by g. The default key is the connection's target. Its error wraps [pawl.ErrInvalid].
+func NewClient(g pawl.Gate, opts ...Option) (*Client, error) {
+	c, err := configure(g, true, opts)
+	if err != nil {
+		return nil, err
+	}
+	pauses, err := pawl.NewKeyed[string](pawl.Unlimited(), pawl.MaxKeys(maxPausedKeys))
+	if err != nil {
+		return nil, err
+	}
+	return &Client{config: c, gate: g, pauses: pauses}, nil
+}
+
+// Unary is a [grpc.UnaryClientInterceptor].
+func (c *Client) Unary(ctx context.Context, method string, request, reply any, conn *grpc.ClientConn, invoke grpc.UnaryInvoker, opts ...grpc.CallOption) error {
+	if c.config.skips(ctx, method) {
+		return invoke(ctx, method, request, reply, conn, opts...)
+	}
+	r := c.config.request(ctx, method, conn.Target())
+	if err := c.await(ctx, method, r); err != nil {
+		return err
+	}
+	return c.heed(r.Key, invoke(ctx, method, request, reply, conn, opts...))
+}
+
+// Stream is a [grpc.StreamClientInterceptor]. It waits before the stream opens.
+func (c *Client) Stream(ctx context.Context, desc *grpc.StreamDesc, conn *grpc.ClientConn, method string, open grpc.Streamer, opts ...grpc.CallOption) (grpc.ClientStream, error) {
+	if c.config.skips(ctx, method) {
+		return open(ctx, desc, conn, method, opts...)
+	}
+	r := c.config.request(ctx, method, conn.Target())
+	if err := c.await(ctx, method, r); err != nil {
+		return nil, err
+	}
+	ctx, abort := context.WithCancel(ctx)
+	stream, err := open(ctx, desc, conn, method, opts...)
+	if err != nil {
+		abort()
+		return nil, c.heed(r.Key, err)
+	}
+	return &clientStream{ClientStream: stream, client: c, ctx: ctx, abort: abort, method: method, request: r, oneReply: !desc.ServerStreams}, nil
+}
+
+// await gives up a permit that falls in a pause. If those were kept, they would all be used when it ends.
+func (c *Client) await(ctx context.Context, method string, r pawl.Request) error {
+	for {
+		err := c.pauses.Wait(ctx, r.Key)
+		if err == nil {
+			err = pawl.Wait(ctx, c.gate, r)
+		}
+		if err != nil || c.pauses.Allow(r.Key) {
+			return c.config.waitFailure(ctx, method, err)
+		}
+	}
+}
+
+// heed pauses the key if the result of a call asks for it, and returns that result.
+func (c *Client) heed(key string, err error) error {
+	if pause := min(retryDelay(err), c.config.maxPause); pause > 0 {
+		c.pauses.PauseUntil(key, time.Now().Add(pause))
+	}
+	return err
+}
+
+type clientStream struct {
+	grpc.ClientStream
+	client *Client
+	// ctx is kept because asking the stream for its own would turn retries off. abort ends it.
+	ctx      context.Context
+	abort    context.CancelFunc
+	method   string
+	request  pawl.Request
+	oneReply bool
+	// begun is set by the first message, for which the opening has paid.
+	begun bool
+}
+
+// SendMsg aborts the stream if it gets no permit, as callers expect of an error other than io.EOF.
+func (s *clientStream) SendMsg(message any) error {
+	if s.begun && s.ctx.Err() == nil {
+		if err := s.client.await(s.ctx, s.method, s.request); err != nil && s.ctx.Err() == nil {
+			s.abort()
+			return err
+		}
+	}
+	s.begun = s.client.config.perMessage
+	return s.ClientStream.SendMsg(message)
+}
+
+func (s *clientStream) RecvMsg(message any) error {
+	err := s.ClientStream.RecvMsg(message)
+	if err != nil || s.oneReply {
+		s.abort() // The stream has ended.
+	}
+	return s.client.heed(s.request.Key, err)
+}

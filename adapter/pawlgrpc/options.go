@@ -1,0 +1,160 @@
+package pawlgrpc
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"reflect"
+	"strings"
+	"time"
+
+	"github.com/pawl/pawl"
+)
+
+const defaultMaxPause = time.Minute
+
+// Option configures a [Server] or a [Client]. One that means nothing to that side is an error.
+// Its functions are given the full name of the method, as in "/package.Service/Method".
+type Option func(*config) error
+
+type config struct {
+	client     bool
+	metadata   string
+	keyBy      func(ctx context.Context, method, usual string) string
+	cost       func(ctx context.Context, method string) int64
+	skip       func(ctx context.Context, method string) bool
+	perMessage bool
+	maxWait    time.Duration
+	maxPause   time.Duration
+	onError    func(ctx context.Context, method string, err error)
+}
+
+func configure(g pawl.Gate, client bool, opts []Option) (config, error) {
+	if v := reflect.ValueOf(g); !v.IsValid() || v.Kind() == reflect.Pointer && v.IsNil() {
+		return config{}, fmt.Errorf("%w gate: it is nil", pawl.ErrInvalid)
+	}
+	logs, err := pawl.New(pawl.GCRA(pawl.Every(10*time.Second), 1))
+	c := config{client: client, maxPause: defaultMaxPause, onError: func(ctx context.Context, method string, err error) {
+		if logs.Allow() {
+			slog.WarnContext(ctx, "pawlgrpc: the gate gave no answer", "method", method, "error", err)
+		}
+	}}
+	for _, apply := range opts {
+		if apply == nil {
+			return c, fmt.Errorf("%w option: it is nil", pawl.ErrInvalid)
+		}
+		if err := apply(&c); err != nil {
+			return c, fmt.Errorf("%w option: %w", pawl.ErrInvalid, err)
+		}
+	}
+	return c, err
+}
+
+func (c *config) skips(ctx context.Context, method string) bool {
+	return c.skip != nil && c.skip(ctx, method)
+}
+
+func (c *config) request(ctx context.Context, method, usual string) pawl.Request {
+	r := pawl.Request{Key: usual, MaxWait: c.maxWait}
+	if c.keyBy != nil {
+		r.Key = c.keyBy(ctx, method, usual)
+	}
+	if c.cost != nil {
+		r.Cost = c.cost(ctx, method)
+	}
+	return r
+}
+
+func needs(option string, isNil bool) error {
+	if isNil {
+		return fmt.Errorf("the function of %s is nil", option)
+	}
+	return nil
+}
+
+// KeyByMetadata has a server key calls by the first value under a name. Clients choose that value, so authenticate it first.
+//
+// A call without one is keyed by "address:" and its address. So is one whose value begins like that, and could pose as another.
+func KeyByMetadata(name string) Option {
+	return func(c *config) error {
+		c.metadata = strings.ToLower(strings.TrimSpace(name))
+		switch {
+		case c.client:
+			return errors.New("KeyByMetadata is for a server")
+		case c.metadata == "" || strings.Trim(strings.TrimPrefix(c.metadata, ":"), "abcdefghijklmnopqrstuvwxyz0123456789-_.") != "":
+			return fmt.Errorf("KeyByMetadata is %q, want letters, digits, '-', '_' and '.'", name)
+		}
+		return nil
+	}
+}
+
+// KeyBy keys calls by what f returns. It is given the key that the call would otherwise have.
+func KeyBy(f func(ctx context.Context, method, key string) string) Option {
+	return func(c *config) error {
+		c.keyBy = f
+		return needs("KeyBy", f == nil)
+	}
+}
+
+// Cost prices each call in tokens. 0 counts as 1, and a negative cost is refused: use [Skip] for what is free.
+func Cost(f func(ctx context.Context, method string) int64) Option {
+	return func(c *config) error {
+		c.cost = f
+		return needs("Cost", f == nil)
+	}
+}
+
+// Skip lets a call through, uncounted, if f is true for it. Of several, any one suffices.
+func Skip(f func(ctx context.Context, method string) bool) Option {
+	return func(c *config) error {
+		earlier := *c
+		c.skip = func(ctx context.Context, method string) bool { return earlier.skips(ctx, method) || f(ctx, method) }
+		return needs("Skip", f == nil)
+	}
+}
+
+// PerMessage charges a stream's cost again for each message from the client after the first. A message waits for its permit,
+// so flow control slows the sender, and the stream fails only if the permit cannot come before its deadline.
+func PerMessage() Option {
+	return func(c *config) error {
+		c.perMessage = true
+		return nil
+	}
+}
+
+// MaxWait has a server hold a call for up to d if it can then pass, as [pawl.Admit] does.
+func MaxWait(d time.Duration) Option {
+	return func(c *config) error {
+		if c.maxWait = d; c.client {
+			return errors.New("MaxWait is for a server: a client waits until the call's deadline")
+		}
+		return notNegative("MaxWait", d)
+	}
+}
+
+// MaxPause caps the pause that a server can ask of a client. The default is a minute, and 0 ignores RetryInfo.
+func MaxPause(d time.Duration) Option {
+	return func(c *config) error {
+		if c.maxPause = d; !c.client {
+			return errors.New("MaxPause is for a client")
+		}
+		return notNegative("MaxPause", d)
+	}
+}
+
+func notNegative(option string, d time.Duration) error {
+	if d < 0 {
+		return fmt.Errorf("%s is %v, want at least 0", option, d)
+	}
+	return nil
+}
+
+// OnError has f called with each error of the gate. The call fails with Unavailable, whose message leaves the cause out.
+// The default logs one error in ten seconds to log/slog.
+func OnError(f func(ctx context.Context, method string, err error)) Option {
+	return func(c *config) error {
+		c.onError = f
+		return needs("OnError", f == nil)
+	}
+}

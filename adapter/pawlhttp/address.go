@@ -1,0 +1,156 @@
+package pawlhttp
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"net"
+	"net/http"
+	"net/netip"
+	"slices"
+	"strings"
+	"unicode"
+)
+
+const (
+	// noAddress is the one key of all peers that have no IP address.
+	noAddress = "unknown"
+	// A subscriber gets this much of an IPv6 address at least, and can vary the rest at will.
+	subscriberBits = 64
+	// mappedBits begin an IPv4 address that is written as IPv6.
+	mappedBits = 96
+)
+
+// proxies are the peers that may speak for a client.
+type proxies struct {
+	networks []netip.Prefix
+	unix     bool
+	header   string
+}
+
+// TrustProxies believes the forwarded address of a request that comes from one of these peers: an address, a network such as
+// "10.0.0.0/8", or "unix" for any peer on a Unix socket. An argument may list several, with commas or spaces between.
+//
+// The client is the last address in X-Forwarded-For that is not itself trusted. Without this option, the header is ignored.
+func TrustProxies(peers ...string) Option {
+	return func(c *config) error {
+		names := strings.FieldsFunc(strings.Join(peers, ","), func(r rune) bool { return r == ',' || unicode.IsSpace(r) })
+		if len(names) == 0 {
+			return errors.New("TrustProxies has no proxy")
+		}
+		for _, name := range names {
+			if err := c.proxies.add(name); err != nil {
+				return fmt.Errorf("TrustProxies has %q, want an address, a network or \"unix\": %w", name, err)
+			}
+		}
+		return nil
+	}
+}
+
+// ProxyHeader names the header that the trusted proxies write, in place of X-Forwarded-For: "Forwarded", or one that holds
+// addresses, such as "X-Real-IP". Only one is ever read, as a proxy passes the others on as the client wrote them.
+func ProxyHeader(name string) Option {
+	return func(c *config) (err error) {
+		c.proxies.header, err = headerName("ProxyHeader", name)
+		return err
+	}
+}
+
+func (p *proxies) add(name string) error {
+	if strings.EqualFold(name, "unix") {
+		p.unix = true
+		return nil
+	}
+	if !strings.Contains(name, "/") {
+		addr, err := netip.ParseAddr(name)
+		p.networks = append(p.networks, netip.PrefixFrom(addr.Unmap(), addr.Unmap().BitLen()))
+		return err
+	}
+	network, err := netip.ParsePrefix(name)
+	if network.Addr().Is4In6() && network.Bits() >= mappedBits {
+		network = netip.PrefixFrom(network.Addr().Unmap(), network.Bits()-mappedBits)
+	}
+	p.networks = append(p.networks, network)
+	return err
+}
+
+func (p *proxies) any() bool { return p.unix || len(p.networks) > 0 }
+
+func (p *proxies) trusts(addr netip.Addr) bool {
+	return slices.ContainsFunc(p.networks, func(network netip.Prefix) bool { return network.Contains(addr) })
+}
+
+// client returns the key of the client's address.
+func (p *proxies) client(r *http.Request) string {
+	addr := parseAddress(r.RemoteAddr)
+	if p.trusts(addr) || p.unix && onUnixSocket(r) {
+		addr = p.forwarded(r.Header, addr)
+	} else if host, _, _ := strings.Cut(r.RemoteAddr, ":"); addr.Is4() && strings.Contains(host, ".") && host[0] != '[' {
+		return host // An IPv4 address has one spelling, so the commonest key needs no copy.
+	}
+	switch {
+	case !addr.IsValid():
+		return noAddress
+	case addr.Is4():
+		return addr.String()
+	}
+	return netip.PrefixFrom(addr, subscriberBits).Masked().String()
+}
+
+func onUnixSocket(r *http.Request) bool {
+	_, ok := r.Context().Value(http.LocalAddrContextKey).(*net.UnixAddr)
+	return ok
+}
+
+// forwarded walks back from a trusted peer for as long as each hop is trusted too. All that lies before may be forged.
+// A hop that is malformed leaves the request with the proxy that wrote it.
+func (p *proxies) forwarded(h http.Header, peer netip.Addr) netip.Addr {
+	for _, line := range slices.Backward(h[cmp.Or(p.header, "X-Forwarded-For")]) {
+		for line != "" {
+			comma := strings.LastIndexByte(line, ',')
+			hop := strings.TrimSpace(line[comma+1:])
+			if line = line[:max(comma, 0)]; hop == "" {
+				continue
+			}
+			if p.header == "Forwarded" {
+				hop = forParameter(hop)
+			}
+			addr := parseAddress(hop)
+			if !addr.IsValid() {
+				return peer
+			}
+			if peer = addr; !p.trusts(peer) {
+				return peer
+			}
+		}
+	}
+	return peer
+}
+
+// forParameter returns the node in an element of RFC 7239's Forwarded. It is empty if there is none or several,
+// or if a separator lies within quotes: proxies copy the client's Host there.
+func forParameter(element string) (node string) {
+	for pair := range strings.SplitSeq(element, ";") {
+		name, value, _ := strings.Cut(strings.TrimSpace(pair), "=")
+		isFor := strings.EqualFold(name, "for")
+		if strings.Count(pair, `"`)%2 != 0 || strings.Contains(pair, `\`) || isFor && node != "" {
+			return ""
+		}
+		if isFor {
+			node = strings.Trim(value, `"`)
+		}
+	}
+	return node
+}
+
+// parseAddress reads an address with or without a port. The result is not valid if the text is not.
+func parseAddress(text string) netip.Addr {
+	host := text
+	if inner, bracketed := strings.CutPrefix(text, "["); bracketed {
+		host, _, _ = strings.Cut(inner, "]")
+	} else if strings.Count(text, ":") == 1 {
+		host, _, _ = strings.Cut(text, ":")
+	}
+	addr, _ := netip.ParseAddr(host)
+	return addr.Unmap().WithZone("")
+}

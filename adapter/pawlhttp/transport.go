@@ -1,0 +1,132 @@
+package pawlhttp
+
+import (
+	"fmt"
+	"math"
+	"net"
+	"net/http"
+	"net/url"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/pawl/pawl"
+	"github.com/pawl/pawl/internal/nilness"
+)
+
+const (
+	defaultMaxPause = time.Minute
+	maxPausedHosts  = 1 << 20
+)
+
+// TransportOption configures [NewTransport].
+type TransportOption func(*transport) error
+
+// MaxPause caps the pause that one answer can ask for. The default is a minute, and 0 ignores Retry-After.
+func MaxPause(d time.Duration) TransportOption {
+	return func(t *transport) error {
+		if t.maxPause = d; d < 0 {
+			return fmt.Errorf("MaxPause is %v, want at least 0", d)
+		}
+		return nil
+	}
+}
+
+// NewTransport returns a transport that waits for a permit from g, and then sends the request through base,
+// or [http.DefaultTransport] if that is nil. The key is the URL's host in lower case, with its port unless that is the scheme's own.
+//
+// When a host answers 429 or 503 with Retry-After, its requests wait until then, and go on at the gate's pace.
+// The answer itself goes to the caller: the transport does not retry. A request whose deadline comes before its turn
+// fails at once, as [pawl.Wait] does.
+func NewTransport(base http.RoundTripper, g pawl.Gate, opts ...TransportOption) (http.RoundTripper, error) {
+	if nilness.Is(g) {
+		return nil, errNilGate
+	}
+	if nilness.Is(base) {
+		base = http.DefaultTransport
+	}
+	pauses, err := pawl.NewKeyed[string](pawl.Unlimited(), pawl.MaxKeys(maxPausedHosts))
+	if err != nil {
+		return nil, err
+	}
+	t := &transport{base: base, gate: g, pauses: pauses, maxPause: defaultMaxPause}
+	if err := applyAll(t, opts); err != nil {
+		return nil, err
+	}
+	return t, nil
+}
+
+type transport struct {
+	base http.RoundTripper
+	gate pawl.Gate
+	// pauses limits nothing else. They are kept here because a Gate has no verb for them.
+	pauses   *pawl.Keyed[string]
+	maxPause time.Duration
+}
+
+func (t *transport) RoundTrip(r *http.Request) (*http.Response, error) {
+	if r.URL == nil {
+		return t.base.RoundTrip(r) // It has no host to go to, and base says so.
+	}
+	host := hostKey(r.URL)
+	if err := t.await(r, host); err != nil {
+		if r.Body != nil {
+			_ = r.Body.Close() // A transport must, even if it sends nothing.
+		}
+		return nil, err
+	}
+	response, err := t.base.RoundTrip(r)
+	if pause, ok := RetryAfter(response); ok && err == nil && min(pause, t.maxPause) > 0 {
+		t.pauses.PauseUntil(host, time.Now().Add(min(pause, t.maxPause)))
+	}
+	return response, err
+}
+
+// await gives up a permit that falls in a pause. If those were kept, they would all be used when it ends.
+// Its error is not wrapped, so that the client's url.Error knows a timeout.
+func (t *transport) await(r *http.Request, host string) error {
+	for {
+		if err := t.pauses.Wait(r.Context(), host); err != nil {
+			return err
+		}
+		if err := pawl.Wait(r.Context(), t.gate, pawl.Request{Key: host}); err != nil || t.pauses.Allow(host) {
+			return err
+		}
+	}
+}
+
+// CloseIdleConnections is what http.Client's method of that name looks for.
+func (t *transport) CloseIdleConnections() { (&http.Client{Transport: t.base}).CloseIdleConnections() }
+
+func hostKey(u *url.URL) string {
+	host, port := strings.TrimSuffix(strings.ToLower(u.Hostname()), "."), u.Port()
+	if port == "" || u.Scheme == "http" && port == "80" || u.Scheme == "https" && port == "443" {
+		return host
+	}
+	return net.JoinHostPort(host, port)
+}
+
+// RetryAfter returns the wait that a 429 or 503 asks for, in seconds or as a date. A date counts from the response's own Date,
+// if it has one, as the two clocks may differ. ok is false for any other response, or a Retry-After that is missing or malformed.
+func RetryAfter(r *http.Response) (wait time.Duration, ok bool) {
+	if r == nil || r.StatusCode != http.StatusTooManyRequests && r.StatusCode != http.StatusServiceUnavailable {
+		return 0, false
+	}
+	value := strings.TrimSpace(r.Header.Get("Retry-After"))
+	if strings.Trim(value, "0123456789.") == "" {
+		seconds, err := strconv.ParseFloat(value, 64)
+		if nanos := math.Ceil(seconds * float64(time.Second)); nanos < math.MaxInt64 {
+			return time.Duration(nanos), err == nil
+		}
+		return math.MaxInt64, true
+	}
+	until, err := http.ParseTime(value)
+	if err != nil {
+		return 0, false
+	}
+	now, err := http.ParseTime(r.Header.Get("Date"))
+	if err != nil {
+		now = time.Now()
+	}
+	return max(until.Sub(now), 0), true
+}

@@ -1,0 +1,96 @@
+package pawlprom
+
+import (
+	"context"
+
+	"github.com/prometheus/client_golang/prometheus"
+
+	"github.com/pawl/pawl"
+)
+
+// Gate is a gate that counts its decisions, and the collector of those counts.
+type Gate interface {
+	pawl.Gate
+	prometheus.Collector
+}
+
+// Observe returns a gate that asks g. It has the method Policy if g does. Calls that go to g directly are not counted.
+//
+// It hides that g is local: a booking that is given up is not cancelled, and a [pawl.Joint] takes g itself. Observe the Joint.
+func Observe(name string, g pawl.Gate) Gate {
+	labels := named("gate", name, g)
+	counter := func(name, help string) prometheus.CounterOpts {
+		return prometheus.CounterOpts{Name: "pawl_gate_" + name, Help: help, ConstLabels: labels}
+	}
+	decisions := prometheus.NewCounterVec(counter("decisions_total", "Questions to the gate, by their outcome."), []string{"outcome"})
+	outcome := decisions.WithLabelValues
+	o := &observed{
+		gate:    g,
+		allowed: outcome("allowed"), delayed: outcome("delayed"), refused: outcome("refused"),
+		never: outcome("never"), full: outcome("full"), failed: outcome("error"),
+		tokens: prometheus.NewCounter(counter("admitted_tokens_total", "Cost of the requests that were allowed or delayed.")),
+		delay:  prometheus.NewCounter(counter("delay_seconds_total", "Sum of the delays of permits that were booked ahead.")),
+	}
+	o.collectors = collectors{decisions, o.tokens, o.delay}
+	if source, ok := g.(policySource); ok {
+		return struct {
+			*observed
+			policySource
+		}{o, source}
+	}
+	return o
+}
+
+type policySource interface{ Policy() pawl.Policy }
+
+type observed struct {
+	collectors
+	gate                                           pawl.Gate
+	allowed, delayed, refused, never, full, failed prometheus.Counter
+	tokens, delay                                  prometheus.Counter
+}
+
+func (o *observed) Decide(ctx context.Context, r pawl.Request) (pawl.Decision, error) {
+	d, err := o.gate.Decide(ctx, r)
+	switch {
+	case err != nil:
+		o.failed.Inc()
+	case d.Allowed && d.Delay > 0:
+		o.delayed.Inc()
+		o.delay.Add(d.Delay.Seconds())
+	case d.Allowed:
+		o.allowed.Inc()
+	case d.Never:
+		o.never.Inc()
+	case d.Full:
+		o.full.Inc()
+	default:
+		o.refused.Inc()
+	}
+	if err == nil && d.Allowed {
+		o.tokens.Add(float64(max(r.Cost, 1)))
+	}
+	return d, err
+}
+
+type collectors []prometheus.Collector
+
+func (cs collectors) Describe(to chan<- *prometheus.Desc) {
+	for _, c := range cs {
+		c.Describe(to)
+	}
+}
+
+func (cs collectors) Collect(to chan<- prometheus.Metric) {
+	for _, c := range cs {
+		c.Collect(to)
+	}
+}
+
+// Keys returns the collector of the number of keys in a table.
+func Keys[K comparable](name string, k *pawl.Keyed[K]) prometheus.Collector {
+	return prometheus.NewGaugeFunc(
+		prometheus.GaugeOpts{Name: "pawl_table_keys", Help: "Keys that the table holds.", ConstLabels: named("table", name, k)},
+		func() float64 { return float64(k.Len()) },
+	)
+}
