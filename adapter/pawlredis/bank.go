@@ -3,6 +3,7 @@ package pawlredis
 import (
 	"context"
 	"fmt"
+	"hash/maphash"
 	"math/rand/v2"
 	"strings"
 	"sync"
@@ -20,6 +21,7 @@ const (
 	sweepGap     = blockLife / 4
 	// maxReturns blocks are handed back at once.
 	maxReturns = 1024
+	eraCount   = 1024
 )
 
 // bank keeps the wallets of a prepaid limiter. It buys their blocks, and hands back what they do not spend in time.
@@ -29,6 +31,8 @@ type bank struct {
 	wallets sync.Map
 	// count is the number of wallets. It grows only under mu.
 	count atomic.Int64
+	// An era ends when this node has altered one of the keys that share it. Blocks that were asked for in it are then not spent.
+	eras [eraCount]atomic.Uint32
 
 	mu sync.Mutex
 	// sweeping is set while the sweeper runs, which is whenever there are wallets.
@@ -62,7 +66,8 @@ func (b *bank) wallet(key string, q question) *wallet {
 	if b.count.Load() >= maxWallets || b.isClosed() {
 		return nil
 	}
-	w, known := b.wallets.LoadOrStore(strings.Clone(name), &wallet{key: b.limiter.prefix + keyPart(key), since: b.limiter.now()})
+	redisKey := b.limiter.prefix + keyPart(key)
+	w, known := b.wallets.LoadOrStore(strings.Clone(name), &wallet{key: redisKey, era: b.era(redisKey), since: b.limiter.now()})
 	if !known {
 		b.count.Add(1)
 	}
@@ -112,16 +117,18 @@ type purchase struct {
 
 // beginPurchase returns nil if one is under way, or there is nothing to buy or hand back.
 func (b *bank) beginPurchase(w *wallet, q question) *purchase {
-	if !w.busy.CompareAndSwap(false, true) {
+	if w.busy.Load() {
 		return nil
 	}
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	o, asked := op{verb: verbTake, n: q.cost, maxWait: q.maxWait, block: 1 + rand.Int64N(maxExact)}, b.limiter.now()
-	if !b.isClosed() {
-		o.returned, o.unspent = w.surrender()
-		o.want = w.want(asked)
+	if b.isClosed() || !w.busy.CompareAndSwap(false, true) {
+		return nil
 	}
+	era := w.era.Load()
+	o, asked := op{verb: verbTake, n: q.cost, maxWait: q.maxWait, block: 1 + rand.Int64N(maxExact)}, b.limiter.now()
+	o.returned, o.unspent = w.surrender()
+	o.want = w.want(asked)
 	if o.want == 0 && o.returned == 0 {
 		w.busy.Store(false)
 		return nil
@@ -130,7 +137,7 @@ func (b *bank) beginPurchase(w *wallet, q question) *purchase {
 	b.work.Go(func() {
 		var size int64
 		if p.decision, size, p.err = b.limiter.run(context.Background(), w.key, q.policy, o); size > 0 {
-			bought := &block{id: o.block, size: size, policy: q.policy, receipt: p.decision, asked: asked}
+			bought := &block{id: o.block, size: size, policy: q.policy, era: era, receipt: p.decision, asked: asked}
 			bought.left.Store(size)
 			w.block.Store(bought)
 			p.decision = bought.decision(size, asked)
@@ -141,12 +148,8 @@ func (b *bank) beginPurchase(w *wallet, q question) *purchase {
 	return p
 }
 
-// surrender is that of the key's wallet, if it has one.
-func (b *bank) surrender(key string) (id, unspent int64) {
-	if w, ok := b.wallets.Load(walletName(key)); ok {
-		return w.(*wallet).surrender()
-	}
-	return 0, 0
+func (b *bank) era(redisKey string) *atomic.Uint32 {
+	return &b.eras[maphash.String(keySeed, redisKey)%eraCount]
 }
 
 func (b *bank) sweep() {

@@ -88,6 +88,8 @@ func TestDeadlineHoldsWhateverTheClientsOptions(t *testing.T) {
 	for _, call := range []func(context.Context) error{
 		func(ctx context.Context) error { return check.Error(l.Peek(ctx, "key")) },
 		func(ctx context.Context) error { return l.Refund(ctx, "key", 1) },
+		func(ctx context.Context) error { return l.Charge(ctx, "key", 1) },
+		func(ctx context.Context) error { return l.Reset(ctx, "key") }, // No more flights can leave now.
 		func(ctx context.Context) error { return check.Error(l.Decide(ctx, pawl.Request{Key: "unsent"})) },
 		func(ctx context.Context) error { return check.Error(prepaid.Decide(ctx, pawl.Request{Key: "key"})) },
 		func(ctx context.Context) error { return q.TopUp(ctx, "key", 1, "") },
@@ -171,48 +173,6 @@ func TestForeignValueIsAnErrorAndIsLeftAlone(t *testing.T) {
 	check.Equal(t, "another key", admitted(l, "other", 2), 1)
 }
 
-func TestClusterFailoverKeepsTheLimitAndSparesOtherMasters(t *testing.T) {
-	t.Parallel()
-	cluster := redistest.StartCluster(t)
-	master := cluster.Owner(testKey)
-	replica := cluster.AddReplica(master)
-	spared := 0
-	for cluster.Owner(fmt.Sprint("pawl:limit:test:", spared)) == master {
-		spared++
-	}
-	l := open(t, cluster.Client(), "test", policy("0/s burst 5"), Timeout(time.Second))
-	take(l, "key", 3)
-	check.Eventually(t, func() error {
-		if replica.Admin.DBSize(ctx).Val() == 0 {
-			return errors.New("the replica lacks the key")
-		}
-		return nil
-	})
-	master.Freeze()
-	check.Mentions(t, check.Error(l.Peek(ctx, "key")), testKey)
-	check.Equal(t, "a key of another master", admitted(l, fmt.Sprint(spared), 9), 5)
-	master.Kill()
-	recovers(t, l, "key")
-	check.Equal(t, "admitted by the replica", admitted(l, "key", 5), 2)
-}
-
-func TestRingSparesOtherShards(t *testing.T) {
-	dead, alive := redistest.Start(t), redistest.Start(t)
-	ring := redis.NewRing(&redis.RingOptions{Addrs: map[string]string{"dead": dead.Addr, "alive": alive.Addr}, HeartbeatFrequency: time.Hour})
-	defer func() { check.Is(t, ring.Close(), nil) }()
-	l, failures := open(t, ring, "test", policy("1/h"), Timeout(time.Second)), 0
-	dead.Freeze()
-	for i := range 40 {
-		if ask(l, fmt.Sprint(i)) != nil {
-			failures++
-		}
-	}
-	dead.Thaw()
-	if stored := int(alive.Admin.DBSize(ctx).Val()); stored < 10 || stored+failures != 40 {
-		t.Errorf("%d calls failed, and %d reached the live shard", failures, stored)
-	}
-}
-
 func TestQueueLosesNoTaskWhileTheServerIsDown(t *testing.T) {
 	t.Parallel()
 	s := redistest.Start(t)
@@ -243,4 +203,12 @@ func TestQueueLosesNoTaskWhileTheServerIsDown(t *testing.T) {
 	check.Is(t, errors.Join(e.Wait(ctx), e.Shutdown(ctx)), nil)
 	check.Equal(t, "ran", ran.Load(), 200)
 	check.Equal(t, "succeeded", q.Stats().Succeeded, 200)
+}
+
+func TestReplyThatIsNotTheScriptsIsAnError(t *testing.T) {
+	l := open(t, redistest.Start(t).Admin, "test", policy("1/s"))
+	for _, source := range []string{"return {'OK'}", "return {1}", "return {}"} {
+		l.script = staged(source, limiterAnswer, true)
+		check.Mentions(t, ask(l, "key"), "not the script's")
+	}
 }

@@ -195,3 +195,28 @@ func FuzzQuota(f *testing.F) {
 		}
 	})
 }
+
+// FuzzShortcut runs the script with and without its shortcut, on a clock that may step back.
+func FuzzShortcut(f *testing.F) {
+	stage := newStage(f)
+	without := staged(strings.Replace(limiterLua, "= shortcut(value, ops)", "", 1), limiterAnswer, true)
+	choice.Fuzz(f, func(t *testing.T, s *choice.Script) {
+		rate := pawl.Rate{Count: s.Scaled(1e9), Per: time.Duration(s.Scaled(1e11)) * micro}
+		p := choice.OneOf(s, pawl.GCRA(rate, s.Scaled(1e9)), pawl.IntervalBucket(rate, s.Scaled(1e9)), pawl.LeakyBucket(rate, 3))
+		compiled, err := compile(p)
+		if err != nil {
+			t.Skip(err)
+		}
+		stage.rewind()
+		short, long := stage.limiter(t, p), stage.limiter(t, p)
+		for long.script = without; s.More(); {
+			stage.sleep(time.Duration(s.Scaled(rate.Per.Microseconds())) * choice.OneOf(s, micro, micro, 0, -micro))
+			o := op{verb: verbTake, n: s.Scaled(compiled.limit + 1)}
+			outcome := func(l *Limiter, key string) string {
+				d, _, err := l.run(ctx, key, compiled, o)
+				return fmt.Sprintf("%+v %x %v", check.Must(d, err), stage.Admin.Get(ctx, key).Val(), stage.expiresIn(key))
+			}
+			check.Equal(t, p.String(), outcome(short, "short"), outcome(long, "long"))
+		}
+	})
+}

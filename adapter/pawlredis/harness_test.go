@@ -82,11 +82,11 @@ func (s *stage) sleep(d time.Duration) {
 
 func (s *stage) now() time.Time { return stageEpoch.Add(time.Duration(s.elapsed.Load())) }
 
-func staged(source string, merges bool) *courier.Script {
-	return courier.NewScript(strings.Replace(source, "redis.call('TIME')", "redis.call('HMGET', 'clock', 'seconds', 'micros')", 1), merges)
+func staged(source string, answerSize int, merges bool) *courier.Script {
+	return courier.NewScript(strings.Replace(source, "redis.call('TIME')", "redis.call('HMGET', 'clock', 'seconds', 'micros')", 1), answerSize, merges)
 }
 
-var stagedLimiter, stagedAccount = staged(limiterLua, true), staged(accountLua, false)
+var stagedLimiter, stagedAccount = staged(limiterLua, limiterAnswer, true), staged(accountLua, accountAnswer, false)
 
 func (s *stage) limiter(t testing.TB, p pawl.Policy, opts ...Option) *Limiter {
 	l := open(t, s.Admin, "test", p, opts...)

@@ -156,10 +156,10 @@ func (l *Limiter) alter(ctx context.Context, key string, o op) error {
 	if err := l.usable(ctx); err != nil {
 		return err
 	}
-	if l.bank != nil {
-		o.returned, o.unspent = l.bank.surrender(key)
-	}
 	key = l.prefix + keyPart(key)
+	if refund := o.verb == verbCharge && o.n < 0; l.bank != nil && !refund {
+		defer l.bank.era(key).Add(1)
+	}
 	defer l.refusals.forget(key)
 	_, _, err := l.run(ctx, key, l.current.Load(), o)
 	return err

@@ -84,7 +84,8 @@ func substitute(decide func(context.Context, pawl.Request, int64) (pawl.Decision
 }
 
 // OnError has f called with each error that no caller gets: those that [FailOpen], [FailClosed] or [FallBack] hide,
-// and a failure to hand prepaid permits back. It may run concurrently. The default logs one in ten seconds to log/slog.
+// and a failure to hand prepaid permits back. It may run concurrently, and must not call Close.
+// The default logs one in ten seconds to log/slog.
 func OnError(f func(error)) Option {
 	return func(c *config) error {
 		if c.onError = f; f == nil {

@@ -5,10 +5,15 @@ package pawlredis
 import (
 	"fmt"
 	"math/rand/v2"
+	"runtime"
+	"strconv"
+	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
 	"github.com/pawl/pawl"
+	"github.com/pawl/pawl/adapter/pawlredis/internal/redistest"
 	"github.com/pawl/pawl/internal/check"
 )
 
@@ -182,4 +187,26 @@ func TestCloseReportsPermitsThatItCouldNotHandBack(t *testing.T) {
 	err := l.Close()
 	check.Mentions(t, err, "not handed back")
 	check.Is(t, check.Error(l.Decide(ctx, pawl.Request{Key: "key"})), ErrClosed)
+}
+
+func TestBlockThatWasOnItsWayIsNotSpentAfterAPause(t *testing.T) {
+	s := redistest.Start(t)
+	for round := range 40 {
+		l := open(t, s.Admin, strconv.Itoa(round), policy("1000000/s burst 10000000"), Prepaid())
+		var stop atomic.Bool
+		var callers sync.WaitGroup
+		for range 4 {
+			callers.Go(func() {
+				for !stop.Load() {
+					take(l, "key", 1)
+					runtime.Gosched()
+				}
+			})
+		}
+		admitted(l, "key", 20*round)
+		check.Is(t, l.PauseUntil(ctx, "key", time.Now().Add(time.Hour)), nil)
+		stop.Store(true)
+		callers.Wait()
+		check.Equal(t, "admitted", admitted(l, "key", 5), 0)
+	}
 }

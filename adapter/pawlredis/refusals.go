@@ -14,7 +14,7 @@ const (
 	refusalSlots = 4096
 )
 
-var refusalSeed = maphash.MakeSeed()
+var keySeed = maphash.MakeSeed()
 
 // refusals remembers recent refusals, so that a client who hammers a spent limit costs no round trips.
 // A key has one slot, and displaces whichever other key was there.
@@ -37,7 +37,7 @@ type refusal struct {
 }
 
 func (rs *refusals) slot(key string) *atomic.Pointer[refusal] {
-	return &rs[maphash.String(refusalSeed, key)%refusalSlots]
+	return &rs[maphash.String(keySeed, key)%refusalSlots]
 }
 
 // forget leaves a new mark in the key's slot, so that an answer which is already on its way is not remembered either.

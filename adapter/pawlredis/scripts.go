@@ -8,6 +8,9 @@ import (
 	"github.com/pawl/pawl/adapter/pawlredis/internal/courier"
 )
 
+// The bytes in an answer of each script.
+const limiterAnswer, accountAnswer = 5 * 8, 6 * 8
+
 //go:embed lua
 var luaFiles embed.FS
 
@@ -15,8 +18,8 @@ var (
 	limiterLua = assemble("limiter.lua")
 	accountLua = assemble("account.lua")
 
-	limiterScript = courier.NewScript(limiterLua, true)
-	accountScript = courier.NewScript(accountLua, false)
+	limiterScript = courier.NewScript(limiterLua, limiterAnswer, true)
+	accountScript = courier.NewScript(accountLua, accountAnswer, false)
 )
 
 // assemble returns a Lua file with those that it names put in their places, as a script cannot import.

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"math"
 	"slices"
+	"time"
 
 	"github.com/redis/go-redis/v9"
 
@@ -15,7 +16,7 @@ import (
 )
 
 // Store returns the store that keeps the accounts of the named quota in Redis, for all nodes that use the name.
-// It takes every option but [Prepaid], and needs no closing.
+// It takes every option but [Prepaid] and every client but a ring, and needs no closing.
 //
 // An account's key has no expiry while it has credit or is outside the default tier. A decision is one round trip,
 // or three under a Shared limit: accounts and the shared capacity are separate keys, so that a cluster can spread them.
@@ -24,6 +25,9 @@ func Store(c redis.UniversalClient, name string, opts ...Option) quota.Store {
 		config, err := configure(c, opts)
 		if err != nil {
 			return nil, err
+		}
+		if _, ring := c.(*redis.Ring); ring {
+			return nil, fmt.Errorf("pawlredis: a Store cannot be on a ring, which moves keys without their credit: %w", errors.ErrUnsupported)
 		}
 		if config.prepaid {
 			return nil, fmt.Errorf("pawlredis: a Store cannot be Prepaid: %w", errors.ErrUnsupported)
@@ -137,6 +141,7 @@ func (l *ledger) Decide(ctx context.Context, r pawl.Request) (pawl.Decision, err
 // so that one which is spent cannot take the shared capacity from others even for a moment.
 func (l *ledger) spend(ctx context.Context, r pawl.Request) (pawl.Decision, error) {
 	shared, limited := pawl.Decision{Allowed: true, Limit: math.MaxInt64, Remaining: math.MaxInt64}, len(l.shared.rules) > 0
+	start := time.Now()
 	if limited {
 		quote, err := l.ask(ctx, r.Key, accountQuote, r.Cost, "")
 		if err != nil {
@@ -155,7 +160,8 @@ func (l *ledger) spend(ctx context.Context, r pawl.Request) (pawl.Decision, erro
 		return pawl.Decision{}, err
 	}
 	d := spent.decision(shared)
-	if limited && !d.Allowed { // Another request has spent what was quoted.
+	// Another request may have spent what was quoted. Once the shared tokens have refilled, a refund would cancel others' use.
+	if limited && !d.Allowed && (shared.ResetAfter == 0 || time.Since(start) < shared.ResetAfter) {
 		if _, err := l.askShared(ctx, op{verb: verbCharge, n: -r.Cost}); err != nil {
 			l.config.onError(err)
 		}

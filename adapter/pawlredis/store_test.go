@@ -5,10 +5,13 @@ package pawlredis
 import (
 	"errors"
 	"fmt"
+	"math/rand/v2"
 	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
+
+	"github.com/redis/go-redis/v9"
 
 	"github.com/pawl/pawl"
 	"github.com/pawl/pawl/adapter/pawlredis/internal/redistest"
@@ -71,6 +74,9 @@ func TestStoreNamesWhatIsWrong(t *testing.T) {
 	client, config := redistest.Start(t).Admin, twoTiers()
 	config.Store = Store(client, "test", Prepaid())
 	check.Is(t, check.Error(quota.New(config)), errors.ErrUnsupported, "Prepaid")
+	ring := redis.NewRing(&redis.RingOptions{})
+	config.Store = Store(ring, "test")
+	check.Is(t, errors.Join(check.Error(quota.New(config)), ring.Close()), errors.ErrUnsupported, "ring")
 	config.Store, config.Tiers[0].Allowance = Store(client, "test"), pawl.GCRA(pawl.PerHour(1), 1e6)
 	check.Is(t, check.Error(quota.New(config)), pawl.ErrInvalid, "vip", "100 years")
 }
@@ -101,5 +107,21 @@ func TestNodesOnAClusterConserveCreditAndSharedCapacity(t *testing.T) {
 	check.Equal(t, "shared capacity left", take(q, "rich", 1).Remaining, capacity-accounts*25-1)
 	for _, master := range cluster.Masters {
 		check.Equal(t, "a master has accounts", master.Admin.DBSize(ctx).Val() > 1, true)
+	}
+}
+
+func TestAccountIsNotStarvedWhileNodesDisagree(t *testing.T) {
+	s := newStage(t)
+	var nodes []*quota.Quota
+	for _, text := range []string{"10/s burst 10", "fixed-window 20/2s"} {
+		nodes = append(nodes, s.quota(quota.Config{Tiers: []quota.Tier{{Name: "a", Allowance: policy(text)}}}))
+	}
+	passed, random := 0, rand.New(rand.NewPCG(1, 2))
+	for range 500 {
+		s.sleep(20 * ms)
+		passed += admitted(nodes[random.IntN(2)], "key", 1)
+	}
+	if passed < 90 || passed > 120 {
+		t.Errorf("%d passed in 10 s, at 10 a second", passed)
 	}
 }

@@ -19,6 +19,7 @@ const (
 type block struct {
 	id, size int64
 	policy   *compiled
+	era      uint32
 	// receipt is the server's answer to the purchase, which was asked for at the time asked.
 	receipt pawl.Decision
 	asked   time.Duration
@@ -29,6 +30,7 @@ type block struct {
 type wallet struct {
 	// key is that in Redis.
 	key   string
+	era   *atomic.Uint32
 	block atomic.Pointer[block]
 	// demand is the tokens that were used since the last purchase, but for those of the current block.
 	demand atomic.Int64
@@ -43,7 +45,7 @@ func (w *wallet) spend(q question, now time.Duration) (pawl.Decision, bool) {
 		return pawl.Decision{}, false
 	}
 	b := w.block.Load()
-	if b == nil || b.policy != q.policy || now-b.asked >= blockLife {
+	if b == nil || b.policy != q.policy || b.era != w.era.Load() || now-b.asked >= blockLife {
 		return pawl.Decision{}, false
 	}
 	for {

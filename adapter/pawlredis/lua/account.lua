@@ -38,13 +38,13 @@ while at <= #ARGV[1] do
 end
 
 -- Kind 0 has no bucket: it always has its limit, which is 0 or NEVER.
-local metered = own[1] ~= 0
+local metered, replaced = own[1] ~= 0, nil
 if metered and rule[1] == own[1] and rule[2] == own[2] and rule[3] == own[3] and rule[4] == own[4] then
 	own = rule
 elseif metered then
 	if rule[1] then
 		bucket.inherit(own, now, now, rule)
-		changed = true
+		replaced = rule
 	end
 	rule = own
 end
@@ -89,7 +89,8 @@ elseif verb == TOP_UP then
 end
 
 local reset = rule[1] and bucket.wait(rule, now, rule[4]) or 0
-if changed then
+-- A call that changes nothing else records a new rule only if that refills sooner, for the reason that verbs.lua gives.
+if changed or replaced and reset < bucket.wait(replaced, now, replaced[4]) then
 	-- One command writes the credit with its receipt.
 	value = FORMAT .. cmsgpack.pack(now, tier, credit, receiptsUntil, rule)
 	redis.call('HSET', KEYS[1], 'account', value, unpack(receipts and {'receipts', receipts} or {}))

@@ -47,7 +47,8 @@ func New(client redis.UniversalClient, timeout time.Duration) *Courier {
 
 // Do runs a script and returns its reply. It keeps body. If ctx ends before the call has left, it never does.
 func (c *Courier) Do(ctx context.Context, target Target, body []byte) (string, error) {
-	f, place, err := c.laneOf(target.Key).board(call{Target: target, ctx: ctx, body: body})
+	l, _ := c.laneOf(target.Key)
+	f, place, err := l.board(call{Target: target, ctx: ctx, body: body})
 	if err != nil {
 		return "", err
 	}
@@ -60,14 +61,12 @@ func (c *Courier) Do(ctx context.Context, target Target, body []byte) (string, e
 		return "", f.err
 	}
 	r := f.results[place]
-	if r.err == nil && !c.mapped.Load() {
-		c.mapped.Store(true)
-	}
 	return r.reply, r.err
 }
 
 // laneOf does not block. The lane only groups calls: the client routes each, and follows a slot that has moved.
-func (c *Courier) laneOf(key string) *lane {
+// own is the client of the lane's server alone.
+func (c *Courier) laneOf(key string) (l *lane, own redis.UniversalClient) {
 	var server *redis.Client
 	switch client := c.client.(type) {
 	case *redis.ClusterClient:
@@ -78,25 +77,35 @@ func (c *Courier) laneOf(key string) *lane {
 		server, _ = client.GetShardClientForKey(key)
 	}
 	if server == nil {
-		return &c.first
+		return &c.first, c.client
 	}
 	address := server.Options().Addr
 	known, ok := c.lanes.Load(address)
 	if !ok {
 		known, _ = c.lanes.LoadOrStore(address, &lane{courier: c})
 	}
-	return known.(*lane)
+	return known.(*lane), server
+}
+
+// learnSlots may block until a cluster has said where its slots are.
+func (c *Courier) learnSlots(ctx context.Context, key string) {
+	if cluster, ok := c.client.(*redis.ClusterClient); ok && !c.mapped.Load() {
+		if _, err := cluster.MasterForKey(ctx, key); err == nil {
+			c.mapped.Store(true)
+		}
+	}
 }
 
 // roundTrip sends the calls. If that takes too long it calls overdue, on another goroutine, and later reports that it was not in time.
-func (c *Courier) roundTrip(calls []call, overdue func(error)) (results []result, inTime bool, err error) {
+func (c *Courier) roundTrip(client redis.UniversalClient, calls []call, overdue func(error)) (results []result, inTime bool, err error) {
 	ctx, cancel := context.WithCancel(context.Background())
 	defer cancel()
 	watchdog := time.AfterFunc(c.timeout, func() {
 		cancel()
 		overdue(fmt.Errorf("no reply within %v: %w", c.timeout, os.ErrDeadlineExceeded))
 	})
-	results, err = c.send(ctx, calls)
+	c.learnSlots(ctx, calls[0].Key)
+	results, err = c.send(ctx, client, calls)
 	return results, watchdog.Stop(), err
 }
 

@@ -38,12 +38,12 @@ type parcel struct {
 }
 
 // send makes the round trip. Its error is set only if the server gave no reply at all.
-func (c *Courier) send(ctx context.Context, calls []call) ([]result, error) {
+func (c *Courier) send(ctx context.Context, client redis.UniversalClient, calls []call) ([]result, error) {
 	together := len(calls) > 1 && c.keyspace.isWhole(ctx, calls[0].Key)
 	results := make([]result, len(calls))
 	parcels, parcelOf := wrap(calls, results)
 	runs := arrange(parcels, together)
-	execute(ctx, c.client, runs)
+	execute(ctx, client, runs)
 
 	var silence error
 	answered := false

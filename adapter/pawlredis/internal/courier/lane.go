@@ -22,7 +22,7 @@ const (
 	probeLife = 10 * time.Second
 )
 
-var probeScript = NewScript("return {'up'}", false)
+var probeScript = NewScript("return {'up'}", 2, false)
 
 // lane carries the calls for one server, so that a dead one delays no other's.
 type lane struct {
@@ -66,7 +66,7 @@ func (l *lane) board(c call) (*flight, int, error) {
 // sendAll is a sender. It calls finished when it has no more to do, or is given up on.
 func (l *lane) sendAll(finished func()) {
 	for f := l.next(); f != nil; f = l.next() {
-		results, inTime, err := l.courier.roundTrip(f.calls, func(err error) {
+		results, inTime, err := l.courier.roundTrip(l.courier.client, f.calls, func(err error) {
 			l.land(f, nil, err, true)
 			finished()
 		})
@@ -136,11 +136,16 @@ func (l *lane) probe(key string) {
 	}
 }
 
+// answers is also true if the key has gone to another lane. This one's next call then finds out.
 func (l *lane) answers(key string) bool {
+	current, server := l.courier.laneOf(key)
+	if current != l {
+		return true
+	}
 	outcome := make(chan error, 1)
 	go func() {
 		calls := []call{{Target: Target{Script: probeScript, Key: key}, ctx: context.Background()}}
-		if _, inTime, err := l.courier.roundTrip(calls, func(err error) { outcome <- err }); inTime {
+		if _, inTime, err := l.courier.roundTrip(server, calls, func(err error) { outcome <- err }); inTime {
 			outcome <- err
 		}
 	}()

@@ -7,7 +7,7 @@ import (
 	"github.com/redis/go-redis/v9"
 )
 
-var errNoReply = errors.New("the script gave no reply")
+var errNoReply = errors.New("the reply is not the script's")
 
 // run is one run of a script, on parcels that differ only in key and body.
 type run struct {
@@ -87,12 +87,8 @@ func (r *run) deliver() error {
 		if p.err = err; err != nil {
 			continue
 		}
-		switch reply := replies[i].(type) {
-		case string:
-			p.reply = reply
-		case error:
-			p.err = reply
-		default:
+		p.reply, _ = replies[i].(string)
+		if p.err, _ = replies[i].(error); p.err == nil && len(p.reply) != p.calls*p.Script.answerSize {
 			p.err = errNoReply
 		}
 	}
