@@ -21,12 +21,13 @@ func goList(t *testing.T, args ...string) []string {
 
 func TestPackagesImportOnlyTheLayersBelow(t *testing.T) {
 	allowed := map[string][]string{
-		"/atomic":     {},
-		"/shard":      {"/atomic"},
-		"":            {"/atomic", "/shard"},
-		"/quota":      {""},
-		"/timerwheel": {"/shard"},
-		"/executor":   {"", "/timerwheel"},
+		"/atomic":           {},
+		"/shard":            {"/atomic"},
+		"":                  {"/atomic", "/shard"},
+		"/quota":            {""},
+		"/timerwheel":       {"/shard"},
+		"/executor":         {"", "/timerwheel"},
+		"/adapter/pawlhttp": {""},
 	}
 	for _, line := range goList(t, "-f", `{{.ImportPath}} {{join .Imports " "}} {{join .CgoFiles " "}}`, "./...") {
 		paths := strings.Fields(line)

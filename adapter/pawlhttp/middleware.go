@@ -70,7 +70,13 @@ func (m *middleware) admits(w http.ResponseWriter, r *http.Request) bool {
 		m.rehearse(r, request)
 		return true
 	}
-	d, err := pawl.Admit(r.Context(), m.gate, request)
+	var d pawl.Decision
+	var err error
+	if m.maxWait == 0 {
+		d, err = m.gate.Decide(r.Context(), request)
+	} else {
+		d, err = pawl.Admit(r.Context(), m.gate, request)
+	}
 	if err != nil {
 		m.fail(w, r, err)
 		return false
