@@ -30,7 +30,16 @@ fuzz: redis ## Run each fuzz target for FUZZTIME.
 	done)
 
 bench: redis ## Compare with the peers. BENCH is a regular expression that selects benchmarks.
-	@cd bench && go run ./cmd/sample -bench '$(BENCH)' -out out/bench.txt && go tool benchstat -table .name -col /impl out/bench.txt
+	@cd bench && go run ./cmd/sample -bench '$(BENCH)' && go tool benchstat -table .name -col /impl out/bench.txt
+
+bench-cores: ## Show how each path scales with this machine's cores.
+	@$(MAKE) bench BENCH=Cores
+
+bench-compare: ## Fail if the working tree is slower than the commit BASE.
+	@cd bench && go run ./cmd/gate -base '$(BASE)' -bench '$(BENCH)'
+
+bench-report: redis ## Rewrite the figures and charts of the manual.
+	@cd bench && go run ./cmd/report
 
 redis:
 	@scripts/need-redis

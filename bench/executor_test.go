@@ -59,12 +59,26 @@ func BenchmarkPace1M(b *testing.B) {
 	})
 }
 
+// BenchmarkQueue has a paced queue's whole path, without the waiting.
+func BenchmarkQueue(b *testing.B) {
+	impl(b, "pawl", func(b *testing.B) {
+		e := check.Must(executor.New(executor.Config{}))
+		q := check.Must(e.NewQueue(executor.QueueConfig{Gate: newLimiter(open)}))
+		b.ReportAllocs()
+		for range b.N {
+			check.Must(q.Submit(nothing))
+		}
+		check.Must(0, e.Wait(b.Context()))
+	})
+}
+
 // BenchmarkRun2M runs two million empty tasks from one submitter, on two workers where there is a choice.
 func BenchmarkRun2M(b *testing.B) {
 	const count, workers = 2 * million, 2
 	run := func(name string, runAll func(task func())) {
 		impl(b, name, func(b *testing.B) {
 			var ran atomic.Int64
+			defer countAllocs(b, count)()
 			for range b.N {
 				runAll(func() { ran.Add(1) })
 			}

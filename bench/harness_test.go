@@ -6,8 +6,10 @@ import (
 	"context"
 	"flag"
 	"fmt"
+	"math"
 	"runtime"
 	"runtime/metrics"
+	"slices"
 	"syscall"
 	"testing"
 	"time"
@@ -75,6 +77,24 @@ func noTime(b *testing.B) { b.ReportMetric(0, "ns/op") }
 
 func quantile(sorted []time.Duration, q float64) float64 {
 	return float64(sorted[int(q*float64(len(sorted)-1))])
+}
+
+// percentiles reports the spread of durations, which it sorts.
+func percentiles(b *testing.B, durations []time.Duration) {
+	slices.Sort(durations)
+	for _, percent := range []float64{50, 90, 99, 99.9, 100} {
+		b.ReportMetric(quantile(durations, percent/100), fmt.Sprint("p", percent, "-ns"))
+	}
+}
+
+// countAllocs returns the function that reports the allocations since, to the nearest whole one for each of an iteration's items.
+func countAllocs(b *testing.B, items int) (report func()) {
+	var before, after runtime.MemStats
+	runtime.ReadMemStats(&before)
+	return func() {
+		runtime.ReadMemStats(&after)
+		b.ReportMetric(math.Round(float64(after.Mallocs-before.Mallocs)/float64(b.N)/float64(items)), "allocs/op")
+	}
 }
 
 func nothing(context.Context) error { return nil }

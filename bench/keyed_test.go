@@ -5,6 +5,7 @@ package bench
 import (
 	"context"
 	"encoding/binary"
+	"fmt"
 	"math/rand/v2"
 	"net/netip"
 	"runtime"
@@ -104,8 +105,7 @@ func fill(allow func(string) bool, count int) (bytesPerKey float64) {
 // replay times passes over the traffic, split among goroutines.
 func replay(b *testing.B, keys []string, goroutines int, admit func(keys []string) int64) {
 	var admitted atomic.Int64
-	var before, after runtime.MemStats
-	runtime.ReadMemStats(&before)
+	defer countAllocs(b, len(keys))()
 	for b.Loop() {
 		var wg sync.WaitGroup
 		for part := range slices.Chunk(keys, len(keys)/goroutines) {
@@ -113,8 +113,6 @@ func replay(b *testing.B, keys []string, goroutines int, admit func(keys []strin
 		}
 		wg.Wait()
 	}
-	runtime.ReadMemStats(&after)
-	b.ReportMetric(float64((after.Mallocs-before.Mallocs)/uint64(b.N*len(keys))), "allocs/op")
 	perItem(b, b.Elapsed(), len(keys), "ns/op")
 	perItem(b, admitted.Load(), len(keys), "admitted/op")
 }
@@ -172,13 +170,33 @@ func BenchmarkScaleKeyedParallel(b *testing.B) {
 	keyedAllow(b, keyedPeers, million, 2, uniform(million))
 }
 
-func BenchmarkScaleKeyed10M(b *testing.B) {
-	keyedAllow(b, keyedPeers[:1], 10*million, 1, uniform(10*million))
-	keyedBatch(b, 10*million)
+func BenchmarkScaleKeys(b *testing.B) {
+	for count := 1000; count <= 10*million; count *= 10 {
+		b.Run(fmt.Sprint("keys=", count), func(b *testing.B) {
+			keyedAllow(b, keyedPeers[:3], count, 1, uniform(count))
+			keyedBatch(b, count)
+		})
+	}
 }
 
-// BenchmarkScaleKeyedLatency times each Allow while a table grows to ten million keys, and while a sweep forgets them.
-func BenchmarkScaleKeyedLatency(b *testing.B) {
+// BenchmarkScaleKeyLatency times each Allow while a table grows to two million keys.
+func BenchmarkScaleKeyLatency(b *testing.B) {
+	for _, peer := range keyedPeers[:3] {
+		impl(b, peer.name, func(b *testing.B) {
+			allow, latencies := peer.make(), make([]time.Duration, 2*million)
+			for i := range latencies {
+				key, start := address(i), time.Now()
+				allow(key)
+				latencies[i] = time.Since(start)
+			}
+			percentiles(b, latencies)
+			noTime(b)
+		})
+	}
+}
+
+// BenchmarkScaleKeyChurn times each Allow while a table grows to ten million keys, and while a sweep forgets them.
+func BenchmarkScaleKeyChurn(b *testing.B) {
 	impl(b, "pawl", func(b *testing.B) {
 		k := check.Must(pawl.NewKeyed[int](pawl.GCRA(pawl.PerSecond(1), 1)))
 		latencies := make([]time.Duration, 0, 10*million)

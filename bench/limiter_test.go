@@ -26,7 +26,7 @@ func newLimiter(p pawl.Policy, opts ...pawl.Option) *pawl.Limiter {
 	return check.Must(pawl.New(p, opts...))
 }
 
-// allow measures a call on one or two goroutines. With two, ns/op is the inverse of their joint throughput.
+// allow measures a call on some goroutines. With several, ns/op is the inverse of their joint throughput.
 func allow(b *testing.B, name string, goroutines int, call func() bool) {
 	impl(b, name, func(b *testing.B) {
 		var admitted atomic.Int64
@@ -60,7 +60,7 @@ func BenchmarkAllow(b *testing.B) {
 	allow(b, "pawl", 1, newLimiter(open).Allow)
 	admittingPeers(b, 1)
 	epoch := time.Now()
-	allow(b, "clock", 1, func() bool { return time.Since(epoch) >= 0 }) // The floor.
+	allow(b, "clock", 1, func() bool { return time.Since(epoch) >= 0 }) // What a reading of the system clock costs.
 }
 
 func BenchmarkAllowContended(b *testing.B) {
@@ -69,11 +69,20 @@ func BenchmarkAllowContended(b *testing.B) {
 	admittingPeers(b, 2)
 }
 
-func BenchmarkRefuseContended(b *testing.B) {
-	allow(b, "pawl", 2, newLimiter(pawl.GCRA(pawl.PerHour(1), 1)).Allow)
-	allow(b, "xtime", 2, rate.NewLimiter(rate.Every(time.Hour), 1).Allow)
+func refusing(b *testing.B, goroutines int) {
+	allow(b, "pawl", goroutines, newLimiter(pawl.GCRA(pawl.PerHour(1), 1)).Allow)
+	allow(b, "xtime", goroutines, rate.NewLimiter(rate.Every(time.Hour), 1).Allow)
 	bucket := juju.NewBucket(time.Hour, 1)
-	allow(b, "juju", 2, func() bool { return bucket.TakeAvailable(1) == 1 })
+	allow(b, "juju", goroutines, func() bool { return bucket.TakeAvailable(1) == 1 })
+}
+
+func BenchmarkRefuseContended(b *testing.B) { refusing(b, 2) }
+
+func BenchmarkNew(b *testing.B) {
+	var ours *pawl.Limiter
+	var theirs *rate.Limiter
+	allow(b, "pawl", 1, func() bool { ours = newLimiter(open); return ours.Allow() })
+	allow(b, "xtime", 1, func() bool { theirs = rate.NewLimiter(plenty, plenty); return theirs.Allow() })
 }
 
 func BenchmarkPolicies(b *testing.B) {
@@ -83,9 +92,9 @@ func BenchmarkPolicies(b *testing.B) {
 		pawl.TokenBucket(second, plenty), pawl.IntervalBucket(second, plenty), pawl.LeakyBucket(second, 10), pawl.FixedWindow(second),
 		pawl.SlidingWindow(second, 10), pawl.WarmUp(second, time.Millisecond), pawl.Unlimited(),
 	} {
-		allow(b, p.Rules()[0].Kind.String(), 1, newLimiter(p).Allow)
+		allow(b, "pawl-"+p.Rules()[0].Kind.String(), 1, newLimiter(p).Allow)
 	}
-	allow(b, "all", 1, newLimiter(pawl.All(open, pawl.FixedWindow(pawl.PerMinute(60*plenty)))).Allow)
+	allow(b, "pawl-all", 1, newLimiter(pawl.All(open, pawl.FixedWindow(pawl.PerMinute(60*plenty)))).Allow)
 }
 
 func BenchmarkTake(b *testing.B) {

@@ -5,6 +5,7 @@ package bench
 import (
 	"context"
 	"fmt"
+	"math/rand/v2"
 	"runtime"
 	"slices"
 	"sync"
@@ -34,6 +35,7 @@ func arm(b *testing.B, name string, count int, prepare func() (one func(i int), 
 	impl(b, name, func(b *testing.B) {
 		var took time.Duration
 		var bytes int64
+		defer countAllocs(b, count)()
 		for range b.N {
 			one, release := prepare()
 			before, start := check.Heap(), time.Now()
@@ -63,54 +65,77 @@ func armAll(b *testing.B, count int) {
 			runtime.Gosched() // The scheduler purges stopped timers.
 		}
 	})
-	arm(b, "pawl-executor", count, func() (func(int), func()) {
+}
+
+func BenchmarkArm1M(b *testing.B) {
+	armAll(b, million)
+	arm(b, "pawl-executor", million, func() (func(int), func()) {
 		e := check.Must(executor.New(executor.Config{OnError: func(*executor.TaskError) {}}))
 		return func(i int) { check.Must(e.After(distant(i), nothing)) }, func() { check.Must(0, e.Shutdown(context.Background())) }
 	})
 }
 
-func BenchmarkArm1M(b *testing.B) { armAll(b, million) }
+func BenchmarkScaleTimers(b *testing.B) {
+	for count := 1000; count <= 10*million; count *= 10 {
+		b.Run(fmt.Sprint("timers=", count), func(b *testing.B) { armAll(b, count) })
+	}
+}
 
-func BenchmarkScaleArm10M(b *testing.B) { armAll(b, 10*million) }
+// BenchmarkLoneTimer waits for one timer at a time in an idle process.
+func BenchmarkLoneTimer(b *testing.B) {
+	eachTimer(b, func(b *testing.B, afterFunc func(time.Duration, func())) {
+		const delay = 2 * time.Millisecond
+		var lateness []time.Duration
+		fired := make(chan time.Time, 1)
+		for b.Loop() {
+			time.Sleep(rand.N(time.Millisecond)) // Start anywhere within a tick.
+			due := time.Now().Add(delay)
+			afterFunc(delay, func() { fired <- time.Now() })
+			lateness = append(lateness, (<-fired).Sub(due))
+		}
+		percentiles(b, lateness)
+		noTime(b)
+	})
+}
+
+func eachTimer(b *testing.B, run func(b *testing.B, afterFunc func(time.Duration, func()))) {
+	s := newScheduler()
+	defer s.Close()
+	impl(b, "pawl", func(b *testing.B) { run(b, func(d time.Duration, f func()) { check.Must(s.AfterFunc(d, f)) }) })
+	impl(b, "runtime", func(b *testing.B) { run(b, func(d time.Duration, f func()) { time.AfterFunc(d, f) }) })
+}
 
 // BenchmarkFire1M fires a million timers that are due at random over two seconds. The CPU time includes arming them.
 func BenchmarkFire1M(b *testing.B) {
-	fire := func(name string, afterFunc func(time.Duration, func())) {
-		impl(b, name, func(b *testing.B) {
-			lateness, callbacks := make([]time.Duration, million), make([]func(), million)
-			var wg sync.WaitGroup
-			var cpu time.Duration
-			var start time.Time
-			due := func(i int) time.Duration { return 500*time.Millisecond + distant(i)%(2*time.Second) }
-			for i := range callbacks {
-				callbacks[i] = func() {
-					lateness[i] = time.Since(start) - due(i)
-					wg.Done()
-				}
+	eachTimer(b, func(b *testing.B, afterFunc func(time.Duration, func())) {
+		lateness, callbacks := make([]time.Duration, million), make([]func(), million)
+		var wg sync.WaitGroup
+		var cpu time.Duration
+		var start time.Time
+		due := func(i int) time.Duration { return 500*time.Millisecond + distant(i)%(2*time.Second) }
+		for i := range callbacks {
+			callbacks[i] = func() {
+				lateness[i] = time.Since(start) - due(i)
+				wg.Done()
 			}
-			for range b.N {
-				runtime.GC()
-				wg.Add(million)
-				start = time.Now()
-				cpu -= cpuTime()
-				for i, callback := range callbacks {
-					afterFunc(due(i)-time.Since(start), callback)
-				}
-				wg.Wait()
-				cpu += cpuTime()
+		}
+		for range b.N {
+			runtime.GC()
+			wg.Add(million)
+			start = time.Now()
+			cpu -= cpuTime()
+			for i, callback := range callbacks {
+				afterFunc(due(i)-time.Since(start), callback)
 			}
-			if slices.Sort(lateness); lateness[0] < 0 {
-				b.Fatalf("a timer fired %v early", -lateness[0])
-			}
-			perItem(b, cpu, million, "cpu-ns/timer")
-			b.ReportMetric(quantile(lateness, 0.99), "p99-late-ns")
-			noTime(b)
-		})
-	}
-	s := newScheduler()
-	defer s.Close()
-	fire("pawl", func(d time.Duration, f func()) { check.Must(s.AfterFunc(d, f)) })
-	fire("runtime", func(d time.Duration, f func()) { time.AfterFunc(d, f) })
+			wg.Wait()
+			cpu += cpuTime()
+		}
+		if percentiles(b, lateness); lateness[0] < 0 {
+			b.Fatalf("a timer fired %v early", -lateness[0])
+		}
+		perItem(b, cpu, million, "cpu-ns/timer")
+		noTime(b)
+	})
 }
 
 // BenchmarkScaleProbe chains timers of 1 ms while ten million that share one slot of the same wheel are spread over the level below.
@@ -152,12 +177,14 @@ func few(b *testing.B, ours func(*testing.B, *timerwheel.Scheduler), theirs func
 				for i := range pending - 1 {
 					check.Must(s.AfterFunc(distant(i), noop))
 				}
+				b.ReportAllocs()
 				ours(b, s)
 			})
 			impl(b, "runtime", func(b *testing.B) {
 				for i := range pending - 1 {
 					defer time.AfterFunc(distant(i), noop).Stop()
 				}
+				b.ReportAllocs()
 				theirs(b)
 			})
 		})

@@ -1,73 +1,54 @@
-// Sample runs the benchmarks in rounds, each in a process of its own, and writes the results for benchstat.
-//
-// Rounds interleave the implementations, so that a noisy spell falls on all of them. Separate processes keep
-// one's heap and goroutines from slowing the next.
+// Sample runs the benchmarks in interleaved rounds, and writes the results for benchstat.
 package main
 
 import (
-	"cmp"
+	"bytes"
 	"flag"
 	"fmt"
 	"log"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"regexp"
-	"slices"
-	"strings"
 	"time"
+
+	"github.com/pawl/pawl/bench/internal/suite"
 )
 
 func main() {
-	pattern := flag.String("bench", "", "the benchmarks to run, as for go test; by default all but Scale")
+	pattern := flag.String("bench", "", "a regular expression for the full names to run; by default all but Scale and Cores")
 	rounds := flag.Int("rounds", 6, "samples of each")
-	duration := flag.Duration("time", 200*time.Millisecond, "least time of one sample")
+	least := flag.Duration("time", 150*time.Millisecond, "least time of one sample")
 	out := flag.String("out", "out/bench.txt", "the file to write")
 	flag.Parse()
 	log.SetFlags(0)
-	if err := sample(*pattern, *rounds, *duration, *out); err != nil {
+	if err := sample(*pattern, *rounds, *least, *out); err != nil {
 		log.Fatal(err)
 	}
 }
 
-func sample(pattern string, rounds int, duration time.Duration, out string) error {
-	binary, err := filepath.Abs(filepath.Join(filepath.Dir(out), "bench.test"))
+func sample(pattern string, rounds int, least time.Duration, out string) error {
+	want, err := regexp.Compile(pattern)
 	if err != nil {
 		return err
 	}
-	if _, err := output("go", "test", "-c", "-o", binary, "."); err != nil {
-		return err
+	var skip *regexp.Regexp
+	if pattern == "" {
+		skip = regexp.MustCompile("^Benchmark(Scale|Cores)")
 	}
-	listing, err := output(binary, "-names", "-test.run=^$", "-test.bench="+cmp.Or(pattern, "."))
+	binary, err := suite.Build(".", filepath.Join(filepath.Dir(out), "bench.test"))
 	if err != nil {
 		return err
 	}
-	names := slices.DeleteFunc(strings.Fields(listing), func(name string) bool {
-		return !strings.Contains(name, "/impl=") || pattern == "" && strings.HasPrefix(name, "BenchmarkScale")
-	})
+	names, err := binary.Names(want, skip)
+	if err != nil {
+		return err
+	}
 	if len(names) == 0 {
 		return fmt.Errorf("no benchmark matches %q", pattern)
 	}
-	var results strings.Builder
-	start := time.Now()
-	for round := range rounds {
-		for i, name := range names {
-			log.Printf("%4.0fs round %d/%d, %d/%d %s", time.Since(start).Seconds(), round+1, rounds, i+1, len(names), name)
-			exactly := "^" + strings.ReplaceAll(regexp.QuoteMeta(name), "/", "$/^") + "$"
-			result, err := output(binary, "-test.run=^$", "-test.bench="+exactly, "-test.benchtime="+duration.String())
-			if err != nil {
-				return err
-			}
-			results.WriteString(result)
-		}
+	var results bytes.Buffer
+	if err := suite.Rounds(rounds, names, func(_ int, name string) error { return binary.Sample(name, least, &results) }); err != nil {
+		return err
 	}
-	return os.WriteFile(out, []byte(results.String()), 0o644)
-}
-
-func output(program string, args ...string) (string, error) {
-	text, err := exec.Command(program, args...).CombinedOutput()
-	if err != nil {
-		return "", fmt.Errorf("%s %s: %w\n%s", program, strings.Join(args, " "), err, text)
-	}
-	return string(text), nil
+	return os.WriteFile(out, results.Bytes(), 0o644)
 }

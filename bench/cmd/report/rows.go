@@ -1,0 +1,86 @@
+package main
+
+// row compares one of pawl's implementations with the peers in one benchmark.
+type row struct {
+	work, benchmark, ours, unit string
+	// headline puts the row in the README, and chart gives it a panel under that title.
+	headline bool
+	chart    string
+}
+
+const perOp = "sec/op"
+
+var sections = []struct {
+	title string
+	rows  []row
+}{
+	{"Limiters", []row{
+		{"`Allow`, admitted", "Allow", "pawl", perOp, true, "Allow"},
+		{"`Allow`, refused, 2 goroutines", "RefuseContended", "pawl", perOp, false, "Allow, refused, 2 goroutines"},
+		{"`Sharded` `Allow`, admitted, 2 goroutines", "AllowContended", "pawl", perOp, true, "Allow, 2 goroutines (pawl: Sharded)"},
+		{"The same without `Sharded`", "AllowContended", "pawl-unsharded", perOp, false, ""},
+		{"`Take`, with a full decision", "Take", "pawl", perOp, false, ""},
+		{"`Allow` under IntervalBucket", "Policies", "pawl-interval-bucket", perOp, false, ""},
+		{"LeakyBucket", "Policies", "pawl-leaky-bucket", perOp, false, ""},
+		{"FixedWindow", "Policies", "pawl-fixed-window", perOp, false, ""},
+		{"SlidingWindow", "Policies", "pawl-sliding-window", perOp, false, ""},
+		{"WarmUp", "Policies", "pawl-warm-up", perOp, false, ""},
+		{"`All` of two", "Policies", "pawl-all", perOp, false, ""},
+		{"A `Wait` loop that asks for 10,000/s with a burst of 1 gets", "WaitLoop", "pawl", "permits/s", false, ""},
+		{"Making a limiter", "New", "pawl", perOp, false, ""},
+		{"Bytes allocated for that", "New", "pawl", "B/op", false, ""},
+	}},
+	{"A million keys", []row{
+		{"`Allow` on a million keys", "Keyed1M", "pawl", perOp, true, "Allow on a million keys"},
+		{"In batches of 64", "Keyed1M", "pawl-batch", perOp, false, ""},
+		{"Heap for each of a million keys", "Keyed1M", "pawl", "B/key", true, ""},
+		{"Skewed keys (Zipf 1.1)", "ScaleKeyedSkewed", "pawl", perOp, false, ""},
+		{"One hot key", "ScaleKeyedHot", "pawl", perOp, false, ""},
+		{"2 goroutines", "ScaleKeyedParallel", "pawl", perOp, false, ""},
+		{"Heap for each of ten million", "ScaleKeys/keys=10000000", "pawl", "B/key", false, ""},
+		{"A new key while the table grows to 2M: p99.9", "ScaleKeyLatency", "pawl", "p99.9-sec", false, ""},
+		{"The worst", "ScaleKeyLatency", "pawl", "p100-sec", false, ""},
+		{"While it grows to 10M: p99.9", "ScaleKeyChurn", "pawl", "growth-p99.9-sec", false, ""},
+		{"The worst", "ScaleKeyChurn", "pawl", "growth-worst-sec", false, ""},
+		{"`Allow` while a sweep forgets 10M: p99.9", "ScaleKeyChurn", "pawl", "sweep-p99.9-sec", false, ""},
+		{"The worst", "ScaleKeyChurn", "pawl", "sweep-worst-sec", false, ""},
+		{"The sweep's scan of one word, with AVX2", "Idle", "avx2", perOp, false, ""},
+	}},
+	{"Timers", []row{
+		{"Arming each of a million timers", "Arm1M", "pawl", perOp, true, "Arm a million timers"},
+		{"Each of ten million", "ScaleTimers/timers=10000000", "pawl", perOp, false, ""},
+		{"Heap for each timer", "Arm1M", "pawl", "B/timer", false, ""},
+		{"Heap for each delayed task of an executor", "Arm1M", "pawl-executor", "B/timer", false, ""},
+		{"Firing a million timers over 2 s: CPU for each", "Fire1M", "pawl", "cpu-sec/timer", false, ""},
+		{"Firing a million timers over 2 s: p99 lateness", "Fire1M", "pawl", "p99-sec", true, ""},
+		{"p99 lateness of a probe while ten million cascade", "ScaleProbe", "pawl", "p99-late-sec", false, ""},
+		{"Arm and stop, with 1 pending", "ArmAndStop/pending=1", "pawl", perOp, false, ""},
+		{"With 1,000", "ArmAndStop/pending=1000", "pawl", perOp, false, ""},
+		{"Reschedule, with 1 pending", "Reschedule/pending=1", "pawl", perOp, false, ""},
+		{"With 1,000", "Reschedule/pending=1000", "pawl", perOp, false, ""},
+		{"Median lateness of a lone timer of 2 ms", "LoneTimer", "pawl", "p50-sec", false, ""},
+	}},
+	{"Tasks", []row{
+		{"Running each of 2M empty tasks, on 2 workers", "Run2M", "pawl", perOp, false, "Run two million tasks"},
+		{"With the default of 4,096", "Run2M", "pawl-default", perOp, false, ""},
+		{"Through a queue whose gate never refuses", "Queue", "pawl", perOp, false, ""},
+		{"Pacing a million tasks at 100,000/s: CPU for each", "Pace1M", "pawl", "cpu-sec/task", true, ""},
+		{"Pacing a million tasks at 100,000/s: peak memory", "Pace1M", "pawl", "peak-B", true, ""},
+		{"The rate reached", "Pace1M", "pawl", "tasks/s", false, ""},
+	}},
+	{"Adapters", []row{
+		{"HTTP middleware, sending the three `X-RateLimit` fields", "Middleware", "pawl", perOp, false, "HTTP middleware"},
+		{"Sending the IETF fields instead", "Middleware", "pawl-ietf", perOp, false, ""},
+		{"Redis, 64 goroutines on 10,000 keys", "RedisManyKeys", "pawl", perOp, true, "Redis, 64 goroutines, 10,000 keys"},
+		{"On one key", "RedisHotKey", "pawl", perOp, false, ""},
+		{"On one key, `Prepaid`", "RedisHotKey", "pawl-prepaid", perOp, false, ""},
+		{"A lone call", "RedisLoneCall", "pawl", perOp, false, ""},
+	}},
+}
+
+// peers names the implementations that are not pawl's, nor a floor.
+var peers = map[string]string{
+	"xtime": "x/time/rate", "juju": "juju", "uber": "uber", "throttled": "throttled", "xsync-xtime": "xsync + x/time/rate",
+	"sethvargo": "sethvargo", "ulule": "ulule", "runtime": "time.AfterFunc", "channel": "a channel", "pond": "pond", "ants": "ants",
+	"go": "go statement", "httprate": "httprate", "redis_rate": "redis_rate", "portable": "portable Go",
+}
