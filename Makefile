@@ -1,17 +1,22 @@
 MODULES := $(dir $(shell find . -name go.mod -not -path './.tools/*' | sort))
+PUBLISHED := ./ $(dir $(wildcard adapter/*/go.mod))
 LINT_VERSION := v2.15.0
 LINT := $(CURDIR)/.tools/$(LINT_VERSION)/golangci-lint
+APIDIFF_VERSION := v0.0.0-20261121134650-e1094eeca1b5
+export APIDIFF := $(CURDIR)/.tools/$(APIDIFF_VERSION)/apidiff
 FUZZTIME ?= 10s
+SOAKTIME ?= 2m
 
-each = set -e; for module in $(MODULES); do (cd $$module && $(1)); done
+# $(call each,COMMAND,MODULES) runs a command in each of the modules, by default in all.
+each = set -e; for module in $(or $(2),$(MODULES)); do (cd $$module && $(1)); done
 
-.PHONY: test race vet lint fuzz bench docs redis
+.PHONY: test race vet lint fuzz soak platforms api-check api-record install-check bench bench-cores bench-compare bench-report docs redis
 
 test: redis ## Run the tests of every module.
 	@$(call each,go test ./...)
 
 race: redis ## Run them under the race detector, which needs a C compiler.
-	@$(call each,go test -race ./...)
+	@$(call each,go test -race ./...,$(PUBLISHED) fuzz/linearizability)
 
 vet:
 	@$(call each,go build ./... && go vet ./...)
@@ -19,21 +24,36 @@ vet:
 lint: $(LINT)
 	@$(call each,$(LINT) run --config $(CURDIR)/.golangci.yml ./...)
 
-$(LINT):
-	GOBIN=$(dir $(LINT)) go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(LINT_VERSION)
-
 fuzz: redis ## Run each fuzz target for FUZZTIME.
 	@$(call each,for package in $$(go list ./...); do \
 		for target in $$(go test -list '^Fuzz' $$package | grep '^Fuzz'); do \
-			echo "$$target"; go test -run '^$$' -fuzz "^$$target$$" -fuzztime $(FUZZTIME) $$package || exit 1; \
+			echo "$$target"; go test -run '^$$' -fuzz "^$$target$$" -fuzztime $(FUZZTIME) -fuzzminimizetime 20x $$package || exit 1; \
 		done; \
-	done)
+	done,$(PUBLISHED))
+
+soak: ## Check the promises under mixed load for SOAKTIME.
+	go run ./fuzz/soak -for $(SOAKTIME)
+
+platforms: redis ## On Linux on amd64 with qemu-user: test without assembly, on 386 and on arm64, and build for darwin and windows.
+	go test -tags purego ./...
+	@$(call each,GOARCH=386 go test ./...,$(PUBLISHED))
+	@$(call each,GOARCH=arm64 go test -exec qemu-aarch64 ./...,$(PUBLISHED))
+	@$(call each,GOOS=darwin GOARCH=arm64 go vet ./... && GOOS=windows go vet ./...,$(PUBLISHED))
+
+api-check: $(APIDIFF) ## Fail if the API differs from its record.
+	@scripts/api
+
+api-record: $(APIDIFF) ## Record additions to the API.
+	@scripts/api record
+
+install-check: redis ## Install and use each published module outside the checkout.
+	@scripts/check-install
 
 bench: redis ## Compare with the peers. BENCH is a regular expression that selects benchmarks.
 	@cd bench && go run ./cmd/sample -bench '$(BENCH)' && go tool benchstat -table .name -col /impl out/bench.txt
 
 bench-cores: ## Show how each path scales with this machine's cores.
-	@$(MAKE) bench BENCH=Cores
+	@cd bench && go run ./cmd/sample -bench Cores && go tool benchstat -table .name -row /goroutines -col /impl -filter .unit:sec/op out/bench.txt
 
 bench-compare: ## Fail if the working tree is slower than the commit BASE.
 	@cd bench && go run ./cmd/gate -base '$(BASE)' -bench '$(BENCH)'
@@ -41,8 +61,14 @@ bench-compare: ## Fail if the working tree is slower than the commit BASE.
 bench-report: redis ## Rewrite the figures and charts of the manual.
 	@cd bench && go run ./cmd/report
 
+docs: ## Regenerate the picture of the policies.
+	go run ./docs/internal/picture docs/policies.svg
+
 redis:
 	@scripts/need-redis
 
-docs: ## Regenerate the pictures of the manual.
-	go run ./docs/internal/picture docs/policies.svg
+$(LINT):
+	GOBIN=$(dir $(LINT)) go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(LINT_VERSION)
+
+$(APIDIFF):
+	GOBIN=$(dir $(APIDIFF)) go install golang.org/x/exp/cmd/apidiff@$(APIDIFF_VERSION)

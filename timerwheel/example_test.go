@@ -2,6 +2,8 @@ package timerwheel_test
 
 import (
 	"fmt"
+	"log"
+	"time"
 
 	"github.com/pawl/pawl/timerwheel"
 )
@@ -19,4 +21,23 @@ func ExampleWheel() {
 	// Output:
 	// 20 sooner
 	// 5000 later
+}
+
+func ExampleScheduler() {
+	s, err := timerwheel.NewScheduler(timerwheel.Config{})
+	if err != nil {
+		log.Fatal(err)
+	}
+	defer s.Close()
+	fired := make(chan struct{})
+	timer, err := s.AfterFunc(time.Hour, func() { close(fired) })
+	if err != nil {
+		log.Fatal(err)
+	}
+	fmt.Println(timer.Reschedule(time.Millisecond))
+	<-fired
+	fmt.Println(timer.Stop())
+	// Output:
+	// true
+	// false
 }

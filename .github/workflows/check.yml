@@ -1,0 +1,42 @@
+name: check
+
+on:
+  push:
+    branches: [main]
+  pull_request:
+
+permissions:
+  contents: read
+
+jobs:
+  check:
+    name: ${{ matrix.name }}
+    runs-on: ubuntu-latest
+    timeout-minutes: 40
+    strategy:
+      fail-fast: false
+      matrix:
+        include:
+          - name: tests, lint and API
+            run: .ci/run
+          - name: fuzz and soak
+            run: make fuzz soak
+          - name: platforms
+            run: sudo apt-get update -q && sudo apt-get install -qy qemu-user && make platforms
+          - name: install
+            run: make install-check
+    steps:
+      - uses: actions/checkout@v5
+        with:
+          fetch-depth: 0 # The adapters require an earlier commit of the root module.
+      - uses: actions/setup-go@v6
+        with:
+          go-version: 1.26.x
+          cache-dependency-path: "**/go.sum"
+      - run: ${{ matrix.run }}
+      - if: failure()
+        uses: actions/upload-artifact@v4
+        with:
+          name: failing inputs of ${{ matrix.name }}
+          path: "**/testdata/fuzz"
+          if-no-files-found: ignore

@@ -1,0 +1,47 @@
+// Package snippets checks that the manual's Go code compiles, and that its links lead somewhere.
+//
+// This file has all that a snippet may use without declaring it. The test appends each snippet to it as a function.
+package snippets
+
+import (
+	"context"
+	"log"
+	"net/http"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/redis/go-redis/v9"
+	"google.golang.org/grpc"
+
+	"github.com/pawl/pawl"
+	"github.com/pawl/pawl/adapter/pawlgrpc"
+	"github.com/pawl/pawl/adapter/pawlhttp"
+	"github.com/pawl/pawl/adapter/pawlprom"
+	"github.com/pawl/pawl/adapter/pawlredis"
+	"github.com/pawl/pawl/executor"
+	"github.com/pawl/pawl/quota"
+	"github.com/pawl/pawl/timerwheel"
+)
+
+//nolint:unused // The snippets use them.
+var (
+	ctx                                        context.Context
+	account, addr, address, host, target, user string
+	urls                                       []string
+	estimate, actual                           int64
+	gate                                       pawl.Gate
+	limiter, requests, tokens                  *pawl.Limiter
+	clients, hosts                             *pawl.Keyed[string]
+	e                                          *executor.Executor
+	queue                                      *executor.Queue
+	task, crawl                                executor.Task
+	fetch                                      func(context.Context, string) ([]byte, error)
+	show                                       func(done int)
+	conn                                       struct{ expire func() }
+	handler                                    http.Handler
+	credentials                                grpc.DialOption
+	client                                     *redis.Client
+	config                                     quota.Config
+)
+
+var _, _, _, _, _, _, _, _ = log.Print, time.Now, prometheus.Register, pawlgrpc.Cost, pawlhttp.Cost, pawlprom.Queue, pawlredis.New, timerwheel.NewScheduler

@@ -1,0 +1,36 @@
+module github.com/pawl/pawl/docs/internal/snippets
+
+go 1.26.0
+
+replace (
+	github.com/pawl/pawl => ../../..
+	github.com/pawl/pawl/adapter/pawlgrpc => ../../../adapter/pawlgrpc
+	github.com/pawl/pawl/adapter/pawlprom => ../../../adapter/pawlprom
+	github.com/pawl/pawl/adapter/pawlredis => ../../../adapter/pawlredis
+)
+
+require (
+	github.com/prometheus/client_golang v1.25.0
+	github.com/redis/go-redis/v9 v9.24.1
+	github.com/pawl/pawl v0.0.0-00010101000000-000000000000
+	github.com/pawl/pawl/adapter/pawlgrpc v0.0.0-00010101000000-000000000000
+	github.com/pawl/pawl/adapter/pawlprom v0.0.0-00010101000000-000000000000
+	github.com/pawl/pawl/adapter/pawlredis v0.0.0-00010101000000-000000000000
+	google.golang.org/grpc v1.86.0
+)
+
+require (
+	github.com/beorn7/perks v1.0.1 // indirect
+	github.com/cespare/xxhash/v2 v2.3.0 // indirect
+	github.com/klauspost/cpuid/v2 v2.4.2 // indirect
+	github.com/munnerz/goautoneg v0.0.0-20191010083416-a7dc8b61c822 // indirect
+	github.com/prometheus/client_model v0.6.3 // indirect
+	github.com/prometheus/common v0.72.0 // indirect
+	github.com/prometheus/procfs v0.22.0 // indirect
+	go.uber.org/atomic v1.12.0 // indirect
+	golang.org/x/net v0.60.0 // indirect
+	golang.org/x/sys v0.50.0 // indirect
+	golang.org/x/text v0.42.0 // indirect
+	google.golang.org/genproto/googleapis/rpc v0.0.0-20260921155816-b14227669459 // indirect
+	google.golang.org/protobuf v1.36.12 // indirect
+)
