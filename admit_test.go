@@ -3,6 +3,8 @@ package pawl_test
 import (
 	"context"
 	"errors"
+	"sync"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -67,4 +69,33 @@ func TestAdmitPassesErrorsOn(t *testing.T) {
 	down := errors.New("down")
 	check.Is(t, check.Error(pawl.Admit(t.Context(), brokenGate{down}, pawl.Request{MaxWait: time.Hour})), down)
 	check.Is(t, check.Error(pawl.Admit(t.Context(), pawl.KeyedGate[string](nil), pawl.Request{})), pawl.ErrInvalid)
+}
+
+type countingGate struct {
+	pawl.Gate
+	asked atomic.Int64
+}
+
+func (c *countingGate) Decide(ctx context.Context, r pawl.Request) (pawl.Decision, error) {
+	c.asked.Add(1)
+	return c.Gate.Decide(ctx, r)
+}
+
+func TestCrowdAtAGateThatDoesNotBookAsksSeldom(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		const crowd = 500
+		gate, start := &countingGate{Gate: bookless{check.Must(pawl.New(pawl.GCRA(pawl.PerSecond(100), 1)))}}, time.Now()
+		var passed atomic.Int64
+		var wg sync.WaitGroup
+		for range crowd {
+			wg.Go(func() {
+				if check.Must(pawl.Admit(t.Context(), gate, pawl.Request{MaxWait: time.Second})).Allowed {
+					passed.Add(1)
+				}
+			})
+		}
+		if wg.Wait(); passed.Load() < 80 || gate.asked.Load() > 20*crowd || time.Since(start) > time.Second {
+			t.Errorf("%d passed in %v, on %d questions", passed.Load(), time.Since(start), gate.asked.Load())
+		}
+	})
 }

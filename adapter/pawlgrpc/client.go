@@ -2,6 +2,9 @@ package pawlgrpc
 
 import (
 	"context"
+	"errors"
+	"io"
+	"slices"
 	"time"
 
 	"google.golang.org/grpc"
@@ -57,13 +60,18 @@ func (c *Client) Stream(ctx context.Context, desc *grpc.StreamDesc, conn *grpc.C
 	if err := c.await(ctx, method, r); err != nil {
 		return nil, err
 	}
-	ctx, abort := context.WithCancel(ctx)
-	stream, err := open(ctx, desc, conn, method, opts...)
+	s := &clientStream{client: c, ctx: ctx, abort: func(error) {}, method: method, request: r}
+	if c.config.perMessage {
+		s.ctx, s.abort = context.WithCancelCause(ctx)
+		opts = append(slices.Clip(opts), grpc.OnFinish(func(error) { s.abort(nil) }))
+	}
+	stream, err := open(s.ctx, desc, conn, method, opts...)
 	if err != nil {
-		abort()
+		s.abort(nil)
 		return nil, c.heed(r.Key, err)
 	}
-	return &clientStream{ClientStream: stream, client: c, ctx: ctx, abort: abort, method: method, request: r, oneReply: !desc.ServerStreams}, nil
+	s.ClientStream = stream
+	return s, nil
 }
 
 // await gives up a permit that falls in a pause. If those were kept, they would all be used when it ends.
@@ -90,32 +98,37 @@ func (c *Client) heed(key string, err error) error {
 type clientStream struct {
 	grpc.ClientStream
 	client *Client
-	// ctx is kept because asking the stream for its own would turn retries off. abort ends it.
-	ctx      context.Context
-	abort    context.CancelFunc
-	method   string
-	request  pawl.Request
-	oneReply bool
-	// begun is set by the first message, for which the opening has paid.
-	begun bool
+	// ctx is kept because asking the stream for its own would turn retries off. Under PerMessage, abort ends it.
+	ctx     context.Context
+	abort   context.CancelCauseFunc
+	method  string
+	request pawl.Request
+	// charging is set under PerMessage by the first message, for which the opening has paid.
+	charging bool
 }
+
+// noPermit is the cause of a stream that was aborted for want of one.
+type noPermit struct{ error }
 
 // SendMsg aborts the stream if it gets no permit, as callers expect of an error other than io.EOF.
 func (s *clientStream) SendMsg(message any) error {
-	if s.begun && s.ctx.Err() == nil {
-		if err := s.client.await(s.ctx, s.method, s.request); err != nil && s.ctx.Err() == nil {
-			s.abort()
+	if s.charging {
+		// A stream whose context has ended goes on sending for a moment, so it must not be given the message.
+		if err := s.client.await(s.ctx, s.method, s.request); s.ctx.Err() != nil {
+			return io.EOF
+		} else if err != nil {
+			s.abort(noPermit{err})
 			return err
 		}
 	}
-	s.begun = s.client.config.perMessage
+	s.charging = s.client.config.perMessage
 	return s.ClientStream.SendMsg(message)
 }
 
 func (s *clientStream) RecvMsg(message any) error {
 	err := s.ClientStream.RecvMsg(message)
-	if err != nil || s.oneReply {
-		s.abort() // The stream has ended.
+	if cause, aborted := errors.AsType[noPermit](context.Cause(s.ctx)); err != nil && aborted {
+		return cause.error
 	}
 	return s.client.heed(s.request.Key, err)
 }

@@ -42,7 +42,7 @@ func (service) StreamingInputCall(stream testpb.TestService_StreamingInputCallSe
 		if _, err := stream.Recv(); errors.Is(err, io.EOF) {
 			return stream.SendAndClose(&testpb.StreamingInputCallResponse{AggregatedPayloadSize: count})
 		} else if err != nil {
-			return err
+			return stream.SendAndClose(&testpb.StreamingInputCallResponse{}) // A careless handler.
 		}
 	}
 }
@@ -250,6 +250,17 @@ func TestPerMessage(t *testing.T) {
 			c = connect(t, limits("unlimited"), paced(text, pawlgrpc.PerMessage())...)
 			check.Equal(t, "client "+text, c.outcome(c.stream(within(t, time.Minute), 4)), want)
 		}
+	})
+}
+
+func TestStreamThatGotNoPermitSendsNoMore(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		c := connect(t, limits("unlimited"), paced("1/h", pawlgrpc.PerMessage())...)
+		stream, message := check.Must(c.StreamingInputCall(within(t, time.Minute))), &testpb.StreamingInputCallRequest{}
+		check.Is(t, stream.Send(message), nil)
+		check.Equal(t, "second", status.Code(stream.Send(message)), codes.DeadlineExceeded)
+		check.Is(t, stream.Send(message), io.EOF)
+		check.Equal(t, "status", status.Code(stream.RecvMsg(&testpb.StreamingInputCallResponse{})), codes.DeadlineExceeded)
 	})
 }
 

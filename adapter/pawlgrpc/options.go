@@ -78,11 +78,14 @@ func needs(option string, isNil bool) error {
 // A call without one is keyed by "address:" and its address. So is one whose value begins like that, and could pose as another.
 func KeyByMetadata(name string) Option {
 	return func(c *config) error {
+		earlier := c.metadata
 		c.metadata = strings.ToLower(strings.TrimSpace(name))
-		switch {
+		switch plain := strings.TrimPrefix(c.metadata, ":"); {
+		case earlier != "":
+			return errors.New("there is more than one KeyByMetadata")
 		case c.client:
 			return errors.New("KeyByMetadata is for a server")
-		case c.metadata == "" || strings.Trim(strings.TrimPrefix(c.metadata, ":"), "abcdefghijklmnopqrstuvwxyz0123456789-_.") != "":
+		case plain == "" || strings.Trim(plain, "abcdefghijklmnopqrstuvwxyz0123456789-_.") != "":
 			return fmt.Errorf("KeyByMetadata is %q, want letters, digits, '-', '_' and '.'", name)
 		}
 		return nil
@@ -115,7 +118,7 @@ func Skip(f func(ctx context.Context, method string) bool) Option {
 }
 
 // PerMessage charges a stream's cost again for each message from the client after the first. A message waits for its permit,
-// so flow control slows the sender, and the stream fails only if the permit cannot come before its deadline.
+// so flow control slows the sender, and the stream ends with an error if [pawl.Wait] fails.
 func PerMessage() Option {
 	return func(c *config) error {
 		c.perMessage = true

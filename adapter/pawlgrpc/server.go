@@ -4,6 +4,7 @@ import (
 	"context"
 	"net/netip"
 	"strings"
+	"sync/atomic"
 
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/metadata"
@@ -59,10 +60,15 @@ func (s *Server) Stream(service any, stream grpc.ServerStream, info *grpc.Stream
 		stream.SetTrailer(trailer)
 		return err
 	}
-	if s.config.perMessage {
-		stream = &serverStream{ServerStream: stream, server: s, method: info.FullMethod, request: request}
+	if !s.config.perMessage {
+		return handler(service, stream)
 	}
-	return handler(service, stream)
+	paced := &serverStream{ServerStream: stream, server: s, method: info.FullMethod, request: request}
+	err := handler(service, paced)
+	if failure := paced.failure.Load(); failure != nil {
+		return *failure // The client must hear of a lost message, whatever the handler made of it.
+	}
+	return err
 }
 
 // admit sets no header: a client does not retry a call once it has had one.
@@ -111,14 +117,22 @@ type serverStream struct {
 	method  string
 	request pawl.Request
 	// begun is set by the first message, for which the opening has paid.
-	begun bool
+	begun   bool
+	failure atomic.Pointer[error]
 }
 
 // RecvMsg waits after it has received, so that the end of the stream is free.
 func (s *serverStream) RecvMsg(message any) error {
+	if failure := s.failure.Load(); failure != nil {
+		return *failure
+	}
 	if err := s.ServerStream.RecvMsg(message); err != nil || !s.begun {
 		s.begun = true
 		return err
 	}
-	return s.server.config.waitFailure(s.Context(), s.method, pawl.Wait(s.Context(), s.server.gate, s.request))
+	if err := s.server.config.waitFailure(s.Context(), s.method, pawl.Wait(s.Context(), s.server.gate, s.request)); err != nil {
+		s.failure.Store(&err)
+		return err
+	}
+	return nil
 }

@@ -32,6 +32,7 @@ type proxies struct {
 // "10.0.0.0/8", or "unix" for any peer on a Unix socket. An argument may list several, with commas or spaces between.
 //
 // The client is the last address in X-Forwarded-For that is not itself trusted. Without this option, the header is ignored.
+// A client within a trusted network can choose its key, so name no more than the proxies.
 func TrustProxies(peers ...string) Option {
 	return func(c *config) error {
 		names := strings.FieldsFunc(strings.Join(peers, ","), func(r rune) bool { return r == ',' || unicode.IsSpace(r) })

@@ -1,6 +1,7 @@
 package pawlhttp
 
 import (
+	"errors"
 	"net/http"
 	"strings"
 )
@@ -8,7 +9,7 @@ import (
 // addressPrefix begins the key of a request that lacks the header of KeyByHeader.
 const addressPrefix = "address:"
 
-// keying says whose limit a request counts against. At most one of header and keyBy is set.
+// keying says whose limit a request counts against.
 type keying struct {
 	proxies proxies
 	header  string
@@ -20,30 +21,31 @@ type keying struct {
 // A request without one is keyed by "address:" and its address. So is one whose value begins like that, and could pose as another.
 func KeyByHeader(name string) Option {
 	return func(c *config) (err error) {
-		if c.header != "" || c.keyBy != nil {
-			return errTwoKeys
+		if c.header != "" {
+			return errors.New("there is more than one KeyByHeader")
 		}
 		c.header, err = headerName("KeyByHeader", name)
 		return err
 	}
 }
 
-// KeyBy keys requests by what f returns. It is given the default key, the client's address.
-func KeyBy(f func(r *http.Request, address string) string) Option {
+// KeyBy keys requests by what f returns. It is given the key that the request would otherwise have.
+func KeyBy(f func(r *http.Request, key string) string) Option {
 	return func(c *config) error {
-		if c.header != "" || c.keyBy != nil {
-			return errTwoKeys
-		}
 		c.keyBy = f
 		return needs("KeyBy", f == nil)
 	}
 }
 
 func (k *keying) key(r *http.Request) string {
-	switch {
-	case k.keyBy != nil:
-		return k.keyBy(r, k.proxies.client(r))
-	case k.header == "":
+	if k.keyBy != nil {
+		return k.keyBy(r, k.usualKey(r))
+	}
+	return k.usualKey(r)
+}
+
+func (k *keying) usualKey(r *http.Request) string {
+	if k.header == "" {
 		return k.proxies.client(r)
 	}
 	value := r.Header.Get(k.header)

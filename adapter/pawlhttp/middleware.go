@@ -1,6 +1,7 @@
 package pawlhttp
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -77,7 +78,8 @@ func (m *middleware) admits(w http.ResponseWriter, r *http.Request) bool {
 	} else {
 		d, err = pawl.Admit(r.Context(), m.gate, request)
 	}
-	if err != nil {
+	// A gate that fails open admits whatever ran out of time, though the limit be spent.
+	if err := cmp.Or(err, r.Context().Err()); err != nil {
 		m.fail(w, r, err)
 		return false
 	}

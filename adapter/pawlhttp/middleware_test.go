@@ -177,3 +177,12 @@ func TestBadOptionFailsWhenBuilt(t *testing.T) {
 	defer func() { check.Is(t, recover().(error), pawl.ErrInvalid) }()
 	pawlhttp.Middleware(nil)
 }
+
+func TestRequestThatRanOutOfTimeIsNotServed(t *testing.T) {
+	ctx, leave := context.WithCancel(t.Context())
+	failsOpen := gateFunc(func(pawl.Request) (pawl.Decision, error) {
+		leave()
+		return pawl.Decision{Allowed: true}, nil
+	})
+	check.Equal(t, "status", serve(limited(failsOpen), request("").WithContext(ctx)).Code, http.StatusServiceUnavailable)
+}

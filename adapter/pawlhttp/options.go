@@ -1,7 +1,6 @@
 package pawlhttp
 
 import (
-	"errors"
 	"fmt"
 	"net/http"
 	"strings"
@@ -111,8 +110,8 @@ func MaxWait(d time.Duration) Option {
 	}
 }
 
-// DryRun counts requests as usual, but lets all through at once and sends no fields. It reports each that would have been refused,
-// and logs the gate's errors.
+// DryRun spends tokens and credit as usual, but lets all through at once and sends no fields. It reports each that would have been refused, or
+// under [MaxWait] would have had to ask again, and logs the gate's errors.
 func DryRun(report func(r *http.Request, key string, d pawl.Decision)) Option {
 	return func(c *config) error {
 		c.dryRun = report
@@ -128,7 +127,7 @@ func OnRefusal(f func(http.ResponseWriter, *http.Request, pawl.Decision)) Option
 	}
 }
 
-// OnError has f answer a request on which the gate failed, or whose context ended while it waited.
+// OnError has f answer a request on which the gate failed, or whose context ended before it was admitted.
 // The default sends 503, and logs one error in ten seconds to log/slog.
 func OnError(f func(http.ResponseWriter, *http.Request, error)) Option {
 	return func(c *config) error {
@@ -145,5 +144,3 @@ func headerName(option, name string) (string, error) {
 	}
 	return http.CanonicalHeaderKey(trimmed), nil
 }
-
-var errTwoKeys = errors.New("there is more than one KeyByHeader or KeyBy")

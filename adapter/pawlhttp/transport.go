@@ -1,6 +1,7 @@
 package pawlhttp
 
 import (
+	"context"
 	"fmt"
 	"math"
 	"net"
@@ -29,6 +30,14 @@ func MaxPause(d time.Duration) TransportOption {
 			return fmt.Errorf("MaxPause is %v, want at least 0", d)
 		}
 		return nil
+	}
+}
+
+// Classify has f give each request's key and cost, in place of its host and 1. A pause then holds for that key.
+func Classify(f func(r *http.Request, host string) (key string, cost int64)) TransportOption {
+	return func(t *transport) error {
+		t.classify = f
+		return needs("Classify", f == nil)
 	}
 }
 
@@ -62,14 +71,18 @@ type transport struct {
 	// pauses limits nothing else. They are kept here because a Gate has no verb for them.
 	pauses   *pawl.Keyed[string]
 	maxPause time.Duration
+	classify func(*http.Request, string) (string, int64)
 }
 
 func (t *transport) RoundTrip(r *http.Request) (*http.Response, error) {
 	if r.URL == nil {
 		return t.base.RoundTrip(r) // It has no host to go to, and base says so.
 	}
-	host := hostKey(r.URL)
-	if err := t.await(r, host); err != nil {
+	request := pawl.Request{Key: hostKey(r.URL)}
+	if t.classify != nil {
+		request.Key, request.Cost = t.classify(r, request.Key)
+	}
+	if err := t.await(r.Context(), request); err != nil {
 		if r.Body != nil {
 			_ = r.Body.Close() // A transport must, even if it sends nothing.
 		}
@@ -77,19 +90,19 @@ func (t *transport) RoundTrip(r *http.Request) (*http.Response, error) {
 	}
 	response, err := t.base.RoundTrip(r)
 	if pause, ok := RetryAfter(response); ok && err == nil && min(pause, t.maxPause) > 0 {
-		t.pauses.PauseUntil(host, time.Now().Add(min(pause, t.maxPause)))
+		t.pauses.PauseUntil(request.Key, time.Now().Add(min(pause, t.maxPause)))
 	}
 	return response, err
 }
 
 // await gives up a permit that falls in a pause. If those were kept, they would all be used when it ends.
 // Its error is not wrapped, so that the client's url.Error knows a timeout.
-func (t *transport) await(r *http.Request, host string) error {
+func (t *transport) await(ctx context.Context, r pawl.Request) error {
 	for {
-		if err := t.pauses.Wait(r.Context(), host); err != nil {
+		if err := t.pauses.Wait(ctx, r.Key); err != nil {
 			return err
 		}
-		if err := pawl.Wait(r.Context(), t.gate, pawl.Request{Key: host}); err != nil || t.pauses.Allow(host) {
+		if err := pawl.Wait(ctx, t.gate, r); err != nil || t.pauses.Allow(r.Key) {
 			return err
 		}
 	}

@@ -157,3 +157,11 @@ func TestBothEndsOverLoopback(t *testing.T) {
 	}
 	check.Is(t, fetch(t.Context(), c, server.URL, nil), context.DeadlineExceeded)
 }
+
+func TestClassifyChoosesTheKeyAndTheCost(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		c, u := paced("1/s burst 3", pawlhttp.Classify(func(r *http.Request, _ string) (string, int64) { return "all", int64(len(r.URL.Path)) }))
+		fetchAll(t, c, "http://a.test/12", "http://b.test/1")
+		check.Same(t, "requests", u.log, "a.test 0s", "b.test 2s")
+	})
+}

@@ -27,8 +27,8 @@ func Observe(name string, g pawl.Gate) Gate {
 	o := &observed{
 		gate:    g,
 		allowed: outcome("allowed"), delayed: outcome("delayed"), refused: outcome("refused"),
-		never: outcome("never"), full: outcome("full"), failed: outcome("error"),
-		tokens: prometheus.NewCounter(counter("admitted_tokens_total", "Cost of the requests that were allowed or delayed.")),
+		never: outcome("never"), full: outcome("full"), untracked: outcome("untracked"), failed: outcome("error"),
+		tokens: prometheus.NewCounter(counter("admitted_tokens_total", "Cost of the requests that were admitted.")),
 		delay:  prometheus.NewCounter(counter("delay_seconds_total", "Sum of the delays of permits that were booked ahead.")),
 	}
 	o.collectors = collectors{decisions, o.tokens, o.delay}
@@ -45,9 +45,9 @@ type policySource interface{ Policy() pawl.Policy }
 
 type observed struct {
 	collectors
-	gate                                           pawl.Gate
-	allowed, delayed, refused, never, full, failed prometheus.Counter
-	tokens, delay                                  prometheus.Counter
+	gate                                                      pawl.Gate
+	allowed, delayed, refused, never, full, untracked, failed prometheus.Counter
+	tokens, delay                                             prometheus.Counter
 }
 
 func (o *observed) Decide(ctx context.Context, r pawl.Request) (pawl.Decision, error) {
@@ -55,6 +55,8 @@ func (o *observed) Decide(ctx context.Context, r pawl.Request) (pawl.Decision, e
 	switch {
 	case err != nil:
 		o.failed.Inc()
+	case d.Allowed && d.Full:
+		o.untracked.Inc()
 	case d.Allowed && d.Delay > 0:
 		o.delayed.Inc()
 		o.delay.Add(d.Delay.Seconds())

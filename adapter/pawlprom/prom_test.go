@@ -101,15 +101,20 @@ func TestEachOutcomeIsCounted(t *testing.T) {
 		for _, r := range []pawl.Request{{Cost: 2}, {MaxWait: time.Second}, {}, {}, {Cost: 3}, {Cost: -1}, {Cost: 9}, {Key: "other"}} {
 			check.Must(gate.Decide(t.Context(), r))
 		}
+		lax := pawlprom.Observe("c", pawl.KeyedGate(table("2/s", pawl.MaxKeys(1), pawl.AdmitWhenFull())))
+		for _, key := range []string{"x", "y", "z"} {
+			check.Must(lax.Decide(t.Context(), pawl.Request{Key: key}))
+		}
 		check.Mentions(t, check.Error(down.Decide(t.Context(), pawl.Request{})), "down")
 		want := map[string]float64{
 			`pawl_gate_admitted_tokens_total{gate="a"}`: 3, `pawl_gate_delay_seconds_total{gate="a"}`: 0.5,
 			`pawl_gate_admitted_tokens_total{gate="b"}`: 0, `pawl_gate_decisions_total{gate="b", outcome="error"}`: 1,
+			`pawl_gate_decisions_total{gate="c", outcome="untracked"}`: 2,
 		}
 		for outcome, count := range map[string]float64{"allowed": 1, "delayed": 1, "refused": 2, "never": 3, "full": 1, "error": 0} {
 			want[fmt.Sprintf(`pawl_gate_decisions_total{gate="a", outcome=%q}`, outcome)] = count
 		}
-		has(t, scrape(exposed(t, gate, down)), want)
+		has(t, scrape(exposed(t, gate, down, lax)), want)
 		_, hasPolicy := down.(interface{ Policy() pawl.Policy })
 		check.Equal(t, "a policy that the gate lacks", hasPolicy, false)
 	})
