@@ -165,6 +165,8 @@ func (tr *trial) step(policy func(*script) pawl.Policy) {
 		l.Refund(n)
 		tr.change(func(_ int, m model) model { return m.refund(now, n) })
 		tr.bookings = nil // A refund can recreate the state that a booking left.
+		// A fresh state remembers no booking.
+		tr.lastBooked = min(tr.lastBooked, tr.strict.freshAt(now), now+l.Take(0).ResetAfter)
 	case 5:
 		l.Charge(2 * n)
 		tr.change(func(_ int, m model) model { return m.charge(now, 2*n) })

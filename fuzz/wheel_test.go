@@ -59,7 +59,7 @@ func FuzzWheel(f *testing.F) {
 					insert(id, deadline)
 				}
 			default:
-				now = choice.OneOf(s, now+distance()/2, now+distance()/2, min(wheel.Next(), timerwheel.Never-1))
+				now = choice.OneOf(s, now+distance()/2, now+distance()/2, max(now, min(wheel.Next(), timerwheel.Never-1)))
 				for again := true; again; again = wheel.Next() <= now {
 					if id, ok := wheel.Advance(now); ok {
 						earliest := sorted[0].deadline
