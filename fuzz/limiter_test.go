@@ -111,6 +111,8 @@ type trial struct {
 	state
 	bookings []booking
 	changes  int
+	// unsure is set if a pause has hidden what became of lastBooked. The models then cannot follow a change of policy.
+	unsure bool
 }
 
 type state struct {
@@ -166,7 +168,9 @@ func (tr *trial) step(policy func(*script) pawl.Policy) {
 		tr.change(func(_ int, m model) model { return m.refund(now, n) })
 		tr.bookings = nil // A refund can recreate the state that a booking left.
 		// A fresh state remembers no booking.
-		tr.lastBooked = min(tr.lastBooked, tr.strict.freshAt(now), now+l.Take(0).ResetAfter)
+		freshAt := now + l.Take(0).ResetAfter
+		tr.unsure = tr.unsure || freshAt == tr.paused && tr.lastBooked > now
+		tr.lastBooked = min(tr.lastBooked, freshAt)
 	case 5:
 		l.Charge(2 * n)
 		tr.change(func(_ int, m model) model { return m.charge(now, 2*n) })
@@ -197,7 +201,7 @@ func (tr *trial) step(policy func(*script) pawl.Policy) {
 }
 
 func (tr *trial) setPolicy(p pawl.Policy) {
-	if p == tr.limiter.Policy() {
+	if p == tr.limiter.Policy() || tr.unsure {
 		return
 	}
 	fullAt := tr.now() + tr.limiter.Take(0).ResetAfter
