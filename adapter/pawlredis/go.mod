@@ -6,7 +6,7 @@ replace github.com/pawl/pawl => ../..
 
 require (
 	github.com/redis/go-redis/v9 v9.24.0
-	github.com/pawl/pawl v0.0.0-00010101000000-000000000000
+	github.com/pawl/pawl v0.0.0-20261226080144-a7f11bef5a06
 )
 
 require (
