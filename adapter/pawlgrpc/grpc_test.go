@@ -118,7 +118,7 @@ type call func(caller, context.Context, ...grpc.CallOption) error
 func eachKind(t *testing.T, test func(*testing.T, call)) {
 	for name, do := range map[string]call{
 		"unary":  caller.unary,
-		"stream": func(c caller, ctx context.Context, opts ...grpc.CallOption) error { return c.stream(ctx, 2, opts...) }, //nolint:revive // A method's order.
+		"stream": func(c caller, ctx context.Context, opts ...grpc.CallOption) error { return c.stream(ctx, 2, opts...) },
 	} {
 		t.Run(name, func(t *testing.T) { synctest.Test(t, func(t *testing.T) { test(t, do) }) })
 	}
