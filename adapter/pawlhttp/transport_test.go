@@ -152,7 +152,8 @@ func TestBothEndsOverLoopback(t *testing.T) {
 	c := &http.Client{Transport: check.Must(pawlhttp.NewTransport(nil, keyed("unlimited"))), Timeout: 30 * time.Second}
 	for _, want := range []int{http.StatusNoContent, http.StatusTooManyRequests} {
 		response, err := c.Get(server.URL)
-		check.Is(t, check.Must(response, err).Body.Close(), nil)
+		check.Must(0, err)
+		check.Is(t, response.Body.Close(), nil)
 		check.Equal(t, "status", response.StatusCode, want)
 	}
 	check.Is(t, fetch(t.Context(), c, server.URL, nil), context.DeadlineExceeded)

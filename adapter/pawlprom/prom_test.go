@@ -75,7 +75,8 @@ func TestScrapeCountsTheLoadOfAServer(t *testing.T) {
 				r := check.Must(http.NewRequest(http.MethodGet, server.URL, nil))
 				r.Header.Set("User", strconv.Itoa(user))
 				response, err := server.Client().Do(r)
-				check.Is(t, check.Must(response, err).Body.Close(), nil)
+				check.Must(0, err)
+				check.Is(t, response.Body.Close(), nil)
 				check.Equal(t, "policy", response.Header.Get("RateLimit-Policy"), `"default";q=1;w=3600`)
 			}
 		})

@@ -28,6 +28,8 @@ const (
 	tagDigest
 	// tagUnequal is the one identity of all keys that differ from themselves, as NaN does. Each would otherwise be new for ever.
 	tagUnequal
+	// tagZero is that of the zero key. Under the purego tag, maphash panics on a nil interface.
+	tagZero
 	// tagHash marks an identity that is only a hash. The key itself is stored beside it, and compared.
 	tagHash
 )
@@ -69,6 +71,9 @@ func (d *identifier[K]) identify(key K) identity {
 	}
 	if twin := key; twin != key {
 		return identity{0, tagUnequal}
+	}
+	if key == *new(K) {
+		return identity{0, tagZero}
 	}
 	return identity{maphash.Comparable(d.seed, key), tagHash}
 }
