@@ -39,6 +39,8 @@ type pacing struct {
 	backoff   time.Duration
 	// spacing is how long the lane waited for its latest permit, and since is when it began to wait for the next.
 	spacing, since time.Duration
+	// bulk is the most tokens that the next question may ask for several tasks.
+	bulk int64
 }
 
 func (p *pacing) askAt(cost int64) time.Duration {
@@ -67,7 +69,9 @@ type question struct {
 	request pawl.Request
 	// renewal is set if the task has a permit that has gone stale.
 	renewal bool
-	answer  pawl.Decision
+	// bulk is set if the request is for several tasks.
+	bulk   bool
+	answer pawl.Decision
 }
 
 // serve gives a worker a task that may start, or a question to ask, or neither if it found an expired task.
@@ -89,7 +93,10 @@ func (q *Queue) serve(ask *question) *task {
 		return t
 	}
 	*ask = question{lane: l, task: t, request: pawl.Request{Key: t.spec.key, Cost: t.spec.cost, MaxWait: horizon}, renewal: stale}
-	l.asking = true
+	if cost := l.bulkCost(t); !stale && cost > max(t.spec.cost, 0) {
+		ask.bulk, ask.request.Cost = true, cost
+	}
+	l.asking, l.bulk = true, 0
 	q.busy++
 	l.refresh()
 	return nil
@@ -106,6 +113,9 @@ func (ask *question) resolve(at time.Duration, err error) (start *task, failure 
 		l.backoff = min(max(2*l.backoff, firstBackoff), lastBackoff)
 		l.holdUntil = at + l.backoff
 		failure = ask.task.report(err)
+	case ask.bulk && d.Allowed:
+		ask.admittedInBulk(at)
+	case ask.bulk: // The next question is for one task.
 	case d.Allowed:
 		start = ask.admitted(at)
 	case !d.Never:
@@ -133,7 +143,7 @@ func (ask *question) admitted(at time.Duration) *task {
 	l, q := ask.lane, ask.lane.queue
 	permitAt := tick.Add(at, max(ask.answer.Delay, 0))
 	l.setContested(false)
-	l.pacing, l.served = pacing{asking: true, spacing: permitAt - l.since, since: permitAt}, q.lanes.nextTurn()
+	l.pacing, l.served = pacing{asking: true, spacing: permitAt - l.since, since: permitAt, bulk: q.bulkAfter(at, &ask.answer)}, q.lanes.nextTurn()
 	t := l.first()
 	for ; t != nil && q.hasExpired(t); t = l.first() {
 		q.drop(t, ErrExpired)
@@ -143,16 +153,22 @@ func (ask *question) admitted(at time.Duration) *task {
 			return nil
 		}
 	}
+	if l.booked.len == 0 && permitAt <= q.e.now {
+		t.at, t.hasTime = permitAt, true
+		return t
+	}
+	l.book(t, permitAt)
+	return nil
+}
+
+func (l *lane) book(t *task, permitAt time.Duration) {
 	t.at, t.hasTime = permitAt, true
 	if l.booked.len > 0 {
 		t.at = max(t.at, l.booked.tail.at)
-	} else if t.at <= q.e.now {
-		return t
 	}
 	l.remove(t)
 	t.place = inBookings
 	l.booked.push(t)
-	return nil
 }
 
 // renewed returns the task whose permit was stale. If there was no new one, it uses the old, and the next task

@@ -63,12 +63,13 @@ type Queue struct {
 	// turn and admission are the queue's places in Executor.turns and Executor.admitting, or nil.
 	turn, admission *list.Element
 	stats           Stats
+	refill          refill
 }
 
 // NewQueue returns an empty queue on e's workers. Its error is [ErrClosed], or wraps [pawl.ErrInvalid].
 func (e *Executor) NewQueue(c QueueConfig) (*Queue, error) {
 	const owner = "QueueConfig"
-	_, keyless := c.Gate.(*pawl.Limiter)
+	limiter, keyless := c.Gate.(*pawl.Limiter)
 	switch err := cmp.Or(
 		notNegative(owner, "Capacity", c.Capacity), notNegative(owner, "Concurrency", c.Concurrency), notNegative(owner, "MaxAge", c.MaxAge),
 	); {
@@ -84,6 +85,7 @@ func (e *Executor) NewQueue(c QueueConfig) (*Queue, error) {
 	q := &Queue{
 		e:           e,
 		gate:        c.Gate,
+		refill:      refill{limiter: limiter},
 		capacity:    int64(min(cmp.Or(c.Capacity, e.maxPending), e.maxPending)),
 		concurrency: cmp.Or(c.Concurrency, e.maxWorkers),
 		maxAge:      c.MaxAge,

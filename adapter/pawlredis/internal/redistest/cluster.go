@@ -35,6 +35,7 @@ func StartCluster(t testing.TB) *Cluster {
 		c.Masters = append(c.Masters, master)
 	}
 	for _, master := range c.Masters {
+		master.awaitText(fmt.Sprint("cluster_slots_ok:", slots), "cluster", "info")
 		master.awaitText("cluster_state:ok", "cluster", "info")
 	}
 	return c
