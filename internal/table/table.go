@@ -155,9 +155,12 @@ func (t *Table[K, C, R]) Begin(keys []K, probes *[Batch]Probe[K, C, R]) {
 		h := t.hash(p.id)
 		p.segment = t.shard(h).segment(h)
 		p.home = h.home(len(p.segment.words))
-		p.segment.likely(p.home, (*[likelyLines]unsafe.Pointer)(lines[likelyLines*i:]))
+		own := (*[likelyLines]unsafe.Pointer)(lines[likelyLines*i:])
+		p.segment.likely(p.home, own)
+		vector.Prefetch(own[:])
 	}
-	vector.Prefetch(lines[:likelyLines*len(keys)])
+	// Some of so many prefetches do not arrive. Those misses still overlap here, as they would not in the searches.
+	vector.Touch(lines[:likelyLines*len(keys)])
 }
 
 // Finish completes the search for the key that the probe was begun with.

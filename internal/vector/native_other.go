@@ -7,4 +7,4 @@ import "unsafe"
 func nativeIdleKernels() []idleKernel { return nil }
 
 // Prefetch brings each address into the cache. Each must be that of a uint64 that is only written atomically.
-func Prefetch(addresses []unsafe.Pointer) { touch(addresses) }
+func Prefetch(addresses []unsafe.Pointer) { Touch(addresses) }

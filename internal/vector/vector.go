@@ -45,8 +45,9 @@ func idleBits(words []uint64, limit uint64) uint64 {
 	return ^busy >> (Group - len(words))
 }
 
-// touch is the twin of Prefetch. Its loads depend on nothing, so the processor overlaps their misses.
-func touch(addresses []unsafe.Pointer) {
+// Touch is the twin of Prefetch that waits, and that the processor cannot drop.
+// Its loads depend on nothing, so the processor overlaps their misses.
+func Touch(addresses []unsafe.Pointer) {
 	for _, address := range addresses {
 		atomic.LoadUint64((*uint64)(address))
 	}

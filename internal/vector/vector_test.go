@@ -54,7 +54,7 @@ func FuzzPrefetch(f *testing.F) {
 		}
 		before := words
 		Prefetch(addresses)
-		touch(addresses)
+		Touch(addresses)
 		check.Equal(t, "words", words, before)
 	})
 }
@@ -81,7 +81,7 @@ func BenchmarkPrefetch(b *testing.B) {
 	for _, kernel := range []struct {
 		name  string
 		fetch func([]unsafe.Pointer)
-	}{{"portable", touch}, {"native", Prefetch}} {
+	}{{"portable", Touch}, {"native", Prefetch}} {
 		b.Run("impl="+kernel.name, func(b *testing.B) {
 			addresses := make([]unsafe.Pointer, 128)
 			for b.Loop() {

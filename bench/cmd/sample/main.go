@@ -14,10 +14,15 @@ import (
 	"github.com/pawl/pawl/bench/internal/suite"
 )
 
+// Unless they are asked for, benchmarks that take many seconds get the fewest samples that can show a significant difference.
+const longRounds = 4
+
+var long = regexp.MustCompile("^Benchmark(Pace1M|Fire1M|Keyed1M)")
+
 func main() {
 	pattern := flag.String("bench", "", "a regular expression for the full names to run; by default all but Scale and Cores")
 	rounds := flag.Int("rounds", 6, "samples of each")
-	least := flag.Duration("time", 150*time.Millisecond, "least time of one sample")
+	least := flag.Duration("time", 100*time.Millisecond, "least time of one sample")
 	out := flag.String("out", "out/bench.txt", "the file to write")
 	flag.Parse()
 	log.SetFlags(0)
@@ -47,7 +52,12 @@ func sample(pattern string, rounds int, least time.Duration, out string) error {
 		return fmt.Errorf("no benchmark matches %q", pattern)
 	}
 	var results bytes.Buffer
-	if err := suite.Rounds(rounds, names, func(_ int, name string) error { return binary.Sample(name, least, &results) }); err != nil {
+	if err := suite.Rounds(rounds, names, func(round int, name string) error {
+		if pattern == "" && round >= longRounds && long.MatchString(name) {
+			return nil
+		}
+		return binary.Sample(name, least, &results)
+	}); err != nil {
 		return err
 	}
 	return os.WriteFile(out, results.Bytes(), 0o644)
