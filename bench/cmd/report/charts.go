@@ -147,5 +147,8 @@ func (c chart) save(dir string) error {
 	if _, err := svg.WriteTo(&file); err != nil {
 		return fmt.Errorf("chart %s: %w", c.name, err)
 	}
+	if err := os.MkdirAll(dir, 0o755); err != nil {
+		return err
+	}
 	return os.WriteFile(filepath.Join(dir, c.name+".svg"), file.Bytes(), 0o644)
 }

@@ -47,7 +47,7 @@ func TestLinksLeadSomewhere(t *testing.T) {
 				target = page
 			}
 			heading := regexp.MustCompile(`(?mi)^#+ ` + strings.ReplaceAll(link[2], "-", "[ -]") + `$`)
-			if text, err := os.ReadFile(target); link[0] != "]()" && (err != nil || link[2] != "" && !heading.Match(text)) {
+			if _, err := os.Stat(target); link[0] != "]()" && (err != nil || link[2] != "" && !heading.MatchString(read(target))) {
 				t.Errorf("%s: %s leads nowhere", page, link[0])
 			}
 		}
