@@ -99,6 +99,7 @@ func (f *figures) bars(r row) *plot.Plot {
 	p.Add(labels)
 	p.NominalY(names...)
 	p.HideX()
+	p.Y.Padding, p.Title.Padding = 16, 4
 	p.X.Max *= 1.05
 	p.Y.Min, p.Y.Max = float64(len(entries))-5.2, float64(len(entries))-0.8
 	return p
@@ -120,6 +121,7 @@ func (f *figures) lines(title string, xs, impls []string, at func(impl string, x
 		p.Legend.Add(cmp.Or(peers[impl], impl), line, marks)
 	}
 	p.NominalX(xs...)
+	p.Title.Padding = 6
 	low, high := math.Floor(math.Log10(p.Y.Min)), math.Log10(p.Y.Max)
 	high += (high - low) * 0.09 * float64(len(impls))
 	var ticks plot.ConstantTicks
@@ -127,7 +129,7 @@ func (f *figures) lines(title string, xs, impls []string, at func(impl string, x
 		ticks = append(ticks, plot.Tick{Value: math.Pow(10, power), Label: quantity(math.Pow(10, power), perOp)})
 	}
 	p.Y.Min, p.Y.Max, p.Y.Scale, p.Y.Tick.Marker = math.Pow(10, low), math.Pow(10, high), plot.LogScale{}, ticks
-	p.Legend.Top, p.Legend.Left, p.Legend.TextStyle.Font.Size = true, true, 10
+	p.Legend.Top, p.Legend.Left, p.Legend.TextStyle.Font.Size, p.Legend.Padding = true, true, 10, 2
 	return p
 }
 
@@ -150,5 +152,7 @@ func (c chart) save(dir string) error {
 	if err := os.MkdirAll(dir, 0o755); err != nil {
 		return err
 	}
-	return os.WriteFile(filepath.Join(dir, c.name+".svg"), file.Bytes(), 0o644)
+	// Arial has the same widths, and more readers have it.
+	text := bytes.ReplaceAll(file.Bytes(), []byte("Liberation Sans"), []byte("Liberation Sans,Arial,sans-serif"))
+	return os.WriteFile(filepath.Join(dir, c.name+".svg"), text, 0o644)
 }

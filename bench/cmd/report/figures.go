@@ -59,7 +59,7 @@ func (f *figures) line(r row, mostRivals int) string {
 		listed = append(listed, rival.label+" "+quantity(rival.value, r.unit))
 	}
 	lead := ""
-	if len(rivals) > 0 {
+	if len(rivals) > 0 && r.unit != pacedRate {
 		ratio := rivals[0].value / ours
 		if isRate(r.unit) {
 			ratio = 1 / ratio

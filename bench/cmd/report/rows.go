@@ -8,7 +8,11 @@ type row struct {
 	chart    string
 }
 
-const perOp = "sec/op"
+const (
+	perOp = "sec/op"
+	// pacedRate has no winner: above the limit is no better than below it.
+	pacedRate = "tasks/s"
+)
 
 var sections = []struct {
 	title string
@@ -42,7 +46,7 @@ var sections = []struct {
 		{"The worst", "ScaleKeyLatency", "pawl", "p100-sec", false, ""},
 		{"While it grows to 10M: p99.9", "ScaleKeyChurn", "pawl", "growth-p99.9-sec", false, ""},
 		{"The worst", "ScaleKeyChurn", "pawl", "growth-worst-sec", false, ""},
-		{"`Allow` while a sweep forgets 10M: p99.9", "ScaleKeyChurn", "pawl", "sweep-p99.9-sec", false, ""},
+		{"New and known keys while a sweep forgets 10M: p99.9", "ScaleKeyChurn", "pawl", "sweep-p99.9-sec", false, ""},
 		{"The worst", "ScaleKeyChurn", "pawl", "sweep-worst-sec", false, ""},
 		{"The sweep's scan of one word, with AVX2", "Idle", "avx2", perOp, false, ""},
 	}},
@@ -66,7 +70,7 @@ var sections = []struct {
 		{"Through a queue whose gate never refuses", "Queue", "pawl", perOp, false, ""},
 		{"Pacing a million tasks at 100,000/s: CPU for each", "Pace1M", "pawl", "cpu-sec/task", true, ""},
 		{"Pacing a million tasks at 100,000/s: peak memory", "Pace1M", "pawl", "peak-B", true, ""},
-		{"The rate reached", "Pace1M", "pawl", "tasks/s", false, ""},
+		{"The rate reached", "Pace1M", "pawl", pacedRate, false, ""},
 	}},
 	{"Adapters", []row{
 		{"HTTP middleware, sending the three `X-RateLimit` fields", "Middleware", "pawl", perOp, false, "HTTP middleware"},
