@@ -22,9 +22,9 @@ import (
 const redisPerHour, redisBurst = 3_600, 100_000_000
 
 // onRedis has goroutines ask a server on loopback for keys in turn. Each has a connection to itself if it wants one.
-func onRedis(b *testing.B, name string, goroutines, keyCount int, open func(*redis.Client) func(ctx context.Context, key string) bool) {
+func onRedis(b *testing.B, name string, goroutines, keyCount int, open func(*testing.B, *redis.Client) func(ctx context.Context, key string) bool) {
 	impl(b, name, func(b *testing.B) {
-		allow := open(redis.NewClient(&redis.Options{Addr: redisserver.Start(b).Addr, PoolSize: goroutines}))
+		allow := open(b, redis.NewClient(&redis.Options{Addr: redisserver.Start(b).Addr, PoolSize: goroutines}))
 		keys := make([]string, keyCount)
 		for i := range keys {
 			keys[i] = address(i)
@@ -61,8 +61,9 @@ func onRedis(b *testing.B, name string, goroutines, keyCount int, open func(*red
 
 func redisLimiters(b *testing.B, goroutines, keyCount int, prepaid bool) {
 	ours := func(name string, opts ...pawlredis.Option) {
-		onRedis(b, name, goroutines, keyCount, func(client *redis.Client) func(context.Context, string) bool {
+		onRedis(b, name, goroutines, keyCount, func(b *testing.B, client *redis.Client) func(context.Context, string) bool {
 			l := check.Must(pawlredis.New(client, "bench", pawl.GCRA(pawl.PerHour(redisPerHour), redisBurst), opts...))
+			b.Cleanup(func() { check.Must(0, l.Close()) })
 			return func(ctx context.Context, key string) bool {
 				return check.Must(l.Decide(ctx, pawl.Request{Key: key})).Allowed
 			}
@@ -72,7 +73,7 @@ func redisLimiters(b *testing.B, goroutines, keyCount int, prepaid bool) {
 	if prepaid {
 		ours("pawl-prepaid", pawlredis.Prepaid())
 	}
-	onRedis(b, "redis_rate", goroutines, keyCount, func(client *redis.Client) func(context.Context, string) bool {
+	onRedis(b, "redis_rate", goroutines, keyCount, func(_ *testing.B, client *redis.Client) func(context.Context, string) bool {
 		l, limit := redis_rate.NewLimiter(client), redis_rate.Limit{Rate: redisPerHour, Period: time.Hour, Burst: redisBurst}
 		return func(ctx context.Context, key string) bool { return check.Must(l.Allow(ctx, key, limit)).Allowed == 1 }
 	})
