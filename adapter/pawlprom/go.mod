@@ -7,7 +7,7 @@ replace github.com/pawl/pawl => ../..
 require (
 	github.com/prometheus/client_golang v1.25.0
 	github.com/prometheus/common v0.72.0
-	github.com/pawl/pawl v0.0.0-20261226080144-a7f11bef5a06
+	github.com/pawl/pawl v0.0.0-20261226090131-e3b8dbcef098
 )
 
 require (
