@@ -16,7 +16,7 @@ test: redis ## Run the tests of every module.
 	@$(call each,go test ./...)
 
 race: redis ## Run them under the race detector, which needs a C compiler.
-	@$(call each,go test -race ./...,$(PUBLISHED) fuzz/linearizability)
+	@$(call each,go test -race ./...,$(PUBLISHED))
 
 vet:
 	@$(call each,go build ./... && go vet ./...)

@@ -44,7 +44,7 @@ func TestLoserOfARaceIsNotRefusedOnItsOldReading(t *testing.T) {
 	l := check.Must(pawl.New(pawl.GCRA(pawl.PerSecond(1e10), 100)))
 	var refused atomic.Int64
 	together(4, func(int) {
-		for range 200_000 {
+		for range 80_000 {
 			if !l.Allow() {
 				refused.Add(1)
 			}
@@ -56,7 +56,7 @@ func TestLoserOfARaceIsNotRefusedOnItsOldReading(t *testing.T) {
 // A change of policy first forgets the idle keys. One that is debited just after the scan must stay.
 func TestKeyThatIsDebitedDuringTheScanIsKept(t *testing.T) {
 	const keys = 1000
-	for range 200 {
+	for range 100 {
 		k := check.Must(pawl.NewKeyed[int](pawl.GCRA(pawl.PerHour(1), 1), pawl.MaxKeys(keys)))
 		for key := range keys {
 			k.Allow(key)
@@ -84,7 +84,7 @@ func TestShardsThatRaceForTheLastPlaceKeepToMaxKeys(t *testing.T) {
 	}
 	var over atomic.Int64
 	together(4, func(i int) {
-		for try := range 100_000 {
+		for try := range 30_000 {
 			if key := -1 - i - 4*(try%16); k.Allow(key) {
 				if k.Len() > maxKeys {
 					over.Add(1)

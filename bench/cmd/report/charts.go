@@ -138,7 +138,7 @@ func (c chart) save(dir string) error {
 	svg := vgsvg.New(columns*panelWidth, vg.Length(len(grid))*c.panelHeight)
 	canvas := draw.New(svg)
 	canvas.SetColor(color.White)
-	canvas.Fill(canvas.Rectangle.Path())
+	canvas.Fill(canvas.Path())
 	tiles := draw.Tiles{Rows: len(grid), Cols: columns, PadX: 20, PadY: 10, PadTop: 8, PadBottom: 8, PadLeft: 8, PadRight: 8}
 	for y, cells := range plot.Align(grid, tiles, canvas) {
 		for x, cell := range cells {
