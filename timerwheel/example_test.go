@@ -28,7 +28,6 @@ func ExampleScheduler() {
 	if err != nil {
 		log.Fatal(err)
 	}
-	defer s.Close()
 	fired := make(chan struct{})
 	timer, err := s.AfterFunc(time.Hour, func() { close(fired) })
 	if err != nil {
@@ -37,6 +36,7 @@ func ExampleScheduler() {
 	fmt.Println(timer.Reschedule(time.Millisecond))
 	<-fired
 	fmt.Println(timer.Stop())
+	s.Close()
 	// Output:
 	// true
 	// false

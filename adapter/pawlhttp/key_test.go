@@ -79,10 +79,11 @@ func TestUnixPeerIsTrustedOnlyByName(t *testing.T) {
 
 func TestHeaderKeyCannotPoseAsAnAddress(t *testing.T) {
 	for value, want := range map[string]string{
-		" ann ": "ann", "": "address:192.0.2.1", "192.0.2.2": "192.0.2.2", "address:192.0.2.2": "address:192.0.2.1",
+		"ann": "ann", "": "address:192.0.2.1", "192.0.2.2": "192.0.2.2", "address:192.0.2.2": "address:192.0.2.1",
 	} {
 		check.Equal(t, value, keyOf(request("192.0.2.1:1", "X-Api-Key", value), pawlhttp.KeyByHeader(" x-api-key")), want)
 	}
+	check.Equal(t, "spaces", keyOf(request("", "Key", " ann "), pawlhttp.KeyByHeader("key")), "ann")
 	check.Equal(t, "host", keyOf(request(""), pawlhttp.KeyByHeader("host")), "example.com")
 }
 
