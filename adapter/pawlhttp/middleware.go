@@ -71,13 +71,7 @@ func (m *middleware) admits(w http.ResponseWriter, r *http.Request) bool {
 		m.rehearse(r, request)
 		return true
 	}
-	var d pawl.Decision
-	var err error
-	if m.maxWait == 0 {
-		d, err = m.gate.Decide(r.Context(), request)
-	} else {
-		d, err = pawl.Admit(r.Context(), m.gate, request)
-	}
+	d, err := pawl.Admit(r.Context(), m.gate, request)
 	// A gate that fails open admits whatever ran out of time, though the limit be spent.
 	if err := cmp.Or(err, r.Context().Err()); err != nil {
 		m.fail(w, r, err)
