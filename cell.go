@@ -40,6 +40,23 @@ func (c *cell) queueEnd(from time.Duration) time.Duration {
 	return c.earliest(from, 1)
 }
 
+// piece returns how many of n tokens to take, from the given time on, so that no window or step ends with tokens unused.
+func (c *cell) piece(from time.Duration, n int64) int64 {
+	k := c.kernel
+	n = min(n, k.limit)
+	at := c.earliest(from, 1)
+	for i, rule := range k.rules {
+		switch {
+		case !kinds[rule.Kind].steps || at == atomic.Never:
+		case k.shape == shapeWord:
+			n = min(n, k.meter.Remaining(c.word, at))
+		default:
+			n = min(n, k.set.RemainingOf(i, c.words, at))
+		}
+	}
+	return max(n, 1)
+}
+
 func (c *cell) book(now, act time.Duration, n int64) {
 	switch k := c.kernel; k.shape {
 	case shapeWord:

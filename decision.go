@@ -43,6 +43,8 @@ func (r Request) cost() int64 {
 
 // Gate is what middleware and queues ask. It must be safe for concurrent use.
 // A Gate that has one policy also has the method Policy() Policy, and books as far ahead as MaxWait and that policy allow.
+//
+// Give a type of your own as a pointer: only then do all who wait on it share a line. To add to a gate, see [Wrap].
 type Gate interface {
 	// Decide answers a request. A refusal is not an error: an error means that no answer could be had.
 	Decide(ctx context.Context, r Request) (Decision, error)

@@ -23,7 +23,7 @@ var (
 var (
 	errNegativeCost = fmt.Errorf("%w: its cost is negative", ErrNever)
 	errAboveLimit   = fmt.Errorf("%w: its cost is above the limit", ErrNever)
-	errNoRefill     = fmt.Errorf("%w: the tokens are spent and will not come back", ErrNever)
+	errNoRefill     = fmt.Errorf("%w: the tokens are spent and will not come back, as when the rate is 0", ErrNever)
 )
 
 // whyNever returns the cause of a decision that has Never set.

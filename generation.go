@@ -53,14 +53,15 @@ func (l *Limiter) newGeneration(p Policy, old *generation) (*generation, error) 
 	return g, nil
 }
 
-// SetPolicy changes the policy under traffic. Tokens in use carry over, debt included; earlier bookings and a pause stand.
-// On an error the old policy stays in force.
+// SetPolicy changes the policy under traffic, also for those who are waiting. Tokens in use carry over, debt included;
+// earlier bookings and a pause stand. On an error the old policy stays in force.
 //
 // GCRA, TokenBucket, IntervalBucket, LeakyBucket and FixedWindow can follow one another. Their bookings count as debt,
 // so a faster policy may book new permits among the old. For the others, the change takes effect at the last booked permit,
 // and the rules must pair up, a SlidingWindow with a SlidingWindow and a WarmUp with a WarmUp, or the error wraps
 // [errors.ErrUnsupported]. Any policy can follow or precede Unlimited, which forgets all use.
 func (l *Limiter) SetPolicy(p Policy) error {
+	defer l.wake() // After the unlock, as the line holds the limiter to look at it.
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	old := l.current.Load()

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/pawl/pawl/atomic"
+	"github.com/pawl/pawl/internal/line"
 )
 
 // rank orders all limiters, so that joints which share some cannot deadlock.
@@ -17,28 +18,17 @@ func nextRank() rank { return rank(lastRank.Add(1)) }
 
 // holdable is a local limiter, as a Joint sees it.
 type holdable interface {
+	localGate
 	order() rank
-	origin() time.Time
+	// origin returns the limiter's epoch on the scale of line.Now.
+	origin() time.Duration
 	// hold stops every change to the key's state until the result is released.
 	hold(key string) held
 	cancel(key string, r receipt)
 	// adjust charges a positive n and refunds a negative one.
 	adjust(key string, n int64)
-	paused(key string) bool
-}
-
-// asHoldable goes by exact type: a gate that embeds a limiter may have a Decide of its own.
-func asHoldable(g Gate) (holdable, bool) {
-	if local, ok := g.(*Limiter); ok {
-		return local, true
-	}
-	local, ok := g.(localKeyedGate)
-	return local, ok
-}
-
-func isNil(g Gate) bool {
-	keyed, ok := g.(localKeyedGate)
-	return g == nil || g == (*Limiter)(nil) || g == (*Joint)(nil) || ok && keyed.isNil()
+	limit(key string) localLimit
+	lineOf(key string) *line.Line
 }
 
 // held is a state that its holder alone can change.
@@ -61,7 +51,7 @@ func (h *held) seal(word *atomic.Word) { h.word, h.cell.word = word, word.Seal()
 
 func (h *held) lock(s *lockedCell) {
 	s.mu.Lock()
-	h.locked, h.cell = s, s.cell
+	h.locked, h.cell, h.pausedUntil = s, s.cell, max(h.pausedUntil, s.floor)
 }
 
 // release forgets a new key that nobody has charged: refusals must not fill the table.
@@ -82,7 +72,7 @@ func (h *held) release() {
 
 func (l *Limiter) order() rank { return l.rank }
 
-func (l *Limiter) origin() time.Time { return l.clock.Epoch() }
+func (l *Limiter) origin() time.Duration { return line.TimeOf(l.clock.Epoch()) }
 
 func (l *Limiter) hold(string) held {
 	l.mu.Lock()
@@ -98,11 +88,45 @@ func (l *Limiter) hold(string) held {
 	return h
 }
 
-func (l *Limiter) cancel(_ string, r receipt) { l.do(&op{verb: verbCancel, receipt: r}) }
+func (l *Limiter) cancel(_ string, r receipt) {
+	l.do(&op{verb: verbCancel, receipt: r})
+	l.wake()
+}
 
 func (l *Limiter) adjust(_ string, n int64) {
 	l.Charge(n)
 	l.Refund(-n)
 }
 
-func (l *Limiter) paused(string) bool { return l.pause.holds(&l.clock) }
+func (l *Limiter) limit(string) localLimit { return (*wholeLimit)(l) }
+
+func (l *Limiter) lineOf(string) *line.Line { return l.line.Load() }
+
+func (l *Limiter) decide(r Request) Decision {
+	o := op{n: r.cost(), maxWait: r.MaxWait}
+	l.ask(&o)
+	return o.Decision
+}
+
+func (l *Limiter) limits(string) *limits { return oneLimit(l.limit("")) }
+
+func (k *Keyed[K]) hold(key K) held {
+	entry := k.table.Lock(key)
+	regime := entry.Regime()
+	h := held{cell: cell{kernel: regime}, pausedUntil: k.pausedUntil(key), owner: entry.Mutex()}
+	if regime.shape != shapeNone && !entry.Live() {
+		added := entry // A copy, so that only a new key allocates.
+		h.added, h.forget = add(&added), added.Forget
+		entry = added
+	}
+	switch {
+	case regime.shape == shapeNone:
+	case h.added == atomic.Unset:
+		h.cell, h.full, h.admitWhenFull = regime.freshCell(entry.Floor()), true, k.config.admitWhenFull
+	case regime.shape == shapeWord:
+		h.seal(entry.Word())
+	default:
+		h.lock(entry.Cell())
+	}
+	return h
+}

@@ -5,22 +5,23 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"math"
 	"slices"
+	"strconv"
 	"time"
 
-	"github.com/pawl/pawl/internal/tick"
+	"github.com/pawl/pawl/internal/line"
 )
 
 const (
-	maxParts = 8
+	maxParts = line.MaxParts
 	// sharedReach is how long a booking may keep a shared part from its other users.
 	sharedReach = 2 * time.Millisecond
 )
 
 // Part is one limiter of a [Joint].
 type Part struct {
-	// Gate is a *[Limiter], or a [KeyedGate], which is asked for the request's Key.
+	// Gate is a *[Limiter], or a [KeyedGate], which is asked for the request's Key. Either may be inside a [Wrap],
+	// whose observer is told the joint's decisions.
 	Gate Gate
 	// Cost is what every request costs here, such as 1 on a limit of requests. 0 means the request's own Cost.
 	Cost int64
@@ -28,7 +29,7 @@ type Part struct {
 	//
 	// A permit is charged to every part at the time it acts, and later requests line up behind it. So that one throttled
 	// user cannot stop a global limiter, a permit is booked at most 2 ms after a part could give it, unless that part is
-	// Exclusive or keyed. Beyond that it is refused with RetryAfter, and [Wait] asks again then, in no promised order.
+	// Exclusive or keyed. Beyond that it is refused with RetryAfter. [Wait] and queues book nothing, and need no such bound.
 	Exclusive bool
 }
 
@@ -42,18 +43,17 @@ type Part struct {
 type Joint struct {
 	// parts are in order of rank, the order in which every Joint holds them.
 	parts []part
-	// epoch is that of the first part.
-	epoch time.Time
-	// metered is set if any part charges the request's cost.
-	metered bool
+	// metered is set if any part charges the request's cost, and keyed if any has keys.
+	metered, keyed bool
+	// observe is nil unless a part has an observer.
+	observe func(context.Context, Request, Decision, error)
 }
 
 type part struct {
 	holdable
-	cost   int64
-	shared bool
-	// offset turns a time since the joint's epoch into one since the part's.
-	offset time.Duration
+	terms
+	keyless bool
+	hooks   Hooks
 }
 
 // Join returns the joint of 1 to 8 different limiters. It is cheap enough to call for one request.
@@ -64,10 +64,12 @@ func Join(parts ...Part) (*Joint, error) {
 	}
 	j := &Joint{parts: make([]part, 0, len(parts))}
 	for i, p := range parts {
-		local, ok := asHoldable(p.Gate)
-		switch {
-		case isNil(p.Gate):
+		if isNil(p.Gate) {
 			return nil, fmt.Errorf("%w joint: part %d has a nil Gate", ErrInvalid, i)
+		}
+		ops := opsOf(p.Gate)
+		local, ok := ops.local.(holdable)
+		switch {
 		case !ok:
 			return nil, fmt.Errorf("pawl: part %d of a joint is a %T, want a local limiter: %w", i, p.Gate, errors.ErrUnsupported)
 		case p.Cost < 0:
@@ -75,28 +77,25 @@ func Join(parts ...Part) (*Joint, error) {
 		case slices.ContainsFunc(j.parts, func(other part) bool { return other.order() == local.order() }):
 			return nil, fmt.Errorf("%w joint: part %d repeats a limiter", ErrInvalid, i)
 		}
-		_, keyless := local.(*Limiter)
-		j.parts = append(j.parts, part{holdable: local, cost: p.Cost, shared: keyless && !p.Exclusive})
-		j.metered = j.metered || p.Cost == 0
+		terms := terms{cost: p.Cost, shared: ops.keyless && !p.Exclusive, epoch: local.origin()}
+		j.parts = append(j.parts, part{holdable: local, terms: terms, keyless: ops.keyless, hooks: ops.hooks})
+		j.metered, j.keyed = j.metered || p.Cost == 0, j.keyed || !ops.keyless
+		if ops.hooks.Observe != nil {
+			j.observe = j.observeParts
+		}
 	}
 	slices.SortFunc(j.parts, func(a, b part) int { return cmp.Compare(a.order(), b.order()) })
-	j.epoch = j.parts[0].origin()
-	for i := range j.parts {
-		j.parts[i].offset = j.epoch.Sub(j.parts[i].origin())
-	}
 	return j, nil
 }
 
-// Decide makes the joint a [Gate]. It ignores ctx, and its error is always nil.
-func (j *Joint) Decide(_ context.Context, r Request) (Decision, error) {
-	o := op{n: r.cost(), maxWait: r.MaxWait}
-	j.do(r.Key, &o)
-	return o.Decision, nil
+// Decide makes the joint a [Gate]. It ignores the end of ctx, and its error is always nil.
+func (j *Joint) Decide(ctx context.Context, r Request) (Decision, error) {
+	return j.askAndTell(ctx, verbTake, r).Decision, nil
 }
 
 // Reserve is Decide with a booking that can be cancelled. Each part gives back as [Reservation.Cancel] says.
 func (j *Joint) Reserve(r Request) Reservation {
-	return j.do(r.Key, &op{verb: verbReserve, n: r.cost(), maxWait: r.MaxWait})
+	return j.askAndTell(context.Background(), verbReserve, r)
 }
 
 // Settle corrects an admitted request whose Cost was an estimate. The parts that charged the request's Cost
@@ -108,108 +107,99 @@ func (j *Joint) Settle(r Request, actual int64) error {
 	}
 	for _, p := range j.parts {
 		if p.cost == 0 {
-			p.adjust(r.Key, actual-estimate)
+			p.adjust(p.key(r.Key), actual-estimate)
 		}
 	}
 	return nil
 }
 
-func (j *Joint) wait(ctx context.Context, r Request) error {
-	return waitLocally(ctx, func(maxWait time.Duration) (Reservation, error) {
-		o := op{verb: verbReserve, n: r.cost(), maxWait: maxWait}
-		reservation := j.do(r.Key, &o)
-		return reservation, o.waitError()
-	}, func() bool { return slices.ContainsFunc(j.parts, func(p part) bool { return p.paused(r.Key) }) })
+// key returns the part's key for a request's. It may be the user's code.
+func (p *part) key(key string) string {
+	if p.keyless {
+		return ""
+	}
+	return p.hooks.key(key)
 }
 
-// do holds every part, runs the take o on all of them, and lets them go.
-func (j *Joint) do(key string, o *op) Reservation {
-	var storage [maxParts]share
-	shares := storage[:len(j.parts)]
-	for i, p := range j.parts {
-		shares[i].held = p.hold(key)
-	}
-	now := time.Since(j.epoch)
-	var wait time.Duration
-	for i, p := range j.parts {
-		s := &shares[i]
-		s.op = op{verb: o.verb, now: now + p.offset, n: o.n, maxWait: o.maxWait, pausedUntil: s.pausedUntil}
-		if p.cost != 0 && o.n > 0 {
-			s.op.n = p.cost
-		}
-		if s.wait = s.op.earliest(&s.cell); s.wait != tick.Never {
-			s.wait -= s.op.now
-		}
-		wait = max(wait, s.wait)
-	}
-	o.Decision, o.hindrance = Decision{Allowed: true, Delay: wait, Limit: math.MaxInt64, Remaining: math.MaxInt64}, notHindered
-	for i, p := range j.parts {
-		s := &shares[i]
-		if s.judge(wait, p.shared); !s.op.Allowed {
-			o.Allowed, o.Delay, o.Never = false, 0, o.Never || s.op.Never
-			o.RetryAfter, o.hindrance = max(o.RetryAfter, s.op.RetryAfter), max(o.hindrance, s.op.hindrance)
-		}
-		o.Full = o.Full || s.op.Full
-	}
-	if !o.Allowed { // A full table that admits is not the reason.
-		o.Full = slices.ContainsFunc(shares, func(s share) bool { return s.op.Full && !s.op.Allowed })
-	}
-	for i, p := range j.parts {
-		s := &shares[i]
-		if o.Allowed {
-			s.op.book(&s.cell, s.op.now+wait)
-		}
-		s.op.describe(&s.cell)
-		s.release()
-		j.merge(&o.Decision, p, &s.op.Decision)
-	}
-	return j.reservation(key, o, shares)
-}
-
-// share is a part's state and verb during one decision.
-type share struct {
-	held
-	op op
-	// wait is how long the part alone would make the request wait.
-	wait time.Duration
-}
-
-// judge decides whether the part admits a permit that acts after the given wait.
-func (s *share) judge(wait time.Duration, shared bool) {
-	reach := s.cell.kernel.queue
-	if shared && s.cell.kernel.shape != shapeNone && wait-s.wait > sharedReach {
-		reach = min(reach, sharedReach)
-	}
-	if s.op.judge(&s.cell, tick.Add(s.op.now, wait), reach); s.full && !s.op.Never {
-		s.op.meetFullTable(s.admitWhenFull)
+func (j *Joint) observeParts(ctx context.Context, r Request, d Decision, err error) {
+	for _, p := range j.parts {
+		p.hooks.observe(ctx, Request{Key: r.Key, Cost: cmp.Or(p.cost, r.Cost), MaxWait: r.MaxWait}, d, err)
 	}
 }
 
-// merge folds the state of one part into the joint's decision.
-func (j *Joint) merge(whole *Decision, p part, d *Decision) {
-	if p.cost == 0 || !j.metered {
-		whole.Limit, whole.Remaining = min(whole.Limit, d.Limit), min(whole.Remaining, d.Remaining)
+// askAndTell is ask for a user, of which the parts' observers and a line that asks through a wrapper are told.
+func (j *Joint) askAndTell(ctx context.Context, v verb, r Request) Reservation {
+	reservation, slowest := j.ask(v, r)
+	if !reservation.Allowed {
+		blame(ctx, slowest.limiter, slowest.key, reservation.RetryAfter)
 	}
-	if d.Remaining < p.cost || d.Full && !d.Allowed {
-		whole.Remaining = 0
+	if j.observe != nil {
+		j.observe(ctx, r, reservation.Decision, nil)
 	}
-	if whole.Never {
-		whole.RetryAfter = 0
-	}
-	whole.ResetAfter = max(whole.ResetAfter, d.ResetAfter)
+	return reservation
 }
 
-func (j *Joint) reservation(key string, o *op, shares []share) Reservation {
+func (j *Joint) decide(r Request) Decision {
+	reservation, _ := j.ask(verbTake, r)
+	return reservation.Decision
+}
+
+// ask runs a take or a reservation without overtaking any part's line. It also returns the part that needs the longest.
+func (j *Joint) ask(v verb, r Request) (reservation Reservation, slowest limitName) {
+	var keys [maxParts]string
+	lines := make([]*line.Line, len(j.parts), maxParts)
+	for i := range j.parts {
+		keys[i] = j.parts[i].key(r.Key)
+		lines[i] = j.parts[i].lineOf(keys[i])
+	}
+	o := op{verb: v, n: r.cost(), maxWait: r.MaxWait}
+	if o.n < 0 || !anyWaits(lines) {
+		return j.do(&o, &keys, aheadOfParts{})
+	}
+	o = askBehind(o, lines, func(o op, ahead aheadOfParts) op {
+		reservation, slowest = j.do(&o, &keys, ahead)
+		return o
+	})
+	reservation.Decision = o.Decision
+	return reservation, slowest
+}
+
+// do holds every part, runs o on all of them, and lets them go.
+func (j *Joint) do(o *op, keys *[maxParts]string, ahead aheadOfParts) (Reservation, limitName) {
+	shares := make([]share, len(j.parts), maxParts)
+	for i := range j.parts {
+		shares[i].held, shares[i].terms = j.parts[i].hold(keys[i]), j.parts[i].terms
+	}
+	i := decideTogether(o, shares, ahead, j.metered)
+	slowest := limitName{j.parts[i].holdable, keys[i]}
 	if o.verb != verbReserve || o.Delay == 0 {
-		return Reservation{Decision: o.Decision}
+		return Reservation{Decision: o.Decision}, slowest
 	}
-	receipts := make([]receipt, len(shares))
+	receipts, partKeys := make([]receipt, len(shares)), slices.Clone(keys[:len(shares)])
 	for i := range shares {
 		receipts[i] = shares[i].op.receipt
 	}
 	return booked(o.Decision, func() {
 		for i, p := range j.parts {
-			p.cancel(key, receipts[i])
+			p.cancel(partKeys[i], receipts[i])
 		}
-	})
+	}), slowest
+}
+
+func (j *Joint) limits(key string) *limits {
+	ls := &limits{parts: make([]line.Part, len(j.parts)), bound: make([]boundLimit, len(j.parts)), metered: j.metered}
+	var name []byte
+	for i, p := range j.parts {
+		partKey := p.key(key)
+		limit := p.limit(partKey)
+		// All the keys of a joint share even an Exclusive limiter.
+		own := !p.keyless || !p.shared && !j.keyed
+		ls.parts[i], ls.bound[i] = line.Part{Limit: limit, Cost: p.cost, Own: own}, boundLimit{limit, p.epoch}
+		for _, number := range [...]int64{int64(p.order()), p.cost, int64(len(partKey))} {
+			name = append(strconv.AppendInt(name, number, 10), ' ')
+		}
+		name = append(name, partKey...)
+	}
+	ls.name = string(name)
+	return ls
 }

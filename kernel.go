@@ -41,11 +41,12 @@ type kernel struct {
 	// heirOf gives, for each rule, that of the previous policy whose use it took over.
 	heirOf []int
 	policy Policy
+	rules  []Rule
 }
 
 func compile(p Policy, epoch time.Time) (*kernel, error) {
 	rules := p.Rules()
-	k := &kernel{shape: shapeNone, limit: math.MaxInt64, queue: tick.Never, policy: p}
+	k := &kernel{shape: shapeNone, limit: math.MaxInt64, queue: tick.Never, policy: p, rules: rules}
 	switch {
 	case len(rules) == 0:
 		return nil, fmt.Errorf("%w policy: it is the zero Policy, or All of nothing or of a zero Policy", ErrInvalid)
@@ -91,7 +92,7 @@ func unixPhase(epoch time.Time, per time.Duration) time.Duration {
 // succeed prepares k, which is not yet in use, to take over the states of old, or says why it cannot.
 func (k *kernel) succeed(old *kernel) error {
 	if k.shape == shapeLocked && old.shape == shapeLocked {
-		k.heirOf = pairRules(k.policy.Rules(), old.policy.Rules())
+		k.heirOf = pairRules(k.rules, old.rules)
 	}
 	if k.shape == shapeNone || old.shape == shapeNone || k.shape == old.shape && (k.shape == shapeWord || k.heirOf != nil) {
 		return nil

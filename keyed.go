@@ -30,6 +30,7 @@ type Keyed[K comparable] struct {
 	// latestPause is the end of the latest pause of any key, and pauses is nil until there has been one.
 	latestPause pause
 	pauses      atomic.Pointer[pauseTable[K]]
+	lines       keyLines[K]
 	config      keyedConfig
 	rank        rank
 	// current is the policy that every key is under, or is leaving. Only the holder of mu writes it.
@@ -93,7 +94,7 @@ func (k *Keyed[K]) Len() int { return k.table.Len() }
 // Take is [Limiter.Take] for one key.
 func (k *Keyed[K]) Take(key K, n int64) Decision {
 	o := op{n: n}
-	k.do(key, &o)
+	k.ask(key, &o)
 	return o.Decision
 }
 
@@ -101,25 +102,22 @@ func (k *Keyed[K]) Take(key K, n int64) Decision {
 // before the time at which the last forgotten key became fresh, a new key counts as still refilling.
 func (k *Keyed[K]) TakeAt(key K, now time.Time, n int64) Decision {
 	o := op{n: n, stamped: true, now: sinceEpoch(now, k.clock.Epoch())}
-	k.do(key, &o)
+	k.ask(key, &o)
 	return o.Decision
 }
 
 // Peek is [Limiter.Peek] for one key. It does not add the key.
 func (k *Keyed[K]) Peek(key K) Decision {
 	o := op{verb: verbPeek, n: 1}
-	k.do(key, &o)
+	k.ask(key, &o)
 	return o.Decision
 }
 
 // Reserve is [Limiter.Reserve] for one key.
 func (k *Keyed[K]) Reserve(key K, n int64, maxWait time.Duration) Reservation {
 	o := op{verb: verbReserve, n: n, maxWait: maxWait}
-	return k.reserve(key, &o)
-}
-
-func (k *Keyed[K]) reserve(key K, o *op) Reservation {
-	if k.do(key, o); o.Delay == 0 {
+	k.ask(key, &o)
+	if o.Delay == 0 {
 		return Reservation{Decision: o.Decision}
 	}
 	receipt := o.receipt
@@ -131,11 +129,8 @@ func (k *Keyed[K]) Wait(ctx context.Context, key K) error { return k.WaitN(ctx, 
 
 // WaitN is [Limiter.WaitN] for one key. A new key at a full table fails with [ErrFull].
 func (k *Keyed[K]) WaitN(ctx context.Context, key K, n int64) error {
-	return waitLocally(ctx, func(maxWait time.Duration) (Reservation, error) {
-		o := op{verb: verbReserve, n: n, maxWait: maxWait}
-		r := k.reserve(key, &o)
-		return r, o.waitError()
-	}, func() bool { return k.paused(key) })
+	take := func(n int64) Decision { return k.Take(key, n) }
+	return waitN(ctx, n, take, func() localLimit { return &keyLimit[K]{k, key} })
 }
 
 // Refund is [Limiter.Refund] for one key.
@@ -148,6 +143,7 @@ func (k *Keyed[K]) Refund(key K, n int64) {
 func (k *Keyed[K]) giveBack(key K, o *op) {
 	k.do(key, o)
 	k.table.Stir()
+	k.lines.wake(key)
 }
 
 // Charge is [Limiter.Charge] for one key.
@@ -160,12 +156,10 @@ func (k *Keyed[K]) Charge(key K, n int64) {
 // Reset forgets a key on the caller's word, with its debt, its bookings and its pause.
 func (k *Keyed[K]) Reset(key K) {
 	forget(k.table, key)
-	if pauses := k.pauses.Load(); pauses != nil {
-		forget(pauses, key)
-	}
+	k.Resume(key)
 }
 
-func forget[K comparable](t *table.Table[K, lockedCell, *kernel], key K) {
+func forget[K comparable, C any, R table.Regime[C]](t *table.Table[K, C, R], key K) {
 	entry := t.Lock(key)
 	defer entry.Unlock()
 	if entry.Live() {
@@ -176,6 +170,7 @@ func forget[K comparable](t *table.Table[K, lockedCell, *kernel], key K) {
 // SetPolicy is [Limiter.SetPolicy] for all keys. It takes time in proportion to their number, and holds up no request
 // for longer than growth does: each key changes at some instant during the call.
 func (k *Keyed[K]) SetPolicy(p Policy) error {
+	defer k.lines.hub.WakeAll()
 	k.mu.Lock()
 	defer k.mu.Unlock()
 	old := k.current.Load()

@@ -36,7 +36,7 @@ func (k *Keyed[K]) allowBegun(keys []K, probes []table.Probe[K, lockedCell, *ker
 	doubts, now := storage[:0], k.clock.Now()
 	for i, key := range keys {
 		ref := probes[i].Finish(key)
-		if regime := ref.Regime(); ref.Found() && regime.shape == shapeWord && !k.latestPause.mayHold() {
+		if regime := ref.Regime(); ref.Found() && regime.shape == shapeWord && !k.mayHoldBack() {
 			seen := ref.Word().Load()
 			next, ok := regime.meter.Take(seen, now, 1)
 			if allowed[i] = ok && ref.Word().CompareAndSwap(seen, next); allowed[i] {

@@ -5,7 +5,7 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/pawl/pawl/atomic"
+	"github.com/pawl/pawl/internal/line"
 )
 
 // KeyedGate returns the gate that asks k for a request's Key. It can be a part of a [Joint].
@@ -20,18 +20,21 @@ var errNilKeyed = fmt.Errorf("%w gate: its Keyed is nil", ErrInvalid)
 
 // localKeyedGate is any keyedGate. No other package's type can have its methods.
 type localKeyedGate interface {
+	Gate
+	policySource
 	holdable
 	isNil() bool
-	wait(ctx context.Context, r Request) error
-	reserve(r Request) Reservation
 }
 
-func (g *keyedGate[K]) Decide(_ context.Context, r Request) (Decision, error) {
+func (g *keyedGate[K]) Decide(ctx context.Context, r Request) (Decision, error) {
 	if g.isNil() {
 		return Decision{}, errNilKeyed
 	}
 	o := op{n: r.cost(), maxWait: r.MaxWait}
-	g.keyed().do(K(r.Key), &o)
+	g.keyed().ask(K(r.Key), &o)
+	if !o.Allowed {
+		blame(ctx, g, r.Key, o.RetryAfter)
+	}
 	return o.Decision, nil
 }
 
@@ -39,39 +42,23 @@ func (g *keyedGate[K]) Policy() Policy { return g.keyed().Policy() }
 
 func (g *keyedGate[K]) isNil() bool { return g == nil }
 
-func (g *keyedGate[K]) wait(ctx context.Context, r Request) error {
-	return g.keyed().WaitN(ctx, K(r.Key), r.cost())
+func (g *keyedGate[K]) decide(r Request) Decision {
+	o := op{n: r.cost(), maxWait: r.MaxWait}
+	g.keyed().ask(K(r.Key), &o)
+	return o.Decision
 }
 
-func (g *keyedGate[K]) reserve(r Request) Reservation {
-	return g.keyed().Reserve(K(r.Key), r.cost(), r.MaxWait)
-}
+func (g *keyedGate[K]) limits(key string) *limits { return oneLimit(g.limit(key)) }
+
+func (g *keyedGate[K]) limit(key string) localLimit { return &keyLimit[K]{g.keyed(), K(key)} }
+
+func (g *keyedGate[K]) lineOf(key string) *line.Line { return g.lines.of(K(key)) }
 
 func (g *keyedGate[K]) order() rank { return g.rank }
 
-func (g *keyedGate[K]) origin() time.Time { return g.clock.Epoch() }
+func (g *keyedGate[K]) origin() time.Duration { return line.TimeOf(g.clock.Epoch()) }
 
-func (g *keyedGate[K]) hold(key string) held {
-	k := g.keyed()
-	entry := k.table.Lock(K(key))
-	regime := entry.Regime()
-	h := held{cell: cell{kernel: regime}, pausedUntil: k.pausedUntil(K(key)), owner: entry.Mutex()}
-	if regime.shape != shapeNone && !entry.Live() {
-		added := entry // A copy, so that only a new key allocates.
-		h.added, h.forget = add(&added), added.Forget
-		entry = added
-	}
-	switch {
-	case regime.shape == shapeNone:
-	case h.added == atomic.Unset:
-		h.cell, h.full, h.admitWhenFull = regime.freshCell(entry.Floor()), true, k.config.admitWhenFull
-	case regime.shape == shapeWord:
-		h.seal(entry.Word())
-	default:
-		h.lock(entry.Cell())
-	}
-	return h
-}
+func (g *keyedGate[K]) hold(key string) held { return g.keyed().hold(K(key)) }
 
 func (g *keyedGate[K]) cancel(key string, r receipt) {
 	g.keyed().giveBack(K(key), &op{verb: verbCancel, receipt: r})
@@ -81,5 +68,3 @@ func (g *keyedGate[K]) adjust(key string, n int64) {
 	g.keyed().Charge(K(key), n)
 	g.keyed().Refund(K(key), -n)
 }
-
-func (g *keyedGate[K]) paused(key string) bool { return g.keyed().paused(K(key)) }

@@ -14,6 +14,7 @@ var nanoseconds, _ = compile(GCRA(Every(time.Nanosecond), 1), time.Time{})
 
 // PauseUntil is [Limiter.PauseUntil] for one key. Up to MaxKeys keys can be paused at once; a further pause is not recorded.
 func (k *Keyed[K]) PauseUntil(key K, t time.Time) {
+	defer k.lines.wake(key)
 	until := sinceEpoch(t, k.clock.Epoch())
 	if k.pauses.Load() == nil {
 		k.pauses.CompareAndSwap(nil, table.New[K, lockedCell](nanoseconds, k.config.maxKeys, k.config.plan, k.clock))
@@ -30,8 +31,19 @@ func (k *Keyed[K]) PauseUntil(key K, t time.Time) {
 	k.latestPause.extend(until)
 }
 
+// Resume is [Limiter.Resume] for one key.
+func (k *Keyed[K]) Resume(key K) {
+	if pauses := k.pauses.Load(); pauses != nil {
+		forget(pauses, key)
+	}
+	k.lines.wake(key)
+}
+
+// mayPause is false only if no key is paused. The latest pause may have been lifted, and be years ahead.
+func (k *Keyed[K]) mayPause() bool { return k.latestPause.mayHold() && k.pauses.Load().Len() > 0 }
+
 func (k *Keyed[K]) paused(key K) bool {
-	if !k.latestPause.holds(k.clock) {
+	if !k.mayPause() || !k.latestPause.holds(k.clock) {
 		return false
 	}
 	until := k.pausedUntil(key)

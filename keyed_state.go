@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/pawl/pawl/atomic"
+	"github.com/pawl/pawl/internal/line"
 	"github.com/pawl/pawl/internal/table"
 )
 
@@ -12,7 +13,7 @@ import (
 
 // Allow is [Limiter.Allow] for one key.
 func (k *Keyed[K]) Allow(key K) bool {
-	if k.latestPause.mayHold() && k.paused(key) {
+	if k.mayHoldBack() && (k.paused(key) || k.lines.of(key).Backlog() > 0) {
 		return false
 	}
 	ref := k.table.Find(key)
@@ -32,6 +33,23 @@ func (k *Keyed[K]) Allow(key K) bool {
 	o := op{n: 1}
 	k.doLocked(key, &o)
 	return o.Allowed
+}
+
+// mayHoldBack is false only if no key is paused or has a line.
+func (k *Keyed[K]) mayHoldBack() bool { return k.lines.inUse.Load() != nil || k.mayPause() }
+
+// ask runs a take, a reservation or a peek, without overtaking the key's line.
+func (k *Keyed[K]) ask(key K, o *op) {
+	waiting := k.lines.of(key)
+	if waiting.Backlog() == 0 || o.n <= 0 {
+		k.do(key, o)
+		return
+	}
+	*o = askBehind(*o, []*line.Line{waiting}, func(o op, ahead aheadOfParts) op {
+		o.ahead = ahead[0]
+		k.do(key, &o)
+		return o
+	})
 }
 
 // do runs o on the state of a key.

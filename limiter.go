@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/pawl/pawl/internal/clock"
+	"github.com/pawl/pawl/internal/line"
 	"github.com/pawl/pawl/shard"
 )
 
@@ -15,11 +16,17 @@ import (
 //
 // It is lock-free under GCRA, TokenBucket, IntervalBucket, LeakyBucket, FixedWindow and Unlimited, unless it is a part of a [Joint].
 // SlidingWindow, WarmUp and All take a short lock. A decision costs one clock reading and, unless it books ahead, no allocation.
+//
+// While anyone waits for it, in [Limiter.WaitN] or in a queue, its tokens are theirs: Allow and Take are refused,
+// with a RetryAfter that counts those who wait.
 type Limiter struct {
 	clock clock.Clock
 	// current is never nil. Only the holder of mu writes it.
 	current atomic.Pointer[generation]
 	pause   pause
+	// line is nil unless somebody waits.
+	line atomic.Pointer[line.Line]
+	hub  line.LazyHub
 	// plan is nil unless the limiter is sharded.
 	plan *shard.Plan
 	rank rank
@@ -58,7 +65,7 @@ func (l *Limiter) Policy() Policy { return l.current.Load().kernel.policy }
 
 // Allow takes one token if it is there. It is the fastest verb.
 func (l *Limiter) Allow() bool {
-	if l.pause.mayHold() && l.pause.holds(&l.clock) {
+	if l.pause.mayHold() && l.pause.holds(&l.clock) || l.line.Load().Backlog() > 0 {
 		return false
 	}
 	for {
@@ -88,7 +95,7 @@ func (l *Limiter) Allow() bool {
 // Take takes n tokens if they are all there. Taking 0 is free and always allowed.
 func (l *Limiter) Take(n int64) Decision {
 	o := op{n: n}
-	l.do(&o)
+	l.ask(&o)
 	return o.Decision
 }
 
@@ -96,32 +103,34 @@ func (l *Limiter) Take(n int64) Decision {
 // A time before [New] counts as the time of New.
 func (l *Limiter) TakeAt(now time.Time, n int64) Decision {
 	o := op{n: n, stamped: true, now: sinceEpoch(now, l.clock.Epoch())}
-	l.do(&o)
+	l.ask(&o)
 	return o.Decision
 }
 
 // Peek answers as Take(1) would, but takes nothing: Remaining is as it stands.
 func (l *Limiter) Peek() Decision {
 	o := op{verb: verbPeek, n: 1}
-	l.do(&o)
+	l.ask(&o)
 	return o.Decision
 }
 
-// Decide makes the limiter a [Gate]. It ignores ctx and the request's Key, and its error is always nil.
-func (l *Limiter) Decide(_ context.Context, r Request) (Decision, error) {
+// Decide makes the limiter a [Gate]. It ignores the request's Key and the end of ctx, and its error is always nil.
+func (l *Limiter) Decide(ctx context.Context, r Request) (Decision, error) {
 	o := op{n: r.cost(), maxWait: r.MaxWait}
-	l.do(&o)
+	l.ask(&o)
+	if !o.Allowed {
+		blame(ctx, l, "", o.RetryAfter)
+	}
 	return o.Decision, nil
 }
 
 // Reserve books n tokens that are there within maxWait. If the result is allowed, act after its Delay, or cancel it.
+//
+// If others are waiting, maxWait must cover their turns too. The booking is then placed behind the first of them.
 func (l *Limiter) Reserve(n int64, maxWait time.Duration) Reservation {
 	o := op{verb: verbReserve, n: n, maxWait: maxWait}
-	return l.reserve(&o)
-}
-
-func (l *Limiter) reserve(o *op) Reservation {
-	if l.do(o); o.Delay == 0 {
+	l.ask(&o)
+	if o.Delay == 0 {
 		return Reservation{Decision: o.Decision}
 	}
 	receipt := o.receipt
@@ -131,24 +140,20 @@ func (l *Limiter) reserve(o *op) Reservation {
 // Wait is WaitN(ctx, 1).
 func (l *Limiter) Wait(ctx context.Context) error { return l.WaitN(ctx, 1) }
 
-// WaitN blocks until n tokens are the caller's. Waiters are served in the order in which they came,
-// but one whose permit falls due in a pause books again, behind the others.
+// WaitN blocks until n tokens are the caller's. Waiters are served in the order in which they came, and are charged only then:
+// if ctx ends first, WaitN returns ctx's error and has cost nobody anything.
 //
-// It fails at once, uncharged, with [ErrNever] if the tokens cannot come, [context.DeadlineExceeded] if they would come
-// after ctx's deadline, or [ErrFull] if a leaky bucket's queue is full. If ctx ends during the wait, it cancels the booking
-// and returns ctx's error.
+// It fails at once with [ErrNever] if the tokens cannot come, [context.DeadlineExceeded] if, counting those ahead,
+// they would come after ctx's deadline, or [ErrFull] if a leaky bucket's queue is full.
 func (l *Limiter) WaitN(ctx context.Context, n int64) error {
-	return waitLocally(ctx, func(maxWait time.Duration) (Reservation, error) {
-		o := op{verb: verbReserve, n: n, maxWait: maxWait}
-		r := l.reserve(&o)
-		return r, o.waitError()
-	}, func() bool { return l.paused("") })
+	return waitN(ctx, n, l.Take, func() localLimit { return l.limit("") })
 }
 
 // Refund gives n tokens back on the caller's word, up to a full limiter. It does nothing if n is not positive.
 func (l *Limiter) Refund(n int64) {
 	if n > 0 {
 		l.do(&op{verb: verbRefund, n: n})
+		l.wake()
 	}
 }
 
@@ -164,11 +169,37 @@ func (l *Limiter) Charge(n int64) {
 	}
 }
 
-// PauseUntil admits nothing before t, as when an upstream has said 429. It never shortens a pause.
+// PauseUntil admits nothing before t, as when an upstream has said 429. It never shortens a pause: [Limiter.Resume] does.
 //
-// Tokens accrue meanwhile, and permits can be booked from t on. Goroutines in WaitN wait the pause out;
-// permits already handed out by Reserve or Decide stand.
-func (l *Limiter) PauseUntil(t time.Time) { l.pause.extend(sinceEpoch(t, l.clock.Epoch())) }
+// Tokens accrue meanwhile, and permits can be booked from t on. Goroutines and queues wait the pause out, unless their deadline
+// comes first; permits already handed out by Reserve or Decide stand.
+func (l *Limiter) PauseUntil(t time.Time) {
+	l.pause.extend(sinceEpoch(t, l.clock.Epoch()))
+	l.wake()
+}
+
+// Resume ends a pause now, and those who wait go on at the policy's pace. So a far PauseUntil halts the limiter until further notice.
+// A permit that Reserve or Decide has booked behind the pause stands, and later requests come after it.
+func (l *Limiter) Resume() {
+	l.pause.lift(l.clock.Now())
+	l.wake()
+}
+
+func (l *Limiter) wake() { l.line.Load().Wake() }
+
+// ask runs a take, a reservation or a peek, without overtaking the line.
+func (l *Limiter) ask(o *op) {
+	waiting := l.line.Load()
+	if waiting.Backlog() == 0 || o.n <= 0 {
+		l.do(o)
+		return
+	}
+	*o = askBehind(*o, []*line.Line{waiting}, func(o op, ahead aheadOfParts) op {
+		o.ahead = ahead[0]
+		l.do(&o)
+		return o
+	})
+}
 
 // do runs o on the current state, and returns the generation that held it.
 func (l *Limiter) do(o *op) *generation {

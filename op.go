@@ -31,6 +31,8 @@ type op struct {
 	maxWait time.Duration
 	// pausedUntil is the time before which no permit acts.
 	pausedUntil time.Duration
+	// ahead is the tokens that a line is to get first. It is for verbPeek only.
+	ahead int64
 
 	Decision
 	hindrance hindrance
@@ -59,8 +61,12 @@ type receipt struct {
 // run applies the verb to c. It may be run again, on a newer state.
 func (o *op) run(c *cell) {
 	switch o.verb {
-	case verbTake, verbReserve, verbPeek:
+	case verbTake, verbReserve:
 		o.decide(c)
+	case verbPeek:
+		future := o.afterLine(c)
+		o.decide(&future.cell)
+		future.recycle()
 	case verbRefund:
 		c.refund(o.now, o.n)
 	case verbCharge:
@@ -133,7 +139,7 @@ func (o *op) describe(c *cell) {
 	var freshAt time.Duration
 	o.Limit = c.kernel.limit
 	o.Remaining, freshAt = c.balance(o.now)
-	if o.now < o.pausedUntil {
+	if o.now < o.pausedUntil || o.ahead > 0 {
 		o.Remaining = 0
 	}
 	o.ResetAfter = 0

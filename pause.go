@@ -36,6 +36,16 @@ func (p *pause) holds(clk *clock.Clock) bool {
 	}
 }
 
+// lift ends the pause at the time now, if it is to last longer.
+func (p *pause) lift(now time.Duration) {
+	for {
+		signed := p.signed.Load()
+		if signed <= int64(now) || p.signed.CompareAndSwap(signed, -int64(now)) {
+			return
+		}
+	}
+}
+
 // extend makes the pause last at least until the given time.
 func (p *pause) extend(until time.Duration) {
 	until = min(until, tick.Never-1)

@@ -1,12 +1,6 @@
 package pawl
 
-import (
-	"context"
-	"sync/atomic"
-	"time"
-
-	"github.com/pawl/pawl/internal/precise"
-)
+import "sync/atomic"
 
 // Reservation is a decision that may have booked a permit ahead. Copies share one booking.
 type Reservation struct {
@@ -34,14 +28,4 @@ func (r Reservation) Cancel() {
 	if r.booking != nil && r.booking.cancelled.CompareAndSwap(false, true) {
 		r.booking.undo()
 	}
-}
-
-// await sleeps until the permit is due, or cancels it when ctx ends.
-func (r Reservation) await(ctx context.Context) error {
-	start := time.Now()
-	if precise.Sleep(ctx, r.Delay) || time.Since(start) >= r.Delay {
-		return nil
-	}
-	r.Cancel()
-	return ctx.Err()
 }

@@ -36,7 +36,7 @@ func (g *generation) addStripes(plan shard.Plan, filled bool, epoch time.Time) e
 	if k.shape == shapeLocked {
 		return fmt.Errorf("pawl: Sharded is not offered for %q: %w", k.policy, errors.ErrUnsupported)
 	}
-	rule := k.policy.Rules()[0]
+	rule := k.rules[0]
 	if rule.Kind == KindUnlimited || rule.Kind == KindFixedWindow {
 		return nil
 	}

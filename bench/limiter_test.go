@@ -3,7 +3,6 @@
 package bench
 
 import (
-	"context"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -104,19 +103,4 @@ func BenchmarkTake(b *testing.B) {
 		now := time.Now()
 		return peer.ReserveN(now, 1).DelayFrom(now) == 0
 	})
-}
-
-// BenchmarkWaitLoop asks for 10,000 permits a second with a burst of 1.
-func BenchmarkWaitLoop(b *testing.B) {
-	loop := func(name string, wait func(context.Context) error) {
-		impl(b, name, func(b *testing.B) {
-			for b.Loop() {
-				check.Must(0, wait(context.Background()))
-			}
-			b.ReportMetric(float64(b.N)/b.Elapsed().Seconds(), "permits/s")
-			noTime(b)
-		})
-	}
-	loop("pawl", newLimiter(pawl.GCRA(pawl.PerSecond(10_000), 1)).Wait)
-	loop("xtime", rate.NewLimiter(10_000, 1).Wait)
 }

@@ -1,6 +1,10 @@
 package executor
 
-import "time"
+import (
+	"time"
+
+	"github.com/pawl/pawl/internal/line"
+)
 
 // dueStreak is how many due timers may go ahead before other work gets a turn.
 const dueStreak = 16
@@ -33,20 +37,38 @@ func (e *Executor) unlock() {
 		e.starting = true
 		e.workers++
 	}
-	report := e.drops.len > 0 && !e.reporting
+	report := e.hasReports() && !e.reporting
 	e.reporting = e.reporting || report
-	if e.phase == closing && e.workers == 0 && !e.reporting {
+	if e.phase == closing && e.workers == 0 && e.questions == 0 && !e.reporting {
 		e.phase = closed
 		close(e.done)
+	}
+	var changed []*line.Waiter
+	if len(e.changed) > 0 {
+		changed = e.takeChanged()
 	}
 	e.mu.Unlock()
 	if hire {
 		go (&worker{e: e, next: (*worker).begin}).run(nil)
 	}
 	if report {
-		go (&worker{e: e, next: (*worker).reportDrops}).run(nil)
+		go (&worker{e: e, next: (*worker).reportNext}).run(nil)
+	}
+	refreshAll(changed)
+}
+
+func (e *Executor) hasReports() bool { return e.drops.len > 0 || len(e.notices) > 0 }
+
+// notify has the reporter call some code of the user's.
+func (e *Executor) notify(call func()) {
+	if e.phase != closed {
+		e.notices = append(e.notices, call)
+		e.unfinished++
 	}
 }
+
+// freeWorkers returns how many more tasks could start now.
+func (e *Executor) freeWorkers() int { return e.maxWorkers - int(e.stats.Running) - e.permitted }
 
 // driverLock is the executor's lock as the wheel's driver uses it.
 type driverLock Executor

@@ -3,7 +3,6 @@ package executor
 import (
 	"errors"
 	"fmt"
-	"runtime/debug"
 
 	"github.com/pawl/pawl"
 )
@@ -59,11 +58,11 @@ func (e *PanicError) Unwrap() error {
 }
 
 // interruption returns the error of a call that did not return, given what recover said.
-func interruption(recovered any) error {
+func interruption(recovered any, stack []byte) error {
 	if recovered == nil {
 		return errGoexit
 	}
-	return &PanicError{Value: recovered, Stack: debug.Stack()}
+	return &PanicError{Value: recovered, Stack: stack}
 }
 
 func notNegative[N ~int | ~int64](owner, field string, value N) error {

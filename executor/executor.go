@@ -9,6 +9,8 @@ import (
 	"time"
 
 	"github.com/pawl/pawl"
+	"github.com/pawl/pawl/internal/collection"
+	"github.com/pawl/pawl/internal/line"
 	"github.com/pawl/pawl/internal/wheel"
 )
 
@@ -38,7 +40,9 @@ type Config struct {
 // Executor runs tasks. It shares no worker, lock or timer with another, and has no goroutine while it is idle.
 // Make one with [New].
 type Executor struct {
-	clock      *wheel.Clock
+	clock *wheel.Clock
+	// epoch is the clock's, on the scale of line.Now.
+	epoch      time.Duration
 	maxWorkers int
 	maxPending int
 	onError    func(*TaskError)
@@ -70,15 +74,20 @@ type Executor struct {
 	// admitting holds the queues in which a blocked producer may have found room.
 	admitting list.List
 	// active holds the queues that have pending tasks.
-	active shrinkingMap[*Queue, struct{}]
-	// drops holds the dropped tasks that are yet to be reported.
+	active collection.Map[*Queue, struct{}]
+	// permitted counts the tasks of all queues that have a permit, and questions the calls of remote gates that are under way.
+	permitted, questions int
+	// changed holds the lanes whose lines must hear of a change once the lock is released.
+	changed []*lane
+	// drops holds the dropped tasks that are yet to be reported, and notices the other calls that the reporter is to make.
 	drops     taskList
+	notices   []func()
 	reporting bool
-	// unfinished counts the one-shot tasks that have not ended and been reported.
+	// unfinished counts the one-shot tasks that have not ended and been reported, and the notices that have not been given.
 	unfinished int
 	// idle, if not nil, is closed when unfinished is 0.
 	idle     chan struct{}
-	watchers shrinkingMap[*task, chan struct{}]
+	watchers collection.Map[*task, chan struct{}]
 	phase    phase
 	stats    Stats
 }
@@ -105,6 +114,7 @@ func New(c Config) (*Executor, error) {
 	}
 	e := &Executor{
 		clock:      clock,
+		epoch:      line.TimeOf(clock.Epoch()),
 		maxWorkers: cmp.Or(c.Workers, defaultWorkers),
 		maxPending: min(cmp.Or(c.MaxPending, defaultMaxPending), mostPending),
 		onError:    c.OnError,

@@ -57,9 +57,9 @@ func (h Handle) Wait(ctx context.Context) error {
 	t := h.find()
 	if t.place != ended && !t.watched {
 		t.watched = true
-		e.watchers.put(t, make(chan struct{}))
+		e.watchers.Put(t, make(chan struct{}))
 	}
-	done := e.watchers.entries[t]
+	done := e.watchers.Get(t)
 	e.unlock()
 	if done != nil {
 		if err := awaitSignal(ctx, done); err != nil {

@@ -5,27 +5,32 @@ import (
 	"slices"
 	"time"
 
+	"github.com/pawl/pawl/internal/collection"
 	"github.com/pawl/pawl/internal/tick"
 	"github.com/pawl/pawl/internal/wheel"
 )
 
-// lane is the tasks of one key in one queue. It is ready for a worker, asleep in the wheel, or waiting for the gate's answer.
+// lane is the tasks of one key in one queue. It is ready for a worker, stands in the line of its limit, or is held back for a while.
 type lane struct {
 	queue *Queue
 	key   string
-	// ranks holds the tasks without a permit: one list for each priority in use, highest first.
+	// ranks holds the tasks that are yet to be asked for: one list for each priority in use, highest first.
 	ranks []rank
-	// booked holds the tasks that have a permit, in the order of its time.
-	booked taskList
-	pacing
+	// permitted counts the lane's tasks in Queue.permitted.
+	permitted int
+	standing
 
-	// position is the lane's place in the heap of ready lanes, or -1.
-	position int
-	// priority and served order that heap: highest first, then least recently served.
+	// Position is in the heap of ready lanes, which priority and served order: highest first, then least recently served.
+	collection.Position
 	priority int
 	served   uint64
-	timer    wheel.Index
-	wakeAt   time.Duration
+
+	// holdUntil is the time before which the lane wants no permit. timer is set for it.
+	holdUntil time.Duration
+	timer     wheel.Index
+	backoff   time.Duration
+	// spacing is how long the lane waited for its latest permit, and since is when it began to wait for the next.
+	spacing, since time.Duration
 }
 
 type rank struct {
@@ -34,7 +39,13 @@ type rank struct {
 }
 
 func newLane(q *Queue, key string) *lane {
-	return &lane{queue: q, key: key, position: -1, served: q.lanes.nextTurn()}
+	l := &lane{queue: q, key: key, served: q.lanes.nextTurn()}
+	l.gateKey, l.hasGateKey = key, q.gate.Key == nil || q.gate.Keyless
+	return l
+}
+
+func (l *lane) Before(other *lane) bool {
+	return l.priority > other.priority || l.priority == other.priority && l.served < other.served
 }
 
 func (l *lane) findRank(priority int) (int, bool) {
@@ -44,29 +55,50 @@ func (l *lane) findRank(priority int) (int, bool) {
 	return slices.BinarySearchFunc(l.ranks, priority, func(r rank, p int) int { return cmp.Compare(p, r.priority) })
 }
 
-func (l *lane) push(t *task) {
-	if len(l.ranks) == 0 {
-		l.since = max(l.since, l.queue.e.now)
-	}
+// rankOf returns the list for a task's priority, which it makes if need be.
+func (l *lane) rankOf(t *task) *taskList {
 	i, found := l.findRank(t.spec.priority)
 	if !found {
 		l.ranks = slices.Insert(l.ranks, i, rank{priority: t.spec.priority})
 	}
-	l.ranks[i].tasks.push(t)
+	return &l.ranks[i].tasks
 }
 
+func (l *lane) push(t *task) {
+	if len(l.ranks) == 0 {
+		l.since = max(l.since, l.queue.e.now)
+	}
+	t.place = inLane
+	l.rankOf(t).push(t)
+}
+
+// putBack makes a task the next of its priority again.
+func (l *lane) putBack(t *task) {
+	l.remove(t)
+	t.place, t.hasTime = inLane, false
+	l.rankOf(t).pushFront(t)
+}
+
+// remove takes a task from whichever list it is in.
 func (l *lane) remove(t *task) {
-	if t.place == inBookings {
-		l.booked.remove(t)
-		return
-	}
-	i, _ := l.findRank(t.spec.priority)
-	if l.ranks[i].tasks.remove(t); l.ranks[i].tasks.len == 0 {
-		l.ranks = slices.Delete(l.ranks, i, i+1)
+	switch t.place {
+	case inClaims:
+		l.claimed.remove(t)
+	case inPermitted:
+		l.queue.permitted.remove(t)
+		l.permitted--
+		l.queue.e.permitted--
+	default:
+		i, _ := l.findRank(t.spec.priority)
+		tasks := &l.ranks[i].tasks
+		tasks.remove(t)
+		if tasks.len == 0 {
+			l.ranks = slices.Delete(l.ranks, i, i+1)
+		}
 	}
 }
 
-// first returns the task that is next for a permit, or nil.
+// first returns the task that is next to be asked for, or nil.
 func (l *lane) first() *task {
 	if len(l.ranks) == 0 {
 		return nil
@@ -74,53 +106,71 @@ func (l *lane) first() *task {
 	return l.ranks[0].tasks.head
 }
 
-// next returns the task that a worker can next do something for, and from when.
-func (l *lane) next() (*task, time.Duration) {
-	booked, first := l.booked.head, l.first()
-	askAt := tick.Never
-	if first != nil && !l.asking {
-		askAt = l.askAt(first.spec.cost)
+// firstUnexpired is first, once it has dropped the tasks there that have waited too long.
+func (l *lane) firstUnexpired() *task {
+	t := l.first()
+	for ; t != nil && l.queue.hasExpired(t); t = l.first() {
+		l.queue.drop(t, ErrExpired)
 	}
-	if booked != nil && booked.at <= max(askAt, l.queue.e.now) {
-		return booked, booked.at
+	return t
+}
+
+// heir returns the task that is to have a permit of the given cost, or nil.
+func (l *lane) heir(cost int64) *task {
+	t := l.claimed.head
+	if t == nil {
+		t = l.firstUnexpired()
 	}
-	return first, askAt
+	if t == nil || t.spec.cost > cost {
+		return nil
+	}
+	return t
+}
+
+// permit lets a task start, on a permit of the given date.
+func (l *lane) permit(t *task, at time.Duration) {
+	q := l.queue
+	l.remove(t)
+	t.place, t.at, t.hasTime = inPermitted, at, true
+	q.permitted.push(t)
+	l.permitted++
+	q.e.permitted++
+	l.served, l.backoff = q.lanes.nextTurn(), 0
+	l.spacing, l.since = max(at-l.since, 0), at
+	q.seekWorker()
+}
+
+func (l *lane) isHeld() bool { return l.holdUntil > l.queue.e.now }
+
+// holdBack makes the lane want no permit before the given time.
+func (l *lane) holdBack(until time.Duration) {
+	e := l.queue.e
+	l.holdUntil = min(until, tick.Never-1)
+	switch {
+	case e.phase != open:
+	case l.timer == 0:
+		l.timer = e.timers.Schedule(e.now, l.holdUntil, l)
+	default:
+		e.timers.Reschedule(l.timer, e.now, l.holdUntil)
+	}
 }
 
 // refresh puts the lane where it now belongs. Call it after every change.
 func (l *lane) refresh() {
-	q, now := l.queue, l.queue.e.now
-	t, at := l.next()
-	if at <= now {
-		// Any timer stays: a lane that is booking wants it again after each question.
-		q.lanes.markReady(l, t.spec.priority)
+	q, t := l.queue, l.first()
+	if l.inLine {
+		l.tellLineOfChange(t)
+	}
+	if t != nil && !l.visiting && !l.isHeld() && (!l.inLine || l.stalled) {
+		l.priority = t.spec.priority
+		q.lanes.ready.Place(l)
 		q.seekWorker()
 		return
 	}
-	q.lanes.unmarkReady(l)
-	if t == nil && !l.asking {
-		if l.holdUntil > now && l != q.lanes.sole {
-			at = l.holdUntil // Forgetting the lane would lift the hold.
-		} else {
-			q.lanes.forget(l)
-		}
+	q.lanes.ready.Remove(l)
+	if t == nil && !l.visiting && !l.inLine && l.permitted == 0 && !l.isHeld() {
+		q.lanes.forget(l)
 	}
-	l.sleepUntil(at)
-}
-
-func (l *lane) sleepUntil(at time.Duration) {
-	switch e := l.queue.e; {
-	case e.phase != open:
-	case at == tick.Never && l.timer != 0:
-		e.timers.Remove(l.timer)
-		l.timer = 0
-	case at == tick.Never:
-	case l.timer == 0:
-		l.timer = e.timers.Schedule(e.now, at, l)
-	case at != l.wakeAt:
-		e.timers.Reschedule(l.timer, e.now, at)
-	}
-	l.wakeAt = at
 }
 
 func (l *lane) fire(e *Executor) {
@@ -130,6 +180,6 @@ func (l *lane) fire(e *Executor) {
 }
 
 func (l *lane) abandon(*Executor) {
-	l.timer = 0
-	l.refresh() // Its permit may be due, though its tick is not.
+	l.timer, l.holdUntil = 0, 0
+	l.refresh()
 }

@@ -138,8 +138,8 @@ func (e *Executor) end(t *task, err error) {
 		t.run = replay(err)
 	}
 	if t.watched {
-		close(e.watchers.entries[t])
-		e.watchers.delete(t)
+		close(e.watchers.Get(t))
+		e.watchers.Delete(t)
 	}
 }
 

@@ -82,4 +82,6 @@ func (e *Executor) admitProducers() {
 func (e *Executor) canAdmit() bool { return e.hasRoom() && !e.reportsLag() }
 
 // reportsLag reports whether OnError is so far behind that more drops would make memory grow without bound.
-func (e *Executor) reportsLag() bool { return e.drops.len >= max(e.maxPending, maxUnreported) }
+func (e *Executor) reportsLag() bool {
+	return e.drops.len+len(e.notices) >= max(e.maxPending, maxUnreported)
+}

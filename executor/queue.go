@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/pawl/pawl"
+	"github.com/pawl/pawl/internal/line"
 	"github.com/pawl/pawl/internal/nilness"
 	"github.com/pawl/pawl/internal/wheel"
 )
@@ -24,7 +25,7 @@ const (
 // QueueConfig configures a [Queue]. The zero QueueConfig is valid.
 type QueueConfig struct {
 	// Gate gives each task a permit before it starts. nil means no rate limit. It may block.
-	// A Decision with Never set drops the task with [pawl.ErrNever]; any other refusal is asked again.
+	// A Decision with Never set drops the task with [pawl.ErrNever]; after any other refusal the task waits its turn.
 	// An error is reported as [ErrGate] and asked again, after 10 ms at first and 1 s at most.
 	Gate pawl.Gate
 	// Capacity is the most waiting tasks. 0 means the executor's MaxPending.
@@ -37,13 +38,16 @@ type QueueConfig struct {
 	Overflow Overflow
 }
 
-// Queue holds tasks until its Gate and a worker are ready for them. It asks for a permit only when it has a worker,
-// so a stall is not followed by a flood, and it books at most two ticks ahead.
+// Queue holds tasks until its Gate and a worker are ready for them. It takes turns with all others who wait for the same limit.
+// It takes a permit only when that is due and a task can start, so tasks that leave cost nothing, and a stall is not followed by a flood.
 //
-// A waiting task costs 48 bytes, or 160 with options, and each waiting key one timer. A queue needs no closing.
+// A waiting task costs 48 bytes, or 160 with options, and a waiting key about 1 kB. A queue needs no closing.
 type Queue struct {
-	e           *Executor
-	gate        pawl.Gate
+	e     *Executor
+	gated bool
+	gate  line.Gate
+	// waiters belongs to the gate's lines.
+	waiters     line.Queue
 	capacity    int64
 	concurrency int
 	maxAge      time.Duration
@@ -53,8 +57,15 @@ type Queue struct {
 
 	// The executor's lock guards the rest.
 	lanes laneSet
-	// busy counts the workers that run a task or ask the gate.
-	busy int
+	// permitted holds the tasks that have a permit, and need only a worker. renewing is set while the first must not start.
+	permitted taskList
+	renewing  bool
+	// busy counts the workers that run a task or an errand, and claims the permits that are on the way from a remote gate.
+	busy, claims int
+	// owed is set once the queue has lost a permit to others while it waited for a worker. It may then keep one until a worker comes.
+	owed bool
+	// starts counts the tasks that have just started on booked permits.
+	starts recentCount
 	// ages lists the tasks in lanes, oldest first, if MaxAge or DropOldest needs that.
 	ages   list.List
 	expiry wheel.Index
@@ -63,13 +74,11 @@ type Queue struct {
 	// turn and admission are the queue's places in Executor.turns and Executor.admitting, or nil.
 	turn, admission *list.Element
 	stats           Stats
-	refill          refill
 }
 
 // NewQueue returns an empty queue on e's workers. Its error is [ErrClosed], or wraps [pawl.ErrInvalid].
 func (e *Executor) NewQueue(c QueueConfig) (*Queue, error) {
 	const owner = "QueueConfig"
-	limiter, keyless := c.Gate.(*pawl.Limiter)
 	switch err := cmp.Or(
 		notNegative(owner, "Capacity", c.Capacity), notNegative(owner, "Concurrency", c.Concurrency), notNegative(owner, "MaxAge", c.MaxAge),
 	); {
@@ -84,16 +93,18 @@ func (e *Executor) NewQueue(c QueueConfig) (*Queue, error) {
 	}
 	q := &Queue{
 		e:           e,
-		gate:        c.Gate,
-		refill:      refill{limiter: limiter},
+		gated:       c.Gate != nil,
 		capacity:    int64(min(cmp.Or(c.Capacity, e.maxPending), e.maxPending)),
 		concurrency: cmp.Or(c.Concurrency, e.maxWorkers),
 		maxAge:      c.MaxAge,
 		overflow:    c.Overflow,
 	}
 	q.plain = spec{queue: q, cost: 1}
-	if keyless || c.Gate == nil {
-		q.lanes.sole = newLane(q, "") // Keys make no difference, so one line serves them all, in order.
+	if q.gated {
+		q.gate = line.Describe(c.Gate)
+	}
+	if q.gate.Keyless || !q.gated {
+		q.lanes.sole = newLane(q, "") // Keys make no difference, so one lane serves them all, in order.
 	}
 	return q, nil
 }
@@ -109,7 +120,7 @@ func (q *Queue) Submit(t Task, opts ...Option) (Handle, error) {
 	e.lock(e.recently())
 	defer e.unlock()
 	switch {
-	case e.phase != open || !e.reportsLag() && !q.isFull():
+	case e.phase != open || !e.reportsLag() && !q.isFull() && e.hasRoom():
 		err = q.admit(task)
 	case e.reportsLag() || !q.dropOldest():
 		err = e.reject(task, ErrFull)
@@ -144,7 +155,7 @@ func (q *Queue) admit(t *task) error {
 
 // enqueue puts a pending task at the back of its lane.
 func (q *Queue) enqueue(t *task) {
-	t.place, t.hasTime = inLane, false
+	t.hasTime = false
 	if q.keepsAges() {
 		q.addAge(t)
 	}
@@ -153,14 +164,25 @@ func (q *Queue) enqueue(t *task) {
 	l.refresh()
 }
 
-// remove takes a task out of its lane.
+// remove takes a task out of its lane. If it has a permit, the next task of the lane gets that.
 func (q *Queue) remove(t *task) {
+	l, hadPermit := q.laneOf(t), t.place == inPermitted
+	q.leave(l, t)
+	if hadPermit {
+		if heir := l.heir(t.spec.cost); heir != nil {
+			l.permit(heir, t.at)
+		}
+	}
+	l.refresh()
+	q.seekWorker()
+}
+
+// leave is the part of remove that a task which starts needs too.
+func (q *Queue) leave(l *lane, t *task) {
 	if q.keepsAges() {
 		q.removeAge(t)
 	}
-	l := q.laneOf(t)
 	l.remove(t)
-	l.refresh()
 }
 
 func (q *Queue) drop(t *task, cause error) {
@@ -168,11 +190,11 @@ func (q *Queue) drop(t *task, cause error) {
 	q.e.drop(t, cause)
 }
 
-// dropFrom drops every task, for Shutdown, but those whose permits fell due before the given time.
-func (q *Queue) dropFrom(due time.Duration) {
+// dropUnpermitted drops every task that has no permit, for Shutdown.
+func (q *Queue) dropUnpermitted() {
 	for l := range q.lanes.all() {
-		for l.booked.len > 0 && l.booked.tail.at >= due {
-			q.drop(l.booked.tail, ErrClosed)
+		for l.claimed.len > 0 {
+			q.drop(l.claimed.head, ErrClosed)
 		}
 		for l.first() != nil {
 			q.drop(l.first(), ErrClosed)
@@ -183,15 +205,21 @@ func (q *Queue) dropFrom(due time.Duration) {
 func (q *Queue) addPending(delta int) {
 	switch q.stats.Pending += int64(delta); {
 	case q.stats.Pending == 0:
-		q.e.active.delete(q)
+		q.e.active.Delete(q)
+		q.owed = false
 	case q.stats.Pending == 1 && delta > 0:
-		q.e.active.put(q, struct{}{})
+		q.e.active.Put(q, struct{}{})
 	}
 	q.offerRoom()
 }
 
 // runnable reports whether a worker would find something to do here.
-func (q *Queue) runnable() bool { return len(q.lanes.ready) > 0 && q.busy < q.concurrency }
+func (q *Queue) runnable() bool {
+	return q.mayStart() && q.busy < q.concurrency || q.lanes.ready.Len() > 0 && q.freeSlots() > 0
+}
+
+// freeSlots returns the places of the queue's Concurrency that no worker, permit or question has.
+func (q *Queue) freeSlots() int { return q.concurrency - q.busy - q.permitted.len - q.claims }
 
 // seekWorker lines the queue up for a worker if it can use one.
 func (q *Queue) seekWorker() {

@@ -184,9 +184,11 @@ func TestChangeOfPolicyIsNoticed(t *testing.T) {
 			check.Must(q.Submit(r.task("", 0)))
 		}
 		r.sleep(500 * ms)
-		check.Is(t, l.SetPolicy(pawl.GCRA(pawl.PerSecond(10), 1)), nil)
+		check.Is(t, l.SetPolicy(pawl.GCRA(pawl.PerSecond(10), 2)), nil)
+		r.sleep(0)
+		r.wantStarts("@0 @500")
 		r.drain()
-		r.wantStarts("@0 @1000 @1100 @1200")
+		check.Equal(t, "elapsed", r.elapsed().Round(ms), 700*ms)
 	})
 }
 

@@ -53,9 +53,9 @@ func (e *Executor) close() {
 	e.recall()
 	e.timers.Drain(func(pending timed) { pending.abandon(e) })
 	e.timers.Stop()
-	for q := range e.active.entries {
-		if q.gate != nil {
-			q.dropFrom(e.now + 1)
+	for q := range e.active.All() {
+		if q.gated {
+			q.dropUnpermitted()
 		}
 	}
 }
@@ -69,7 +69,10 @@ func (e *Executor) abort() {
 	for e.backlog.len > 0 {
 		e.drop(e.backlog.pop().task(), ErrClosed)
 	}
-	for q := range e.active.entries {
-		q.dropFrom(0)
+	for q := range e.active.All() {
+		q.dropUnpermitted()
+		for q.permitted.len > 0 {
+			q.drop(q.permitted.head, ErrClosed)
+		}
 	}
 }

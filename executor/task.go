@@ -20,7 +20,8 @@ const (
 	inWheel
 	inDue
 	inLane
-	inBookings
+	inClaims
+	inPermitted
 	running
 	ended
 )
@@ -87,6 +88,17 @@ func (l *taskList) push(t *task) {
 		t.prev.next = t
 	}
 	l.tail = t
+	l.len++
+}
+
+func (l *taskList) pushFront(t *task) {
+	t.next = l.head
+	if t.next == nil {
+		l.tail = t
+	} else {
+		t.next.prev = t
+	}
+	l.head = t
 	l.len++
 }
 

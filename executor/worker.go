@@ -2,6 +2,7 @@ package executor
 
 import (
 	"context"
+	"runtime/debug"
 	"time"
 )
 
@@ -13,11 +14,11 @@ type worker struct {
 	next step
 
 	// task is being run or reported.
-	task     *task
-	started  time.Duration
-	outcome  Run
-	cancel   context.CancelFunc
-	question question
+	task    *task
+	started time.Duration
+	outcome Run
+	cancel  context.CancelFunc
+	visit   visit
 	// standIn is the record of a running task that has none of its own. slot is that task's, and otherwise zero.
 	standIn task
 	slot    slot
@@ -29,7 +30,7 @@ type step func(w *worker, err error) error
 func (w *worker) run(err error) {
 	defer func() {
 		if w.next != nil {
-			go w.run(interruption(recover()))
+			go w.run(interruption(recover(), debug.Stack()))
 		}
 	}()
 	for w.next != nil {
@@ -69,11 +70,11 @@ func (w *worker) seek() error {
 			e.unlock()
 			return nil
 		}
-		if t := q.serve(&w.question); t != nil {
+		if t := q.serve(&w.visit); t != nil {
 			return w.start(t)
 		}
-		if w.question.lane != nil {
-			return w.ask()
+		if w.visit.lane != nil {
+			return w.setOut()
 		}
 		e.unlock() // A task had expired, and any number may follow it.
 		w.lock(e.recently())
@@ -171,40 +172,73 @@ func (w *worker) reportedFailure(err error) error {
 	return w.seek()
 }
 
-// reportDrops is the only step of a goroutine that is not counted as a worker, so drops are reported though all are busy.
-func (w *worker) reportDrops(err error) error {
+// reportNext is the first step of a goroutine that is not counted as a worker, so reports are made though all are busy.
+// Drops and notices take turns.
+func (w *worker) reportNext(err error) error {
 	e := w.e
-	if w.afterReport(err); e.drops.len == 0 {
-		e.reporting = false
-		e.unlock()
-		return nil
+	w.afterReport(err)
+	if len(e.notices) == 0 {
+		return w.reportDrop()
 	}
-	w.task = e.drops.pop()
-	return w.report(w.task.report(w.task.result()), (*worker).reportDrops)
+	notice := e.notices[0]
+	e.notices[0], e.notices = nil, e.notices[1:]
+	if len(e.notices) == 0 {
+		e.notices = nil
+	}
+	e.unlock()
+	w.task, w.next = nil, (*worker).noticed
+	notice()
+	return nil
 }
 
-// ask puts the worker's question to a gate. It is called with the lock, and releases it.
-func (w *worker) ask() (err error) {
+func (w *worker) noticed(err error) error {
+	w.e.log.callbackFailed("OnError or a gate's Observe", err)
+	w.lock(w.e.recently())
+	w.e.unfinished--
+	return w.reportDrop()
+}
+
+// reportDrop reports the next drop, if there is one, or ends the reporter. It is called with the lock, and releases it.
+func (w *worker) reportDrop() error {
+	e := w.e
+	if e.drops.len > 0 {
+		w.task = e.drops.pop()
+		return w.report(w.task.report(w.task.result()), (*worker).reportNext)
+	}
+	e.reporting = len(e.notices) > 0
+	if e.reporting {
+		w.task, w.next = nil, (*worker).reportNext
+	}
+	e.unlock()
+	return nil
+}
+
+// setOut does the worker's errand for a lane. It is called with the lock, and releases it.
+func (w *worker) setOut() error {
 	w.e.unlock()
-	w.next = (*worker).asked
-	w.question.answer, err = w.question.lane.queue.gate.Decide(w.e.open.ctx, w.question.request)
-	return err
+	w.next = (*worker).cameBack
+	return w.visit.run()
 }
 
-func (w *worker) asked(err error) error {
+// cameBack goes on with the same queue if it can: the permit that the worker went for must not wait behind other work.
+func (w *worker) cameBack(err error) error {
 	now := w.e.clock.Now()
-	if err != nil {
-		err = &gateError{err}
-	}
 	w.lock(now)
-	t, failure := w.question.resolve(now, err)
-	w.question = question{}
+	q, t := w.visit.lane.queue, w.visit.end(now, err)
+	errand := w.visit.errand
+	w.visit = visit{}
+	switch {
+	case t != nil:
+	case q.mayStart():
+		t = q.servePermitted(&w.visit)
+	case errand < joinLine && q.runnable():
+		t = q.serve(&w.visit)
+	}
 	switch {
 	case t != nil:
 		return w.start(t)
-	case failure != nil:
-		w.task = nil
-		return w.report(failure, (*worker).reportedFailure)
+	case w.visit.lane != nil:
+		return w.setOut()
 	}
 	return w.seek()
 }

@@ -9,9 +9,11 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"time"
 
 	"github.com/pawl/pawl"
 	"github.com/pawl/pawl/internal/ledger"
+	"github.com/pawl/pawl/internal/line"
 )
 
 // ErrUnknownTier is wrapped by the error for a tier that the Config does not have.
@@ -44,6 +46,8 @@ type Ledger interface {
 type Quota struct {
 	ledger Ledger
 	tiers  []string
+	// headroom is each tier's. It is nil unless there is a shared capacity.
+	headroom map[string]int64
 }
 
 // New returns a quota. A fault in the Config gives an error that wraps [pawl.ErrInvalid] or [errors.ErrUnsupported].
@@ -57,6 +61,12 @@ func New(c Config) (*Quota, error) {
 		open = Memory(defaultMaxAccounts)
 	}
 	q := &Quota{tiers: c.names()}
+	if c.Shared != pawl.Unlimited() {
+		q.headroom = map[string]int64{}
+		for _, tier := range c.Tiers {
+			q.headroom[tier.Name] = tier.Headroom
+		}
+	}
 	if q.ledger, err = open(c); err != nil {
 		return nil, err
 	}
@@ -72,7 +82,39 @@ func (q *Quota) Decide(ctx context.Context, r pawl.Request) (pawl.Decision, erro
 	if r.MaxWait = 0; r.Cost == 0 {
 		r.Cost = 1
 	}
-	return q.ledger.Decide(ctx, r)
+	d, err := q.ledger.Decide(ctx, r)
+	if err == nil && !d.Allowed && !d.Never && !d.Full {
+		q.blame(ctx, r, d.RetryAfter)
+	}
+	return d, err
+}
+
+// These name a limit to those who wait for it.
+type (
+	ownLimit struct {
+		quota   *Quota
+		account string
+	}
+	// Tiers that differ in their headroom must not wait behind one another.
+	sharedLimit struct {
+		quota    *Quota
+		headroom int64
+	}
+)
+
+// blame tells a line that is asking whether the account or the shared capacity has refused.
+func (q *Quota) blame(ctx context.Context, r pawl.Request, retryAfter time.Duration) {
+	listener := line.ListenerOf(ctx)
+	if listener == nil {
+		return
+	}
+	if q.headroom != nil {
+		if b, err := q.ledger.Balance(ctx, r.Key); err == nil && b.Allowance >= r.Cost-b.Credit {
+			listener.Blame(sharedLimit{q, q.headroom[b.Tier]}, retryAfter)
+			return
+		}
+	}
+	listener.Blame(ownLimit{q, r.Key}, retryAfter)
 }
 
 // Balance returns an account's standing. An account that was never seen has the default tier's whole allowance.

@@ -12,8 +12,6 @@ import (
 	"github.com/pawl/pawl"
 )
 
-const maxPausedKeys = 1 << 20
-
 // Client has the interceptors of a client. Make one with [NewClient].
 //
 // A call waits for its permit, and fails at once with DeadlineExceeded if that would come too late. When a server answers
@@ -21,9 +19,7 @@ const maxPausedKeys = 1 << 20
 // The attempts of gRPC's own retry policy are below the interceptors, and take no further permit.
 type Client struct {
 	config config
-	gate   pawl.Gate
-	// pauses limits nothing else. They are kept here because a Gate has no verb for them.
-	pauses *pawl.Keyed[string]
+	pacer  *pawl.Pacer
 }
 
 // NewClient returns interceptors that pace calls by g. The default key is the connection's target. Its error wraps [pawl.ErrInvalid].
@@ -32,11 +28,11 @@ func NewClient(g pawl.Gate, opts ...Option) (*Client, error) {
 	if err != nil {
 		return nil, err
 	}
-	pauses, err := pawl.NewKeyed[string](pawl.Unlimited(), pawl.MaxKeys(maxPausedKeys))
+	pacer, err := pawl.NewPacer(g)
 	if err != nil {
 		return nil, err
 	}
-	return &Client{config: c, gate: g, pauses: pauses}, nil
+	return &Client{config: c, pacer: pacer}, nil
 }
 
 // Unary is a [grpc.UnaryClientInterceptor].
@@ -74,23 +70,14 @@ func (c *Client) Stream(ctx context.Context, desc *grpc.StreamDesc, conn *grpc.C
 	return s, nil
 }
 
-// await gives up a permit that falls in a pause. If those were kept, they would all be used when it ends.
 func (c *Client) await(ctx context.Context, method string, r pawl.Request) error {
-	for {
-		err := c.pauses.Wait(ctx, r.Key)
-		if err == nil {
-			err = pawl.Wait(ctx, c.gate, r)
-		}
-		if err != nil || c.pauses.Allow(r.Key) {
-			return c.config.waitFailure(ctx, method, err)
-		}
-	}
+	return c.config.waitFailure(ctx, method, c.pacer.Wait(ctx, r))
 }
 
 // heed pauses the key if the result of a call asks for it, and returns that result.
 func (c *Client) heed(key string, err error) error {
 	if pause := min(retryDelay(err), c.config.maxPause); pause > 0 {
-		c.pauses.PauseUntil(key, time.Now().Add(pause))
+		c.pacer.PauseUntil(key, time.Now().Add(pause))
 	}
 	return err
 }

@@ -34,8 +34,8 @@ type fieldWriter struct {
 	name   string
 	// quoted is the name as a structured field's string.
 	quoted string
-	// source is nil for a gate that has no one policy. described is the latest that it had.
-	source    interface{ Policy() pawl.Policy }
+	gate   pawl.Gate
+	// described is the latest policy that the gate had.
 	described atomic.Pointer[description]
 }
 
@@ -45,9 +45,7 @@ type description struct {
 }
 
 func newFieldWriter(g pawl.Gate, name string, fields Fields) *fieldWriter {
-	w := &fieldWriter{fields: fields, name: name, quoted: quote(name)}
-	w.source, _ = g.(interface{ Policy() pawl.Policy })
-	return w
+	return &fieldWriter{fields: fields, name: name, quoted: quote(name), gate: g}
 }
 
 // write adds to the RateLimit fields, which are lists, so that each of several middlewares has its say.
@@ -102,10 +100,11 @@ func (w *fieldWriter) standing(remaining, window int64) string {
 
 // policy returns the value of RateLimit-Policy, or nothing.
 func (w *fieldWriter) policy() string {
-	if w.source == nil {
+	policy, ok := pawl.PolicyOf(w.gate)
+	if !ok {
 		return ""
 	}
-	policy, known := w.source.Policy(), w.described.Load()
+	known := w.described.Load()
 	if known == nil || known.policy != policy {
 		known = &description{policy, describe(w.name, policy)}
 		w.described.Store(known)

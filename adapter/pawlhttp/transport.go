@@ -1,7 +1,6 @@
 package pawlhttp
 
 import (
-	"context"
 	"fmt"
 	"math"
 	"net"
@@ -15,10 +14,7 @@ import (
 	"github.com/pawl/pawl/internal/nilness"
 )
 
-const (
-	defaultMaxPause = time.Minute
-	maxPausedHosts  = 1 << 20
-)
+const defaultMaxPause = time.Minute
 
 // TransportOption configures [NewTransport].
 type TransportOption func(*transport) error
@@ -54,11 +50,11 @@ func NewTransport(base http.RoundTripper, g pawl.Gate, opts ...TransportOption) 
 	if nilness.Is(base) {
 		base = http.DefaultTransport
 	}
-	pauses, err := pawl.NewKeyed[string](pawl.Unlimited(), pawl.MaxKeys(maxPausedHosts))
+	pacer, err := pawl.NewPacer(g)
 	if err != nil {
 		return nil, err
 	}
-	t := &transport{base: base, gate: g, pauses: pauses, maxPause: defaultMaxPause}
+	t := &transport{base: base, pacer: pacer, maxPause: defaultMaxPause}
 	if err := applyAll(t, opts); err != nil {
 		return nil, err
 	}
@@ -66,10 +62,8 @@ func NewTransport(base http.RoundTripper, g pawl.Gate, opts ...TransportOption) 
 }
 
 type transport struct {
-	base http.RoundTripper
-	gate pawl.Gate
-	// pauses limits nothing else. They are kept here because a Gate has no verb for them.
-	pauses   *pawl.Keyed[string]
+	base     http.RoundTripper
+	pacer    *pawl.Pacer
 	maxPause time.Duration
 	classify func(*http.Request, string) (string, int64)
 }
@@ -82,7 +76,8 @@ func (t *transport) RoundTrip(r *http.Request) (*http.Response, error) {
 	if t.classify != nil {
 		request.Key, request.Cost = t.classify(r, request.Key)
 	}
-	if err := t.await(r.Context(), request); err != nil {
+	// The error is not wrapped, so that the client's url.Error knows a timeout.
+	if err := t.pacer.Wait(r.Context(), request); err != nil {
 		if r.Body != nil {
 			_ = r.Body.Close() // A transport must, even if it sends nothing.
 		}
@@ -90,22 +85,9 @@ func (t *transport) RoundTrip(r *http.Request) (*http.Response, error) {
 	}
 	response, err := t.base.RoundTrip(r)
 	if pause, ok := RetryAfter(response); ok && err == nil && min(pause, t.maxPause) > 0 {
-		t.pauses.PauseUntil(request.Key, time.Now().Add(min(pause, t.maxPause)))
+		t.pacer.PauseUntil(request.Key, time.Now().Add(min(pause, t.maxPause)))
 	}
 	return response, err
-}
-
-// await gives up a permit that falls in a pause. If those were kept, they would all be used when it ends.
-// Its error is not wrapped, so that the client's url.Error knows a timeout.
-func (t *transport) await(ctx context.Context, r pawl.Request) error {
-	for {
-		if err := t.pauses.Wait(ctx, r.Key); err != nil {
-			return err
-		}
-		if err := pawl.Wait(ctx, t.gate, r); err != nil || t.pauses.Allow(r.Key) {
-			return err
-		}
-	}
 }
 
 // CloseIdleConnections is what http.Client's method of that name looks for.

@@ -16,42 +16,46 @@ type Gate interface {
 
 // Observe returns a gate that asks g. It has the method Policy if g does. Calls that go to g directly are not counted.
 //
-// It hides that g is local: a booking that is given up is not cancelled, and a [pawl.Joint] takes g itself. Observe the Joint.
+// It waits, queues and joins exactly as g does. A wait counts once, as [pawl.Hooks] describes.
 func Observe(name string, g pawl.Gate) Gate {
 	labels := named("gate", name, g)
 	counter := func(name, help string) prometheus.CounterOpts {
 		return prometheus.CounterOpts{Name: "pawl_gate_" + name, Help: help, ConstLabels: labels}
 	}
-	decisions := prometheus.NewCounterVec(counter("decisions_total", "Questions to the gate, by their outcome."), []string{"outcome"})
+	decisions := prometheus.NewCounterVec(counter("decisions_total", "Requests to the gate, by their outcome."), []string{"outcome"})
 	outcome := decisions.WithLabelValues
 	o := &observed{
-		gate:    g,
 		allowed: outcome("allowed"), delayed: outcome("delayed"), refused: outcome("refused"),
 		never: outcome("never"), full: outcome("full"), untracked: outcome("untracked"), failed: outcome("error"),
 		tokens: prometheus.NewCounter(counter("admitted_tokens_total", "Cost of the requests that were admitted.")),
-		delay:  prometheus.NewCounter(counter("delay_seconds_total", "Sum of the delays of permits that were booked ahead.")),
+		delay:  prometheus.NewCounter(counter("delay_seconds_total", "Sum of the delays of permits that were waited for or booked ahead.")),
 	}
 	o.collectors = collectors{decisions, o.tokens, o.delay}
-	if source, ok := g.(policySource); ok {
-		return struct {
-			*observed
-			policySource
-		}{o, source}
+	o.Gate = pawl.Wrap(g, pawl.Hooks{Observe: o.count})
+	if _, ok := pawl.PolicyOf(g); ok {
+		return observedWithPolicy{o}
 	}
 	return o
 }
 
-type policySource interface{ Policy() pawl.Policy }
+type observedWithPolicy struct{ *observed }
+
+func (o observedWithPolicy) Policy() pawl.Policy {
+	p, _ := pawl.PolicyOf(o.Gate)
+	return p
+}
 
 type observed struct {
 	collectors
-	gate                                                      pawl.Gate
+	pawl.Gate
 	allowed, delayed, refused, never, full, untracked, failed prometheus.Counter
 	tokens, delay                                             prometheus.Counter
 }
 
-func (o *observed) Decide(ctx context.Context, r pawl.Request) (pawl.Decision, error) {
-	d, err := o.gate.Decide(ctx, r)
+// Unwrap lets those who wait see through to the gate.
+func (o *observed) Unwrap() (pawl.Gate, pawl.Hooks) { return o.Gate, pawl.Hooks{} }
+
+func (o *observed) count(_ context.Context, r pawl.Request, d pawl.Decision, err error) {
 	switch {
 	case err != nil:
 		o.failed.Inc()
@@ -72,7 +76,6 @@ func (o *observed) Decide(ctx context.Context, r pawl.Request) (pawl.Decision, e
 	if err == nil && d.Allowed {
 		o.tokens.Add(float64(max(r.Cost, 1)))
 	}
-	return d, err
 }
 
 type collectors []prometheus.Collector

@@ -125,6 +125,12 @@ func (set *Set) EarliestOf(member int, s []uint64, n int64) time.Duration {
 	return m.Earliest(s[m.start:m.end], n)
 }
 
+// RemainingOf is Remaining for one member.
+func (set *Set) RemainingOf(member int, s []uint64, now time.Duration) int64 {
+	m := set.members[member]
+	return m.Remaining(s[m.start:m.end], now)
+}
+
 // Carry returns a state with the use recorded in old, a state of from, as it is at now or at the latest booking.
 // Member i follows the member heirOf[i] of from, which has its type. It may alter old.
 func (set *Set) Carry(old []uint64, now time.Duration, from *Set, heirOf []int) []uint64 {

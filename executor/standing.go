@@ -1,0 +1,260 @@
+package executor
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/pawl/pawl/internal/line"
+	"github.com/pawl/pawl/internal/tick"
+)
+
+// This file makes a lane a line.Lane. The line gives it permits as they fall due, for as many tasks as can start at once.
+//
+// The line's lock comes before the executor's. So a holder of the executor's never calls the line: it notes the lane
+// in Executor.changed, and unlock passes that on.
+
+const (
+	firstBackoff = 10 * time.Millisecond
+	lastBackoff  = time.Second
+)
+
+// standing is how a lane stands with the line of its limit.
+type standing struct {
+	// waiter is nil until the lane has had to wait. gateKey is set once hasGateKey is.
+	waiter     *line.Waiter
+	gateKey    string
+	hasGateKey bool
+	// inLine is set while the line, and not a worker, gets the lane its permits.
+	inLine bool
+	// stalled is set if the line waits to hear that a worker is free. lackedWorker is set if Concurrency was not the reason.
+	stalled, lackedWorker bool
+	// visiting is set while a worker has gone to the gate or the line for the lane. escorted is set until it has a permit to use.
+	visiting, escorted bool
+	// locked is set while the line has the executor's lock for the lane, and changed while the lane is in Executor.changed.
+	locked, changed bool
+	// bookedAhead is set if the latest permit was booked ahead of its time.
+	bookedAhead bool
+	// shown is what the line knows of the next task.
+	shown glimpse
+
+	// claimed holds the tasks whose permits are on the way. claims counts those permits, which all have the cost claimCost.
+	claimed   taskList
+	claims    int
+	claimCost int64
+}
+
+// glimpse is the cost and the priority of a lane's next task. It is zero if the lane wants no permit.
+type glimpse struct {
+	cost     int64
+	priority int
+}
+
+func (l *lane) glimpse(first *task) glimpse {
+	// A task must not overtake a claimed one. That is certain only if their permits are interchangeable.
+	if first == nil || l.isHeld() || l.claims > 0 && (first.spec.cost != l.claimCost || l.queue.gate.Remote == nil) {
+		return glimpse{}
+	}
+	return glimpse{first.spec.cost, first.spec.priority}
+}
+
+func (l *lane) tellLineOfChange(first *task) {
+	if !l.locked && !l.changed && l.glimpse(first) != l.shown {
+		l.changed = true
+		l.queue.e.changed = append(l.queue.e.changed, l)
+	}
+}
+
+// takeChanged returns the waiters whose lines must look at them again.
+func (e *Executor) takeChanged() (waiters []*line.Waiter) {
+	for _, l := range e.changed {
+		l.changed = false
+		waiters = append(waiters, l.waiter)
+	}
+	e.changed = nil
+	return waiters
+}
+
+func refreshAll(waiters []*line.Waiter) {
+	for _, w := range waiters {
+		w.Refresh()
+	}
+}
+
+func (l *lane) Lock() {
+	e := l.queue.e
+	e.lock(e.recently())
+	l.locked = true
+}
+
+func (l *lane) Unlock() {
+	e := l.queue.e
+	l.locked = false
+	l.refresh()
+	if e.admitting.Len() > 0 {
+		e.admitProducers()
+	}
+	if len(e.changed) > 0 {
+		go refreshAll(e.takeChanged()) // This goroutine has the line's lock.
+	}
+	e.unlock()
+}
+
+func (l *lane) Next(time.Duration) line.Want {
+	q := l.queue
+	if !l.inLine {
+		return line.Want{}
+	}
+	l.shown, l.stalled = l.glimpse(l.firstUnexpired()), false
+	if l.shown == (glimpse{}) {
+		l.inLine = l.claims > 0
+		return line.Want{}
+	}
+	want := line.Want{State: line.Ready, Cost: l.shown.cost, Priority: l.shown.priority, Deadline: tick.Never, Describe: q.gate.Observe != nil}
+	ahead := l.mayBookAhead()
+	slots, workers := q.freeSlots()+ahead, q.e.freeWorkers()+ahead
+	if q.owed && q.permitted.len == 0 && q.claims == 0 {
+		workers = max(workers, 1)
+	}
+	if min(slots, workers) <= 0 && !l.escorted {
+		want.State, l.stalled, l.lackedWorker = line.Busy, true, slots > 0
+	}
+	if q.e.clock.Tick >= line.Batch {
+		want.AtOnce = min(int64(max(min(slots, workers), 1)), q.stats.Pending)
+	}
+	return want
+}
+
+// mayBookAhead returns how many permits of a remote gate the lane may have on the way without a worker for them:
+// as many as its queue has just shown that it can use. A window that opens is thus not taken for a rate.
+func (l *lane) mayBookAhead() int {
+	q := l.queue
+	if !l.bookedAhead || q.lanes.ready.Len() > 1 || q.lanes.ready.Len() == 1 && !l.InHeap() {
+		return 0
+	}
+	return max(q.starts.count(q.e.now)-1, 0)
+}
+
+func (l *lane) Claim() {
+	t := l.first()
+	l.remove(t)
+	t.place = inClaims
+	l.claimed.push(t)
+	l.claims++
+	l.claimCost, l.escorted = t.spec.cost, false
+	if l.queue.gate.Remote != nil {
+		l.queue.claims++
+	}
+}
+
+func (l *lane) endClaim() {
+	l.claims--
+	if q := l.queue; q.gate.Remote != nil {
+		q.claims--
+		q.seekWorker()
+	}
+}
+
+func (l *lane) Ask() (ctx context.Context, done func()) {
+	e := l.queue.e
+	e.questions++
+	return e.open.ctx, e.answered
+}
+
+func (e *Executor) answered() {
+	e.mu.Lock()
+	e.questions--
+	e.unlock()
+}
+
+func (l *lane) Grant(_ time.Duration, p line.Permit) bool {
+	q := l.queue
+	t := l.first()
+	if p.Claimed {
+		l.endClaim()
+		t = l.heir(p.Cost)
+	}
+	if t == nil {
+		return false
+	}
+	l.escorted, l.bookedAhead = false, p.Delay > 0
+	l.permit(t, p.At-q.e.epoch)
+	p.Delay = l.spacing
+	q.observeLater(t, p.Decision, nil)
+	return true
+}
+
+func (l *lane) Unclaim(time.Duration, int64) {
+	l.endClaim()
+	if l.claimed.len > l.claims {
+		l.putBack(l.claimed.tail)
+	}
+}
+
+func (l *lane) Fail(cost int64, d line.Decision, err error) {
+	q, t := l.queue, l.claimed.tail
+	l.Unclaim(0, cost)
+	if t == nil {
+		return
+	}
+	q.observeLater(t, d, err)
+	if err != nil {
+		l.gateFailed(t, err)
+	} else if t.place == inLane {
+		q.dropNever(t, d)
+	}
+}
+
+// gateFailed reports an error of the gate, and has the lane ask again after a while.
+func (l *lane) gateFailed(t *task, err error) {
+	e := l.queue.e
+	if e.phase != open {
+		return
+	}
+	if interrupted, ok := errors.AsType[*line.Panic](err); ok {
+		err = interruption(interrupted.Value, interrupted.Stack)
+	}
+	if !l.isHeld() {
+		l.backoff = min(max(2*l.backoff, firstBackoff), lastBackoff)
+		l.holdBack(e.now + l.backoff)
+	}
+	failure := t.report(&gateError{err})
+	e.notify(func() { e.onError(failure) })
+}
+
+func (q *Queue) dropNever(t *task, d line.Decision) {
+	q.drop(t, fmt.Errorf("%w (the task's cost is %d, and the gate's limit %d)", q.gate.WhyNever(d, t.spec.cost), t.spec.cost, d.Limit))
+}
+
+// observeLater has the gate's observers told of the outcome for a task.
+func (q *Queue) observeLater(t *task, d line.Decision, err error) {
+	if observe := q.gate.Observe; observe != nil {
+		ctx, key, cost := q.e.alive.ctx, t.spec.key, t.spec.cost
+		q.e.notify(func() { observe(ctx, key, cost, d, err) })
+	}
+}
+
+// recentCount counts the events of the last period or two.
+type recentCount struct {
+	period            time.Duration
+	current, previous int
+}
+
+const recentPeriod = time.Millisecond
+
+func (r *recentCount) count(now time.Duration) int {
+	switch period := now / recentPeriod; period {
+	case r.period:
+	case r.period + 1:
+		*r = recentCount{period: period, previous: r.current}
+	default:
+		*r = recentCount{period: period}
+	}
+	return r.current + r.previous
+}
+
+func (r *recentCount) add(now time.Duration) {
+	r.count(now)
+	r.current++
+}

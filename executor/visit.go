@@ -1,0 +1,197 @@
+package executor
+
+import (
+	"time"
+
+	"github.com/pawl/pawl/internal/line"
+)
+
+// This file is what a worker does for a queue.
+
+// staleTicks is how long, besides line.Lookback, a permit can wait for a worker and still count as fresh.
+const staleTicks = 2
+
+// errand is why a worker leaves the lock for a lane.
+type errand uint8
+
+const (
+	// findKey runs the key through the gate's wrappers.
+	findKey errand = iota
+	// tryGate asks a local gate for the next task, without standing in line.
+	tryGate
+	// joinLine has the lane stand in line, or tells the line that a worker is free.
+	joinLine
+	// renew asks for a permit in place of one that has gone stale.
+	renew
+)
+
+// visit is one errand. The worker has a place of the queue's Concurrency meanwhile.
+type visit struct {
+	// lane is nil if there is no visit.
+	lane   *lane
+	errand errand
+	// task is the one that the errand is for. It may leave the lane before the worker is back.
+	task *task
+
+	// These are what the worker brings back.
+	gateKey string
+	answer  line.Decision
+	waiter  *line.Waiter
+	paused  bool
+}
+
+// serve gives a worker a task that may start, or an errand, or neither if it found an expired task.
+func (q *Queue) serve(v *visit) *task {
+	l := q.lanes.ready.First()
+	if q.mayStart() && (l == nil || q.freeSlots() <= 0 || q.e.freeWorkers() <= 0) {
+		return q.servePermitted(v)
+	}
+	t := l.first()
+	switch {
+	case q.hasExpired(t):
+		q.drop(t, ErrExpired)
+	case !q.gated:
+		q.remove(t)
+		return t
+	case !l.hasGateKey:
+		q.send(v, l, findKey, t)
+	case l.inLine:
+		l.stalled, l.escorted = false, true
+		q.send(v, l, joinLine, t)
+	default:
+		q.send(v, l, tryGate, t)
+	}
+	return nil
+}
+
+func (q *Queue) mayStart() bool { return q.permitted.len > 0 && !q.renewing }
+
+// servePermitted is serve for the first task that has a permit.
+func (q *Queue) servePermitted(v *visit) *task {
+	e, t := q.e, q.permitted.head
+	if q.hasExpired(t) {
+		q.drop(t, ErrExpired)
+		return nil
+	}
+	l := q.laneOf(t)
+	// A permit that waited for a worker says nothing about now: with the next one, it would start two tasks together.
+	// But one that a remote gate did not book may be credit, which must not be spent twice.
+	stale := e.now-t.at > staleTicks*e.clock.Tick+line.Lookback && (e.workers == e.maxWorkers || q.busy+1 == q.concurrency)
+	if stale && e.phase == open && !l.visiting && (q.gate.Remote == nil || l.bookedAhead) {
+		q.renewing = true
+		q.send(v, l, renew, t)
+		return nil
+	}
+	return q.release(l, t)
+}
+
+// release takes a task that has a permit out of the queue, to start it.
+func (q *Queue) release(l *lane, t *task) *task {
+	q.leave(l, t)
+	l.refresh()
+	if l.bookedAhead {
+		q.starts.add(q.e.now)
+	}
+	return t
+}
+
+func (q *Queue) send(v *visit, l *lane, why errand, t *task) {
+	*v = visit{lane: l, errand: why, task: t, gateKey: l.gateKey, waiter: l.waiter}
+	l.visiting = true
+	q.busy++
+	l.refresh()
+}
+
+// run does the errand, without the lock. It may call the user's code.
+func (v *visit) run() (err error) {
+	l, spec := v.lane, v.task.spec
+	q := l.queue
+	ctx := q.e.open.ctx
+	switch v.errand {
+	case findKey:
+		v.gateKey = q.gate.Key(l.key)
+	case tryGate:
+		if q.gate.Remote == nil {
+			v.answer, _ = q.gate.Ask(ctx, v.gateKey, spec.cost, 0) // A local gate has no errors.
+		}
+		if !v.answer.Allowed && !v.answer.Never && v.waiter == nil {
+			v.waiter = q.gate.NewWaiter(&q.waiters, l, v.gateKey)
+		}
+	case joinLine:
+		v.waiter.RefreshAndAsk()
+	case renew:
+		v.answer, err = q.gate.Ask(ctx, v.gateKey, spec.cost, 0)
+		v.paused = v.waiter != nil && v.waiter.Paused()
+	}
+	return err
+}
+
+// end acts on what the worker has brought back at the time at. It returns a task that may start, if there is one.
+func (v *visit) end(at time.Duration, err error) (start *task) {
+	l, q := v.lane, v.lane.queue
+	switch {
+	case v.errand == renew:
+		start = v.renewed(at, err)
+	case v.errand == joinLine: // The line has dealt with any error.
+		q.owed = q.owed || l.escorted && l.lackedWorker
+		l.escorted, l.lackedWorker = false, false
+	case err != nil:
+		l.gateFailed(v.task, err)
+	case v.errand == findKey:
+		l.gateKey, l.hasGateKey = v.gateKey, true
+	default:
+		v.tried(at)
+	}
+	l.visiting = false
+	q.busy--
+	if start != nil {
+		return q.release(l, start)
+	}
+	l.refresh()
+	q.seekWorker()
+	return nil
+}
+
+func (v *visit) tried(at time.Duration) {
+	l, q, t := v.lane, v.lane.queue, v.task
+	switch {
+	case v.answer.Allowed:
+		if heir := l.heir(t.spec.cost); heir != nil {
+			t = heir
+		}
+		if t.place == inLane {
+			l.permit(t, at)
+			q.observeLater(t, v.answer, nil)
+		}
+	case !v.answer.Never:
+		l.waiter, l.inLine, l.stalled, l.shown = v.waiter, true, true, l.glimpse(l.first())
+	case t.place == inLane:
+		q.observeLater(t, v.answer, nil)
+		q.dropNever(t, v.answer)
+	}
+}
+
+// renewed returns the task whose permit was stale, unless its limit is paused. If there was no new permit, the task uses the old,
+// and the next keeps its distance from this start. An error is left for the next question to meet.
+func (v *visit) renewed(at time.Duration, err error) *task {
+	l, q, t := v.lane, v.lane.queue, v.task
+	q.renewing = false
+	switch {
+	case t != q.permitted.head:
+		return nil
+	case v.paused && q.e.phase == open:
+		for last := q.permitted.tail; l.permitted > 0; {
+			before := last.prev
+			if q.laneOf(last) == l {
+				l.putBack(last)
+			}
+			last = before
+		}
+		return nil
+	case v.answer.Allowed:
+		q.owed = false
+	case err == nil:
+		l.holdBack(at + min(max(v.answer.RetryAfter, 0), lastBackoff) + min(at-t.at, l.spacing))
+	}
+	return t
+}

@@ -1,0 +1,94 @@
+package line
+
+import (
+	"slices"
+
+	"github.com/pawl/pawl/internal/tick"
+)
+
+// BookFront books the permit of the line's front ahead of its time. Whoever is about to book at the limit calls it first,
+// or a stream of bookings would starve the line.
+func (l *Line) BookFront() {
+	if l == nil {
+		return
+	}
+	h := l.hub.lock()
+	defer h.unlock()
+	for front := l.front(); front != nil; front = l.front() {
+		if h.book(front) {
+			h.serve(front.waiter)
+			return
+		}
+	}
+}
+
+// booking is a permit that a local limit has been charged for ahead of its time. It cannot go back, as another booking follows it.
+type booking struct {
+	event
+	place *place
+	// cost is that of the request.
+	cost int64
+	// part has the bit of the place, as in Attempt.Skip.
+	part uint8
+}
+
+// book reports false if the waiter turns out to want nothing. It charges one part only, as a shared one must not be booked far ahead.
+func (h *Hub) book(pl *place) bool {
+	w := pl.waiter
+	w.lane.Lock()
+	defer w.lane.Unlock()
+	if !h.look(w) {
+		return false
+	}
+	part := uint8(1) << slices.IndexFunc(w.places, func(other place) bool { return other.Limit == pl.Limit })
+	got := w.limits.Take(Attempt{Cost: w.want.Cost, Partial: w.want.Partial, From: h.now, Until: min(w.want.Deadline, tick.Never-1), Skip: ^part})
+	if got.Allowed {
+		b := &booking{place: pl, cost: got.Cost, part: part}
+		b.action = b
+		h.schedule(&b.event, got.At, true)
+		w.lane.Claim()
+		w.claims++
+		h.sendBack(w)
+	}
+	return true
+}
+
+func (b *booking) fire(h *Hub) {
+	if !b.deliver(h) && !b.place.Paused() {
+		b.passOn(h)
+	}
+	h.refresh(b.place.waiter)
+}
+
+// deliver charges the waiter's other parts, and reports whether it took the permit.
+func (b *booking) deliver(h *Hub) bool {
+	w := b.place.waiter
+	w.lane.Lock()
+	defer w.lane.Unlock()
+	w.claims--
+	if !b.place.Paused() {
+		if got := w.limits.Take(Attempt{Cost: b.cost, From: h.at, Until: h.at, Skip: b.part, Describe: true}); got.Allowed {
+			return w.lane.Grant(h.now, Permit{Decision: got.Decision, Cost: b.cost, At: h.at, Claimed: true})
+		}
+	}
+	w.lane.Unclaim(h.now, b.cost)
+	return false
+}
+
+// passOn gives the permit to whoever is at the front now, if that needs no other limit and no more tokens.
+func (b *booking) passOn(h *Hub) {
+	front := b.place.Line().front()
+	if front == nil || len(front.waiter.places) > 1 {
+		return
+	}
+	w := front.waiter
+	w.lane.Lock()
+	defer w.lane.Unlock()
+	if h.look(w) && w.want.Cost > 0 && front.tokens(1, w.want.Cost) <= b.place.tokens(1, b.cost) {
+		got := w.limits.Take(Attempt{Cost: w.want.Cost, From: h.at, Until: h.at, Skip: 1, Describe: true})
+		w.lane.Grant(h.now, Permit{Decision: got.Decision, Cost: w.want.Cost, At: h.at})
+		h.touch(front.party.line)
+		h.sendBack(w)
+		h.look(w)
+	}
+}

@@ -1,0 +1,250 @@
+package line
+
+import (
+	"container/list"
+	"context"
+	"time"
+
+	"github.com/pawl/pawl/internal/tick"
+)
+
+// Call is a goroutine's request.
+type Call struct {
+	Context context.Context
+	Cost    int64
+	// Partial and Describe are as in [Attempt].
+	Partial, Describe bool
+	// MaxWait bounds the wait, as the context's deadline does. It is tick.Never if there is no bound.
+	MaxWait time.Duration
+	// Paused, if set, is asked before the request gets a permit. If it says so, the wait ends with [ErrPaused].
+	Paused func() bool
+}
+
+// Result is how a wait ended. If it is Allowed, Delay is how long it took.
+type Result struct {
+	Decision
+	// Cost is the tokens taken.
+	Cost int64
+	// Err is the context's, the gate's, or one of this package's.
+	Err error
+}
+
+// caller is a goroutine that waits.
+type caller struct {
+	Call
+	cancelled <-chan struct{}
+	// deadline is the sooner of the context's and that of MaxWait. timesOut is set if it is the latter.
+	since, deadline time.Duration
+	timesOut        bool
+	// arrival orders the callers of a group.
+	arrival uint64
+	// element is nil once the wait is over, when ended has been closed.
+	element *list.Element
+	claimed bool
+	ended   chan struct{}
+	result  Result
+}
+
+func newCaller(c Call, now time.Duration) *caller {
+	me := &caller{Call: c, cancelled: c.Context.Done(), since: now, deadline: tick.Add(now, c.MaxWait)}
+	me.timesOut = me.deadline != tick.Never
+	if deadline, ok := c.Context.Deadline(); ok && TimeOf(deadline) < me.deadline {
+		me.deadline, me.timesOut = TimeOf(deadline), false
+	}
+	return me
+}
+
+// withdrawn returns why the caller must not get a permit, or nil. A context that has only met its deadline is no reason:
+// a permit that was due by then is the caller's, however late the timer.
+func (c *caller) withdrawn(now time.Duration) error {
+	select {
+	case <-c.cancelled:
+		if now < c.deadline {
+			return context.Canceled
+		}
+	default:
+	}
+	if c.Paused != nil && c.Paused() {
+		return ErrPaused
+	}
+	return nil
+}
+
+// callers is the [Lane] of goroutines that are served in the order in which they came.
+type callers struct {
+	waiter           *Waiter
+	claimed, waiting list.List
+	// cost is the weight of those who are waiting.
+	cost int64
+	// emptied, if set, is called when the last caller has left.
+	emptied func()
+	// questions ends when the last caller has left. It is nil for a local gate.
+	questions *questionScope
+}
+
+func (*callers) Lock()   {} // The hub's lock guards them.
+func (*callers) Unlock() {}
+
+func (g *callers) len() int { return g.claimed.Len() + g.waiting.Len() }
+
+// wait adds a caller, releases the hub's lock, and blocks until the wait is over.
+func (g *callers) wait(h *Hub, me *caller) Result {
+	me.arrival, me.ended = h.next(), make(chan struct{})
+	me.element = g.waiting.PushBack(me)
+	g.cost += weight(me.Cost)
+	h.refresh(g.waiter)
+	h.unlock()
+	var timeout <-chan time.Time
+	if me.timesOut {
+		timer := time.NewTimer(me.deadline - Now())
+		defer timer.Stop()
+		timeout = timer.C
+	}
+	for over := false; !over; {
+		select {
+		case <-me.ended:
+			over = true
+		case <-me.cancelled:
+			over = g.leave(me, context.Canceled)
+		case <-timeout:
+			over = g.leave(me, ErrLate)
+		}
+	}
+	if me.result.Err == context.Canceled && me.Context.Err() != nil { //nolint:errorlint // It is never wrapped.
+		me.result.Err = me.Context.Err()
+	}
+	return me.result
+}
+
+// leave ends a wait, and reports whether it is over. A caller whose MaxWait has run out stays for the answer to its question.
+func (g *callers) leave(me *caller, cause error) bool {
+	h := g.waiter.hub.lock()
+	defer h.unlock()
+	if me.element != nil && (cause != ErrLate || !me.claimed) { //nolint:errorlint // It is never wrapped.
+		g.end(me, Result{Err: cause})
+		h.refresh(g.waiter)
+	}
+	return me.element == nil
+}
+
+func (g *callers) end(c *caller, result Result) {
+	g.unlist(c)
+	c.element, c.result = nil, result
+	close(c.ended)
+	if g.len() == 0 && g.emptied != nil {
+		g.emptied()
+	}
+}
+
+func (g *callers) unlist(c *caller) {
+	if c.claimed {
+		g.claimed.Remove(c.element)
+		return
+	}
+	g.waiting.Remove(c.element)
+	g.cost -= weight(c.Cost)
+}
+
+func callerAt(e *list.Element) *caller {
+	if e == nil {
+		return nil
+	}
+	return e.Value.(*caller)
+}
+
+func (g *callers) Next(now time.Duration) Want {
+	for c := callerAt(g.waiting.Front()); c != nil; c = callerAt(g.waiting.Front()) {
+		if err := c.withdrawn(now); err != nil {
+			g.end(c, Result{Err: err})
+			continue
+		}
+		return Want{
+			State: Ready, Cost: c.Cost, Partial: c.Partial, Describe: c.Describe, Since: c.since, Deadline: c.deadline,
+			Behind: int64(g.waiting.Len() - 1), CostBehind: g.cost - weight(c.Cost),
+		}
+	}
+	return Want{}
+}
+
+func (g *callers) Claim() {
+	c := callerAt(g.waiting.Front())
+	g.unlist(c)
+	c.claimed, c.element = true, g.claimed.PushBack(c)
+}
+
+func (g *callers) Ask() (ctx context.Context, done func()) {
+	g.questions.out.Add(1)
+	return scopedContext{g.questions.ctx, callerAt(g.claimed.Back()).Context}, g.questions.out.Done
+}
+
+func (g *callers) Grant(now time.Duration, p Permit) bool {
+	c := callerAt(g.waiting.Front())
+	for p.Claimed {
+		if c = g.heir(p); c == nil {
+			return false
+		}
+		err := c.withdrawn(now)
+		if err == nil {
+			break
+		}
+		g.end(c, Result{Err: err})
+	}
+	p.Delay = max(p.At-c.since, 0)
+	g.end(c, Result{Decision: p.Decision, Cost: min(p.Cost, c.Cost)})
+	return true
+}
+
+// heirsToTry bounds the search for a caller who can use a permit that was meant for another.
+const heirsToTry = 64
+
+// heir returns the oldest claim that a permit is for. Failing that, it returns the caller near the front who wastes least of it.
+func (g *callers) heir(p Permit) (best *caller) {
+	for e := g.claimed.Front(); e != nil; e = e.Next() {
+		if c := callerAt(e); c.Cost == p.Cost || c.Partial {
+			return c
+		}
+	}
+	for e, tried := g.waiting.Front(), 0; e != nil && tried < heirsToTry; e, tried = e.Next(), tried+1 {
+		c := callerAt(e)
+		if c.Cost == p.Cost {
+			return c
+		}
+		if c.Cost < p.Cost && (best == nil || c.Cost > best.Cost) {
+			best = c
+		}
+	}
+	return best
+}
+
+// newestClaim returns nil if every caller that claimed the cost has left.
+func (g *callers) newestClaim(cost int64) *caller {
+	for e := g.claimed.Back(); e != nil; e = e.Prev() {
+		if c := callerAt(e); c.Cost == cost || c.Partial {
+			return c
+		}
+	}
+	return nil
+}
+
+func (g *callers) Unclaim(now time.Duration, cost int64) {
+	c := g.newestClaim(cost)
+	switch {
+	case c == nil:
+		return
+	case c.timesOut && c.deadline <= now:
+		g.end(c, Result{Err: ErrLate})
+		return
+	}
+	g.unlist(c)
+	c.claimed, c.element = false, g.waiting.PushFront(c)
+	g.cost += weight(c.Cost)
+	for next := c.element.Next(); next != nil && callerAt(next).arrival < c.arrival; next = c.element.Next() {
+		g.waiting.MoveAfter(c.element, next)
+	}
+}
+
+func (g *callers) Fail(cost int64, d Decision, err error) {
+	if c := g.newestClaim(cost); c != nil {
+		g.end(c, Result{Decision: d, Err: err})
+	}
+}

@@ -1,0 +1,119 @@
+package line
+
+import (
+	"context"
+	"errors"
+	"time"
+)
+
+// Decision has the fields of pawl.Decision, and converts to it.
+type Decision struct {
+	Allowed, Never, Full bool
+	Delay, RetryAfter    time.Duration
+	Limit, Remaining     int64
+	ResetAfter           time.Duration
+}
+
+// These say why a wait ended without a permit, where its Decision does not.
+var (
+	// ErrLate means that the permit would come after the deadline.
+	ErrLate = errors.New("the permit would come too late")
+	// ErrQueueFull means that a leaky bucket's queue has no room.
+	ErrQueueFull = errors.New("the leaky bucket's queue is full")
+	// ErrPaused means that [Call.Paused] said so.
+	ErrPaused = errors.New("the caller is paused")
+)
+
+// Gate is what a queue needs of a pawl.Gate, whatever its type and its wrappers.
+type Gate struct {
+	// Key, if set, turns a task's key into the one that Ask and Limits take. It is the user's code.
+	Key func(key string) string
+	// Observe, if set, is told the outcome for a task, by the task's own key. It is the user's code.
+	Observe func(ctx context.Context, key string, cost int64, d Decision, err error)
+	// Keyless is set if keys make no difference to the gate.
+	Keyless bool
+	// Ask is Decide without the wrappers.
+	Ask AskFunc
+	// WhyNever returns the error for a decision that has Never set.
+	WhyNever func(d Decision, cost int64) error
+
+	// Limits is set for a local gate, and Remote for any other.
+	Limits func(key string) Limits
+	Remote *Remote
+}
+
+// AskFunc is the Decide of a gate.
+type AskFunc func(ctx context.Context, key string, cost int64, maxWait time.Duration) (Decision, error)
+
+// Describe returns what a pawl.Gate can do. Package pawl sets it, and so need not export the means.
+var Describe func(gate any) Gate
+
+// Limit is one local limit: a limiter, or one key of a table.
+type Limit interface {
+	// Hub returns the hub of the limiter or the table.
+	Hub() *Hub
+	// Line returns what SetLine was last given. Only the holder of the hub's lock sets it.
+	Line() *Line
+	SetLine(*Line)
+	// Refill returns about how long a spent limit takes to have so many tokens again.
+	Refill(tokens int64) time.Duration
+	Paused() bool
+}
+
+// Part is a limit that a request must pass.
+type Part struct {
+	Limit
+	// Cost is what every request costs here, or 0 for the request's own cost.
+	Cost int64
+	// Own is set if the limit serves only the request's key, so that keeping others from it does no harm.
+	Own bool
+}
+
+// tokens returns what so many requests, of that cost in all, take from the part.
+func (p *Part) tokens(requests, cost int64) int64 {
+	if p.Cost != 0 {
+		return requests * weight(p.Cost)
+	}
+	return cost
+}
+
+// weight caps a cost, so that the sum of a line cannot overflow. Too low a sum only makes a hopeless waiter fail later.
+func weight(cost int64) int64 { return min(max(cost, 1), 1<<38) }
+
+// MaxParts is the most limits that one request can need.
+const MaxParts = 8
+
+// Limits is all the local limits of one key's requests.
+type Limits interface {
+	Parts() []Part
+	// Name is the same for any two Limits that have the same parts.
+	Name() string
+	// Take charges every part at the first instant that they all allow, if that is in time, or else none.
+	Take(Attempt) Outcome
+	// Forecast decides, and charges nothing, as if each part first had to give the tokens that are ahead there.
+	// Its error is nil if the permit would come within maxWait.
+	Forecast(c *Call, maxWait time.Duration, ahead [MaxParts]int64) (Decision, error)
+}
+
+// Attempt is a request to [Limits.Take]. Its times are those of [Now].
+type Attempt struct {
+	Cost int64
+	// Partial accepts fewer tokens than Cost, if the rest of a window would otherwise go unused.
+	Partial bool
+	// The permit is to lie between From and Until.
+	From, Until time.Duration
+	// Skip has a bit for each part that is to be left out.
+	Skip uint8
+	// Describe asks for Remaining and ResetAfter.
+	Describe bool
+}
+
+// Outcome is the result of [Limits.Take].
+type Outcome struct {
+	Decision
+	// Cost is the tokens that were, or would be, taken.
+	Cost int64
+	// Ready is the time from which each part allows the request, and At the latest of those.
+	Ready [MaxParts]time.Duration
+	At    time.Duration
+}

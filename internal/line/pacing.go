@@ -1,0 +1,248 @@
+package line
+
+import (
+	"math/rand/v2"
+	"time"
+
+	"github.com/pawl/pawl/internal/tick"
+)
+
+const (
+	// VagueRetry is the wait after a refusal that gives no RetryAfter.
+	VagueRetry = time.Millisecond
+	// horizon is how far ahead a line books as a rule, besides the time of two round trips.
+	horizon = 2 * time.Millisecond
+	// nearby is the longest round trip of a gate that is asked one question at a time.
+	nearby = 20 * time.Microsecond
+
+	// A line asks again after recheck, as credit may have been bought, but all lines of a gate together once every recheckGap at most.
+	recheck    = time.Second
+	recheckGap = time.Millisecond
+
+	// contestedPause is the longest that a refusal holds up the contested line, as the next key may have another limit.
+	contestedPause = 10 * time.Millisecond
+)
+
+// contested names the line of keys that have lost a promised permit to somebody, at a gate that blames no limit.
+// They probably share one, so they ask in turn.
+type contested struct{}
+
+// pacing decides when a remote line asks, and how far ahead it books.
+type pacing struct {
+	remote *Remote
+	limit  any
+
+	// outstanding counts the questions that are out and the permits that are not yet due. window is the most of those:
+	// it grows while permits come at once, and halves on a refusal, so a distant gate is kept busy and a spent one is asked once.
+	outstanding, window int
+	unanswered          int
+	halvedAt, roundTrip time.Duration
+
+	// The line was last refused refusedCost at refusedAt, until retryAt. whole is set if that is the whole wait, as it booked nothing.
+	refusedCost        int64
+	refusedAt, retryAt time.Duration
+	whole              bool
+	// askPlainly is set if the next question must not book, so that its refusal tells a hopeless wait from a short one.
+	askPlainly bool
+	// losses counts the promised permits that somebody else took: another process, or a caller who does not stand in this line.
+	losses int
+	// forward is set if the line's key is to ask in the contested line once its time is near.
+	forward bool
+	// credit is how many refusals the contested line can meet without a pause. Admissions earn it.
+	credit int
+}
+
+// serve asks for the front of the line for as long as that is worth it.
+func (p *pacing) serve(h *Hub, l *Line) {
+	for front := l.front(); front != nil && p.hasRoom(); front = l.front() {
+		if !p.serveFront(h, l, front.waiter) {
+			return
+		}
+	}
+	if l.members == 0 && p.outstanding == 0 && p.remote.lines.Get(p.limit) == l {
+		p.remote.lines.Delete(p.limit)
+	}
+}
+
+func (p *pacing) hasRoom() bool {
+	return p.outstanding < p.window && (p.unanswered == 0 || p.roundTrip > nearby)
+}
+
+// serveFront reports false if the line is to sleep.
+func (p *pacing) serveFront(h *Hub, l *Line, w *Waiter) bool {
+	w.lane.Lock()
+	defer w.lane.Unlock()
+	if !h.look(w) || l.front() != &w.places[0] {
+		return true
+	}
+	want, maxWait := &w.want, p.reach(h, l, w)
+	refused := p.refusedCost > 0 && (want.Cost >= p.refusedCost || p.limit == contested{})
+	if refused && p.retryAt > want.Deadline && (p.limit != contested{}) {
+		w.lane.Claim()
+		w.lane.Fail(want.Cost, Decision{}, ErrLate)
+		return true
+	}
+	if askAt := p.askAt(maxWait); refused && askAt > h.now {
+		h.schedule(&l.event, askAt, true)
+		return false
+	}
+	if p.forward {
+		w.key.limit = contested{}
+		h.stand(&w.places[0], p.remote.lineOf(w.key))
+		return true
+	}
+	w.lane.Claim()
+	ctx, done := w.lane.Ask()
+	q := &question{
+		line: l, waiter: w, ctx: listen(ctx), done: done, cost: want.Cost, maxWait: maxWait,
+		turn: min(w.turn, w.places[0].party.turn), deadline: want.Deadline, promised: refused && h.now >= p.retryAt,
+	}
+	q.action = q
+	h.questions = append(h.questions, q)
+	w.claims++
+	p.outstanding++
+	p.unanswered++
+	p.refusedCost, p.askPlainly = 0, false
+	h.sendBack(w)
+	h.look(w)
+	return true
+}
+
+// askAt returns when to ask again for a cost that was refused.
+func (p *pacing) askAt(maxWait time.Duration) time.Duration {
+	at := p.retryAt
+	if p.forward {
+		at -= contestedPause
+	} else if p.whole {
+		at -= maxWait
+	}
+	return min(at, p.refusedAt+max(recheck, time.Duration(p.remote.lines.Len())*recheckGap))
+}
+
+// reach returns the MaxWait of a question for the front.
+//
+// A booking cannot go back, so a line books late. But a goroutine must book early where others do, or it would never get its turn,
+// and it may if nobody stands behind it.
+func (p *pacing) reach(h *Hub, l *Line, w *Waiter) time.Duration {
+	reach := horizon + 2*min(p.roundTrip, recheck)
+	switch {
+	case p.askPlainly || w.key.last == Decision{}:
+		return 0
+	case w.queue != nil:
+	case !p.remote.shared:
+		reach = tick.Never
+	case p.losses > 0 || l.members == 1 && w.want.Behind == 0:
+		reach = max(reach, recheck, 2*(h.now-w.want.Since))
+	}
+	if w.want.Deadline == tick.Never {
+		return reach
+	}
+	return max(min(reach, w.want.Deadline-h.now), 0)
+}
+
+// answered acts on the answer to a question.
+func (p *pacing) answered(h *Hub, q *question, err error) {
+	w, d := q.waiter, &q.answer
+	p.unanswered--
+	p.roundTrip = h.now - q.askedAt
+	if err == nil && d.Allowed {
+		p.admitted(max(d.Delay, 0))
+		at := tick.Add(h.now, max(d.Delay, 0))
+		w.key.noteAdmission(d, at-p.roundTrip)
+		h.schedule(&q.event, at, true)
+		h.touch(q.line)
+		return
+	}
+	w.lane.Lock()
+	switch {
+	case err != nil && w.queue == nil && q.ctx.Err() != nil: // It was cancelled, and is no news for those who have come since.
+	case err != nil:
+		p.admitted(0) // An outage must not make each waiter wait for the timeouts of all before it.
+		w.lane.Fail(q.cost, Decision{}, err)
+	case d.Never || d.Full && w.queue == nil:
+		w.key.last = *d
+		w.lane.Fail(q.cost, *d, nil)
+	default:
+		p.refused(h, q)
+		w.lane.Unclaim(h.now, q.cost)
+		if w.turn == 0 || q.turn < w.turn {
+			w.turn = q.turn
+		}
+		if pl := &w.places[0]; pl.party != nil && pl.party.line == p.remote.lineOf(w.key) {
+			pl.party.turn = min(pl.party.turn, w.turn)
+			h.reorder(pl)
+		}
+	}
+	w.lane.Unlock()
+	q.finish(h)
+}
+
+func (p *pacing) admitted(delay time.Duration) {
+	p.credit = min(p.credit+2, 2*p.window)
+	switch {
+	case delay > horizon+2*p.roundTrip:
+		p.window = max(p.window-1, 1)
+	case delay < max(horizon/2, p.roundTrip/4) && p.outstanding >= p.window:
+		p.window++
+	}
+}
+
+func (p *pacing) refused(h *Hub, q *question) {
+	// The questions of one round trip are refused for one cause, which counts once.
+	if q.askedAt >= p.halvedAt {
+		p.window, p.halvedAt = max(min(p.window, p.outstanding)/2, 1), h.now
+	}
+	r, key := p.remote, q.waiter.key
+	key.noteRefusal(q, false)
+	// A RetryAfter within the round trip only shows that the question came early.
+	if q.promised && q.answer.RetryAfter > p.roundTrip && key.nextAt <= q.deadline {
+		p.losses++
+	}
+	r.route(h, key, q)
+}
+
+// route chooses the line for a key that has been refused, and tells that line when to ask again.
+func (r *Remote) route(h *Hub, key *remoteKey, q *question) {
+	var from *pacing
+	if q.line != nil {
+		from = q.line.pacing
+	}
+	wait := q.answer.RetryAfter
+	if wait <= 0 {
+		wait = VagueRetry
+	}
+	key.limit = q.ctx.culprit(&q.answer)
+	// A gate with a policy has a limit for each key, or would have named the one.
+	isContested := key.limit == nil && r.policy == nil && from != nil && (from.limit == contested{} || from.losses > 0 && r.keys.Len() > 1)
+	switch {
+	case isContested && wait <= contestedPause:
+		key.limit = contested{}
+	case key.limit == nil:
+		key.limit = key
+	}
+	if from != nil && from.limit == (contested{}) && key.limit != from.limit {
+		if from.credit--; from.credit < 0 {
+			from.credit = 0
+			from.sleep(q, contestedPause)
+			from.whole = false
+		}
+	}
+	l := r.lineOf(key)
+	to := l.pacing
+	if to != from && l.members > 0 {
+		return // That line knows better, or is about to.
+	}
+	if !r.shared && q.waiter != nil && q.waiter.queue == nil && to.losses > 0 {
+		// Goroutines that cannot share a line spread out instead, twice as widely after each loss.
+		wait += rand.N(max(min(wait<<min(to.losses, 20), recheck, q.deadline-q.askedAt-wait), 0) + 1)
+	}
+	to.sleep(q, wait)
+	to.forward = isContested && key.limit == key
+	h.touch(l)
+}
+
+func (p *pacing) sleep(q *question, wait time.Duration) {
+	p.refusedCost, p.refusedAt, p.retryAt = max(q.cost, 1), q.askedAt, tick.Add(q.askedAt, wait)
+	p.whole = q.maxWait == 0
+	p.askPlainly = q.maxWait > 0 && tick.Add(q.askedAt, q.maxWait) >= q.deadline
+}

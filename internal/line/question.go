@@ -1,0 +1,125 @@
+package line
+
+import (
+	"context"
+	"runtime"
+	"runtime/debug"
+	"sync"
+	"time"
+)
+
+// question is one call of a remote gate. If the gate books ahead, it lives on as the event that delivers the permit.
+type question struct {
+	event
+	line    *Line
+	waiter  *Waiter
+	ctx     *Listener
+	done    func()
+	cost    int64
+	maxWait time.Duration
+	// turn and deadline are those of the request.
+	turn     uint64
+	deadline time.Duration
+	// promised is set if an earlier refusal said that the request would pass now.
+	promised bool
+	askedAt  time.Duration
+	answer   Decision
+}
+
+// Panic is the error of a question in which the gate panicked, or, if Value is nil, called runtime.Goexit.
+type Panic struct {
+	Value any
+	Stack []byte
+}
+
+func (*Panic) Error() string { return "the gate did not return" }
+
+// resume does on the waiting goroutine what the gate did on the line's.
+func (p *Panic) resume() {
+	if p.Value == nil {
+		runtime.Goexit()
+	}
+	panic(p.Value)
+}
+
+// askAll asks a question, and then one of those that each answer raises.
+func (q *question) askAll() {
+	for next := q.ask(); len(next) > 0; next = next[0].ask() {
+		for _, other := range next[1:] {
+			go other.askAll()
+		}
+	}
+}
+
+// ask calls the gate, acts on the answer, and returns the questions that follow.
+func (q *question) ask() (next []*question) {
+	w := q.waiter
+	var err error
+	returned := false
+	defer func() {
+		if !returned {
+			err = &Panic{Value: recover(), Stack: debug.Stack()}
+		}
+		h := w.hub.lock()
+		q.line.pacing.answered(h, q, err)
+		if returned {
+			next = h.release()
+		} else {
+			h.unlock() // This goroutine may be exiting.
+		}
+		q.done()
+	}()
+	q.askedAt = Now()
+	q.answer, err = w.remote.ask(q.ctx, w.keyName, q.cost, q.maxWait)
+	returned = true
+	return nil
+}
+
+// fire delivers the permit. One that its lane cannot use goes to a goroutine that waits for the same key.
+func (q *question) fire(h *Hub) {
+	w := q.waiter
+	permit := Permit{Decision: q.answer, Cost: q.cost, At: h.at, Claimed: true}
+	w.lane.Lock()
+	taken := w.lane.Grant(h.now, permit)
+	w.lane.Unlock()
+	if others := w.key.callers; !taken && others != nil && others.Grant(h.now, permit) {
+		h.refresh(others.waiter)
+	}
+	q.finish(h)
+}
+
+// finish frees the question's share of the line's window.
+func (q *question) finish(h *Hub) {
+	q.line.pacing.outstanding--
+	q.waiter.claims--
+	h.refresh(q.waiter)
+	h.touch(q.line)
+}
+
+// questionScope is the life of the questions that are asked for one key's goroutines. It ends when none of those is left.
+type questionScope struct {
+	ctx    context.Context
+	cancel context.CancelFunc
+	// out counts the questions that have not been answered.
+	out sync.WaitGroup
+}
+
+func newQuestionScope() *questionScope {
+	s := new(questionScope)
+	s.ctx, s.cancel = context.WithCancel(context.Background())
+	return s
+}
+
+// scopedContext has the values of a caller, and ends with a questionScope.
+type scopedContext struct {
+	context.Context
+	values context.Context
+}
+
+// Value asks the scope first, which knows only the key by which package context finds what cancels it.
+func (c scopedContext) Value(key any) any {
+	if value := c.Context.Value(key); value != nil {
+		return value
+	}
+	return c.values.Value(key)
+}

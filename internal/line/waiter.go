@@ -1,0 +1,202 @@
+package line
+
+import (
+	"context"
+	"slices"
+	"sync"
+	"time"
+)
+
+// Lane is where a waiter's requests come from. The line calls its methods between Lock and Unlock.
+//
+// A claim sets the next request aside while its permit is on the way. Grant, Unclaim or Fail ends each claim, even if
+// the request has left meanwhile. Claims of one cost are interchangeable: a permit goes to the oldest, and a refusal to the newest.
+type Lane interface {
+	sync.Locker
+	// Next describes the request whose turn it is.
+	Next(now time.Duration) Want
+	Claim()
+	// Ask follows Claim at a remote gate. It returns the context for the question, and what to call once that has been answered.
+	Ask() (ctx context.Context, done func())
+	// Grant reports whether a request took the permit.
+	Grant(now time.Duration, p Permit) bool
+	// Unclaim puts a request back.
+	Unclaim(now time.Duration, cost int64)
+	// Fail ends a request with a refusal or an error.
+	Fail(cost int64, d Decision, err error)
+}
+
+// State says whether a lane can use a permit.
+type State uint8
+
+const (
+	// Idle means that the lane has no request for now. Its waiter leaves the line until it is refreshed or a claim ends.
+	Idle State = iota
+	// Busy means that the lane's queue has no worker to spare. It must refresh this waiter once it has.
+	Busy
+	// Ready means that it can.
+	Ready
+)
+
+// Want is a lane's next request.
+type Want struct {
+	State State
+	// Partial and Describe are as in [Attempt].
+	Partial, Describe bool
+	Cost              int64
+	// Priority orders the waiters of one queue.
+	Priority int
+	// Since is when the request came, if that bounds the date of its permit. Deadline is the latest date that it can use.
+	Since, Deadline time.Duration
+	// Behind and CostBehind count the lane's other requests, where it knows them.
+	Behind, CostBehind int64
+	// AtOnce is how many permits the lane can use together. 0 means that none may be held back for a batch.
+	AtOnce int64
+}
+
+// Permit is leave for one request to act now.
+type Permit struct {
+	Decision
+	Cost int64
+	// At is its date, which has passed.
+	At time.Duration
+	// Claimed is set if it ends a claim. Otherwise it is for the request that Next has just described.
+	Claimed bool
+}
+
+// Waiter is a lane as its lines know it. Its hub's lock guards it.
+type Waiter struct {
+	lane Lane
+	// queue is nil for goroutines.
+	queue *Queue
+	hub   *Hub
+	// places has one for each local limit, or one for a remote gate.
+	places []place
+	turn   uint64
+	want   Want
+	claims int
+
+	// These are for a local gate. lag is how far the hub was behind the present at the time busyAt, when the lane was last Busy.
+	limits      Limits
+	lag, busyAt time.Duration
+
+	// These are for a remote gate. key is nil while the waiter is idle.
+	remote  *Remote
+	keyName string
+	key     *remoteKey
+}
+
+// NewWaiter returns the waiter for one key of a queue. It stands in no line until it is refreshed.
+func (g *Gate) NewWaiter(q *Queue, lane Lane, key string) *Waiter {
+	if g.Remote != nil {
+		return g.Remote.newWaiter(q, lane, key)
+	}
+	return newLocalWaiter(q, lane, g.Limits(key))
+}
+
+// Refresh has the line look at the lane. It must follow any change to what Next would say, but one from Ready to Busy.
+func (w *Waiter) Refresh() {
+	h := w.hub.lock()
+	defer h.unlock()
+	h.refresh(w)
+}
+
+// RefreshAndAsk is Refresh for a worker. If that raises a question about the lane, it asks it before it returns.
+func (w *Waiter) RefreshAndAsk() {
+	h := w.hub.lock()
+	h.refresh(w)
+	var own *question
+	for _, q := range h.release() {
+		if own == nil && q.waiter == w {
+			own = q
+		} else {
+			go q.askAll()
+		}
+	}
+	if own != nil {
+		for _, q := range own.ask() {
+			go q.askAll()
+		}
+	}
+}
+
+// Paused reports whether any of the waiter's local limits is. It takes no lock.
+func (w *Waiter) Paused() bool {
+	return w.limits != nil && slices.ContainsFunc(w.limits.Parts(), Part.Paused)
+}
+
+func (h *Hub) refresh(w *Waiter) {
+	// A queue that has few workers uses the permits of one batch one after another, so it stays as far behind as it was.
+	if h.now-w.busyAt <= Lookback {
+		h.at = min(h.at, h.now-w.lag)
+	}
+	w.busyAt = 0
+	if w.turn == 0 {
+		w.turn = h.next()
+	}
+	for i := range w.places {
+		if p := w.places[i].party; p != nil && p.parked {
+			p.parked = false
+			h.update(p)
+		}
+	}
+	if w.remote != nil {
+		w.remote.enter(h, w)
+	} else {
+		h.serve(w)
+	}
+}
+
+// look reads what a waiter's lane wants, and reports whether it can use a permit. It needs the lane's lock.
+func (h *Hub) look(w *Waiter) bool {
+	was := w.want
+	w.want = w.lane.Next(h.now)
+	switch w.want.State {
+	case Idle:
+		w.turn = 0
+		for i := range w.places {
+			h.stepOut(&w.places[i])
+		}
+		if w.key != nil && w.claims == 0 {
+			w.remote.detach(w)
+		}
+	case Busy:
+		w.lag, w.busyAt = h.now-h.at, h.now
+		for i := range w.places {
+			if p := w.places[i].party; p != nil {
+				p.parked = true
+				h.reorder(&w.places[i])
+			}
+		}
+	default:
+		if w.want.Cost != was.Cost || w.want.Priority != was.Priority || w.want.CostBehind != was.CostBehind {
+			for i := range w.places {
+				h.reorder(&w.places[i])
+			}
+		}
+	}
+	return w.want.State == Ready
+}
+
+// sendBack gives a waiter that has been served a new turn, and its queue too wherever that waits for the same limits.
+func (h *Hub) sendBack(w *Waiter) {
+	w.turn = h.next()
+	if len(w.places) == 1 {
+		if pl := &w.places[0]; pl.party != nil {
+			pl.party.turn = w.turn
+			h.reorder(pl)
+			return
+		}
+	}
+	for i := range w.places {
+		pl := &w.places[i]
+		h.stepOut(pl)
+		if w.queue == nil {
+			continue
+		}
+		if p := w.queue.partyIn(pl.Line()); p != nil {
+			p.turn = w.turn
+			h.update(p)
+		}
+	}
+}

@@ -1,0 +1,139 @@
+package pawl
+
+import (
+	"math"
+	"time"
+
+	"github.com/pawl/pawl/internal/line"
+	"github.com/pawl/pawl/internal/table"
+	"github.com/pawl/pawl/internal/tick"
+)
+
+// This file is what a line sees of local limiters.
+
+// localLimit is a Limiter, or one key of a Keyed.
+type localLimit interface {
+	line.Limit
+	hold() held
+	// origin returns the limiter's epoch on the scale of line.Now.
+	origin() time.Duration
+}
+
+// wholeLimit is a Limiter as a localLimit, whose methods are not for users.
+type wholeLimit Limiter
+
+func (l *wholeLimit) Hub() *line.Hub { return l.hub.Get() }
+
+func (l *wholeLimit) Line() *line.Line { return l.line.Load() }
+
+func (l *wholeLimit) SetLine(waiting *line.Line) { l.line.Store(waiting) }
+
+func (l *wholeLimit) Refill(tokens int64) time.Duration {
+	return refillTime(l.current.Load().kernel.rules, tokens)
+}
+
+func (l *wholeLimit) Paused() bool { return l.pause.holds(&l.clock) }
+
+func (l *wholeLimit) hold() held { return (*Limiter)(l).hold("") }
+
+func (l *wholeLimit) origin() time.Duration { return (*Limiter)(l).origin() }
+
+// limits is a line.Limits.
+type limits struct {
+	// parts are in order of rank, and bound has the same limits.
+	parts []line.Part
+	bound []boundLimit
+	name  string
+	// metered is as in Joint.
+	metered bool
+}
+
+type boundLimit struct {
+	localLimit
+	epoch time.Duration
+}
+
+func oneLimit(l localLimit) *limits {
+	one := &struct { // One allocation holds all three.
+		limits
+		part  [1]line.Part
+		bound [1]boundLimit
+	}{part: [1]line.Part{{Limit: l, Own: true}}, bound: [1]boundLimit{{l, l.origin()}}}
+	one.limits = limits{parts: one.part[:], bound: one.bound[:], metered: true}
+	return &one.limits
+}
+
+func (ls *limits) Parts() []line.Part { return ls.parts }
+
+func (ls *limits) Name() string { return ls.name }
+
+func (ls *limits) Take(a line.Attempt) (got line.Outcome) {
+	states := make([]held, 1)
+	if len(ls.parts) > 1 {
+		states = make([]held, len(ls.parts), maxParts)
+	}
+	for i := range states {
+		states[i] = ls.bound[i].hold()
+	}
+	got.Cost, got.At = a.Cost, a.From
+	if s := &states[0]; a.Partial && a.Skip&1 == 0 {
+		got.Cost = s.cell.piece(max(a.From-ls.bound[0].epoch, s.pausedUntil), a.Cost)
+	}
+	noRoom := false
+	for i := range states {
+		if a.Skip>>i&1 != 0 {
+			continue
+		}
+		s, epoch := &states[i], ls.bound[i].epoch
+		o := op{now: a.From - epoch, n: partCost(ls.parts[i].Cost, got.Cost), pausedUntil: s.pausedUntil}
+		got.Ready[i] = tick.Add(o.earliest(&s.cell), epoch)
+		if s.full && !s.admitWhenFull {
+			got.Ready[i], noRoom = max(got.Ready[i], a.From+table.FullRetry), true
+		}
+		got.At = max(got.At, got.Ready[i])
+	}
+	whole := Decision{Never: got.At == tick.Never, Limit: math.MaxInt64, Remaining: math.MaxInt64}
+	whole.Allowed = !whole.Never && !noRoom && got.At <= a.Until
+	for i := range states {
+		s := &states[i]
+		o := op{now: min(got.At, max(a.From, a.Until)) - ls.bound[i].epoch, pausedUntil: s.pausedUntil}
+		if whole.Allowed && a.Skip>>i&1 == 0 {
+			// Booked from just before, a permit that has been waited for is not rounded up to its nanosecond.
+			s.cell.book(o.now-1, o.now, partCost(ls.parts[i].Cost, got.Cost))
+		}
+		o.Limit = s.cell.kernel.limit
+		if a.Describe {
+			o.describe(&s.cell)
+		}
+		s.release()
+		whole.merge(&o.Decision, ls.parts[i].Cost, ls.metered)
+		whole.Full = whole.Full || s.full && whole.Allowed
+	}
+	if noRoom && !whole.Never {
+		whole.Full, whole.RetryAfter = true, table.FullRetry
+	}
+	got.Decision = line.Decision(whole)
+	return got
+}
+
+func (ls *limits) Forecast(c *line.Call, maxWait time.Duration, ahead aheadOfParts) (line.Decision, error) {
+	shares := make([]share, len(ls.parts), maxParts)
+	for i := range shares {
+		shares[i] = share{held: ls.bound[i].hold(), terms: terms{cost: ls.parts[i].Cost, epoch: ls.bound[i].epoch}}
+	}
+	o := op{verb: verbPeek, n: c.Cost, maxWait: maxWait}
+	if s := &shares[0]; c.Partial {
+		o.n = s.cell.piece(line.Now()-s.epoch, c.Cost)
+	}
+	decideTogether(&o, shares, ahead, ls.metered)
+	switch {
+	case o.Allowed || o.Never || o.Full:
+	case o.hindrance == tooLate:
+		return line.Decision(o.Decision), line.ErrLate
+	case o.hindrance == queueFull:
+		return line.Decision(o.Decision), line.ErrQueueFull
+	default: // It is too far ahead to book, which a line does not do.
+		o.Allowed = true
+	}
+	return line.Decision(o.Decision), nil
+}

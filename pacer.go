@@ -1,0 +1,49 @@
+package pawl
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/pawl/pawl/internal/line"
+)
+
+const maxPausedKeys = 1 << 20
+
+// Pacer is for a client: it paces calls by a gate of any kind, and holds a key back when its server asks for a pause.
+// The pause is the pacer's own, so other users of the gate go on, and get the permits that the paused key leaves.
+// Make one with [NewPacer]. It needs no closing.
+type Pacer struct {
+	ops gateOps
+	// pauses limits nothing else.
+	pauses *Keyed[string]
+}
+
+// NewPacer returns a pacer without pauses. Its error wraps [ErrInvalid].
+func NewPacer(g Gate) (*Pacer, error) {
+	if isNil(g) {
+		return nil, errNilGate
+	}
+	pauses, err := NewKeyed[string](Unlimited(), MaxKeys(maxPausedKeys))
+	return &Pacer{ops: opsOf(g), pauses: pauses}, err
+}
+
+// Wait is [Wait] on the pacer's gate, and then only while the request's Key is not paused.
+func (p *Pacer) Wait(ctx context.Context, r Request) error {
+	paused := func() bool { return p.pauses.paused(r.Key) }
+	for {
+		if err := p.pauses.Wait(ctx, r.Key); err != nil {
+			return err
+		}
+		if err := p.ops.wait(ctx, r, paused); !errors.Is(err, line.ErrPaused) {
+			return err
+		}
+	}
+}
+
+// PauseUntil lets no call for the key go before t, not even one that is already waiting. It never shortens a pause.
+// Up to 1<<20 keys can be paused at once; a further pause is not recorded.
+func (p *Pacer) PauseUntil(key string, t time.Time) { p.pauses.PauseUntil(key, t) }
+
+// Resume ends the key's pause now.
+func (p *Pacer) Resume(key string) { p.pauses.Resume(key) }

@@ -1,0 +1,66 @@
+package pawl
+
+import "context"
+
+// Hooks are what [Wrap] adds to a gate. Either may be nil. They may be called concurrently, and never under a lock of pawl's.
+type Hooks struct {
+	// Key gives the key that the gate is asked for in place of the request's. It may be called more than once for a request.
+	Key func(key string) string
+	// Observe is told the outcome of each request, with the key that the gate was asked for.
+	//
+	// A wait is one outcome, however often the gate was asked: its permit, with the time that it took as Delay, its refusal,
+	// or the gate's error. A caller who gives up, and a task that leaves its queue, have none.
+	Observe func(ctx context.Context, r Request, d Decision, err error)
+}
+
+// Wrap returns g with hooks. The result waits, queues and joins exactly as g does, and has the method Policy if g has.
+// A type of your own that calls g's Decide, in contrast, hides g: it can only be asked. If g is nil, so is the result.
+//
+// A type that needs further methods can be as transparent. It embeds the result, and declares that its Decide does nothing more:
+//
+//	func (g *MyGate) Unwrap() (pawl.Gate, pawl.Hooks) { return g.Gate, pawl.Hooks{} }
+//
+// Those who wait then ask the gate that Unwrap returns, with those hooks, and never call that type's Decide.
+func Wrap(g Gate, h Hooks) Gate {
+	if isNil(g) {
+		return nil
+	}
+	w := &wrapped{gate: g, hooks: h}
+	w.ops = opsOf(g).with(h)
+	if w.ops.policy != nil {
+		return wrappedWithPolicy{w}
+	}
+	return w
+}
+
+type wrapped struct {
+	gate  Gate
+	hooks Hooks
+	ops   gateOps
+}
+
+func (w *wrapped) Decide(ctx context.Context, r Request) (Decision, error) {
+	if w.hooks.Key != nil {
+		r.Key = w.hooks.Key(r.Key)
+	}
+	d, err := w.gate.Decide(ctx, r)
+	if w.hooks.Observe != nil {
+		w.hooks.Observe(ctx, r, d, err)
+	}
+	return d, err
+}
+
+type wrappedWithPolicy struct{ *wrapped }
+
+func (w wrappedWithPolicy) Policy() Policy { return w.ops.policy.Policy() }
+
+// PolicyOf returns the policy that is in force at a gate, if it has one. A quota and a [Joint] have none.
+func PolicyOf(g Gate) (p Policy, ok bool) {
+	if isNil(g) {
+		return Policy{}, false
+	}
+	if source := opsOf(g).policy; source != nil {
+		return source.Policy(), true
+	}
+	return Policy{}, false
+}
