@@ -24,8 +24,8 @@ type policySource interface{ Policy() Policy }
 
 // localGate is a Limiter, a KeyedGate or a Joint.
 type localGate interface {
-	// decide is Decide without any observer.
-	decide(r Request) Decision
+	// try is the first step of a wait: a take that tells no observer. If a line is in the way, it returns the zero Decision.
+	try(key string, cost int64) Decision
 	limits(key string) *limits
 }
 
@@ -124,8 +124,8 @@ func (ops gateOps) forQueue() line.Gate {
 		return g
 	}
 	g.Limits = func(key string) line.Limits { return local.limits(key) }
-	g.Ask = func(_ context.Context, key string, cost int64, maxWait time.Duration) (line.Decision, error) {
-		return line.Decision(local.decide(Request{Key: key, Cost: cost, MaxWait: maxWait})), nil
+	g.Ask = func(_ context.Context, key string, cost int64) (line.Decision, error) {
+		return line.Decision(local.try(key, cost)), nil
 	}
 	return g
 }

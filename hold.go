@@ -102,9 +102,11 @@ func (l *Limiter) limit(string) localLimit { return (*wholeLimit)(l) }
 
 func (l *Limiter) lineOf(string) *line.Line { return l.line.Load() }
 
-func (l *Limiter) decide(r Request) Decision {
-	o := op{n: r.cost(), maxWait: r.MaxWait}
-	l.ask(&o)
+func (l *Limiter) try(_ string, n int64) Decision {
+	o := op{n: n}
+	if n <= 0 || l.line.Load().Backlog() == 0 {
+		l.do(&o)
+	}
 	return o.Decision
 }
 

@@ -139,24 +139,33 @@ func (j *Joint) askAndTell(ctx context.Context, v verb, r Request) Reservation {
 	return reservation
 }
 
-func (j *Joint) decide(r Request) Decision {
-	reservation, _ := j.ask(verbTake, r)
-	return reservation.Decision
+func (j *Joint) try(key string, cost int64) Decision {
+	var keys [maxParts]string
+	o := op{n: cost}
+	if lines := j.locate(key, &keys); cost < 0 || !anyWaits(lines[:]) {
+		j.do(&o, &keys, aheadOfParts{})
+	}
+	return o.Decision
+}
+
+// locate sets each part's key, and returns its line.
+func (j *Joint) locate(key string, keys *[maxParts]string) (lines [maxParts]*line.Line) {
+	for i := range j.parts {
+		keys[i] = j.parts[i].key(key)
+		lines[i] = j.parts[i].lineOf(keys[i])
+	}
+	return lines
 }
 
 // ask runs a take or a reservation without overtaking any part's line. It also returns the part that needs the longest.
 func (j *Joint) ask(v verb, r Request) (reservation Reservation, slowest limitName) {
 	var keys [maxParts]string
-	lines := make([]*line.Line, len(j.parts), maxParts)
-	for i := range j.parts {
-		keys[i] = j.parts[i].key(r.Key)
-		lines[i] = j.parts[i].lineOf(keys[i])
-	}
+	lines := j.locate(r.Key, &keys)
 	o := op{verb: v, n: r.cost(), maxWait: r.MaxWait}
-	if o.n < 0 || !anyWaits(lines) {
+	if o.n < 0 || !anyWaits(lines[:]) {
 		return j.do(&o, &keys, aheadOfParts{})
 	}
-	o = askBehind(o, lines, func(o op, ahead aheadOfParts) op {
+	o = askBehind(o, lines[:], func(o op, ahead aheadOfParts) op {
 		reservation, slowest = j.do(&o, &keys, ahead)
 		return o
 	})
@@ -188,6 +197,7 @@ func (j *Joint) do(o *op, keys *[maxParts]string, ahead aheadOfParts) (Reservati
 
 func (j *Joint) limits(key string) *limits {
 	ls := &limits{parts: make([]line.Part, len(j.parts)), bound: make([]boundLimit, len(j.parts)), metered: j.metered}
+	ls.states = make([]held, len(j.parts))
 	var name []byte
 	for i, p := range j.parts {
 		partKey := p.key(key)

@@ -129,8 +129,7 @@ func (k *Keyed[K]) Wait(ctx context.Context, key K) error { return k.WaitN(ctx, 
 
 // WaitN is [Limiter.WaitN] for one key. A new key at a full table fails with [ErrFull].
 func (k *Keyed[K]) WaitN(ctx context.Context, key K, n int64) error {
-	take := func(n int64) Decision { return k.Take(key, n) }
-	return waitN(ctx, n, take, func() localLimit { return &keyLimit[K]{k, key} })
+	return waitN(ctx, n, func() Decision { return k.try(key, n) }, func() localLimit { return &keyLimit[K]{k, key} })
 }
 
 // Refund is [Limiter.Refund] for one key.

@@ -42,11 +42,7 @@ func (g *keyedGate[K]) Policy() Policy { return g.keyed().Policy() }
 
 func (g *keyedGate[K]) isNil() bool { return g == nil }
 
-func (g *keyedGate[K]) decide(r Request) Decision {
-	o := op{n: r.cost(), maxWait: r.MaxWait}
-	g.keyed().ask(K(r.Key), &o)
-	return o.Decision
-}
+func (g *keyedGate[K]) try(key string, n int64) Decision { return g.keyed().try(K(key), n) }
 
 func (g *keyedGate[K]) limits(key string) *limits { return oneLimit(g.limit(key)) }
 

@@ -52,6 +52,15 @@ func (k *Keyed[K]) ask(key K, o *op) {
 	})
 }
 
+// try is as in localGate.
+func (k *Keyed[K]) try(key K, n int64) Decision {
+	o := op{n: n}
+	if n <= 0 || k.lines.of(key).Backlog() == 0 {
+		k.do(key, &o)
+	}
+	return o.Decision
+}
+
 // do runs o on the state of a key.
 func (k *Keyed[K]) do(key K, o *op) {
 	o.pausedUntil = k.pausedUntil(key)

@@ -146,7 +146,7 @@ func (l *Limiter) Wait(ctx context.Context) error { return l.WaitN(ctx, 1) }
 // It fails at once with [ErrNever] if the tokens cannot come, [context.DeadlineExceeded] if, counting those ahead,
 // they would come after ctx's deadline, or [ErrFull] if a leaky bucket's queue is full.
 func (l *Limiter) WaitN(ctx context.Context, n int64) error {
-	return waitN(ctx, n, l.Take, func() localLimit { return l.limit("") })
+	return waitN(ctx, n, func() Decision { return l.try("", n) }, func() localLimit { return l.limit("") })
 }
 
 // Refund gives n tokens back on the caller's word, up to a full limiter. It does nothing if n is not positive.

@@ -44,6 +44,8 @@ type limits struct {
 	parts []line.Part
 	bound []boundLimit
 	name  string
+	// states is scratch space, which the hub's lock guards.
+	states []held
 	// metered is as in Joint.
 	metered bool
 }
@@ -54,12 +56,13 @@ type boundLimit struct {
 }
 
 func oneLimit(l localLimit) *limits {
-	one := &struct { // One allocation holds all three.
+	one := &struct { // One allocation holds them all.
 		limits
 		part  [1]line.Part
 		bound [1]boundLimit
+		state [1]held
 	}{part: [1]line.Part{{Limit: l, Own: true}}, bound: [1]boundLimit{{l, l.origin()}}}
-	one.limits = limits{parts: one.part[:], bound: one.bound[:], metered: true}
+	one.limits = limits{parts: one.part[:], bound: one.bound[:], states: one.state[:], metered: true}
 	return &one.limits
 }
 
@@ -67,11 +70,10 @@ func (ls *limits) Parts() []line.Part { return ls.parts }
 
 func (ls *limits) Name() string { return ls.name }
 
+// Take keeps its states in ls and not on the stack, which every goroutine that waits would then have to grow.
 func (ls *limits) Take(a line.Attempt) (got line.Outcome) {
-	states := make([]held, 1)
-	if len(ls.parts) > 1 {
-		states = make([]held, len(ls.parts), maxParts)
-	}
+	states := ls.states
+	defer clear(states)
 	for i := range states {
 		states[i] = ls.bound[i].hold()
 	}
@@ -117,7 +119,10 @@ func (ls *limits) Take(a line.Attempt) (got line.Outcome) {
 }
 
 func (ls *limits) Forecast(c *line.Call, maxWait time.Duration, ahead aheadOfParts) (line.Decision, error) {
-	shares := make([]share, len(ls.parts), maxParts)
+	shares := make([]share, 1)
+	if len(ls.parts) > 1 {
+		shares = make([]share, len(ls.parts)) // On the heap, for the same reason.
+	}
 	for i := range shares {
 		shares[i] = share{held: ls.bound[i].hold(), terms: terms{cost: ls.parts[i].Cost, epoch: ls.bound[i].epoch}}
 	}

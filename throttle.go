@@ -108,7 +108,7 @@ func (l *Limiter) waitForSome(ctx context.Context, n int) (int, error) {
 		return 0, err
 	}
 	some := int64(l.clamp(n))
-	if l.Take(some).Allowed {
+	if l.try("", some).Allowed {
 		return int(some), nil
 	}
 	result := line.Wait(line.Call{Context: ctx, Cost: some, Partial: true, MaxWait: tick.Never}, l.limits(""))

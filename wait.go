@@ -61,7 +61,7 @@ func (ops *gateOps) await(c line.Call, r Request) (result line.Result) {
 	c.Cost = r.cost()
 	if ops.local == nil {
 		result = ops.remote().Wait(c, key)
-	} else if d := ops.local.decide(Request{Key: key, Cost: c.Cost}); d.isFinal() {
+	} else if d := ops.local.try(key, c.Cost); d.isFinal() {
 		result.Decision = line.Decision(d)
 	} else {
 		result = line.Wait(c, ops.local.limits(key))
@@ -77,11 +77,11 @@ func (ops *gateOps) await(c line.Call, r Request) (result line.Result) {
 }
 
 // waitN is WaitN for a Limiter or a key.
-func waitN(ctx context.Context, n int64, take func(n int64) Decision, limit func() localLimit) error {
+func waitN(ctx context.Context, n int64, try func() Decision, limit func() localLimit) error {
 	if err := ctx.Err(); err != nil {
 		return err
 	}
-	d := take(n)
+	d := try()
 	result := line.Result{Decision: line.Decision(d)}
 	if !d.isFinal() {
 		result = line.Wait(line.Call{Context: ctx, Cost: n, MaxWait: tick.Never}, oneLimit(limit()))

@@ -112,7 +112,7 @@ func (v *visit) run() (err error) {
 		v.gateKey = q.gate.Key(l.key)
 	case tryGate:
 		if q.gate.Remote == nil {
-			v.answer, _ = q.gate.Ask(ctx, v.gateKey, spec.cost, 0) // A local gate has no errors.
+			v.answer, _ = q.gate.Ask(ctx, v.gateKey, spec.cost) // A local gate has no errors.
 		}
 		if !v.answer.Allowed && !v.answer.Never && v.waiter == nil {
 			v.waiter = q.gate.NewWaiter(&q.waiters, l, v.gateKey)
@@ -120,7 +120,7 @@ func (v *visit) run() (err error) {
 	case joinLine:
 		v.waiter.RefreshAndAsk()
 	case renew:
-		v.answer, err = q.gate.Ask(ctx, v.gateKey, spec.cost, 0)
+		v.answer, err = q.gate.Ask(ctx, v.gateKey, spec.cost)
 		v.paused = v.waiter != nil && v.waiter.Paused()
 	}
 	return err

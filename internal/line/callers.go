@@ -36,7 +36,7 @@ type caller struct {
 	// deadline is the sooner of the context's and that of MaxWait. timesOut is set if it is the latter.
 	since, deadline time.Duration
 	timesOut        bool
-	// arrival orders the callers of a group.
+	// arrival is a turn, drawn when the caller came.
 	arrival uint64
 	// element is nil once the wait is over, when ended has been closed.
 	element *list.Element
@@ -76,6 +76,8 @@ type callers struct {
 	claimed, waiting list.List
 	// cost is the weight of those who are waiting.
 	cost int64
+	// ownTurns is set if each caller's turn is its arrival. Otherwise the group takes turns as one.
+	ownTurns bool
 	// emptied, if set, is called when the last caller has left.
 	emptied func()
 	// questions ends when the last caller has left. It is nil for a local gate.
@@ -92,7 +94,11 @@ func (g *callers) wait(h *Hub, me *caller) Result {
 	me.arrival, me.ended = h.next(), make(chan struct{})
 	me.element = g.waiting.PushBack(me)
 	g.cost += weight(me.Cost)
-	h.refresh(g.waiter)
+	if g.waiting.Len() == 1 {
+		h.refresh(g.waiter)
+	} else {
+		g.recount(h)
+	}
 	h.unlock()
 	var timeout <-chan time.Time
 	if me.timesOut {
@@ -121,10 +127,29 @@ func (g *callers) leave(me *caller, cause error) bool {
 	h := g.waiter.hub.lock()
 	defer h.unlock()
 	if me.element != nil && (cause != ErrLate || !me.claimed) { //nolint:errorlint // It is never wrapped.
+		wasFront := me.element == g.waiting.Front()
 		g.end(me, Result{Err: cause})
-		h.refresh(g.waiter)
+		if wasFront || g.waiting.Len() == 0 {
+			h.refresh(g.waiter)
+		} else {
+			g.recount(h)
+		}
 	}
 	return me.element == nil
+}
+
+// recount brings the lines' sums in step with a change behind the front, which calls for no look at the limits.
+func (g *callers) recount(h *Hub) {
+	w := g.waiter
+	w.want.Behind, w.want.CostBehind = g.behind()
+	for i := range w.places {
+		h.reorder(&w.places[i])
+	}
+}
+
+// behind returns the number and the weight of those who are waiting behind the front.
+func (g *callers) behind() (count, cost int64) {
+	return int64(g.waiting.Len() - 1), g.cost - weight(callerAt(g.waiting.Front()).Cost)
 }
 
 func (g *callers) end(c *caller, result Result) {
@@ -158,10 +183,12 @@ func (g *callers) Next(now time.Duration) Want {
 			g.end(c, Result{Err: err})
 			continue
 		}
-		return Want{
-			State: Ready, Cost: c.Cost, Partial: c.Partial, Describe: c.Describe, Since: c.since, Deadline: c.deadline,
-			Behind: int64(g.waiting.Len() - 1), CostBehind: g.cost - weight(c.Cost),
+		want := Want{State: Ready, Cost: c.Cost, Partial: c.Partial, Describe: c.Describe, Since: c.since, Deadline: c.deadline}
+		want.Behind, want.CostBehind = g.behind()
+		if g.ownTurns {
+			want.Turn = c.arrival
 		}
+		return want
 	}
 	return Want{}
 }

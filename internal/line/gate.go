@@ -32,8 +32,8 @@ type Gate struct {
 	Observe func(ctx context.Context, key string, cost int64, d Decision, err error)
 	// Keyless is set if keys make no difference to the gate.
 	Keyless bool
-	// Ask is Decide without the wrappers.
-	Ask AskFunc
+	// Ask takes a permit if it is there now. It tells no observer.
+	Ask func(ctx context.Context, key string, cost int64) (Decision, error)
 	// WhyNever returns the error for a decision that has Never set.
 	WhyNever func(d Decision, cost int64) error
 
@@ -86,7 +86,7 @@ const MaxParts = 8
 // Limits is all the local limits of one key's requests.
 type Limits interface {
 	Parts() []Part
-	// Name is the same for any two Limits that have the same parts.
+	// Name is the same for any two Limits that have the same parts. It is empty for a limit that is asked directly.
 	Name() string
 	// Take charges every part at the first instant that they all allow, if that is in time, or else none.
 	Take(Attempt) Outcome

@@ -16,6 +16,10 @@ const (
 	Lookback = 4 * time.Millisecond
 	// Batch spaces the wake-ups of a hub whose waiters lose nothing by it.
 	Batch = time.Millisecond
+	// A long line is woken no more often than every lateWakeUps times the lateness of its timer, nor less often than every longestGap.
+	// Waking for each permit would take a whole core at 100,000 a second, and be no more punctual.
+	lateWakeUps = 8
+	longestGap  = 200 * time.Microsecond
 )
 
 // epoch lies so far back that times are positive in a synctest bubble too, where it is the year 2000.
@@ -39,6 +43,8 @@ type event struct {
 	order uint64
 	// prompt is set if the event must not wait for a batch.
 	prompt bool
+	// slack is how late a prompt event can be without a permit going unused.
+	slack  time.Duration
 	action interface{ fire(*Hub) }
 }
 
@@ -50,7 +56,7 @@ func (e *event) Before(other *event) bool {
 //
 // Each limiter, table and remote gate has its own. When a waiter needs several, they merge for good, and one lock then guards them all.
 type Hub struct {
-	mu sync.Mutex
+	mu crowdMutex
 	// successor is the hub that this one has merged into.
 	successor atomic.Pointer[Hub]
 
@@ -70,6 +76,8 @@ type Hub struct {
 	timer          *time.Timer
 	alarm          precise.Alarm
 	wakeAt, wokeAt time.Duration
+	// lateness is that of the last wake-up. In a synctest bubble it is 0.
+	lateness time.Duration
 }
 
 // LazyHub is a hub that is made on first use.
@@ -107,6 +115,12 @@ func (h *Hub) root() *Hub {
 
 // lock locks the hub that now stands for h, and returns it once it has handled all that is due.
 func (h *Hub) lock() *Hub {
+	h = h.acquire()
+	h.run()
+	return h
+}
+
+func (h *Hub) acquire() *Hub {
 	for {
 		h = h.root()
 		h.mu.Lock()
@@ -116,7 +130,6 @@ func (h *Hub) lock() *Hub {
 		h.mu.Unlock()
 	}
 	h.now = Now()
-	h.run()
 	return h
 }
 
@@ -188,10 +201,11 @@ func (h *Hub) setTimer() {
 		}
 		return
 	}
-	wakeAt := first.due
-	if h.prompt == 0 {
-		wakeAt = max(wakeAt, h.wokeAt+Batch)
+	gap := Batch
+	if h.prompt > 0 {
+		gap = min(first.slack, lateWakeUps*h.lateness, longestGap)
 	}
+	wakeAt := max(first.due, h.wokeAt+gap)
 	if h.timer != nil && wakeAt == h.wakeAt {
 		return
 	}
@@ -206,8 +220,8 @@ func (h *Hub) setTimer() {
 }
 
 func (h *Hub) wake() {
-	h = h.lock()
-	h.wakeAt, h.wokeAt = 0, h.now
+	h = h.acquire()
+	h.wakeAt, h.wokeAt, h.lateness = 0, h.now, min(max(h.now-h.wakeAt, 0), longestGap)
 	h.unlock()
 }
 

@@ -14,13 +14,15 @@ type Line struct {
 	// limit is set for a local line, and pacing for a remote one.
 	limit  Limit
 	pacing *pacing
+	// callers, if set, holds the goroutines that wait for a local limit and no other.
+	callers *callers
 
 	// parties holds those that are not parked, and members counts them all.
 	parties collection.Heap[*party]
 	members int
 	// seen is the front as of the last change.
 	seen *place
-	// ahead is the tokens that a newcomer waits for: one request of each party.
+	// ahead is the tokens that a newcomer waits for: those of the requests that have a turn.
 	ahead int64
 	// backlog is the tokens that must be given before the line can end.
 	backlog atomic.Int64
@@ -173,6 +175,9 @@ func (h *Hub) update(p *party) {
 		want := &first.waiter.want
 		ahead = first.tokens(1, weight(want.Cost))
 		backlog = ahead + first.tokens(want.Behind, want.CostBehind)
+		if want.Turn != 0 {
+			ahead = backlog
+		}
 	}
 	if backlog != p.backlog {
 		l.backlog.Add(backlog - p.backlog)

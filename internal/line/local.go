@@ -1,6 +1,7 @@
 package line
 
 import (
+	"errors"
 	"slices"
 	"time"
 
@@ -94,6 +95,7 @@ func (h *Hub) await(w *Waiter, got *Outcome, from time.Duration, behind int) {
 			h.stepOut(pl)
 		} else if l := pl.party.line; l.front() == pl && (got.At > from || behind < 0) {
 			h.schedule(&l.event, got.At, !w.canBatch(awaited, got.Limit))
+			l.slack = pl.Refill(l.Backlog()-pl.tokens(1, weight(got.Cost))) / 4
 		}
 	}
 }
@@ -105,58 +107,75 @@ func (w *Waiter) canBatch(part int, burst int64) bool {
 	return usable > 0 && pl.Refill(max(usable, burst)) >= 2*Batch
 }
 
-// standAt puts a local place into its limit's line. A new line looks at the limit once more, as a change before then woke nobody.
+// standAt puts a local place into its limit's line.
 func (h *Hub) standAt(pl *place) {
-	l := pl.line()
+	if pl.party == nil {
+		h.stand(pl, h.lineOf(pl.Limit))
+	}
+}
+
+// lineOf returns the line of a limit, which it makes if need be. A new line looks at the limit, as a change before then woke nobody.
+func (h *Hub) lineOf(limit Limit) *Line {
+	l := limit.Line()
 	if l == nil {
 		l = newLine(h)
-		l.limit = pl.Limit
-		pl.SetLine(l)
+		l.limit = limit
+		limit.SetLine(l)
+		h.touch(l)
 	}
-	h.stand(pl, l)
+	return l
 }
 
 // Wait blocks until a goroutine has its permit from some local limits, or cannot have one.
 func Wait(c Call, limits Limits) Result {
-	parts := limits.Parts()
-	h := hubOf(parts).lock()
-	var group *callers
-	var name string
-	if len(parts) > 1 {
-		// Only the first of a key's goroutines stands in the lines, so that keys take turns at a limit that they share.
-		name = limits.Name()
-		group = h.groups.Get(name)
-	}
+	h := hubOf(limits.Parts()).lock()
 	me := newCaller(c, h.now)
-	forecast := func(maxWait time.Duration) (Decision, error) {
-		return limits.Forecast(&me.Call, maxWait, tokensAhead(parts, group))
-	}
 	patience := me.deadline - h.now
-	if d, err := forecast(patience); err != nil || !d.Allowed {
+	if d, err := h.forecast(&me.Call, patience, limits); err != nil || !d.Allowed {
 		h.unlock()
 		return Result{Decision: d, Err: err}
 	}
-	if group == nil {
-		group = new(callers)
-		group.waiter = newLocalWaiter(nil, group, limits)
-		if name != "" {
-			h.groups.Put(name, group)
-			group.emptied = func() { h.root().groups.Delete(name) }
-		}
-	}
-	result := group.wait(h, me)
-	if result.Err == ErrLate { //nolint:errorlint // It is never wrapped.
+	result := h.groupFor(limits).wait(h, me)
+	if errors.Is(result.Err, ErrLate) {
 		h = h.lock()
 		defer h.unlock()
-		d, _ := forecast(patience)
+		d, _ := h.forecast(&me.Call, patience, limits)
 		result.Decision = refusal(d)
 	}
 	return result
 }
 
-// tokensAhead returns, for each part, the tokens that a newcomer to a group would wait for. The group may be nil.
-func tokensAhead(parts []Part, group *callers) (ahead [MaxParts]int64) {
-	for i, part := range parts {
+// groupFor returns the goroutines that wait for the same limits, ready for one more.
+//
+// At a single limit, each has its own turn. At several, they take turns as one, so that keys take turns at a limit that they share.
+func (h *Hub) groupFor(limits Limits) *callers {
+	newGroup := func() *callers {
+		g := &callers{ownTurns: limits.Name() == ""}
+		g.waiter = newLocalWaiter(nil, g, limits)
+		return g
+	}
+	name := limits.Name()
+	if name == "" {
+		l := h.lineOf(limits.Parts()[0].Limit)
+		if l.callers == nil {
+			l.callers = newGroup()
+		}
+		return l.callers
+	}
+	g := h.groups.Get(name)
+	if g == nil {
+		g = newGroup()
+		g.emptied = func() { h.root().groups.Delete(name) }
+		h.groups.Put(name, g)
+	}
+	return g
+}
+
+// forecast decides for a newcomer, counting those who have their turn before it.
+func (h *Hub) forecast(c *Call, maxWait time.Duration, limits Limits) (Decision, error) {
+	var ahead [MaxParts]int64
+	group := h.groups.Get(limits.Name())
+	for i, part := range limits.Parts() {
 		if l := part.Line(); l != nil {
 			ahead[i] = l.ahead
 		}
@@ -168,7 +187,7 @@ func tokensAhead(parts []Part, group *callers) (ahead [MaxParts]int64) {
 			ahead[i] -= p.ahead // The first of the group has been counted twice.
 		}
 	}
-	return ahead
+	return limits.Forecast(c, maxWait, ahead)
 }
 
 // refusal turns the forecast for a request that has run out of time into its answer.

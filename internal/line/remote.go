@@ -90,9 +90,9 @@ func RemoteOf(gate any, describe func() (ask AskFunc, policy func() Policy)) *Re
 	}
 }
 
-// Ask asks the gate, whoever waits.
-func (r *Remote) Ask(ctx context.Context, key string, cost int64, maxWait time.Duration) (Decision, error) {
-	return r.ask(ctx, key, cost, maxWait)
+// Ask asks the gate for a permit now, whoever waits.
+func (r *Remote) Ask(ctx context.Context, key string, cost int64) (Decision, error) {
+	return r.ask(ctx, key, cost, 0)
 }
 
 func (r *Remote) newWaiter(q *Queue, lane Lane, key string) *Waiter {

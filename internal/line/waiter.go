@@ -50,6 +50,8 @@ type Want struct {
 	Since, Deadline time.Duration
 	// Behind and CostBehind count the lane's other requests, where it knows them.
 	Behind, CostBehind int64
+	// Turn is set if each request has a turn of its own, and does not draw one when the request before it is served.
+	Turn uint64
 	// AtOnce is how many permits the lane can use together. 0 means that none may be held back for a batch.
 	AtOnce int64
 }
@@ -169,6 +171,13 @@ func (h *Hub) look(w *Waiter) bool {
 			}
 		}
 	default:
+		if turn := w.want.Turn; turn != 0 && turn != w.turn {
+			w.turn = turn
+			if p := w.places[0].party; p != nil {
+				p.turn = turn
+			}
+			was = Want{}
+		}
 		if w.want.Cost != was.Cost || w.want.Priority != was.Priority || w.want.CostBehind != was.CostBehind {
 			for i := range w.places {
 				h.reorder(&w.places[i])
@@ -180,6 +189,9 @@ func (h *Hub) look(w *Waiter) bool {
 
 // sendBack gives a waiter that has been served a new turn, and its queue too wherever that waits for the same limits.
 func (h *Hub) sendBack(w *Waiter) {
+	if w.want.Turn != 0 {
+		return
+	}
 	w.turn = h.next()
 	if len(w.places) == 1 {
 		if pl := &w.places[0]; pl.party != nil {
