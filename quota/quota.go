@@ -89,18 +89,11 @@ func (q *Quota) Decide(ctx context.Context, r pawl.Request) (pawl.Decision, erro
 	return d, err
 }
 
-// These name a limit to those who wait for it.
-type (
-	ownLimit struct {
-		quota   *Quota
-		account string
-	}
-	// Tiers that differ in their headroom must not wait behind one another.
-	sharedLimit struct {
-		quota    *Quota
-		headroom int64
-	}
-)
+// allowanceName tells one account's limit from all others. The Quota itself stands for its shared capacity.
+type allowanceName struct {
+	quota   *Quota
+	account string
+}
 
 // blame tells a line that is asking whether the account or the shared capacity has refused.
 func (q *Quota) blame(ctx context.Context, r pawl.Request, retryAfter time.Duration) {
@@ -110,11 +103,11 @@ func (q *Quota) blame(ctx context.Context, r pawl.Request, retryAfter time.Durat
 	}
 	if q.headroom != nil {
 		if b, err := q.ledger.Balance(ctx, r.Key); err == nil && b.Allowance >= r.Cost-b.Credit {
-			listener.Blame(sharedLimit{q, q.headroom[b.Tier]}, retryAfter)
+			listener.Tell(line.Blame{Limit: q, Headroom: q.headroom[b.Tier], RetryAfter: retryAfter})
 			return
 		}
 	}
-	listener.Blame(ownLimit{q, r.Key}, retryAfter)
+	listener.Tell(line.Blame{Limit: allowanceName{q, r.Key}, RetryAfter: retryAfter})
 }
 
 // Balance returns an account's standing. An account that was never seen has the default tier's whole allowance.

@@ -12,12 +12,16 @@ import (
 // Listener is the context of a question.
 type Listener struct {
 	context.Context
-	blamed atomic.Pointer[blame]
+	blamed atomic.Pointer[Blame]
 }
 
-type blame struct {
-	limit      any
-	retryAfter time.Duration
+// Blame is what a gate says about a refusal.
+type Blame struct {
+	// Limit names the limit that has refused, by any comparable value that no other limit has.
+	Limit any
+	// Headroom is the tokens that the key must leave there for others. A key with less goes first.
+	Headroom   int64
+	RetryAfter time.Duration
 }
 
 type listenerKey struct{}
@@ -49,15 +53,13 @@ func ListenerOf(ctx context.Context) *Listener {
 	return l
 }
 
-// Blame names the limit that has refused, by any comparable value that no other limit has.
-func (l *Listener) Blame(limit any, retryAfter time.Duration) {
-	l.blamed.Store(&blame{limit, retryAfter})
-}
+// Tell records the cause of a refusal.
+func (l *Listener) Tell(b Blame) { l.blamed.Store(&b) }
 
-// culprit returns the limit behind a refusal, or nil. A wrapper that gave another RetryAfter has a limit of its own.
-func (l *Listener) culprit(d *Decision) any {
-	if b := l.blamed.Load(); b != nil && b.retryAfter == d.RetryAfter {
-		return b.limit
+// blameFor returns the zero Blame if no gate has told of the refusal. A wrapper that gave another RetryAfter has a limit of its own.
+func (l *Listener) blameFor(d *Decision) Blame {
+	if b := l.blamed.Load(); b != nil && b.RetryAfter == d.RetryAfter {
+		return *b
 	}
-	return nil
+	return Blame{}
 }

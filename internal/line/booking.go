@@ -1,11 +1,5 @@
 package line
 
-import (
-	"slices"
-
-	"github.com/pawl/pawl/internal/tick"
-)
-
 // BookFront books the permit of the line's front ahead of its time. Whoever is about to book at the limit calls it first,
 // or a stream of bookings would starve the line.
 func (l *Line) BookFront() {
@@ -28,11 +22,11 @@ type booking struct {
 	place *place
 	// cost is that of the request.
 	cost int64
-	// part has the bit of the place, as in Attempt.Skip.
-	part uint8
+	// charged has a bit for each part that has been, as in Attempt.Skip.
+	charged uint8
 }
 
-// book reports false if the waiter turns out to want nothing. It charges one part only, as a shared one must not be booked far ahead.
+// book reports false if the waiter turns out to want nothing.
 func (h *Hub) book(pl *place) bool {
 	w := pl.waiter
 	w.lane.Lock()
@@ -40,10 +34,17 @@ func (h *Hub) book(pl *place) bool {
 	if !h.look(w) {
 		return false
 	}
-	part := uint8(1) << slices.IndexFunc(w.places, func(other place) bool { return other.Limit == pl.Limit })
-	got := w.limits.Take(Attempt{Cost: w.want.Cost, Partial: w.want.Partial, From: h.now, Until: min(w.want.Deadline, tick.Never-1), Skip: ^part})
-	if got.Allowed {
-		b := &booking{place: pl, cost: got.Cost, part: part}
+	attempt := Attempt{Cost: w.want.Cost, Partial: w.want.Partial, From: h.now}
+	trial := w.limits.Take(attempt)
+	// A booking makes later requests come after it. So a shared part that is free sooner is left until the permit is due.
+	for i := range w.places {
+		if other := &w.places[i]; other != pl && !other.Own && trial.At-trial.Ready[i] > horizon {
+			attempt.Skip |= 1 << i
+		}
+	}
+	attempt.Until = w.want.Deadline
+	if got := w.limits.Take(attempt); got.Allowed {
+		b := &booking{place: pl, cost: got.Cost, charged: ^attempt.Skip}
 		b.action = b
 		h.schedule(&b.event, got.At, true)
 		w.lane.Claim()
@@ -66,8 +67,8 @@ func (b *booking) deliver(h *Hub) bool {
 	w.lane.Lock()
 	defer w.lane.Unlock()
 	w.claims--
-	if !b.place.Paused() {
-		if got := w.limits.Take(Attempt{Cost: b.cost, From: h.at, Until: h.at, Skip: b.part, Describe: true}); got.Allowed {
+	if !w.Paused() {
+		if got := w.limits.Take(Attempt{Cost: b.cost, From: h.at, Until: h.at, Skip: b.charged, Describe: true}); got.Allowed {
 			return w.lane.Grant(h.now, Permit{Decision: got.Decision, Cost: b.cost, At: h.at, Claimed: true})
 		}
 	}

@@ -1,6 +1,7 @@
 package line
 
 import (
+	"cmp"
 	"sync/atomic"
 
 	"github.com/pawl/pawl/internal/collection"
@@ -31,16 +32,20 @@ type Line struct {
 // party takes turns in a line as one: a waiter of goroutines, or all the waiters that one queue has there.
 type party struct {
 	collection.Position
-	line   *Line
-	turn   uint64
-	places collection.Heap[*place]
+	line *Line
+	turn uint64
+	// headroom is that of its first waiter.
+	headroom int64
+	places   collection.Heap[*place]
 	// parked is set while the queue has no worker to spare. The party keeps its turn, and the line goes on without it.
 	parked bool
 	// These are the party's shares of the line's sums.
 	ahead, backlog int64
 }
 
-func (p *party) Before(other *party) bool { return p.turn < other.turn }
+func (p *party) Before(other *party) bool {
+	return p.headroom < other.headroom || p.headroom == other.headroom && p.turn < other.turn
+}
 
 // place is a waiter's standing at one of its limits.
 type place struct {
@@ -53,7 +58,7 @@ type place struct {
 
 func (p *place) Before(other *place) bool {
 	a, b := p.waiter, other.waiter
-	return a.want.Priority > b.want.Priority || a.want.Priority == b.want.Priority && a.turn < b.turn
+	return cmp.Or(cmp.Compare(b.want.Priority, a.want.Priority), cmp.Compare(a.headroom, b.headroom), cmp.Compare(a.turn, b.turn)) < 0
 }
 
 // Queue is what the waiters of one queue have in common. The zero Queue is ready.
@@ -171,6 +176,7 @@ func (h *Hub) update(p *party) {
 	if first := p.places.First(); first == nil || p.parked {
 		l.parties.Remove(p)
 	} else {
+		p.headroom = first.waiter.headroom
 		l.parties.Place(p)
 		want := &first.waiter.want
 		ahead = first.tokens(1, weight(want.Cost))

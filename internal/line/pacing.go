@@ -21,6 +21,8 @@ const (
 
 	// contestedPause is the longest that a refusal holds up the contested line, as the next key may have another limit.
 	contestedPause = 10 * time.Millisecond
+	// A line that scans asks for all its keys within scanTime, unless that takes more than one question every scanGap.
+	scanTime, scanGap = 100 * time.Millisecond, 100 * time.Microsecond
 )
 
 // contested names the line of keys that have lost a promised permit to somebody, at a gate that blames no limit.
@@ -38,7 +40,7 @@ type pacing struct {
 	unanswered          int
 	halvedAt, roundTrip time.Duration
 
-	// The line was last refused refusedCost at refusedAt, until retryAt. whole is set if that is the whole wait, as it booked nothing.
+	// The line was last refused refusedCost, headroom included, at refusedAt, until retryAt. whole is set if that is the whole wait, as it booked nothing.
 	refusedCost        int64
 	refusedAt, retryAt time.Duration
 	whole              bool
@@ -76,7 +78,7 @@ func (p *pacing) serveFront(h *Hub, l *Line, w *Waiter) bool {
 		return true
 	}
 	want, maxWait := &w.want, p.reach(h, l, w)
-	refused := p.refusedCost > 0 && (want.Cost >= p.refusedCost || p.limit == contested{})
+	refused := p.refusedCost > 0 && (want.Cost+w.headroom >= p.refusedCost || p.limit == contested{})
 	if refused && p.retryAt > want.Deadline && (p.limit != contested{}) {
 		w.lane.Claim()
 		w.lane.Fail(want.Cost, Decision{}, ErrLate)
@@ -95,7 +97,10 @@ func (p *pacing) serveFront(h *Hub, l *Line, w *Waiter) bool {
 	ctx, done := w.lane.Ask()
 	q := &question{
 		line: l, waiter: w, ctx: listen(ctx), done: done, cost: want.Cost, maxWait: maxWait,
-		turn: min(w.turn, w.places[0].party.turn), deadline: want.Deadline, promised: refused && h.now >= p.retryAt,
+		turn: min(w.turn, w.places[0].party.turn), deadline: want.Deadline,
+	}
+	if want.Cost+w.headroom == p.refusedCost {
+		q.promisedAt = p.retryAt
 	}
 	q.action = q
 	h.questions = append(h.questions, q)
@@ -146,6 +151,9 @@ func (p *pacing) answered(h *Hub, q *question, err error) {
 	p.unanswered--
 	p.roundTrip = h.now - q.askedAt
 	if err == nil && d.Allowed {
+		if p.isScanning() {
+			p.losses = 0
+		}
 		p.admitted(max(d.Delay, 0))
 		at := tick.Add(h.now, max(d.Delay, 0))
 		w.key.noteAdmission(d, at-p.roundTrip)
@@ -165,16 +173,27 @@ func (p *pacing) answered(h *Hub, q *question, err error) {
 	default:
 		p.refused(h, q)
 		w.lane.Unclaim(h.now, q.cost)
-		if w.turn == 0 || q.turn < w.turn {
-			w.turn = q.turn
-		}
-		if pl := &w.places[0]; pl.party != nil && pl.party.line == p.remote.lineOf(w.key) {
-			pl.party.turn = min(pl.party.turn, w.turn)
-			h.reorder(pl)
+		if !p.isScanning() {
+			p.restoreTurn(h, w, q.turn)
 		}
 	}
 	w.lane.Unlock()
 	q.finish(h)
+}
+
+// isScanning reports whether the contested line has itself lost a permit since its last. Its keys may then have nothing
+// in common, so it asks for each in turn, and none keeps the front.
+func (p *pacing) isScanning() bool { return p.limit == contested{} && p.losses > 0 }
+
+// restoreTurn gives a waiter that has been refused its turn back.
+func (p *pacing) restoreTurn(h *Hub, w *Waiter, turn uint64) {
+	if w.turn == 0 || turn < w.turn {
+		w.turn = turn
+	}
+	if pl := &w.places[0]; pl.party != nil && pl.party.line == p.remote.lineOf(w.key) {
+		pl.party.turn = min(pl.party.turn, w.turn)
+		h.reorder(pl)
+	}
 }
 
 func (p *pacing) admitted(delay time.Duration) {
@@ -194,8 +213,8 @@ func (p *pacing) refused(h *Hub, q *question) {
 	}
 	r, key := p.remote, q.waiter.key
 	key.noteRefusal(q, false)
-	// A RetryAfter within the round trip only shows that the question came early.
-	if q.promised && q.answer.RetryAfter > p.roundTrip && key.nextAt <= q.deadline {
+	// The gate counts from some time within the round trip.
+	if q.promisedAt > 0 && q.answer.RetryAfter > 0 && key.nextAt-q.promisedAt > p.roundTrip+nearby && key.nextAt <= q.deadline {
 		p.losses++
 	}
 	r.route(h, key, q)
@@ -211,7 +230,8 @@ func (r *Remote) route(h *Hub, key *remoteKey, q *question) {
 	if wait <= 0 {
 		wait = VagueRetry
 	}
-	key.limit = q.ctx.culprit(&q.answer)
+	blame := q.ctx.blameFor(&q.answer)
+	key.limit, key.headroom = blame.Limit, blame.Headroom
 	// A gate with a policy has a limit for each key, or would have named the one.
 	isContested := key.limit == nil && r.policy == nil && from != nil && (from.limit == contested{} || from.losses > 0 && r.keys.Len() > 1)
 	switch {
@@ -232,11 +252,15 @@ func (r *Remote) route(h *Hub, key *remoteKey, q *question) {
 	if to != from && l.members > 0 {
 		return // That line knows better, or is about to.
 	}
-	if !r.shared && q.waiter != nil && q.waiter.queue == nil && to.losses > 0 {
+	if r.spreads && to.losses > 0 {
 		// Goroutines that cannot share a line spread out instead, twice as widely after each loss.
 		wait += rand.N(max(min(wait<<min(to.losses, 20), recheck, q.deadline-q.askedAt-wait), 0) + 1)
 	}
+	if to.isScanning() {
+		wait = min(wait, max(scanTime/time.Duration(r.keys.Len()), scanGap))
+	}
 	to.sleep(q, wait)
+	to.refusedCost += key.headroom
 	to.forward = isContested && key.limit == key
 	h.touch(l)
 }

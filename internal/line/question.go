@@ -20,8 +20,8 @@ type question struct {
 	// turn and deadline are those of the request.
 	turn     uint64
 	deadline time.Duration
-	// promised is set if an earlier refusal said that the request would pass now.
-	promised bool
+	// promisedAt is when an earlier refusal said that the request would pass, or 0.
+	promisedAt time.Duration
 	askedAt  time.Duration
 	answer   Decision
 }

@@ -23,6 +23,8 @@ type Remote struct {
 	policy func() Policy
 	// shared is set if all who wait on the gate find this Remote.
 	shared bool
+	// spreads is set for the one caller of lines that are not shared, if its MaxWait lets it keep out of the way of others.
+	spreads bool
 
 	keys collection.Map[string, *remoteKey]
 	// keyCount is the length of keys, for those who have no lock.
@@ -46,7 +48,8 @@ type remoteKey struct {
 	waiters int
 	callers *callers
 	// limit names the line in which the key's waiters stand. It is nil until the gate has refused.
-	limit any
+	limit    any
+	headroom int64
 	// last is the latest answer. By it, the key has so many spare tokens, and gets no other before nextAt.
 	last   Decision
 	spare  int64
@@ -131,6 +134,10 @@ func (r *Remote) enter(h *Hub, w *Waiter) {
 		r.attach(w)
 	}
 	l, pl := r.lineOf(w.key), &w.places[0]
+	if w.headroom != w.key.headroom {
+		w.headroom = w.key.headroom
+		h.reorder(pl)
+	}
 	h.stand(pl, l)
 	if l.front() == pl && (w.want.Cost != cost || !l.InHeap()) {
 		h.touch(l)
@@ -155,6 +162,9 @@ func (r *Remote) lineOf(key *remoteKey) *Line {
 // Wait blocks until a goroutine has its permit, or cannot have one.
 func (r *Remote) Wait(c Call, keyName string) Result {
 	me := newCaller(c, Now())
+	if !r.shared {
+		r.spreads = me.timesOut
+	}
 	// With nobody to overtake, the caller asks for itself. It books nothing, so a refusal tells the whole wait.
 	var first *question
 	if r.keyCount.Load() == 0 || !r.mustQueue(keyName, c.Cost) {
@@ -247,6 +257,9 @@ func (key *remoteKey) group(r *Remote, name string) *callers {
 
 func (key *remoteKey) noteAdmission(d *Decision, at time.Duration) {
 	key.last, key.spare, key.nextAt = *d, d.Remaining, max(key.nextAt, at)
+	if d.Delay > 0 && d.Remaining == 0 {
+		key.spare = -1 // The token that comes then is this permit's.
+	}
 }
 
 // noteRefusal records when the last token of a refused cost comes. If the gate books, its RetryAfter was shorter by the MaxWait.

@@ -86,6 +86,8 @@ type Waiter struct {
 	remote  *Remote
 	keyName string
 	key     *remoteKey
+	// headroom is as in [Blame].
+	headroom int64
 }
 
 // NewWaiter returns the waiter for one key of a queue. It stands in no line until it is refreshed.
