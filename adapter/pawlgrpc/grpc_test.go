@@ -7,6 +7,8 @@ import (
 	"io"
 	"net"
 	"net/netip"
+	"sync"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -276,4 +278,29 @@ func TestBadOptionFailsWhenBuilt(t *testing.T) {
 	check.Is(t, check.Error(pawlgrpc.NewServer(g, pawlgrpc.MaxPause(1))), pawl.ErrInvalid, "for a client")
 	check.Is(t, check.Error(pawlgrpc.NewClient(g, pawlgrpc.MaxWait(1))), pawl.ErrInvalid, "for a server")
 	check.Is(t, check.Error(pawlgrpc.NewServer(pawl.KeyedGate[string](nil))), pawl.ErrInvalid, "gate")
+}
+
+func TestCallersWhoHangUpLeaveTheRate(t *testing.T) {
+	for side, connectTo := range map[string]func(*testing.T) caller{
+		"server": func(t *testing.T) caller { return connect(t, limits("10/s burst 5", pawlgrpc.MaxWait(time.Minute))) },
+		"client": func(t *testing.T) caller { return connect(t, limits("unlimited"), paced("10/s burst 5")...) },
+	} {
+		synctest.Test(t, func(t *testing.T) {
+			c := connectTo(t)
+			var served atomic.Int64
+			var calls sync.WaitGroup
+			for range 300 {
+				ctx, leave := context.WithCancel(t.Context())
+				time.AfterFunc(time.Second, leave)
+				calls.Go(func() {
+					if _, err := c.EmptyCall(ctx, &testpb.Empty{}); err == nil {
+						served.Add(1)
+					}
+				})
+				time.Sleep(10*time.Millisecond + 1)
+			}
+			calls.Wait()
+			check.Equal(t, side+": served in 4 s", served.Load(), 5+39)
+		})
+	}
 }

@@ -40,11 +40,7 @@ func NewMiddleware(g pawl.Gate, opts ...Option) (func(http.Handler) http.Handler
 	}
 	m := &middleware{config: c, gate: g, fields: newFieldWriter(g, c.name, c.headers), logs: logs}
 	return func(next http.Handler) http.Handler {
-		return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-			if m.admits(w, r) {
-				next.ServeHTTP(w, r)
-			}
-		})
+		return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { m.serve(w, r, next) })
 	}, nil
 }
 
@@ -58,10 +54,10 @@ type middleware struct {
 	logs *pawl.Limiter
 }
 
-// admits reports whether the request may go on. If not, it has been answered.
-func (m *middleware) admits(w http.ResponseWriter, r *http.Request) bool {
+func (m *middleware) serve(w http.ResponseWriter, r *http.Request, next http.Handler) {
 	if m.skip != nil && m.skip(r) {
-		return true
+		next.ServeHTTP(w, r)
+		return
 	}
 	request := pawl.Request{Key: m.key(r), MaxWait: m.maxWait}
 	if m.cost != nil {
@@ -69,17 +65,28 @@ func (m *middleware) admits(w http.ResponseWriter, r *http.Request) bool {
 	}
 	if m.dryRun != nil {
 		m.rehearse(r, request)
-		return true
+		next.ServeHTTP(w, r)
+		return
+	}
+	var body *readAhead
+	if m.maxWait > 0 && hidesHangUp(r) {
+		body = startReadAhead(r.Body)
 	}
 	d, err := pawl.Admit(r.Context(), m.gate, request)
+	if body != nil && !body.cancel() {
+		defer body.wait()
+		r = r.WithContext(r.Context()) // A copy, as a handler must not change its request.
+		r.Body = body
+	}
 	// A gate that fails open admits whatever ran out of time, though the limit be spent.
 	if err := cmp.Or(err, r.Context().Err()); err != nil {
 		m.fail(w, r, err)
-		return false
+		return
 	}
 	m.fields.write(w.Header(), &d)
 	switch {
 	case d.Allowed:
+		next.ServeHTTP(w, r)
 	case m.onRefusal != nil:
 		m.onRefusal(w, r, d)
 	case d.Never:
@@ -87,7 +94,6 @@ func (m *middleware) admits(w http.ResponseWriter, r *http.Request) bool {
 	default:
 		http.Error(w, "Too Many Requests", http.StatusTooManyRequests)
 	}
-	return d.Allowed
 }
 
 func (m *middleware) rehearse(r *http.Request, request pawl.Request) {

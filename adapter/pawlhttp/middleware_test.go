@@ -7,6 +7,8 @@ import (
 	"log/slog"
 	"net/http"
 	"strings"
+	"sync"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -185,4 +187,24 @@ func TestRequestThatRanOutOfTimeIsNotServed(t *testing.T) {
 		return pawl.Decision{Allowed: true}, nil
 	})
 	check.Equal(t, "status", serve(limited(failsOpen), request("").WithContext(ctx)).Code, http.StatusServiceUnavailable)
+}
+
+func TestClientsWhoHangUpLeaveTheRate(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		h := limited(keyed("10/s burst 20"), pawlhttp.MaxWait(time.Minute))
+		var served atomic.Int64
+		var clients sync.WaitGroup
+		for range 1000 {
+			ctx, leave := context.WithCancel(t.Context())
+			time.AfterFunc(2*time.Second, leave)
+			clients.Go(func() {
+				if serve(h, request("192.0.2.1:1").WithContext(ctx)).Code == http.StatusNoContent {
+					served.Add(1)
+				}
+			})
+			time.Sleep(10*ms + 1)
+		}
+		clients.Wait()
+		check.Equal(t, "served in 12 s", served.Load(), 20+119)
+	})
 }

@@ -101,6 +101,7 @@ func Skip(f func(*http.Request) bool) Option {
 }
 
 // MaxWait holds a request for up to d if it can then pass, as [pawl.Admit] does. Each request that waits keeps its goroutine.
+// An HTTP/1 body of up to 64 KiB is read into memory meanwhile, as only then does the server notice if the client leaves.
 func MaxWait(d time.Duration) Option {
 	return func(c *config) error {
 		if c.maxWait = d; d < 0 {
@@ -110,8 +111,8 @@ func MaxWait(d time.Duration) Option {
 	}
 }
 
-// DryRun spends tokens and credit as usual, but lets all through at once and sends no fields. It reports each that would have been refused, or
-// under [MaxWait] would have had to ask again, and logs the gate's errors.
+// DryRun spends tokens and credit as usual, but lets all through at once and sends no fields. It reports each that would have been refused,
+// which under [MaxWait] includes those that a quota or a joint cannot book ahead, and logs the gate's errors.
 func DryRun(report func(r *http.Request, key string, d pawl.Decision)) Option {
 	return func(c *config) error {
 		c.dryRun = report

@@ -166,3 +166,15 @@ func TestClassifyChoosesTheKeyAndTheCost(t *testing.T) {
 		check.Same(t, "requests", u.log, "a.test 0s", "b.test 2s")
 	})
 }
+
+func TestPauseWastesNoPermit(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		c, u := paced("fixed-window 1/min")
+		fetchAll(t, c, "http://a.test", "http://a.test?60", "http://a.test", "http://a.test")
+		check.Same(t, "requests", u.log, "a.test 0s", "a.test 1m0s", "a.test 2m0s", "a.test 3m0s")
+
+		c, u = paced("fixed-window 1/min", pawlhttp.MaxPause(time.Hour))
+		fetchAll(t, c, "http://a.test", "http://a.test?70", "http://a.test", "http://a.test")
+		check.Same(t, "requests", u.log, "a.test 0s", "a.test 1m0s", "a.test 2m10s", "a.test 3m0s")
+	})
+}

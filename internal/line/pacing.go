@@ -249,7 +249,7 @@ func (r *Remote) route(h *Hub, key *remoteKey, q *question) {
 	}
 	l := r.lineOf(key)
 	to := l.pacing
-	if to != from && l.members > 0 {
+	if to != from && key.limit != key && l.members > 0 {
 		return // That line knows better, or is about to.
 	}
 	if r.spreads && to.losses > 0 {

@@ -22,8 +22,8 @@ type question struct {
 	deadline time.Duration
 	// promisedAt is when an earlier refusal said that the request would pass, or 0.
 	promisedAt time.Duration
-	askedAt  time.Duration
-	answer   Decision
+	askedAt    time.Duration
+	answer     Decision
 }
 
 // Panic is the error of a question in which the gate panicked, or, if Value is nil, called runtime.Goexit.
