@@ -61,8 +61,9 @@ bench-compare: ## Fail if the working tree is slower than the commit BASE.
 bench-report: redis ## Rewrite the figures and charts of the manual.
 	@cd bench && go run ./cmd/report
 
-docs: ## Regenerate the picture of the policies.
+docs: ## Regenerate the picture of the policies and the chart of goodput.
 	go run ./docs/internal/picture docs/policies.svg
+	cd bench && go test ./cmd/report -run TestGoodputUnderOverload -v -draw
 
 redis:
 	@scripts/need-redis

@@ -11,5 +11,6 @@
 //	}
 //
 // Rates are exact integers, decisions allocate nothing, and nothing needs closing.
+// Those who [Wait] stand in one line for each limit, which runs at its full rate however many of them give up.
 // To pace work without blocking a goroutine for each task, give a [Gate] to a queue of package executor.
 package pawl

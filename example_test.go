@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"log"
+	"strings"
 	"time"
 
 	"github.com/pawl/pawl"
@@ -53,4 +54,29 @@ func ExampleJoin() {
 	}
 	fmt.Println(requests.Peek().Remaining, tokens.Peek().Remaining)
 	// Output: 9 4700
+}
+
+func ExampleWrap() {
+	users, _ := pawl.NewKeyed[string](pawl.GCRA(pawl.PerHour(1), 1))
+	gate := pawl.Wrap(pawl.KeyedGate(users), pawl.Hooks{
+		Key:     strings.ToLower,
+		Observe: func(_ context.Context, r pawl.Request, d pawl.Decision, _ error) { fmt.Println(r.Key, d.Allowed) },
+	})
+	for _, user := range []string{"Root", "ROOT"} {
+		_, _ = gate.Decide(context.Background(), pawl.Request{Key: user})
+	}
+	// Output:
+	// root true
+	// root false
+}
+
+func ExampleLimiter_Resume() {
+	limiter, _ := pawl.New(pawl.GCRA(pawl.PerSecond(10), 1))
+	limiter.PauseUntil(time.Now().AddDate(100, 0, 0))
+	fmt.Println(limiter.Allow())
+	limiter.Resume()
+	fmt.Println(limiter.Allow())
+	// Output:
+	// false
+	// true
 }

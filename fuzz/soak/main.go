@@ -1,4 +1,4 @@
-// Soak runs limiters, keys, timers and queues together under load on the real clock.
+// Soak runs limiters, keys, timers, queues and overloaded lines together under load on the real clock.
 // It fails if a promise is broken, or if the heap or the goroutines grow.
 package main
 
@@ -29,7 +29,7 @@ func main() {
 	span := flag.Duration("for", 2*time.Minute, "how long to run")
 	flag.Parse()
 	log.SetFlags(0)
-	if err := soak(*span, limiters, keys, timers, tasks); err != nil {
+	if err := soak(*span, limiters, keys, timers, tasks, overload); err != nil {
 		log.Fatal(err)
 	}
 	fmt.Println("all promises held")

@@ -12,6 +12,9 @@ const (
 	VagueRetry = time.Millisecond
 	// horizon is how far ahead a line books as a rule, besides the time of two round trips.
 	horizon = 2 * time.Millisecond
+	// earlyBookings is how many permits are booked early after one has been lost. The loss may have been chance, and booking early
+	// wastes the permit of a waiter who leaves.
+	earlyBookings = 4
 	// nearby is the longest round trip of a gate that is asked one question at a time.
 	nearby = 20 * time.Microsecond
 
@@ -48,6 +51,8 @@ type pacing struct {
 	askPlainly bool
 	// losses counts the promised permits that somebody else took: another process, or a caller who does not stand in this line.
 	losses int
+	// rivalry is how many more permits the line's goroutines book early because of such losses.
+	rivalry int
 	// forward is set if the line's key is to ask in the contested line once its time is near.
 	forward bool
 	// credit is how many refusals the contested line can meet without a pause. Admissions earn it.
@@ -136,7 +141,7 @@ func (p *pacing) reach(h *Hub, l *Line, w *Waiter) time.Duration {
 	case w.queue != nil:
 	case !p.remote.shared:
 		reach = tick.Never
-	case p.losses > 0 || l.members == 1 && w.want.Behind == 0:
+	case p.rivalry > 0 || l.members == 1 && w.want.Behind == 0:
 		reach = max(reach, recheck, 2*(h.now-w.want.Since))
 	}
 	if w.want.Deadline == tick.Never {
@@ -154,6 +159,7 @@ func (p *pacing) answered(h *Hub, q *question, err error) {
 		if p.isScanning() {
 			p.losses = 0
 		}
+		p.rivalry = max(p.rivalry-1, 0)
 		p.admitted(max(d.Delay, 0))
 		at := tick.Add(h.now, max(d.Delay, 0))
 		w.key.noteAdmission(d, at-p.roundTrip)
@@ -215,7 +221,7 @@ func (p *pacing) refused(h *Hub, q *question) {
 	key.noteRefusal(q, false)
 	// The gate counts from some time within the round trip.
 	if q.promisedAt > 0 && q.answer.RetryAfter > 0 && key.nextAt-q.promisedAt > p.roundTrip+nearby && key.nextAt <= q.deadline {
-		p.losses++
+		p.losses, p.rivalry = p.losses+1, earlyBookings
 	}
 	r.route(h, key, q)
 }

@@ -25,7 +25,7 @@ const (
 )
 
 // slow are left out unless they are asked for.
-var slow = regexp.MustCompile("^Benchmark(Scale|Cores|Pace1M|Fire1M|Redis|WaitLoop|LoneTimer)")
+var slow = regexp.MustCompile("^Benchmark(Scale|Cores|Pace1M|Fire1M|Redis|Wait|MapPaced|LoneTimer)")
 
 func main() {
 	ref := flag.String("base", "", "the commit to compare with")

@@ -37,9 +37,13 @@ type chart struct {
 	panels      []*plot.Plot
 }
 
-func (f *figures) charts() []chart {
+func useSans() {
 	plot.DefaultFont = font.Font{Typeface: "Liberation", Variant: "Sans"}
 	plotter.DefaultFont = plot.DefaultFont
+}
+
+func (f *figures) charts() []chart {
+	useSans()
 	var bars []*plot.Plot
 	for _, section := range sections {
 		for _, r := range section.rows {
@@ -115,10 +119,7 @@ func (f *figures) lines(title string, xs, impls []string, at func(impl string, x
 		for x := range points {
 			points[x] = plotter.XY{X: float64(x), Y: f.median(at(impl, x))}
 		}
-		line, marks := must(plotter.NewLine(points)), must(plotter.NewScatter(points))
-		line.Color, line.Width, marks.Color, marks.Shape = lineColours[i], 1.5, lineColours[i], plotutil.Shape(i)
-		p.Add(line, marks)
-		p.Legend.Add(cmp.Or(peers[impl], impl), line, marks)
+		addLine(p, i, impl, points)
 	}
 	p.NominalX(xs...)
 	p.Title.Padding = 6
@@ -131,6 +132,14 @@ func (f *figures) lines(title string, xs, impls []string, at func(impl string, x
 	p.Y.Min, p.Y.Max, p.Y.Scale, p.Y.Tick.Marker = math.Pow(10, low), math.Pow(10, high), plot.LogScale{}, ticks
 	p.Legend.Top, p.Legend.Left, p.Legend.TextStyle.Font.Size, p.Legend.Padding = true, true, 10, 2
 	return p
+}
+
+// addLine draws one implementation in the i-th style.
+func addLine(p *plot.Plot, i int, impl string, points plotter.XYs) {
+	line, marks := must(plotter.NewLine(points)), must(plotter.NewScatter(points))
+	line.Color, line.Width, marks.Color, marks.Shape = lineColours[i], 1.5, lineColours[i], plotutil.Shape(i)
+	p.Add(line, marks)
+	p.Legend.Add(cmp.Or(peers[impl], impl), line, marks)
 }
 
 func (c chart) save(dir string) error {

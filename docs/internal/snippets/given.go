@@ -7,6 +7,7 @@ import (
 	"context"
 	"log"
 	"net/http"
+	"strings"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
@@ -44,4 +45,4 @@ var (
 	config                                     quota.Config
 )
 
-var _, _, _, _, _, _, _, _ = log.Print, time.Now, prometheus.Register, pawlgrpc.Cost, pawlhttp.Cost, pawlprom.Queue, pawlredis.New, timerwheel.NewScheduler
+var _, _, _, _, _, _, _, _, _ = log.Print, strings.ToLower, time.Now, prometheus.Register, pawlgrpc.Cost, pawlhttp.Cost, pawlprom.Queue, pawlredis.New, timerwheel.NewScheduler
