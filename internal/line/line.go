@@ -56,8 +56,8 @@ type place struct {
 	party *party
 }
 
-func (p *place) Before(other *place) bool {
-	a, b := p.waiter, other.waiter
+func (pl *place) Before(other *place) bool {
+	a, b := pl.waiter, other.waiter
 	return cmp.Or(cmp.Compare(b.want.Priority, a.want.Priority), cmp.Compare(a.headroom, b.headroom), cmp.Compare(a.turn, b.turn)) < 0
 }
 

@@ -30,7 +30,7 @@ func TestRefusalCountsTheLine(t *testing.T) {
 		check.Same(s, "allowed, with tokens left", []bool{d.Allowed, d.Remaining > 0}, false, false)
 		s.sleep(d.RetryAfter - 1)
 		check.Equal(s, "just before RetryAfter", s.decide(pawl.Request{}).Allowed, false)
-		time.Sleep(1)
+		time.Sleep(time.Nanosecond)
 		check.Equal(s, "at RetryAfter", s.decide(pawl.Request{}).Allowed, true)
 		check.Equal(s, "the line's tokens", s.tokens(), 6)
 	})
