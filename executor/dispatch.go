@@ -9,7 +9,7 @@ import (
 // dueStreak is how many due timers may go ahead before other work gets a turn.
 const dueStreak = 16
 
-// recently returns a time that is not after the present, and less than a microsecond before it.
+// recently returns the fast clock's early bound on the present.
 func (e *Executor) recently() time.Duration {
 	early, _ := e.clock.Bounds()
 	return early
@@ -115,7 +115,7 @@ type fairness struct {
 func (w *worker) choose() (*task, *Queue) {
 	e := w.e
 	if e.timers.Due(e.now) {
-		e.timers.Turn(e.now) // The driver may be waiting for a core, and a due timer must not lose its turn to that.
+		e.timers.Turn(e.clock.Now()) // The driver may be waiting for a core, and a due timer must not lose its turn to that.
 	}
 	f := &e.fairness
 	if e.due.len == 0 || f.streak == dueStreak {

@@ -195,7 +195,8 @@ type timed interface {
 
 // await makes a pending task wait for the time at.
 func (e *Executor) await(t *task, at time.Duration) {
-	if t.at, t.hasTime = at, true; at <= e.now {
+	t.at, t.hasTime = at, true
+	if e.clock.Passed(at, e.now) {
 		t.fire(e)
 		return
 	}

@@ -91,6 +91,7 @@ func (e *Executor) repeat(t *task, took time.Duration) {
 	case e.phase != open:
 		e.drop(t, ErrClosed)
 	default:
+		e.now = max(e.now, e.clock.Now()) // A Delay counts from here, and must not end early.
 		at, missed := t.spec.series.after(t.at, e.now, took, t.spec.jitter)
 		e.stats.Overruns += missed
 		e.await(t, at)

@@ -46,8 +46,8 @@ func (e *Executor) Shutdown(ctx context.Context) error {
 }
 
 func (e *Executor) close() {
-	for e.timers.Due(e.now) {
-		e.timers.Turn(e.now)
+	for now := e.clock.Now(); e.timers.Due(now); {
+		e.timers.Turn(now)
 	}
 	e.phase = closing
 	e.recall()

@@ -1,44 +1,42 @@
 // Package clock tells the time since an epoch: exactly, or within a narrow interval at a third of the cost.
 //
-// The system clock is most of the cost of a decision, as it waits for the processor's pipeline to drain.
-// A clock that is read often therefore anchors the processor's cycle counter to it, and derives from the counter
-// an early and a late bound that draw apart as the anchor ages. When they are Slack apart, it reads the system clock again.
+// The system clock is most of the cost of a decision, as it waits for the processor's pipeline to drain. The processor's cycle
+// counter is cheaper, but has a speed of its own. So the process keeps an anchor: one reading of both, and the counter's speed.
+// For about 200 µs, the anchor turns a reading of the counter into an early and a late bound on the present.
+// Whoever finds it expired reads the system clock, and sets the next.
+//
+// Each new anchor also checks the speed. If that has changed, as when the system clock is slewed, there is no anchor until
+// the speed has been steady for 20 ms. See tracker.go.
 package clock
 
-import (
-	"math/bits"
-	"sync/atomic"
-	"time"
-)
-
-// Slack is the greatest distance between the two bounds.
-const Slack = 400 * time.Nanosecond
+import "time"
 
 const (
-	// driftBits lets the counter and the system clock differ in speed by a part in 1024, twice the kernel's limit on
-	// frequency correction. A faster slew is caught when the anchor retires.
-	driftBits = 10
-	// One in anchorOdds readings of the system clock sets an anchor, so a clock that is seldom read seldom pays for one.
-	anchorOdds = 16
-	// Bounds up to this far apart come from an anchor so young that no suspension of the machine can lie between.
-	checkable = 20 * time.Microsecond
+	// Slack is the distance between two bounds that are not exact.
+	Slack = 400 * time.Nanosecond
+	// SlewError is how far the present can lie outside the bounds just after the system clock has changed its speed.
+	// Linux lets that vary by a tenth either way, and the error ends with the anchor that is in use.
+	SlewError = 50 * time.Microsecond
 )
 
-// Clock is safe for concurrent use. It must not be copied after Start.
+// processEpoch is the time from which anchors count.
+var processEpoch = time.Now()
+
+// Clock is safe for concurrent use.
 type Clock struct {
-	epoch time.Time
-	// simulated is set inside a testing/synctest bubble, whose time the counter does not follow.
-	simulated bool
-	// early and late are added to the counter's time to give the bounds. late is 0 if there is no anchor.
-	// Each holds by itself, so a reader may get them from different anchors.
-	early, late atomic.Int64
+	// origin is the epoch as anchors count. It is negative inside a testing/synctest bubble, whose time the counter does not follow.
+	origin time.Duration
+	epoch  time.Time
 }
 
 // Start makes now the epoch.
 func (c *Clock) Start() {
 	c.epoch = time.Now()
+	c.origin = c.epoch.Sub(processEpoch)
 	// Only a real time has a monotonic reading to strip.
-	c.simulated = c.epoch == c.epoch.Round(0) //nolint:staticcheck // Equal would overlook that reading.
+	if c.epoch == c.epoch.Round(0) { //nolint:staticcheck // Equal would overlook that reading.
+		c.origin = -1
+	}
 }
 
 // Epoch returns the time of Start.
@@ -47,57 +45,19 @@ func (c *Clock) Epoch() time.Time { return c.epoch }
 // Now reads the system clock.
 func (c *Clock) Now() time.Duration { return time.Since(c.epoch) }
 
-// Bounds returns two times, at most Slack apart, between which the present lies. They are equal if they are exact.
+// Bounds returns two times between which the present lies. They are equal if they are exact, and otherwise Slack apart.
 // Unlike an exact reading, they may be taken a little ahead of the instructions before them.
 func (c *Clock) Bounds() (early, late time.Duration) {
-	if offset := c.late.Load(); offset != 0 {
-		slow, fast := counterTimes(cycles())
-		early, late = slow+time.Duration(c.early.Load()), fast+time.Duration(offset)
-		if uint64(late-early-1) < uint64(Slack) && slow != 0 {
-			return early, late
+	if base := current.cycles.Load(); base != 0 && c.origin >= 0 {
+		age := cycles() - base
+		early = time.Duration(current.time.Load()+int64(age*current.speed.Load()>>speedBits)) - c.origin
+		if age < current.life.Load() && current.cycles.Load() == base && early >= 0 {
+			return early, early + Slack
 		}
-		c.retire(offset)
 	}
 	now := c.Now()
-	if !c.simulated && uint64(now)*0x9E3779B97F4A7C15 < 1<<64/anchorOdds {
-		c.anchor()
+	if c.origin >= 0 && now+c.origin >= time.Duration(current.renewAt.Load()) {
+		renew()
 	}
 	return now, now
-}
-
-// counterTimes converts cycles at the least and the greatest speed that the system clock may have.
-func counterTimes(cycles uint64) (slow, fast time.Duration) {
-	nanos, _ := bits.Mul64(cycles, nanosPerCycle.Load())
-	return time.Duration(nanos - nanos>>driftBits), time.Duration(nanos + nanos>>driftBits)
-}
-
-// offsets returns what would make bounds of the counter's times, by a reading of the system clock between two of the counter.
-func (c *Clock) offsets() (early, late time.Duration) {
-	_, before := counterTimes(cycles())
-	now := c.Now()
-	after, _ := counterTimes(orderedCycles())
-	return now - after, now - before
-}
-
-func (c *Clock) anchor() {
-	if calibrated() {
-		early, late := c.offsets()
-		c.early.Store(int64(early))
-		c.late.Store(int64(late))
-	}
-}
-
-// retire drops an anchor, and gives up on the counter for good if the system clock has left the anchor's bounds.
-func (c *Clock) retire(lateOffset int64) {
-	earlyOffset := c.early.Load()
-	if !c.late.CompareAndSwap(lateOffset, 0) {
-		return
-	}
-	slow, _ := counterTimes(cycles())
-	now := c.Now()
-	_, fast := counterTimes(orderedCycles())
-	early, late := slow+time.Duration(earlyOffset), fast+time.Duration(lateOffset)
-	if uint64(late-early) < uint64(checkable) && (now < early || now > late) {
-		distrust()
-	}
 }

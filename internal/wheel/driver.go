@@ -35,13 +35,23 @@ func NewClock(tick time.Duration) (*Clock, error) {
 	return c, nil
 }
 
-// After returns a time no later than the present, and the time at which d will surely have passed.
+// After returns a time close to the present, and the time at which d will surely have passed.
 func (c *Clock) After(d time.Duration) (now, at time.Duration) {
-	early, late := c.Bounds()
-	if d <= 0 {
-		return early, early
+	// The fast clock needs a margin, which must be small beside a tick.
+	if d <= 0 || c.Tick < 10*clock.SlewError {
+		now = c.Now()
+		return now, tick.Add(now, max(d, 0))
 	}
-	return early, tick.Add(late, d)
+	now, late := c.Bounds()
+	if late != now {
+		late += clock.SlewError
+	}
+	return now, tick.Add(late, d)
+}
+
+// Passed reports whether the time at has surely come. recent is a reading of the fast clock, which a slew can put ahead.
+func (c *Clock) Passed(at, recent time.Duration) bool {
+	return at <= recent && (at <= recent-clock.SlewError || at <= c.Now())
 }
 
 // Driver turns a wheel by the clock. It has no goroutine while it waits: one runtime timer is set for the wheel's next work.
@@ -93,7 +103,7 @@ func (d *Driver[T]) deadline(now, at time.Duration) int64 {
 			d.Advance(int64(current))
 		}
 	}
-	if at <= now {
+	if d.clock.Passed(at, now) {
 		return int64(now / d.clock.Tick)
 	}
 	return int64((at-1)/d.clock.Tick) + 1 // Round up: a timer may be late, never early.
@@ -109,7 +119,7 @@ func (d *Driver[T]) timeOf(ticks int64) time.Duration {
 	return time.Duration(tick.Mul(uint64(ticks), uint64(d.clock.Tick)))
 }
 
-// Turn does one bounded step of the work that is due at now. It reports whether the wheel is still behind now.
+// Turn does one bounded step of the work that is due at now, an exact reading. It reports whether the wheel is still behind now.
 func (d *Driver[T]) Turn(now time.Duration) (behind bool) {
 	current := int64(now / d.clock.Tick)
 	for range batch {

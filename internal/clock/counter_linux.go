@@ -1,10 +1,13 @@
-//go:build !purego
+//go:build (amd64 || arm64) && !purego
 
 package clock
 
-import "os"
+import (
+	"os"
+	"runtime"
+)
 
-// cycles reads the time-stamp counter, perhaps ahead of earlier instructions.
+// cycles reads the processor's counter, perhaps ahead of earlier instructions.
 func cycles() uint64
 
 // orderedCycles reads it after them.
@@ -14,5 +17,5 @@ func orderedCycles() uint64
 // the counter runs at one speed and agrees on all cores.
 func counterIsSound() bool {
 	source, _ := os.ReadFile("/sys/devices/system/clocksource/clocksource0/current_clocksource")
-	return string(source) == "tsc\n"
+	return string(source) == map[string]string{"amd64": "tsc\n", "arm64": "arch_sys_counter\n"}[runtime.GOARCH]
 }
