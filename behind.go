@@ -5,6 +5,7 @@ import (
 	"sync"
 
 	"github.com/pawl/pawl/internal/line"
+	"github.com/pawl/pawl/internal/tick"
 )
 
 // This file answers those who ask without waiting, at a limit that has a line.
@@ -71,7 +72,8 @@ func (o *op) afterLine(c *cell) futureCell {
 		*future.buffer = append((*future.buffer)[:0], c.words...)
 		future.words = *future.buffer
 	}
-	future.charge(max(o.now, o.pausedUntil), o.ahead)
+	// A pause may end beyond the time that a meter can count, where a debt would never be repaid.
+	future.charge(max(o.now, min(o.pausedUntil, tick.Lifetime/2)), o.ahead)
 	return future
 }
 

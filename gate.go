@@ -139,6 +139,6 @@ type limitName struct {
 // blame tells a line that asks through a wrapper which limit has refused. The key is empty for a limiter that has none.
 func blame(ctx context.Context, limiter holdable, key string, retryAfter time.Duration) {
 	if listener := line.ListenerOf(ctx); listener != nil {
-		listener.Tell(line.Blame{Limit: limitName{limiter, key}, RetryAfter: retryAfter})
+		listener.Tell(line.Blame{Limit: limitName{limiter, key}, RetryAfter: retryAfter, HasLine: limiter.lineOf(key).Backlog() > 0})
 	}
 }

@@ -43,8 +43,8 @@ type Part struct {
 type Joint struct {
 	// parts are in order of rank, the order in which every Joint holds them.
 	parts []part
-	// metered is set if any part charges the request's cost, and keyed if any has keys.
-	metered, keyed bool
+	// metered is set if any part charges the request's cost.
+	metered bool
 	// observe is nil unless a part has an observer.
 	observe func(context.Context, Request, Decision, error)
 }
@@ -79,7 +79,7 @@ func Join(parts ...Part) (*Joint, error) {
 		}
 		terms := terms{cost: p.Cost, shared: ops.keyless && !p.Exclusive, epoch: local.origin()}
 		j.parts = append(j.parts, part{holdable: local, terms: terms, keyless: ops.keyless, hooks: ops.hooks})
-		j.metered, j.keyed = j.metered || p.Cost == 0, j.keyed || !ops.keyless
+		j.metered = j.metered || p.Cost == 0
 		if ops.hooks.Observe != nil {
 			j.observe = j.observeParts
 		}
@@ -202,9 +202,7 @@ func (j *Joint) limits(key string) *limits {
 	for i, p := range j.parts {
 		partKey := p.key(key)
 		limit := p.limit(partKey)
-		// All the keys of a joint share even an Exclusive limiter.
-		own := !p.keyless || !p.shared && !j.keyed
-		ls.parts[i], ls.bound[i] = line.Part{Limit: limit, Cost: p.cost, Own: own}, boundLimit{limit, p.epoch}
+		ls.parts[i], ls.bound[i] = line.Part{Limit: limit, Cost: p.cost, Shared: p.shared}, boundLimit{limit, p.epoch}
 		for _, number := range [...]int64{int64(p.order()), p.cost, int64(len(partKey))} {
 			name = append(strconv.AppendInt(name, number, 10), ' ')
 		}

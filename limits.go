@@ -61,7 +61,7 @@ func oneLimit(l localLimit) *limits {
 		part  [1]line.Part
 		bound [1]boundLimit
 		state [1]held
-	}{part: [1]line.Part{{Limit: l, Own: true}}, bound: [1]boundLimit{{l, l.origin()}}}
+	}{part: [1]line.Part{{Limit: l}}, bound: [1]boundLimit{{l, l.origin()}}}
 	one.limits = limits{parts: one.part[:], bound: one.bound[:], states: one.state[:], metered: true}
 	return &one.limits
 }
@@ -88,7 +88,10 @@ func (ls *limits) Take(a line.Attempt) (got line.Outcome) {
 		}
 		s, epoch := &states[i], ls.bound[i].epoch
 		o := op{now: a.From - epoch, n: partCost(ls.parts[i].Cost, got.Cost), pausedUntil: s.pausedUntil}
-		got.Ready[i] = tick.Add(o.earliest(&s.cell), epoch)
+		got.Ready[i] = o.earliest(&s.cell)
+		if got.Ready[i] != tick.Never {
+			got.Ready[i] = min(tick.Add(got.Ready[i], epoch), tick.Never-1) // Even the longest pause can be lifted.
+		}
 		if s.full && !s.admitWhenFull {
 			got.Ready[i], noRoom = max(got.Ready[i], a.From+table.FullRetry), true
 		}

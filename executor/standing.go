@@ -136,7 +136,7 @@ func (l *lane) mayBookAhead() int {
 	return max(q.starts.count(q.e.now)-1, 0)
 }
 
-func (l *lane) Claim() {
+func (l *lane) Claim(int64) {
 	t := l.first()
 	l.remove(t)
 	t.place = inClaims
@@ -156,10 +156,10 @@ func (l *lane) endClaim() {
 	}
 }
 
-func (l *lane) Ask() (ctx context.Context, done func()) {
+func (l *lane) Ask() (scope, request context.Context, done func()) {
 	e := l.queue.e
 	e.questions++
-	return e.open.ctx, e.answered
+	return e.open.ctx, e.open.ctx, e.answered
 }
 
 func (e *Executor) answered() {

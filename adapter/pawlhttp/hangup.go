@@ -43,11 +43,14 @@ func startReadAhead(body io.ReadCloser) *readAhead {
 // cancel reports whether reading had not begun, so that the body is as it was.
 func (b *readAhead) cancel() bool { return b.timer.Stop() }
 
-// wait returns when nothing reads the body any more, which must be so before the handler returns.
-func (b *readAhead) wait() { <-b.done }
+// finish returns the whole body once nothing reads it any more. Until then the response is not to be touched:
+// a read through http.MaxBytesReader can set one of its headers.
+func (b *readAhead) finish() io.ReadCloser {
+	<-b.done
+	return b
+}
 
 func (b *readAhead) Read(p []byte) (int, error) {
-	b.wait()
 	switch {
 	case b.data.Len() > 0:
 		return b.data.Read(p)
@@ -55,9 +58,4 @@ func (b *readAhead) Read(p []byte) (int, error) {
 		return 0, b.err
 	}
 	return b.ReadCloser.Read(p)
-}
-
-func (b *readAhead) Close() error {
-	b.wait()
-	return b.ReadCloser.Close()
 }

@@ -62,6 +62,6 @@ func TestClientThatLeavesDuringTheWaitIsNotServed(t *testing.T) {
 			check.Equal(t, "status", response.StatusCode, http.StatusOK)
 		}
 		check.Is(t, server.Close(), nil)
-		check.Same(t, "served", served, "first 5 at 0s", "slow 4 at 1s", "fullfu 65536 at 2s", "largel 500000 at 3s")
+		check.Same(t, "served", served, "first 5 at 0s", "slow 4 at 1.5s", "fullfu 65536 at 2s", "largel 500000 at 3s")
 	})
 }

@@ -74,9 +74,8 @@ func (m *middleware) serve(w http.ResponseWriter, r *http.Request, next http.Han
 	}
 	d, err := pawl.Admit(r.Context(), m.gate, request)
 	if body != nil && !body.cancel() {
-		defer body.wait()
 		r = r.WithContext(r.Context()) // A copy, as a handler must not change its request.
-		r.Body = body
+		r.Body = body.finish()
 	}
 	// A gate that fails open admits whatever ran out of time, though the limit be spent.
 	if err := cmp.Or(err, r.Context().Err()); err != nil {

@@ -22,6 +22,8 @@ type Blame struct {
 	// Headroom is the tokens that the key must leave there for others. A key with less goes first.
 	Headroom   int64
 	RetryAfter time.Duration
+	// HasLine is set if others wait for the limit directly. Only a booking gets a turn among them.
+	HasLine bool
 }
 
 type listenerKey struct{}

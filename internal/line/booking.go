@@ -9,7 +9,8 @@ func (l *Line) BookFront() {
 	h := l.hub.lock()
 	defer h.unlock()
 	for front := l.front(); front != nil; front = l.front() {
-		if h.book(front) {
+		h.serve(front.waiter) // Another of its limits may hold it up by now, and this one must not be booked for that long.
+		if l.front() == front && h.book(front) {
 			h.serve(front.waiter)
 			return
 		}
@@ -38,7 +39,7 @@ func (h *Hub) book(pl *place) bool {
 	trial := w.limits.Take(attempt)
 	// A booking makes later requests come after it. So a shared part that is free sooner is left until the permit is due.
 	for i := range w.places {
-		if other := &w.places[i]; other != pl && !other.Own && trial.At-trial.Ready[i] > horizon {
+		if other := &w.places[i]; other != pl && other.Shared && trial.At-trial.Ready[i] > horizon {
 			attempt.Skip |= 1 << i
 		}
 	}
@@ -47,7 +48,7 @@ func (h *Hub) book(pl *place) bool {
 		b := &booking{place: pl, cost: got.Cost, charged: ^attempt.Skip}
 		b.action = b
 		h.schedule(&b.event, got.At, true)
-		w.lane.Claim()
+		w.lane.Claim(got.Cost)
 		w.claims++
 		h.sendBack(w)
 	}

@@ -40,18 +40,30 @@ type caller struct {
 	arrival uint64
 	// element is nil once the wait is over, when ended has been closed.
 	element *list.Element
-	claimed bool
-	ended   chan struct{}
-	result  Result
+	// claimedCost is that of the permit that is on the way for it, which is less than a Partial caller may have asked for.
+	claimed     bool
+	claimedCost int64
+	ended       chan struct{}
+	result      Result
 }
 
-func newCaller(c Call, now time.Duration) *caller {
+// newCaller calls methods of the context, which may be the user's code.
+func newCaller(c Call) *caller {
+	now := Now()
 	me := &caller{Call: c, cancelled: c.Context.Done(), since: now, deadline: tick.Add(now, c.MaxWait)}
 	me.timesOut = me.deadline != tick.Never
 	if deadline, ok := c.Context.Deadline(); ok && TimeOf(deadline) < me.deadline {
 		me.deadline, me.timesOut = TimeOf(deadline), false
 	}
 	return me
+}
+
+// patienceAt returns how much longer the caller can wait, or tick.Never.
+func (c *caller) patienceAt(now time.Duration) time.Duration {
+	if c.deadline == tick.Never {
+		return tick.Never
+	}
+	return c.deadline - now
 }
 
 // withdrawn returns why the caller must not get a permit, or nil. A context that has only met its deadline is no reason:
@@ -100,9 +112,10 @@ func (g *callers) wait(h *Hub, me *caller) Result {
 		g.recount(h)
 	}
 	h.unlock()
+	var timer *time.Timer
 	var timeout <-chan time.Time
 	if me.timesOut {
-		timer := time.NewTimer(me.deadline - Now())
+		timer = time.NewTimer(me.deadline - Now())
 		defer timer.Stop()
 		timeout = timer.C
 	}
@@ -114,6 +127,7 @@ func (g *callers) wait(h *Hub, me *caller) Result {
 			over = g.leave(me, context.Canceled)
 		case <-timeout:
 			over = g.leave(me, ErrLate)
+			timer.Reset(VagueRetry)
 		}
 	}
 	if me.result.Err == context.Canceled && me.Context.Err() != nil { //nolint:errorlint // It is never wrapped.
@@ -122,11 +136,11 @@ func (g *callers) wait(h *Hub, me *caller) Result {
 	return me.result
 }
 
-// leave ends a wait, and reports whether it is over. A caller whose MaxWait has run out stays for the answer to its question.
+// leave ends a wait, and reports whether it is over. A caller whose MaxWait has run out stays while its question is unanswered.
 func (g *callers) leave(me *caller, cause error) bool {
 	h := g.waiter.hub.lock()
 	defer h.unlock()
-	if me.element != nil && (cause != ErrLate || !me.claimed) { //nolint:errorlint // It is never wrapped.
+	if me.element != nil && (cause != ErrLate || !me.claimed || g.waiter.unanswered == 0) { //nolint:errorlint // It is never wrapped.
 		wasFront := me.element == g.waiting.Front()
 		g.end(me, Result{Err: cause})
 		if wasFront || g.waiting.Len() == 0 {
@@ -193,21 +207,22 @@ func (g *callers) Next(now time.Duration) Want {
 	return Want{}
 }
 
-func (g *callers) Claim() {
+func (g *callers) Claim(cost int64) {
 	c := callerAt(g.waiting.Front())
 	g.unlist(c)
-	c.claimed, c.element = true, g.claimed.PushBack(c)
+	c.claimed, c.claimedCost, c.element = true, cost, g.claimed.PushBack(c)
 }
 
-func (g *callers) Ask() (ctx context.Context, done func()) {
+func (g *callers) Ask() (scope, request context.Context, done func()) {
 	g.questions.out.Add(1)
-	return scopedContext{g.questions.ctx, callerAt(g.claimed.Back()).Context}, g.questions.out.Done
+	return g.questions.ctx, callerAt(g.claimed.Back()).Context, g.questions.out.Done
 }
 
 func (g *callers) Grant(now time.Duration, p Permit) bool {
 	c := callerAt(g.waiting.Front())
 	for p.Claimed {
 		if c = g.heir(p); c == nil {
+			g.questions.keep(p)
 			return false
 		}
 		err := c.withdrawn(now)
@@ -227,7 +242,7 @@ const heirsToTry = 64
 // heir returns the oldest claim that a permit is for. Failing that, it returns the caller near the front who wastes least of it.
 func (g *callers) heir(p Permit) (best *caller) {
 	for e := g.claimed.Front(); e != nil; e = e.Next() {
-		if c := callerAt(e); c.Cost == p.Cost || c.Partial {
+		if c := callerAt(e); c.claimedCost == p.Cost {
 			return c
 		}
 	}
@@ -246,7 +261,7 @@ func (g *callers) heir(p Permit) (best *caller) {
 // newestClaim returns nil if every caller that claimed the cost has left.
 func (g *callers) newestClaim(cost int64) *caller {
 	for e := g.claimed.Back(); e != nil; e = e.Prev() {
-		if c := callerAt(e); c.Cost == cost || c.Partial {
+		if c := callerAt(e); c.claimedCost == cost {
 			return c
 		}
 	}

@@ -15,7 +15,8 @@
 // it was due, and dates the permit then. It goes back no further than Lookback, so a stall is not followed by a flood.
 //
 // A waiter that needs several limits stands in the line of the one that holds it up, and keeps its turn when it moves to another.
-// The oldest turn is thus at the front wherever it stands, which rules out both deadlock and starvation. See local.go.
+// The oldest turn is thus at the front wherever it stands, which rules out starvation. One that is behind another stands nowhere else,
+// which rules out deadlock. See local.go.
 //
 // Only a caller who books ahead, as Reserve does, makes the line book too: for its front, first. See booking.go.
 //

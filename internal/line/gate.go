@@ -65,8 +65,8 @@ type Part struct {
 	Limit
 	// Cost is what every request costs here, or 0 for the request's own cost.
 	Cost int64
-	// Own is set if the limit serves only the request's key, so that keeping others from it does no harm.
-	Own bool
+	// Shared is set if the limit must not be booked far ahead of the time at which it could give the permit.
+	Shared bool
 }
 
 // tokens returns what so many requests, of that cost in all, take from the part.

@@ -141,7 +141,7 @@ func (h *Hub) stand(pl *place, l *Line) {
 			w.queue.parties.Put(l, p)
 		}
 	}
-	pl.party, p.turn = p, min(p.turn, w.turn)
+	pl.party, p.turn = p, min(p.turn, w.seniority())
 	h.reorder(pl)
 }
 
@@ -210,5 +210,5 @@ func (pl *place) isBehind(l *Line) bool {
 	case own == front.party:
 		return !pl.Before(front)
 	}
-	return front.party.turn <= w.turn
+	return front.party.turn <= w.seniority()
 }

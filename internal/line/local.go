@@ -34,6 +34,7 @@ func (h *Hub) serve(w *Waiter) {
 	defer w.lane.Unlock()
 	for served := 0; h.look(w); served++ {
 		want := &w.want
+		w.takeQueuesTurn()
 		behind := w.firstLineBehind()
 		if behind >= 0 && len(w.places) == 1 {
 			h.standAt(&w.places[0])
@@ -53,14 +54,27 @@ func (h *Hub) serve(w *Waiter) {
 			w.lane.Grant(h.now, Permit{Decision: got.Decision, Cost: got.Cost, At: got.At})
 			h.sendBack(w)
 		case got.Never || got.Full && w.queue == nil: // A queue waits for room in the table.
-			w.lane.Claim()
+			w.lane.Claim(want.Cost)
 			w.lane.Fail(want.Cost, got.Decision, nil)
 		case got.At > want.Deadline:
-			w.lane.Claim()
+			w.lane.Claim(want.Cost)
 			w.lane.Fail(want.Cost, got.Decision, ErrLate)
 		default:
 			h.await(w, &got, attempt.From, behind)
 			return
+		}
+	}
+}
+
+// takeQueuesTurn has a waiter that stands first for its queue in one line use the queue's turn in all.
+// Otherwise the fronts of two lines could each be behind the other, and change places for ever.
+func (w *Waiter) takeQueuesTurn() {
+	if w.queue == nil || len(w.places) == 1 {
+		return
+	}
+	for i := range w.places {
+		if pl := &w.places[i]; pl.party != nil && pl.party.places.First() == pl {
+			w.queuesTurn = min(w.seniority(), pl.party.turn)
 		}
 	}
 }
@@ -78,20 +92,21 @@ func (w *Waiter) firstLineBehind() int {
 // await has a waiter stand at the part that holds it up: the last to have its tokens, or else one where it is behind others.
 //
 // If it always left the other lines, parts that are busy by turns would never be ready together. So it stays at a part that is ready
-// and is its own. It stays at a shared one if the wait is no longer than that part needs for the request anyway:
-// of any two parts, the slower is then kept while the faster is awaited.
+// if the wait is no longer than that part needs for the request anyway: of any two parts, the slower is then kept while the faster
+// is awaited. It keeps none while it is behind somebody, so waiters cannot hold one another up in a circle.
 func (h *Hub) await(w *Waiter, got *Outcome, from time.Duration, behind int) {
 	awaited := slices.Index(got.Ready[:len(w.places)], got.At)
 	if got.At <= from && behind >= 0 {
 		awaited = behind
 	}
 	h.standAt(&w.places[awaited])
+	stays := behind < 0 && w.places[awaited].party.line.front() == &w.places[awaited]
 	for i := range w.places {
 		pl := &w.places[i]
 		if pl.party == nil {
 			continue
 		}
-		if i != awaited && !pl.Own && (behind >= 0 || got.Ready[i] > from || got.At-from > pl.Refill(pl.tokens(1, got.Cost))) {
+		if i != awaited && (!stays || got.Ready[i] > from || got.At-from > pl.Refill(pl.tokens(1, got.Cost))) {
 			h.stepOut(pl)
 		} else if l := pl.party.line; l.front() == pl && (got.At > from || behind < 0) {
 			h.schedule(&l.event, got.At, !w.canBatch(awaited, got.Limit))
@@ -128,9 +143,9 @@ func (h *Hub) lineOf(limit Limit) *Line {
 
 // Wait blocks until a goroutine has its permit from some local limits, or cannot have one.
 func Wait(c Call, limits Limits) Result {
+	me := newCaller(c)
 	h := hubOf(limits.Parts()).lock()
-	me := newCaller(c, h.now)
-	patience := me.deadline - h.now
+	patience := me.patienceAt(h.now)
 	if d, err := h.forecast(&me.Call, patience, limits); err != nil || !d.Allowed {
 		h.unlock()
 		return Result{Decision: d, Err: err}
@@ -186,8 +201,39 @@ func (h *Hub) forecast(c *Call, maxWait time.Duration, limits Limits) (Decision,
 		if p := group.waiter.places[i].party; p != nil {
 			ahead[i] -= p.ahead // The first of the group has been counted twice.
 		}
+		if maxWait != tick.Never {
+			ahead[i] += part.Line().laterRounds(group, maxWait)
+		}
 	}
 	return limits.Forecast(c, maxWait, ahead)
+}
+
+// partiesToCount bounds the work of a forecast. Too low a count only makes a hopeless waiter fail later.
+const partiesToCount = 64
+
+// laterRounds returns the tokens that other keys get, besides their next permits, while a group's callers have their turns.
+// It counts only the keys whose other limits surely let them keep up within the given time.
+func (l *Line) laterRounds(group *callers, within time.Duration) (tokens int64) {
+	if l == nil {
+		return 0
+	}
+	parties := l.parties.Items()
+	for _, p := range parties[:min(len(parties), partiesToCount)] {
+		pl := p.places.First()
+		w := pl.waiter
+		rounds := min(w.want.Behind, int64(group.waiting.Len()))
+		if w == group.waiter || w.want.Turn != 0 || rounds == 0 {
+			continue
+		}
+		cost := rounds
+		if each := weight(w.want.Cost); w.want.CostBehind == each*w.want.Behind {
+			cost *= each
+		}
+		if !slices.ContainsFunc(w.places, func(other place) bool { return other.party != p && other.Refill(other.tokens(rounds, cost)) > within }) {
+			tokens += pl.tokens(rounds, cost)
+		}
+	}
+	return tokens
 }
 
 // refusal turns the forecast for a request that has run out of time into its answer.

@@ -1,6 +1,7 @@
 package line
 
 import (
+	"cmp"
 	"math/rand/v2"
 	"time"
 
@@ -15,6 +16,10 @@ const (
 	// earlyBookings is how many permits are booked early after one has been lost. The loss may have been chance, and booking early
 	// wastes the permit of a waiter who leaves.
 	earlyBookings = 4
+	// lateBookings is how many permits are not booked at all after one has gone unused, as the next waiter may be about to leave too.
+	lateBookings = 100
+	// A question is overdue after so long and four round trips. The line then goes on without its answer.
+	overdueAfter = 500 * time.Millisecond
 	// nearby is the longest round trip of a gate that is asked one question at a time.
 	nearby = 20 * time.Microsecond
 
@@ -53,6 +58,8 @@ type pacing struct {
 	losses int
 	// rivalry is how many more permits the line's goroutines book early because of such losses.
 	rivalry int
+	// besideLine is set if the last refusal said that others wait for the limit directly.
+	besideLine bool
 	// forward is set if the line's key is to ask in the contested line once its time is near.
 	forward bool
 	// credit is how many refusals the contested line can meet without a pause. Admissions earn it.
@@ -66,9 +73,15 @@ func (p *pacing) serve(h *Hub, l *Line) {
 			return
 		}
 	}
-	if l.members == 0 && p.outstanding == 0 && p.remote.lines.Get(p.limit) == l {
-		p.remote.lines.Delete(p.limit)
+	if l.members > 0 || p.outstanding > 0 || p.remote.lines.Get(p.limit) != l {
+		return
 	}
+	// A waiter that lacks a worker stands in no line. When it is back, the refusal must still be known.
+	if until := min(p.retryAt, p.refusedAt+recheck); p.refusedCost > 0 && until > h.now && p.remote.keys.Len() > 0 {
+		h.schedule(&l.event, until, false)
+		return
+	}
+	p.remote.lines.Delete(p.limit)
 }
 
 func (p *pacing) hasRoom() bool {
@@ -82,10 +95,10 @@ func (p *pacing) serveFront(h *Hub, l *Line, w *Waiter) bool {
 	if !h.look(w) || l.front() != &w.places[0] {
 		return true
 	}
-	want, maxWait := &w.want, p.reach(h, l, w)
+	want, maxWait := &w.want, p.reach(h, w)
 	refused := p.refusedCost > 0 && (want.Cost+w.headroom >= p.refusedCost || p.limit == contested{})
 	if refused && p.retryAt > want.Deadline && (p.limit != contested{}) {
-		w.lane.Claim()
+		w.lane.Claim(want.Cost)
 		w.lane.Fail(want.Cost, Decision{}, ErrLate)
 		return true
 	}
@@ -98,24 +111,30 @@ func (p *pacing) serveFront(h *Hub, l *Line, w *Waiter) bool {
 		h.stand(&w.places[0], p.remote.lineOf(w.key))
 		return true
 	}
-	w.lane.Claim()
-	ctx, done := w.lane.Ask()
+	w.lane.Claim(want.Cost)
 	q := &question{
-		line: l, waiter: w, ctx: listen(ctx), done: done, cost: want.Cost, maxWait: maxWait,
+		line: l, waiter: w, cost: want.Cost, maxWait: maxWait, patience: overdueAfter + 4*p.roundTrip,
 		turn: min(w.turn, w.places[0].party.turn), deadline: want.Deadline,
 	}
+	q.scope, q.request, q.done = w.lane.Ask()
 	if want.Cost+w.headroom == p.refusedCost {
 		q.promisedAt = p.retryAt
 	}
 	q.action = q
 	h.questions = append(h.questions, q)
 	w.claims++
-	p.outstanding++
-	p.unanswered++
+	p.count(q, 1)
 	p.refusedCost, p.askPlainly = 0, false
 	h.sendBack(w)
 	h.look(w)
 	return true
+}
+
+// count adds a question to those that the line waits for, or takes it off.
+func (p *pacing) count(q *question, delta int) {
+	p.outstanding += delta
+	p.unanswered += delta
+	q.waiter.unanswered += delta
 }
 
 // askAt returns when to ask again for a cost that was refused.
@@ -131,9 +150,8 @@ func (p *pacing) askAt(maxWait time.Duration) time.Duration {
 
 // reach returns the MaxWait of a question for the front.
 //
-// A booking cannot go back, so a line books late. But a goroutine must book early where others do, or it would never get its turn,
-// and it may if nobody stands behind it.
-func (p *pacing) reach(h *Hub, l *Line, w *Waiter) time.Duration {
+// A booking cannot go back, so a line books late. But a goroutine must book early where others do, or it would never get its turn.
+func (p *pacing) reach(h *Hub, w *Waiter) time.Duration {
 	reach := horizon + 2*min(p.roundTrip, recheck)
 	switch {
 	case p.askPlainly || w.key.last == Decision{}:
@@ -141,7 +159,9 @@ func (p *pacing) reach(h *Hub, l *Line, w *Waiter) time.Duration {
 	case w.queue != nil:
 	case !p.remote.shared:
 		reach = tick.Never
-	case p.rivalry > 0 || l.members == 1 && w.want.Behind == 0:
+	case p.remote.caution > 0 && w.want.Behind == 0 && !p.besideLine:
+		return 0
+	case p.rivalry > 0 || p.besideLine:
 		reach = max(reach, recheck, 2*(h.now-w.want.Since))
 	}
 	if w.want.Deadline == tick.Never {
@@ -153,13 +173,18 @@ func (p *pacing) reach(h *Hub, l *Line, w *Waiter) time.Duration {
 // answered acts on the answer to a question.
 func (p *pacing) answered(h *Hub, q *question, err error) {
 	w, d := q.waiter, &q.answer
+	if q.state == overdue {
+		p.count(q, 1)
+	}
+	q.state = answered
 	p.unanswered--
+	w.unanswered--
 	p.roundTrip = h.now - q.askedAt
 	if err == nil && d.Allowed {
 		if p.isScanning() {
 			p.losses = 0
 		}
-		p.rivalry = max(p.rivalry-1, 0)
+		p.rivalry, p.remote.caution = max(p.rivalry-1, 0), max(p.remote.caution-1, 0)
 		p.admitted(max(d.Delay, 0))
 		at := tick.Add(h.now, max(d.Delay, 0))
 		w.key.noteAdmission(d, at-p.roundTrip)
@@ -169,7 +194,9 @@ func (p *pacing) answered(h *Hub, q *question, err error) {
 	}
 	w.lane.Lock()
 	switch {
-	case err != nil && w.queue == nil && q.ctx.Err() != nil: // It was cancelled, and is no news for those who have come since.
+	case err != nil && w.queue == nil && q.scope.Err() != nil: // It was cancelled, and is no news for those who have come since.
+	case err != nil && w.queue == nil && q.ctx.Err() != nil: // It was overdue, and its caller has left.
+		w.lane.Unclaim(h.now, q.cost)
 	case err != nil:
 		p.admitted(0) // An outage must not make each waiter wait for the timeouts of all before it.
 		w.lane.Fail(q.cost, Decision{}, err)
@@ -221,7 +248,7 @@ func (p *pacing) refused(h *Hub, q *question) {
 	key.noteRefusal(q, false)
 	// The gate counts from some time within the round trip.
 	if q.promisedAt > 0 && q.answer.RetryAfter > 0 && key.nextAt-q.promisedAt > p.roundTrip+nearby && key.nextAt <= q.deadline {
-		p.losses, p.rivalry = p.losses+1, earlyBookings
+		p.losses, p.rivalry, r.caution = p.losses+1, earlyBookings, max(r.caution-1, 0)
 	}
 	r.route(h, key, q)
 }
@@ -234,7 +261,7 @@ func (r *Remote) route(h *Hub, key *remoteKey, q *question) {
 	}
 	wait := q.answer.RetryAfter
 	if wait <= 0 {
-		wait = VagueRetry
+		wait = max(VagueRetry, time.Duration(r.keys.Len())*scanGap)
 	}
 	blame := q.ctx.blameFor(&q.answer)
 	key.limit, key.headroom = blame.Limit, blame.Headroom
@@ -258,6 +285,7 @@ func (r *Remote) route(h *Hub, key *remoteKey, q *question) {
 	if to != from && key.limit != key && l.members > 0 {
 		return // That line knows better, or is about to.
 	}
+	to.besideLine, to.roundTrip = blame.HasLine, cmp.Or(to.roundTrip, h.now-q.askedAt)
 	if r.spreads && to.losses > 0 {
 		// Goroutines that cannot share a line spread out instead, twice as widely after each loss.
 		wait += rand.N(max(min(wait<<min(to.losses, 20), recheck, q.deadline-q.askedAt-wait), 0) + 1)

@@ -5,18 +5,24 @@ import (
 	"runtime"
 	"runtime/debug"
 	"sync"
+	"sync/atomic"
 	"time"
 )
 
 // question is one call of a remote gate. If the gate books ahead, it lives on as the event that delivers the permit.
 type question struct {
 	event
-	line    *Line
-	waiter  *Waiter
-	ctx     *Listener
-	done    func()
-	cost    int64
-	maxWait time.Duration
+	line   *Line
+	waiter *Waiter
+	// scope, request and done are as in Lane.Ask, and ctx is what the gate is given.
+	scope, request context.Context
+	done           func()
+	ctx            *Listener
+	state          questionState
+	// patience is how long the line waits for the answer.
+	patience time.Duration
+	cost     int64
+	maxWait  time.Duration
 	// turn and deadline are those of the request.
 	turn     uint64
 	deadline time.Duration
@@ -25,6 +31,14 @@ type question struct {
 	askedAt    time.Duration
 	answer     Decision
 }
+
+type questionState uint8
+
+const (
+	awaited questionState = iota
+	overdue
+	answered
+)
 
 // Panic is the error of a question in which the gate panicked, or, if Value is nil, called runtime.Goexit.
 type Panic struct {
@@ -56,6 +70,10 @@ func (q *question) ask() (next []*question) {
 	w := q.waiter
 	var err error
 	returned := false
+	ctx, cancel := context.WithCancel(q.scope)
+	defer cancel()
+	q.ctx = listen(scopedContext{ctx, q.request})
+	defer time.AfterFunc(q.patience, func() { q.giveUp(ctx, cancel) }).Stop()
 	defer func() {
 		if !returned {
 			err = &Panic{Value: recover(), Stack: debug.Stack()}
@@ -75,6 +93,22 @@ func (q *question) ask() (next []*question) {
 	return nil
 }
 
+// giveUp lets the line go on without a question that is overdue, whose reply may have been lost. It then ends with its request.
+func (q *question) giveUp(ctx context.Context, cancel context.CancelFunc) {
+	h := q.waiter.hub.lock()
+	if q.state == awaited {
+		q.state = overdue
+		q.line.pacing.count(q, -1)
+		h.touch(q.line)
+	}
+	h.unlock()
+	select {
+	case <-q.request.Done():
+		cancel()
+	case <-ctx.Done():
+	}
+}
+
 // fire delivers the permit. One that its lane cannot use goes to a goroutine that waits for the same key.
 func (q *question) fire(h *Hub) {
 	w := q.waiter
@@ -84,6 +118,8 @@ func (q *question) fire(h *Hub) {
 	w.lane.Unlock()
 	if others := w.key.callers; !taken && others != nil && others.Grant(h.now, permit) {
 		h.refresh(others.waiter)
+	} else if !taken {
+		w.remote.caution = lateBookings
 	}
 	q.finish(h)
 }
@@ -102,6 +138,24 @@ type questionScope struct {
 	cancel context.CancelFunc
 	// out counts the questions that have not been answered.
 	out sync.WaitGroup
+	// leftOver is a permit that came when all callers had left.
+	leftOver atomic.Pointer[Permit]
+}
+
+// keep is safe on a nil scope.
+func (s *questionScope) keep(p Permit) {
+	if s != nil && p.Delay == 0 {
+		s.leftOver.Store(&p)
+	}
+}
+
+// takeLeftOver gives a caller the answer to its question, if its context ended while that was out. A direct call of the gate would too.
+func (s *questionScope) takeLeftOver(c *caller) *Permit {
+	ended := c.result.Err != nil && c.result.Err == c.Context.Err() //nolint:errorlint // It is the same value.
+	if p := s.leftOver.Load(); p != nil && ended && c.claimed && p.Cost == c.Cost && (c.Paused == nil || !c.Paused()) {
+		return s.leftOver.Swap(nil)
+	}
+	return nil
 }
 
 func newQuestionScope() *questionScope {

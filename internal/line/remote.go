@@ -26,6 +26,9 @@ type Remote struct {
 	// spreads is set for the one caller of lines that are not shared, if its MaxWait lets it keep out of the way of others.
 	spreads bool
 
+	// caution is how many more permits are not booked for a key's only goroutine, since one has gone unused.
+	caution int
+
 	keys collection.Map[string, *remoteKey]
 	// keyCount is the length of keys, for those who have no lock.
 	keyCount atomic.Int64
@@ -161,13 +164,13 @@ func (r *Remote) lineOf(key *remoteKey) *Line {
 
 // Wait blocks until a goroutine has its permit, or cannot have one.
 func (r *Remote) Wait(c Call, keyName string) Result {
-	me := newCaller(c, Now())
+	me := newCaller(c)
 	if !r.shared {
 		r.spreads = me.timesOut
 	}
 	// With nobody to overtake, the caller asks for itself. It books nothing, so a refusal tells the whole wait.
 	var first *question
-	if r.keyCount.Load() == 0 || !r.mustQueue(keyName, c.Cost) {
+	if r.keyCount.Load() == 0 || !r.mustQueue(keyName, me) {
 		first = &question{ctx: listen(c.Context), cost: c.Cost, deadline: me.deadline, askedAt: me.since}
 		var err error
 		first.answer, err = r.ask(first.ctx, keyName, c.Cost, 0)
@@ -176,6 +179,8 @@ func (r *Remote) Wait(c Call, keyName string) Result {
 			return Result{Err: err}
 		case d.Allowed && d.Delay > 0 && !precise.Sleep(c.Context, d.Delay):
 			return Result{Err: c.Context.Err()}
+		case d.Allowed && c.Paused != nil && c.Paused():
+			return Result{Err: ErrPaused}
 		case d.Allowed || d.Never || d.Full:
 			return Result{Decision: d, Cost: c.Cost}
 		}
@@ -191,12 +196,16 @@ func (r *Remote) Wait(c Call, keyName string) Result {
 	return result
 }
 
-// mustQueue reports whether others wait for a key. A cost that looks impossible does not wait behind them to learn that.
-func (r *Remote) mustQueue(keyName string, cost int64) bool {
+// mustQueue reports whether others wait for a key. A request that looks impossible or hopeless asks for itself all the same,
+// as credit may have been bought since the last answer. It cannot take a token that the front could have had by that answer.
+func (r *Remote) mustQueue(keyName string, me *caller) bool {
 	h := r.hub.lock()
 	defer h.unlock()
 	key := r.keys.Get(keyName)
-	return key != nil && cost > 0 && (cost <= key.last.Limit || key.last.Limit == 0)
+	if key == nil || me.Cost <= 0 || me.Cost > key.last.Limit && key.last.Limit != 0 {
+		return false
+	}
+	return me.Cost <= key.spare || key.nextAt <= max(me.deadline, h.now+recheck)
 }
 
 // waitInLine is Wait after the caller's own question, if it asked one.
@@ -207,10 +216,10 @@ func (r *Remote) waitInLine(me *caller, keyName string, first *question, policy 
 	if !known {
 		key = new(remoteKey)
 	}
-	if first != nil && (!known || key.nextAt == 0) {
+	if first != nil {
 		key.noteRefusal(first, false)
 	}
-	patience := me.deadline - me.since
+	patience := me.patienceAt(me.since)
 	if d, err := key.forecast(me, first, policy, h.now); err != nil {
 		h.unlock()
 		return Result{Decision: d, Err: err}
@@ -227,6 +236,9 @@ func (r *Remote) waitInLine(me *caller, keyName string, first *question, policy 
 	result := group.wait(h, me)
 	if scope.ctx.Err() != nil {
 		scope.out.Wait() // The last to leave does not leave a question running.
+		if permit := scope.takeLeftOver(me); permit != nil {
+			return Result{Decision: permit.Decision, Cost: permit.Cost}
+		}
 	}
 	if result.Err == ErrLate { //nolint:errorlint // It is never wrapped.
 		h = r.hub.lock()
@@ -256,7 +268,7 @@ func (key *remoteKey) group(r *Remote, name string) *callers {
 }
 
 func (key *remoteKey) noteAdmission(d *Decision, at time.Duration) {
-	key.last, key.spare, key.nextAt = *d, d.Remaining, max(key.nextAt, at)
+	key.last, key.spare, key.nextAt = *d, d.Remaining, at
 	if d.Delay > 0 && d.Remaining == 0 {
 		key.spare = -1 // The token that comes then is this permit's.
 	}

@@ -1,6 +1,7 @@
 package line
 
 import (
+	"cmp"
 	"context"
 	"slices"
 	"sync"
@@ -15,9 +16,9 @@ type Lane interface {
 	sync.Locker
 	// Next describes the request whose turn it is.
 	Next(now time.Duration) Want
-	Claim()
-	// Ask follows Claim at a remote gate. It returns the context for the question, and what to call once that has been answered.
-	Ask() (ctx context.Context, done func())
+	Claim(cost int64)
+	// Ask follows Claim at a remote gate. The question ends with scope, and has the values of request. done follows its answer.
+	Ask() (scope, request context.Context, done func())
 	// Grant reports whether a request took the permit.
 	Grant(now time.Duration, p Permit) bool
 	// Unclaim puts a request back.
@@ -75,17 +76,20 @@ type Waiter struct {
 	// places has one for each local limit, or one for a remote gate.
 	places []place
 	turn   uint64
-	want   Want
-	claims int
+	// queuesTurn, unless it is 0, is an older turn that the waiter has taken along from its queue.
+	queuesTurn uint64
+	want       Want
+	claims     int
 
 	// These are for a local gate. lag is how far the hub was behind the present at the time busyAt, when the lane was last Busy.
 	limits      Limits
 	lag, busyAt time.Duration
 
-	// These are for a remote gate. key is nil while the waiter is idle.
-	remote  *Remote
-	keyName string
-	key     *remoteKey
+	// These are for a remote gate. key is nil while the waiter is idle. unanswered counts its questions that are out and not overdue.
+	unanswered int
+	remote     *Remote
+	keyName    string
+	key        *remoteKey
 	// headroom is as in [Blame].
 	headroom int64
 }
@@ -124,6 +128,9 @@ func (w *Waiter) RefreshAndAsk() {
 	}
 }
 
+// seniority is the turn by which the waiter ranks against those of other queues, and goroutines.
+func (w *Waiter) seniority() uint64 { return cmp.Or(w.queuesTurn, w.turn) }
+
 // Paused reports whether any of the waiter's local limits is. It takes no lock.
 func (w *Waiter) Paused() bool {
 	return w.limits != nil && slices.ContainsFunc(w.limits.Parts(), Part.Paused)
@@ -157,7 +164,7 @@ func (h *Hub) look(w *Waiter) bool {
 	w.want = w.lane.Next(h.now)
 	switch w.want.State {
 	case Idle:
-		w.turn = 0
+		w.turn, w.queuesTurn = 0, 0
 		for i := range w.places {
 			h.stepOut(&w.places[i])
 		}
@@ -194,7 +201,7 @@ func (h *Hub) sendBack(w *Waiter) {
 	if w.want.Turn != 0 {
 		return
 	}
-	w.turn = h.next()
+	w.turn, w.queuesTurn = h.next(), 0
 	if len(w.places) == 1 {
 		if pl := &w.places[0]; pl.party != nil {
 			pl.party.turn = w.turn

@@ -139,7 +139,8 @@ func addLine(p *plot.Plot, i int, impl string, points plotter.XYs) {
 	line, marks := must(plotter.NewLine(points)), must(plotter.NewScatter(points))
 	line.Color, line.Width, marks.Color, marks.Shape = lineColours[i], 1.5, lineColours[i], plotutil.Shape(i)
 	p.Add(line, marks)
-	p.Legend.Add(cmp.Or(peers[impl], impl), line, marks)
+	// The spaces keep the text from its mark, on either side.
+	p.Legend.Add("\u00a0"+cmp.Or(peers[impl], impl)+"\u00a0", line, marks)
 }
 
 func (c chart) save(dir string) error {

@@ -75,7 +75,7 @@ func TestGoodputUnderOverload(t *testing.T) {
 		p.Title.Text, p.X.Label.Text, p.Y.Label.Text = title, "Offered load, in multiples of the limit", "Served, in % of the limit"
 		p.Add(plotter.NewGrid())
 		var ticks plot.ConstantTicks
-		for _, load := range loads {
+		for _, load := range []float64{0.5, 1, 2, 5, 10, 30, 100} {
 			ticks = append(ticks, plot.Tick{Value: load, Label: fmt.Sprint(load)})
 		}
 		for i, impl := range []string{"pawl", "xtime"} {

@@ -1,0 +1,146 @@
+package line_test
+
+import (
+	"context"
+	"math/rand/v2"
+	"strconv"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/pawl/pawl"
+	"github.com/pawl/pawl/executor"
+	"github.com/pawl/pawl/internal/check"
+	"github.com/pawl/pawl/quota"
+)
+
+// hangUpAfter returns a context that ends without having had a deadline.
+func (s *scene) hangUpAfter(d time.Duration) context.Context {
+	ctx, cancel := context.WithCancel(s.ctx)
+	time.AfterFunc(d, cancel)
+	return ctx
+}
+
+func TestQueueWithOneWorkerRemembersARefusal(t *testing.T) {
+	for _, c := range []struct{ workers, concurrency int }{{1, 0}, {4, 1}} {
+		for range 200 {
+			play(t, func(s *scene) {
+				gate := new(own)
+				gate.decide = func(context.Context, pawl.Request) (pawl.Decision, error) {
+					return pawl.Decision{Allowed: gate.asked.Load() > 100, RetryAfter: time.Hour}, nil
+				}
+				e := s.executor(executor.Config{Workers: c.workers})
+				s.submit(check.Must(e.NewQueue(executor.QueueConfig{Gate: gate, Concurrency: c.concurrency})), "", 1, 0)
+				s.sleep(900 * ms)
+				check.Equal(s, "questions", gate.asked.Load(), 1)
+			})
+		}
+	}
+}
+
+func TestLostReplyHoldsUpTheLineForAMoment(t *testing.T) {
+	play(t, func(s *scene) {
+		var lostUntil atomic.Int64
+		gate := new(own)
+		gate.decide = func(ctx context.Context, _ pawl.Request) (pawl.Decision, error) {
+			if gate.asked.Load() == 2 {
+				<-ctx.Done()
+				lostUntil.Store(int64(s.elapsed()))
+				return pawl.Decision{}, ctx.Err()
+			}
+			return pawl.Decision{Allowed: s.elapsed() > 0, RetryAfter: 10 * ms}, nil
+		}
+		s.gate = gate
+		for range 50 {
+			s.enter(s.hangUpAfter(time.Second), "", 1)
+			s.sleep(100 * ms)
+		}
+		check.Equal(s, "served", s.tokens(), 50)
+		check.Equal(s, "the end of the lost question", time.Duration(lostUntil.Load()), time.Second)
+	})
+}
+
+func TestOldRefusalTurnsNoNewcomerAway(t *testing.T) {
+	for _, after := range []time.Duration{0, 5500 * ms} {
+		play(t, func(s *scene) {
+			accounts := check.Must(quota.New(quota.Config{Tiers: []quota.Tier{{Name: "free", Allowance: policy("1/h")}}}))
+			s.gate = accounts
+			q := s.queue(executor.QueueConfig{Concurrency: 1})
+			for range 20 {
+				s.submit(q, "", 1, time.Second)
+			}
+			s.sleep(1500 * ms)
+			check.Is(s, accounts.TopUp(s.ctx, key, 1000, ""), nil)
+			s.sleep(after)
+			check.Equal(s, "admitted", check.Must(pawl.Admit(s.ctx, accounts, pawl.Request{Key: key, MaxWait: 5 * time.Second})).Allowed, true)
+			s.sleep(time.Minute)
+		})
+	}
+}
+
+func TestCallersWhoWaitAloneAndLeaveWasteNothing(t *testing.T) {
+	eachGate(t, anyKind, []string{"1/s burst 5"}, func(s *scene) {
+		for ; s.elapsed() < 100*time.Second; s.sleep(200 * ms) {
+			_ = s.wait(s.hangUpAfter(50*ms), "", 1)
+		}
+		s.usedAtLeast(97)
+	})
+}
+
+// Each caller has a key of its own, and the oldest is always about to leave.
+func TestClientsThatLeaveASharedLimitWasteLittle(t *testing.T) {
+	for _, roundTrip := range []time.Duration{0, 2 * ms, 10 * ms} {
+		eachSharedLimit(t, "100/s burst 10", func(s *scene) {
+			if gate, ok := s.gate.(*own); ok {
+				gate.roundTrip = roundTrip
+			}
+			for i := range 1500 {
+				s.running.Go(func() { _ = s.waitOn(s.hangUpAfter(300*ms), s.gate, "", pawl.Request{Key: strconv.Itoa(i)}) })
+				s.sleep(2 * ms)
+			}
+			s.usedAtLeast(97)
+		})
+	}
+}
+
+func TestAdmitKeepsToItsMaxWaitBesidePatientCallers(t *testing.T) {
+	for seed := range uint64(60) {
+		play(t, func(s *scene) {
+			random, l := rand.New(rand.NewPCG(seed, 1)), limiter("fixed-window 5/500ms")
+			gate := &own{decide: l.Decide, roundTrip: 2 * ms}
+			for range 30 {
+				maxWait := []time.Duration{time.Minute, time.Duration(1+random.IntN(900)) * ms}[random.IntN(2)]
+				if random.IntN(6) == 0 {
+					l.Allow()
+				}
+				s.running.Go(func() {
+					start := time.Now()
+					check.Must(pawl.Admit(s.ctx, gate, pawl.Request{MaxWait: maxWait}))
+					between(s, "the wait", time.Since(start), 0, maxWait+10*ms)
+				})
+				s.sleep(time.Duration(random.IntN(100)) * ms)
+			}
+			s.running.Wait()
+		})
+	}
+}
+
+func TestGateThatGivesNoRetryAfterIsNotFlooded(t *testing.T) {
+	play(t, func(s *scene) {
+		s.gate = &own{decide: func(context.Context, pawl.Request) (pawl.Decision, error) { return pawl.Decision{}, nil }}
+		for i := range 300 {
+			s.loop(s.gate, "", pawl.Request{Key: strconv.Itoa(i)})
+		}
+		s.sleep(300 * ms)
+		between(s, "questions", s.questions(), 600, 4000)
+	})
+}
+
+func TestPacersPauseReachesACallerWhoseQuestionIsOut(t *testing.T) {
+	play(t, func(s *scene) {
+		pacer := check.Must(pawl.NewPacer(&own{decide: limiter(wide).Decide, roundTrip: 50 * ms}))
+		time.AfterFunc(10*ms, func() { pacer.PauseUntil(key, s.start.Add(time.Minute)) })
+		check.Is(s, pacer.Wait(s.ctx, pawl.Request{Key: key}), nil)
+		check.Equal(s, "elapsed", s.elapsed(), time.Minute+50*ms)
+	})
+}
