@@ -24,7 +24,7 @@ type policySource interface{ Policy() Policy }
 
 // localGate is a Limiter, a KeyedGate or a Joint.
 type localGate interface {
-	// try is the first step of a wait: a take that tells no observer. If a line is in the way, it returns the zero Decision.
+	// try is the first step of a wait: a take that tells no observer. If a line or a pause is in the way, it returns the zero Decision.
 	try(key string, cost int64) Decision
 	limits(key string) *limits
 }

@@ -2,10 +2,11 @@ package pawl
 
 import (
 	stdatomic "sync/atomic"
-	"time"
 
 	"github.com/pawl/pawl/atomic"
 	"github.com/pawl/pawl/internal/clock"
+	"github.com/pawl/pawl/internal/latch"
+	"github.com/pawl/pawl/internal/pad"
 	"github.com/pawl/pawl/shard"
 )
 
@@ -15,42 +16,34 @@ import (
 // Whoever meets that seals the old word, converts it and offers the result by CAS. All of them convert the same
 // sealed value, so any winner is right, and a debit lands either before the seal or in the successor.
 type generation struct {
-	shape   shape
 	stripes *shard.Stripes // Nil unless sharded.
-	locked  *lockedCell    // For shapeLocked. A successor of the same shape shares it.
-	kernel  *kernel
+	kernel  kernel
+	words   []uint64 // For shapeWide.
 	// previous is set until the word has moved here.
 	previous stdatomic.Pointer[generation]
-	counter  atomic.Counter // For shapeWord.
+	word     atomic.Word
+	_        [pad.Size - 8]byte
 }
 
-// newGeneration prepares the state for p, to follow old if that is not nil. It changes nothing.
-func (l *Limiter) newGeneration(p Policy, old *generation) (*generation, error) {
-	k, err := compile(p, l.clock.Epoch())
-	if err == nil && old != nil {
-		err = k.succeed(old.kernel)
+// limiterBlock is a limiter and a generation in one allocation. With pointers of 64 bits it has three times pad.Size,
+// to which the allocator aligns it, and so the word has the last cache lines to itself.
+type limiterBlock struct {
+	limiter    Limiter
+	generation generation
+}
+
+// prepare makes g a full state for p. Its stripes are empty if they are to follow others.
+func (l *Limiter) prepare(g *generation, p Policy, follows bool) error {
+	if err := g.kernel.compile(p, l.clock.Epoch()); err != nil {
+		return err
 	}
-	if err != nil {
-		return nil, err
+	if g.kernel.shape == shapeWide {
+		g.words = make([]uint64, g.kernel.Width())
 	}
-	g := &generation{shape: k.shape, kernel: k}
-	inherits := old != nil && old.shape == k.shape
-	if l.plan != nil {
-		if err := g.addStripes(*l.plan, !inherits, l.clock.Epoch()); err != nil {
-			return nil, err
-		}
+	if l.plan == nil {
+		return nil
 	}
-	g.counter.Meter = k.meter
-	switch {
-	case k.shape == shapeWord && inherits:
-		g.counter.Word.Store(atomic.Unset)
-		g.previous.Store(old)
-	case k.shape == shapeLocked && inherits:
-		g.locked = old.locked
-	case k.shape == shapeLocked:
-		g.locked = newLockedCell(k)
-	}
-	return g, nil
+	return g.addStripes(*l.plan, !follows, l.clock.Epoch())
 }
 
 // SetPolicy changes the policy under traffic, also for those who are waiting. Tokens in use carry over, debt included;
@@ -68,14 +61,21 @@ func (l *Limiter) SetPolicy(p Policy) error {
 	if p == old.kernel.policy {
 		return nil
 	}
-	g, err := l.newGeneration(p, old)
-	if err != nil {
+	g := &new(limiterBlock).generation // The block is for its alignment.
+	if err := l.prepare(g, p, old.kernel.shape == shapeWord); err != nil {
 		return err
 	}
-	if g.shape == shapeLocked && old.shape == shapeLocked {
-		g.locked.mu.Lock()
-		defer g.locked.mu.Unlock()
-		g.locked.carry(g.kernel, l.clock.Now())
+	change, err := newChange(&old.kernel, &g.kernel)
+	switch {
+	case err != nil:
+		return err
+	case !change.keepsUse():
+	case g.kernel.shape == shapeWide: // Those who meet this seal wait for the lock.
+		word := latch.Seal(&old.word)
+		g.word.Store(change.carry(word, old.words, g.words, l.clock.Now(), 0))
+	default:
+		g.word.Store(atomic.Unset)
+		g.previous.Store(old)
 	}
 	l.current.Store(g)
 	old.seal()
@@ -86,7 +86,7 @@ func (l *Limiter) SetPolicy(p Policy) error {
 // seal ends the generation, and returns its word and the tokens that its stripes lack. Every caller gets the same answer.
 func (g *generation) seal() (word atomic.State, spent int64) {
 	// The word goes first: whoever finds a stripe sealed must find the word so, or it would refuse falsely.
-	word = g.counter.Word.Seal()
+	word = latch.Seal(&g.word)
 	if g.stripes != nil {
 		spent = g.stripes.Reserve() - g.stripes.Seal()
 	}
@@ -101,34 +101,26 @@ func (g *generation) inherit(clk *clock.Clock, p *pause) {
 	}
 	word, spent := old.seal()
 	// The clock is read after the seal, so that no debit is later than now.
-	now, meter := carryTime(&old.counter.Meter, word, clk.Now(), p.until()), &g.counter.Meter
+	now, meter := carryTime(old.kernel.FreshAt(word, nil), clk.Now(), p.until()), &g.kernel.meter
 	var reserve int64
 	if g.stripes != nil {
 		reserve = g.stripes.Reserve()
 	}
-	word = meter.Carry(word, now, &old.counter.Meter)
+	word = (&change{from: &old.kernel, to: &g.kernel}).carry(word, nil, nil, now, 0)
 	// Nobody knows when the stripes' tokens went, so they may empty the new bucket, but not put it in debt.
 	word = meter.Charge(word, now, min(spent, meter.Remaining(word, now)+reserve))
 	word = meter.Refund(word, now, reserve) // New stripes start empty, which accounts for that much use.
-	g.counter.Word.CompareAndSwap(atomic.Unset, word)
+	g.word.CompareAndSwap(atomic.Unset, word)
 	g.previous.Store(nil)
-}
-
-// carryTime returns the time as of which a word passes to another policy.
-// Permits booked behind a pause are tokens in use from its end, and the wait for it is none.
-func carryTime(meter *atomic.Meter, word atomic.State, now, pausedUntil time.Duration) time.Duration {
-	if meter.FullAt(word) > pausedUntil {
-		return max(now, pausedUntil)
-	}
-	return now
 }
 
 // passSeal does what it takes for a verb that found g's word sealed to make progress on its next try.
 func (l *Limiter) passSeal(g *generation) {
 	g.inherit(&l.clock, &l.pause)
-	// A word that has arrived is sealed by SetPolicy only after its successor is current. So this one is held by a Joint.
-	if g.counter.Word.Load().Sealed() && l.current.Load() == g {
+	// A lone word is sealed by SetPolicy only after its successor is current. So this one is held, or has further words.
+	if g.word.Load().Sealed() && l.current.Load() == g {
 		l.mu.Lock()
 		defer l.mu.Unlock()
+		latch.Await(&g.word)
 	}
 }

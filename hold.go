@@ -1,12 +1,14 @@
 package pawl
 
 import (
-	"sync"
 	stdatomic "sync/atomic"
 	"time"
 
 	"github.com/pawl/pawl/atomic"
+	"github.com/pawl/pawl/internal/clock"
+	"github.com/pawl/pawl/internal/latch"
 	"github.com/pawl/pawl/internal/line"
+	"github.com/pawl/pawl/internal/table"
 )
 
 // rank orders all limiters, so that joints which share some cannot deadlock.
@@ -24,7 +26,10 @@ type holdable interface {
 	origin() time.Duration
 	// hold stops every change to the key's state until the result is released.
 	hold(key string) held
-	cancel(key string, r receipt)
+	// tryHold is hold for the fast path. It fails for a pause, a line, a new key or a wait for a lock. The word is nil for shapeNone.
+	tryHold(key string) (*atomic.Word, cell, bool)
+	timeBase() *clock.Clock
+	cancel(key string, r *receipt)
 	// adjust charges a positive n and refunds a negative one.
 	adjust(key string, n int64)
 	limit(key string) localLimit
@@ -35,60 +40,62 @@ type holdable interface {
 type held struct {
 	cell        cell
 	pausedUntil time.Duration
-	// The cell goes back to one of these, or to neither if it has no state.
-	word   *atomic.Word
-	locked *lockedCell
-	// owner is the lock on which those who meet the sealed word wait.
-	owner *sync.Mutex
-	// forget is set for a key that is new, and added is the word that it was given.
-	forget func()
-	added  atomic.State
-	// full is set if the state is a stand-in for a key that found no room.
+	// word is where the cell goes back to. It is nil if the cell stands in for a state that is not kept.
+	word *atomic.Word
+	// newKey is set for a key that was added for the holder, who has the lock of its shard meanwhile.
+	newKey interface {
+		Forget()
+		Unlock()
+	}
+	// full is set if the key found no room.
 	full, admitWhenFull bool
 }
 
-func (h *held) seal(word *atomic.Word) { h.word, h.cell.word = word, word.Seal() }
-
-func (h *held) lock(s *lockedCell) {
-	s.mu.Lock()
-	h.locked, h.cell, h.pausedUntil = s, s.cell, max(h.pausedUntil, s.floor)
-}
-
-// release forgets a new key that nobody has charged: refusals must not fill the table.
-func (h *held) release() {
-	unused := h.forget != nil && !h.full && h.cell.word == h.added
+// release forgets a new key that has not been charged: refusals must not fill the table.
+func (h *held) release(charged bool) {
 	switch {
-	case h.word != nil && !unused:
+	case h.newKey != nil && !charged:
+		h.newKey.Forget()
+	case h.word != nil:
 		h.word.Store(h.cell.word)
-	case h.locked != nil:
-		h.locked.cell.word, h.locked.retired = h.cell.word, unused
-		h.locked.mu.Unlock()
 	}
-	if unused {
-		h.forget()
+	if h.newKey != nil {
+		h.newKey.Unlock()
 	}
-	h.owner.Unlock()
 }
 
 func (l *Limiter) order() rank { return l.rank }
 
 func (l *Limiter) origin() time.Duration { return line.TimeOf(l.clock.Epoch()) }
 
-func (l *Limiter) hold(string) held {
-	l.mu.Lock()
-	g := l.current.Load()
-	h := held{cell: cell{kernel: g.kernel}, pausedUntil: l.pause.until(), owner: &l.mu}
-	switch g.shape {
-	case shapeWord:
-		h.seal(&g.counter.Word)
-	case shapeLocked:
-		h.lock(g.locked)
-	default:
+func (l *Limiter) timeBase() *clock.Clock { return &l.clock }
+
+func (l *Limiter) tryHold(string) (*atomic.Word, cell, bool) {
+	if l.mayHoldBack() && l.holdsBack() {
+		return nil, cell{}, false
 	}
-	return h
+	return l.current.Load().tryHold()
 }
 
-func (l *Limiter) cancel(_ string, r receipt) {
+func (g *generation) tryHold() (*atomic.Word, cell, bool) {
+	if g.kernel.shape == shapeNone {
+		return nil, cell{kernel: &g.kernel}, true
+	}
+	word, ok := latch.Try(&g.word)
+	return &g.word, cell{&g.kernel, word, g.words}, ok
+}
+
+func (l *Limiter) hold(string) held {
+	for {
+		g := l.current.Load()
+		if word, c, ok := g.tryHold(); ok {
+			return held{cell: c, word: word, pausedUntil: l.pause.until()}
+		}
+		l.passSeal(g)
+	}
+}
+
+func (l *Limiter) cancel(_ string, r *receipt) {
 	l.do(&op{verb: verbCancel, receipt: r})
 	l.wake()
 }
@@ -102,33 +109,48 @@ func (l *Limiter) limit(string) localLimit { return (*wholeLimit)(l) }
 
 func (l *Limiter) lineOf(string) *line.Line { return l.line.Load() }
 
-func (l *Limiter) try(_ string, n int64) Decision {
-	o := op{n: n}
-	if n <= 0 || l.line.Load().Backlog() == 0 {
-		l.do(&o)
+func (l *Limiter) try(_ string, n int64) (d Decision) {
+	if l.takeNow(n, &d) == undecided && n <= 0 {
+		return l.takeInTurn(n, 0)
 	}
-	return o.Decision
+	return d
 }
 
 func (l *Limiter) limits(string) *limits { return oneLimit(l.limit("")) }
 
-func (k *Keyed[K]) hold(key K) held {
-	entry := k.table.Lock(key)
-	regime := entry.Regime()
-	h := held{cell: cell{kernel: regime}, pausedUntil: k.pausedUntil(key), owner: entry.Mutex()}
-	if regime.shape != shapeNone && !entry.Live() {
-		added := entry // A copy, so that only a new key allocates.
-		h.added, h.forget = add(&added), added.Forget
-		entry = added
+// tryHold holds the state of a known key, unless that takes the shard's lock.
+func (k *Keyed[K]) tryHold(name *table.Name[K]) (*atomic.Word, cell, bool) {
+	ref := k.table.Find(name)
+	for ; ref.Found(); ref = k.table.Follow(ref) {
+		if word, ok := latch.Try(ref.Word()); ok {
+			return ref.Word(), cell{ref.Regime(), word, ref.Further()}, true
+		}
 	}
+	return nil, cell{kernel: ref.Regime()}, ref.Regime().shape == shapeNone
+}
+
+func (k *Keyed[K]) hold(name *table.Name[K]) held {
+	h := held{pausedUntil: k.pausedUntil(name)}
+	if word, c, ok := k.tryHold(name); ok {
+		h.word, h.cell = word, c
+		return h
+	}
+	entry := k.table.Lock(name)
+	regime := entry.Regime()
 	switch {
 	case regime.shape == shapeNone:
-	case h.added == atomic.Unset:
-		h.cell, h.full, h.admitWhenFull = regime.freshCell(entry.Floor()), true, k.config.admitWhenFull
-	case regime.shape == shapeWord:
-		h.seal(entry.Word())
+		h.cell = cell{kernel: regime}
+	case entry.Live():
+		word := latch.Hold(entry.Word())
+		h.word, h.cell = entry.Word(), cell{regime, word, entry.Further()}
 	default:
-		h.lock(entry.Cell())
+		added := entry // A copy, so that only a new key allocates.
+		if word, ok := added.Insert(0); ok {
+			h.word, h.cell, h.newKey = added.Word(), cell{regime, word, added.Further()}, &added
+			return h
+		}
+		h.cell, h.full, h.admitWhenFull = regime.freshCell(entry.Floor()), true, k.config.admitWhenFull
 	}
+	entry.Unlock()
 	return h
 }

@@ -9,6 +9,7 @@ import (
 	"strconv"
 	"time"
 
+	"github.com/pawl/pawl/internal/clock"
 	"github.com/pawl/pawl/internal/line"
 )
 
@@ -43,6 +44,8 @@ type Part struct {
 type Joint struct {
 	// parts are in order of rank, the order in which every Joint holds them.
 	parts []part
+	// clock is that of the first part.
+	clock *clock.Clock
 	// metered is set if any part charges the request's cost.
 	metered bool
 	// observe is nil unless a part has an observer.
@@ -52,6 +55,8 @@ type Joint struct {
 type part struct {
 	holdable
 	terms
+	// offset turns a time on the joint's clock into one on the part's.
+	offset  time.Duration
 	keyless bool
 	hooks   Hooks
 }
@@ -85,17 +90,31 @@ func Join(parts ...Part) (*Joint, error) {
 		}
 	}
 	slices.SortFunc(j.parts, func(a, b part) int { return cmp.Compare(a.order(), b.order()) })
+	j.clock = j.parts[0].timeBase()
+	for i := range j.parts {
+		j.parts[i].offset = j.parts[0].epoch - j.parts[i].epoch
+	}
 	return j, nil
 }
 
 // Decide makes the joint a [Gate]. It ignores the end of ctx, and its error is always nil.
-func (j *Joint) Decide(ctx context.Context, r Request) (Decision, error) {
-	return j.askAndTell(ctx, verbTake, r).Decision, nil
+func (j *Joint) Decide(ctx context.Context, r Request) (d Decision, _ error) {
+	var keys [maxParts]string
+	j.keys(r.Key, &keys)
+	if !j.admitNow(&keys, r.cost(), &d) {
+		return j.askAndTell(ctx, verbTake, r, &keys).Decision, nil
+	}
+	if j.observe != nil {
+		j.observe(ctx, r, d, nil)
+	}
+	return d, nil
 }
 
 // Reserve is Decide with a booking that can be cancelled. Each part gives back as [Reservation.Cancel] says.
 func (j *Joint) Reserve(r Request) Reservation {
-	return j.askAndTell(context.Background(), verbReserve, r)
+	var keys [maxParts]string
+	j.keys(r.Key, &keys)
+	return j.askAndTell(context.Background(), verbReserve, r, &keys)
 }
 
 // Settle corrects an admitted request whose Cost was an estimate. The parts that charged the request's Cost
@@ -128,8 +147,8 @@ func (j *Joint) observeParts(ctx context.Context, r Request, d Decision, err err
 }
 
 // askAndTell is ask for a user, of which the parts' observers and a line that asks through a wrapper are told.
-func (j *Joint) askAndTell(ctx context.Context, v verb, r Request) Reservation {
-	reservation, slowest := j.ask(v, r)
+func (j *Joint) askAndTell(ctx context.Context, v verb, r Request, keys *[maxParts]string) Reservation {
+	reservation, slowest := j.ask(v, r, keys)
 	if !reservation.Allowed {
 		blame(ctx, slowest.limiter, slowest.key, reservation.RetryAfter)
 	}
@@ -139,34 +158,42 @@ func (j *Joint) askAndTell(ctx context.Context, v verb, r Request) Reservation {
 	return reservation
 }
 
-func (j *Joint) try(key string, cost int64) Decision {
+func (j *Joint) try(key string, cost int64) (d Decision) {
 	var keys [maxParts]string
+	j.keys(key, &keys)
+	if j.admitNow(&keys, cost, &d) {
+		return d
+	}
 	o := op{n: cost}
-	if lines := j.locate(key, &keys); cost < 0 || !anyWaits(lines[:]) {
+	if lines := j.lines(&keys); cost < 0 || !anyWaits(lines[:]) {
 		j.do(&o, &keys, aheadOfParts{})
 	}
 	return o.Decision
 }
 
-// locate sets each part's key, and returns its line.
-func (j *Joint) locate(key string, keys *[maxParts]string) (lines [maxParts]*line.Line) {
+// keys sets each part's key.
+func (j *Joint) keys(key string, keys *[maxParts]string) {
 	for i := range j.parts {
 		keys[i] = j.parts[i].key(key)
+	}
+}
+
+func (j *Joint) lines(keys *[maxParts]string) (lines [maxParts]*line.Line) {
+	for i := range j.parts {
 		lines[i] = j.parts[i].lineOf(keys[i])
 	}
 	return lines
 }
 
 // ask runs a take or a reservation without overtaking any part's line. It also returns the part that needs the longest.
-func (j *Joint) ask(v verb, r Request) (reservation Reservation, slowest limitName) {
-	var keys [maxParts]string
-	lines := j.locate(r.Key, &keys)
+func (j *Joint) ask(v verb, r Request, keys *[maxParts]string) (reservation Reservation, slowest limitName) {
+	lines := j.lines(keys)
 	o := op{verb: v, n: r.cost(), maxWait: r.MaxWait}
 	if o.n < 0 || !anyWaits(lines[:]) {
-		return j.do(&o, &keys, aheadOfParts{})
+		return j.do(&o, keys, aheadOfParts{})
 	}
 	o = askBehind(o, lines[:], func(o op, ahead aheadOfParts) op {
-		reservation, slowest = j.do(&o, &keys, ahead)
+		reservation, slowest = j.do(&o, keys, ahead)
 		return o
 	})
 	reservation.Decision = o.Decision
@@ -184,7 +211,7 @@ func (j *Joint) do(o *op, keys *[maxParts]string, ahead aheadOfParts) (Reservati
 	if o.verb != verbReserve || o.Delay == 0 {
 		return Reservation{Decision: o.Decision}, slowest
 	}
-	receipts, partKeys := make([]receipt, len(shares)), slices.Clone(keys[:len(shares)])
+	receipts, partKeys := make([]*receipt, len(shares)), slices.Clone(keys[:len(shares)])
 	for i := range shares {
 		receipts[i] = shares[i].op.receipt
 	}

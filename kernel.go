@@ -1,10 +1,8 @@
 package pawl
 
 import (
-	"errors"
 	"fmt"
 	"math"
-	"slices"
 	"time"
 
 	"github.com/pawl/pawl/atomic"
@@ -19,107 +17,129 @@ const maxRules = 64
 type shape uint8
 
 const (
-	shapeWord   shape = iota // One word, changed by CAS.
-	shapeLocked              // Several words under a lock.
-	shapeNone                // Unlimited keeps no state.
+	shapeWord shape = iota // One word, changed by CAS.
+	shapeWide              // Further words, changed by whoever holds the first.
+	shapeNone              // Unlimited keeps no state.
 )
 
 // kernel is a policy compiled for one epoch. It is immutable.
 type kernel struct {
 	shape shape
-	meter atomic.Meter // For shapeWord.
-	set   *multi.Set   // For shapeLocked.
-	limit int64
-	// fleeting is set if the whole bucket refills so fast that the clock's bounds would seldom settle a decision.
+	// fleeting is set if the clock's bounds would seldom settle a decision, as when the whole bucket refills between them.
 	fleeting bool
-	// smoothBurst is set for a bucket that refills evenly and holds more than one token.
-	smoothBurst bool
-	// queue is the furthest that a leaky bucket books ahead, or tick.Never.
-	queue time.Duration
-	// queueRule is the index of that bucket's rule.
-	queueRule int
-	// heirOf gives, for each rule, that of the previous policy whose use it took over.
-	heirOf []int
-	policy Policy
-	rules  []Rule
+	// dated is set if a token's date decides its window, or the gap to the next. It is for shapeWord.
+	dated bool
+	// queue is the furthest that a leaky bucket books ahead, or tick.Never. queueRule is the index of that bucket's rule.
+	queueRule uint8
+	limit     int64
+	meter     atomic.Meter // For shapeWord.
+	set       *multi.Set   // For shapeWide.
+	queue     time.Duration
+	policy    Policy
 }
 
 func compile(p Policy, epoch time.Time) (*kernel, error) {
-	rules := p.Rules()
-	k := &kernel{shape: shapeNone, limit: math.MaxInt64, queue: tick.Never, policy: p, rules: rules}
+	k := new(kernel)
+	return k, k.compile(p, epoch)
+}
+
+func (k *kernel) compile(p Policy, epoch time.Time) (err error) {
+	k.shape, k.limit, k.queue, k.policy = shapeNone, math.MaxInt64, tick.Never, p
 	switch {
-	case len(rules) == 0:
-		return nil, fmt.Errorf("%w policy: it is the zero Policy, or All of nothing or of a zero Policy", ErrInvalid)
-	case len(rules) > maxRules:
-		return nil, fmt.Errorf("%w policy: it has %d rules, want at most %d", ErrInvalid, len(rules), maxRules)
-	case rules[0].Kind == KindUnlimited:
-		return k, nil
+	case p.len() == 0:
+		return fmt.Errorf("%w policy: it is the zero Policy, or All of nothing or of a zero Policy", ErrInvalid)
+	case p.len() > maxRules:
+		return fmt.Errorf("%w policy: it has %d rules, want at most %d", ErrInvalid, p.len(), maxRules)
+	case Kind(p.packed[0]) == KindUnlimited:
+		return nil
 	}
-	members := make([]multi.Member, len(rules))
-	for i, rule := range rules {
-		var err error
-		if spec, phase := kinds[rule.Kind], unixPhase(epoch, rule.Rate.Per); spec.meter != nil {
-			k.meter, err = spec.meter(rule, phase)
-			members[i] = multi.Bucket(k.meter)
+	var members []multi.Member
+	for i := range p.len() {
+		rule := p.rule(i)
+		var member multi.Member
+		if spec := &kinds[rule.Kind]; spec.meter != nil {
+			err = k.compileMeter(rule, epoch)
+			if p.len() > 1 {
+				member = multi.Bucket(k.meter, k.dated)
+			}
 		} else {
-			members[i], err = spec.member(rule, phase)
+			member, err = spec.member(rule, unixPhase(epoch, rule.Rate.Per))
+			k.fleeting = k.fleeting || !spec.steps
 		}
 		if err != nil {
-			return nil, fmt.Errorf("%w policy: %v: %w", ErrInvalid, rule.Kind, err)
+			return fmt.Errorf("%w policy: %v: %w", ErrInvalid, rule.Kind, err)
+		}
+		if member != nil {
+			members = append(members, member)
 		}
 		if rule.Kind == KindLeakyBucket {
 			// Round up: the last place in the queue must be within reach.
 			if queue := tick.Duration(tick.MulDivUp(uint64(rule.Param), uint64(rule.Rate.Per), uint64(rule.Rate.Count))); queue < k.queue {
-				k.queue, k.queueRule = queue, i
+				k.queue, k.queueRule = queue, uint8(i)
 			}
 		}
 	}
-	if len(rules) == 1 && kinds[rules[0].Kind].meter != nil {
+	if members == nil {
 		k.shape, k.limit = shapeWord, k.meter.Limit()
-		k.smoothBurst = !kinds[rules[0].Kind].steps && k.limit > 1
-		k.fleeting = !kinds[rules[0].Kind].steps && k.meter.FullAt(k.meter.Charge(0, 0, k.limit)) < 8*clock.Slack
 	} else {
-		k.shape, k.set = shapeLocked, multi.NewSet(members)
+		k.shape, k.set = shapeWide, multi.NewSet(members)
 		k.limit = k.set.Limit()
 	}
-	return k, nil
+	return nil
+}
+
+func (k *kernel) compileMeter(rule Rule, epoch time.Time) (err error) {
+	spec := &kinds[rule.Kind]
+	var phase time.Duration
+	if spec.steps {
+		phase = unixPhase(epoch, rule.Rate.Per)
+	}
+	if k.meter, err = spec.meter(rule, phase); err != nil {
+		return err
+	}
+	burst := k.meter.Limit()
+	k.dated = spec.steps || burst == 1
+	refillsAtOnce := tick.Mul(uint64(burst), uint64(rule.Rate.Per)) < tick.Mul(uint64(rule.Rate.Count), uint64(8*clock.Slack))
+	k.fleeting = k.fleeting || refillsAtOnce && !spec.steps
+	return nil
+}
+
+// Width, Fresh, FreshAt and Forgotten make a kernel a table.Regime.
+func (k *kernel) Width() int {
+	if k.shape == shapeWide {
+		return k.set.Size()
+	}
+	return 0
+}
+
+func (k *kernel) Fresh(words []uint64, floor time.Duration) (word atomic.State) {
+	if k.shape == shapeWide {
+		k.set.Reset(words, floor)
+	} else {
+		word, _ = k.meter.Take(0, floor, 0)
+	}
+	return word
+}
+
+func (k *kernel) FreshAt(word atomic.State, words []uint64) time.Duration {
+	if k.shape == shapeWide {
+		return k.set.FreshAt(words)
+	}
+	return k.meter.FullAt(word)
+}
+
+func (*kernel) Forgotten([]uint64) {}
+
+// freshCell returns a private state that is full from the time floor on.
+func (k *kernel) freshCell(floor time.Duration) cell {
+	c := cell{kernel: k}
+	if k.shape == shapeWide {
+		c.words = make([]uint64, k.Width())
+	}
+	c.word = k.Fresh(c.words, floor)
+	return c
 }
 
 func unixPhase(epoch time.Time, per time.Duration) time.Duration {
 	return max(time.Duration(epoch.UnixNano())%max(per, 1), 0)
-}
-
-// succeed prepares k, which is not yet in use, to take over the states of old, or says why it cannot.
-func (k *kernel) succeed(old *kernel) error {
-	if k.shape == shapeLocked && old.shape == shapeLocked {
-		k.heirOf = pairRules(k.rules, old.rules)
-	}
-	if k.shape == shapeNone || old.shape == shapeNone || k.shape == old.shape && (k.shape == shapeWord || k.heirOf != nil) {
-		return nil
-	}
-	return fmt.Errorf("pawl: cannot change %q to %q, whose state has another shape: %w", old.policy, k.policy, errors.ErrUnsupported)
-}
-
-// pairRules returns, for each rule, the index of the old rule that is most like it, or nil if they do not pair up.
-// Position only breaks ties: the same rules in another order must not swap their use.
-func pairRules(rules, old []Rule) []int {
-	heirOf := slices.Repeat([]int{-1}, len(rules))
-	for _, alike := range []func(a, b Rule) bool{
-		func(a, b Rule) bool { return a == b },
-		func(a, b Rule) bool { return a.Kind == b.Kind && a.Rate.Per == b.Rate.Per },
-		func(a, b Rule) bool { return a.Kind == b.Kind },
-		func(a, b Rule) bool { return kinds[a.Kind].meter != nil && kinds[b.Kind].meter != nil },
-	} {
-		for i, rule := range rules {
-			for j, was := range old {
-				if heirOf[i] < 0 && alike(rule, was) && !slices.Contains(heirOf, j) {
-					heirOf[i] = j
-				}
-			}
-		}
-	}
-	if len(rules) != len(old) || slices.Contains(heirOf, -1) {
-		return nil
-	}
-	return heirOf
 }

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/pawl/pawl/internal/clock"
+	"github.com/pawl/pawl/internal/latch"
 	"github.com/pawl/pawl/internal/table"
 	"github.com/pawl/pawl/shard"
 )
@@ -20,16 +21,17 @@ const defaultMaxKeys = 1 << 24
 //
 // On a known key it is lock-free wherever a Limiter is, also while the table grows. A new key takes a short lock.
 //
-// Under a lock-free policy, a key costs about 33 bytes if it is an integer or a string of up to 15 bytes. Strings of up to
-// 64 bytes are copied and stored besides; longer ones are known by their SHA-256, and cost no more than short ones.
-// A key of any other type is stored as it is, with whatever it points to, which can stay reachable for a while after
-// the key is forgotten. As in a map, an unhashable one panics.
+// Under a lock-free policy, a key costs about 33 bytes however long it is. One of more than 15 bytes is known by 120 bits
+// of a keyed hash: the odds that any two of a billion keys share a limit are below 1 in 10^18, also if an attacker chooses them.
+// That holds for numbers, strings, netip.Addr, and small structs and arrays of them. A key that has a pointer or an interface
+// in it is stored as it is, with whatever it points to, which can stay reachable for a while after the key is forgotten.
+// As in a map, an unhashable one panics.
 type Keyed[K comparable] struct {
-	table *table.Table[K, lockedCell, *kernel]
+	table *table.Table[K, *kernel]
 	clock *clock.Clock
 	// latestPause is the end of the latest pause of any key, and pauses is nil until there has been one.
 	latestPause pause
-	pauses      atomic.Pointer[pauseTable[K]]
+	pauses      atomic.Pointer[table.Table[K, *kernel]]
 	lines       keyLines[K]
 	config      keyedConfig
 	rank        rank
@@ -81,7 +83,7 @@ func NewKeyed[K comparable](p Policy, opts ...KeyedOption) (*Keyed[K], error) {
 		return nil, err
 	}
 	k.current.Store(compiled)
-	k.table = table.New[K, lockedCell](compiled, k.config.maxKeys, k.config.plan, k.clock)
+	k.table = table.New[K](compiled, k.config.maxKeys, k.config.plan, k.clock)
 	return k, nil
 }
 
@@ -92,31 +94,33 @@ func (k *Keyed[K]) Policy() Policy { return k.current.Load().policy }
 func (k *Keyed[K]) Len() int { return k.table.Len() }
 
 // Take is [Limiter.Take] for one key.
-func (k *Keyed[K]) Take(key K, n int64) Decision {
-	o := op{n: n}
-	k.ask(key, &o)
-	return o.Decision
+func (k *Keyed[K]) Take(key K, n int64) (d Decision) {
+	name := k.table.Name(key)
+	if k.takeNow(&name, n, &d) == undecided {
+		d = k.takeInTurn(&name, n, 0)
+	}
+	return d
 }
 
 // TakeAt is [Limiter.TakeAt] for one key. An old time gets no second burst from a key that has been forgotten:
 // before the time at which the last forgotten key became fresh, a new key counts as still refilling.
 func (k *Keyed[K]) TakeAt(key K, now time.Time, n int64) Decision {
 	o := op{n: n, stamped: true, now: sinceEpoch(now, k.clock.Epoch())}
-	k.ask(key, &o)
+	k.ask(new(k.table.Name(key)), &o)
 	return o.Decision
 }
 
 // Peek is [Limiter.Peek] for one key. It does not add the key.
 func (k *Keyed[K]) Peek(key K) Decision {
 	o := op{verb: verbPeek, n: 1}
-	k.ask(key, &o)
+	k.ask(new(k.table.Name(key)), &o)
 	return o.Decision
 }
 
 // Reserve is [Limiter.Reserve] for one key.
 func (k *Keyed[K]) Reserve(key K, n int64, maxWait time.Duration) Reservation {
 	o := op{verb: verbReserve, n: n, maxWait: maxWait}
-	k.ask(key, &o)
+	k.ask(new(k.table.Name(key)), &o)
 	if o.Delay == 0 {
 		return Reservation{Decision: o.Decision}
 	}
@@ -129,7 +133,15 @@ func (k *Keyed[K]) Wait(ctx context.Context, key K) error { return k.WaitN(ctx, 
 
 // WaitN is [Limiter.WaitN] for one key. A new key at a full table fails with [ErrFull].
 func (k *Keyed[K]) WaitN(ctx context.Context, key K, n int64) error {
-	return waitN(ctx, n, func() Decision { return k.try(key, n) }, func() localLimit { return &keyLimit[K]{k, key} })
+	if err := ctx.Err(); err != nil {
+		return err
+	}
+	name := k.table.Name(key)
+	d := k.try(&name, n)
+	if d.Allowed {
+		return nil
+	}
+	return waitN(ctx, n, d, &keyLimit[K]{k, name})
 }
 
 // Refund is [Limiter.Refund] for one key.
@@ -140,15 +152,16 @@ func (k *Keyed[K]) Refund(key K, n int64) {
 }
 
 func (k *Keyed[K]) giveBack(key K, o *op) {
-	k.do(key, o)
+	name := k.table.Name(key)
+	k.do(&name, o)
 	k.table.Stir()
-	k.lines.wake(key)
+	k.lines.of(&name).Wake()
 }
 
 // Charge is [Limiter.Charge] for one key.
 func (k *Keyed[K]) Charge(key K, n int64) {
 	if n > 0 {
-		k.do(key, &op{verb: verbCharge, n: n})
+		k.do(new(k.table.Name(key)), &op{verb: verbCharge, n: n})
 	}
 }
 
@@ -158,10 +171,11 @@ func (k *Keyed[K]) Reset(key K) {
 	k.Resume(key)
 }
 
-func forget[K comparable, C any, R table.Regime[C]](t *table.Table[K, C, R], key K) {
-	entry := t.Lock(key)
+func forget[K comparable](t *table.Table[K, *kernel], key K) {
+	entry := t.Lock(new(t.Name(key)))
 	defer entry.Unlock()
 	if entry.Live() {
+		latch.Hold(entry.Word())
 		entry.Forget()
 	}
 }
@@ -177,13 +191,14 @@ func (k *Keyed[K]) SetPolicy(p Policy) error {
 		return nil
 	}
 	next, err := compile(p, k.clock.Epoch())
-	if err == nil {
-		err = next.succeed(old)
-	}
 	if err != nil {
 		return err
 	}
-	k.table.Migrate(next, k.change(old, next))
+	change, err := newChange(old, next)
+	if err != nil {
+		return err
+	}
+	k.table.Migrate(next, k.convert(&change))
 	k.current.Store(next)
 	return nil
 }

@@ -15,11 +15,11 @@ func (k *Keyed[K]) AllowBatch(keys []K, allowed []bool) {
 	if len(keys) != len(allowed) {
 		panic(fmt.Sprintf("pawl: AllowBatch has %d keys and room for %d answers, want the same number", len(keys), len(allowed)))
 	}
-	var probes [table.Batch]table.Probe[K, lockedCell, *kernel]
+	var searches table.Searches[K, *kernel]
 	for len(keys) > 0 {
 		n := min(len(keys), table.Batch)
-		k.table.Begin(keys[:n], &probes)
-		k.allowBegun(keys[:n], probes[:n], allowed)
+		k.table.Begin(keys[:n], &searches)
+		k.allowBegun(&searches, allowed[:n])
 		keys, allowed = keys[n:], allowed[n:]
 	}
 }
@@ -31,11 +31,12 @@ type doubt struct {
 	seen  atomic.State
 }
 
-func (k *Keyed[K]) allowBegun(keys []K, probes []table.Probe[K, lockedCell, *kernel], allowed []bool) {
+func (k *Keyed[K]) allowBegun(searches *table.Searches[K, *kernel], allowed []bool) {
 	var storage [table.Batch]doubt
 	doubts, now := storage[:0], k.clock.Now()
-	for i, key := range keys {
-		ref := probes[i].Finish(key)
+	names := searches.Names[:]
+	for i := range allowed {
+		ref := searches.Finish(i)
 		if regime := ref.Regime(); ref.Found() && regime.shape == shapeWord && !k.mayHoldBack() {
 			seen := ref.Word().Load()
 			next, ok := regime.meter.Take(seen, now, 1)
@@ -47,22 +48,22 @@ func (k *Keyed[K]) allowBegun(keys []K, probes []table.Probe[K, lockedCell, *ker
 				continue
 			}
 		}
-		k.settle(doubts, keys, allowed) // First, or this request could take the token of an earlier one.
+		k.settle(doubts, names, allowed) // First, or this request could take the token of an earlier one.
 		doubts = doubts[:0]
-		allowed[i] = k.Allow(key)
+		allowed[i] = k.takeNow(&names[i], 1, nil) == admitted
 	}
-	k.settle(doubts, keys, allowed)
+	k.settle(doubts, names, allowed)
 }
 
 // settle asks again for each refusal that a new clock reading does not confirm.
-func (k *Keyed[K]) settle(doubts []doubt, keys []K, allowed []bool) {
+func (k *Keyed[K]) settle(doubts []doubt, names []table.Name[K], allowed []bool) {
 	if len(doubts) == 0 {
 		return
 	}
 	now := k.clock.Now()
 	for _, d := range doubts {
 		if _, ok := d.meter.Take(d.seen, now, 1); ok {
-			allowed[d.index] = k.Allow(keys[d.index])
+			allowed[d.index] = k.takeNow(&names[d.index], 1, nil) == admitted
 		}
 	}
 }

@@ -5,7 +5,10 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/pawl/pawl/atomic"
+	"github.com/pawl/pawl/internal/clock"
 	"github.com/pawl/pawl/internal/line"
+	"github.com/pawl/pawl/internal/table"
 )
 
 // KeyedGate returns the gate that asks k for a request's Key. It can be a part of a [Joint].
@@ -26,37 +29,56 @@ type localKeyedGate interface {
 	isNil() bool
 }
 
-func (g *keyedGate[K]) Decide(ctx context.Context, r Request) (Decision, error) {
+func (g *keyedGate[K]) Decide(ctx context.Context, r Request) (d Decision, _ error) {
 	if g.isNil() {
 		return Decision{}, errNilKeyed
 	}
-	o := op{n: r.cost(), maxWait: r.MaxWait}
-	g.keyed().ask(K(r.Key), &o)
-	if !o.Allowed {
-		blame(ctx, g, r.Key, o.RetryAfter)
+	name := g.name(r.Key)
+	if !g.keyed().takeNow(&name, r.cost(), &d).settles(r.MaxWait) {
+		d = g.keyed().takeInTurn(&name, r.cost(), r.MaxWait)
 	}
-	return o.Decision, nil
+	if !d.Allowed {
+		blame(ctx, g, r.Key, d.RetryAfter)
+	}
+	return d, nil
 }
+
+func (g *keyedGate[K]) name(key string) table.Name[K] { return g.table.Name(K(key)) }
 
 func (g *keyedGate[K]) Policy() Policy { return g.keyed().Policy() }
 
 func (g *keyedGate[K]) isNil() bool { return g == nil }
 
-func (g *keyedGate[K]) try(key string, n int64) Decision { return g.keyed().try(K(key), n) }
+func (g *keyedGate[K]) try(key string, n int64) Decision { return g.keyed().try(new(g.name(key)), n) }
 
 func (g *keyedGate[K]) limits(key string) *limits { return oneLimit(g.limit(key)) }
 
-func (g *keyedGate[K]) limit(key string) localLimit { return &keyLimit[K]{g.keyed(), K(key)} }
+func (g *keyedGate[K]) limit(key string) localLimit { return &keyLimit[K]{g.keyed(), g.name(key)} }
 
-func (g *keyedGate[K]) lineOf(key string) *line.Line { return g.lines.of(K(key)) }
+func (g *keyedGate[K]) lineOf(key string) *line.Line {
+	if g.lines.count.Load() == 0 {
+		return nil
+	}
+	return g.lines.of(new(g.name(key)))
+}
 
 func (g *keyedGate[K]) order() rank { return g.rank }
 
 func (g *keyedGate[K]) origin() time.Duration { return line.TimeOf(g.clock.Epoch()) }
 
-func (g *keyedGate[K]) hold(key string) held { return g.keyed().hold(K(key)) }
+func (g *keyedGate[K]) hold(key string) held { return g.keyed().hold(new(g.name(key))) }
 
-func (g *keyedGate[K]) cancel(key string, r receipt) {
+func (g *keyedGate[K]) tryHold(key string) (*atomic.Word, cell, bool) {
+	k, name := g.keyed(), g.name(key)
+	if k.mayHoldBack() && k.holdsBack(&name) {
+		return nil, cell{}, false
+	}
+	return k.tryHold(&name)
+}
+
+func (g *keyedGate[K]) timeBase() *clock.Clock { return g.clock }
+
+func (g *keyedGate[K]) cancel(key string, r *receipt) {
 	g.keyed().giveBack(K(key), &op{verb: verbCancel, receipt: r})
 }
 

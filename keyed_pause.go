@@ -6,27 +6,26 @@ import (
 	"github.com/pawl/pawl/internal/table"
 )
 
-// pauseTable holds the end of each key's pause as its word. It lies apart, so that keys without a pause pay nothing.
-type pauseTable[K comparable] = table.Table[K, lockedCell, *kernel]
+// Pauses lie in a table of their own, so that keys without one pay nothing. Its words are their ends.
 
 // nanoseconds has one tick a nanosecond, so a word under it is a time, and is swept once that has passed.
 var nanoseconds, _ = compile(GCRA(Every(time.Nanosecond), 1), time.Time{})
 
 // PauseUntil is [Limiter.PauseUntil] for one key. Up to MaxKeys keys can be paused at once; a further pause is not recorded.
 func (k *Keyed[K]) PauseUntil(key K, t time.Time) {
-	defer k.lines.wake(key)
+	name := k.table.Name(key)
+	defer func() { k.lines.of(&name).Wake() }()
 	until := sinceEpoch(t, k.clock.Epoch())
 	if k.pauses.Load() == nil {
-		k.pauses.CompareAndSwap(nil, table.New[K, lockedCell](nanoseconds, k.config.maxKeys, k.config.plan, k.clock))
+		k.pauses.CompareAndSwap(nil, table.New[K](nanoseconds, k.config.maxKeys, k.config.plan, k.clock))
 	}
-	entry := k.pauses.Load().Lock(key)
+	entry := k.pauses.Load().Lock(&name)
 	defer entry.Unlock()
-	word, _ := nanoseconds.meter.Take(0, until, 0)
-	switch {
-	case entry.Live():
+	word := nanoseconds.Fresh(nil, until)
+	if entry.Live() {
 		entry.Word().Store(max(entry.Word().Load(), word))
-	case entry.Claim(0):
-		entry.Insert(word, nil)
+	} else if _, ok := entry.Insert(0); ok {
+		entry.Word().Store(word)
 	}
 	k.latestPause.extend(until)
 }
@@ -36,30 +35,26 @@ func (k *Keyed[K]) Resume(key K) {
 	if pauses := k.pauses.Load(); pauses != nil {
 		forget(pauses, key)
 	}
-	k.lines.wake(key)
+	k.lines.of(new(k.table.Name(key))).Wake()
 }
 
 // mayPause is false only if no key is paused. The latest pause may have been lifted, and be years ahead.
 func (k *Keyed[K]) mayPause() bool { return k.latestPause.mayHold() && k.pauses.Load().Len() > 0 }
 
-func (k *Keyed[K]) paused(key K) bool {
+func (k *Keyed[K]) paused(name *table.Name[K]) bool {
 	if !k.mayPause() || !k.latestPause.holds(k.clock) {
 		return false
 	}
-	until := k.pausedUntil(key)
+	until := k.pausedUntil(name)
 	return until > 0 && k.clock.Now() < until
 }
 
-func (k *Keyed[K]) pausedUntil(key K) time.Duration {
+func (k *Keyed[K]) pausedUntil(name *table.Name[K]) time.Duration {
 	pauses := k.pauses.Load()
 	if pauses == nil || pauses.Len() == 0 {
 		return 0
 	}
-	return pauseEnd(pauses, pauses.Find(key))
-}
-
-func pauseEnd[K comparable](pauses *pauseTable[K], ref table.Ref[K, lockedCell, *kernel]) time.Duration {
-	for ; ref.Found(); ref = pauses.Follow(ref) {
+	for ref := pauses.Find(name); ref.Found(); ref = pauses.Follow(ref) {
 		if word := ref.Word().Load(); !word.Sealed() {
 			return time.Duration(word)
 		}

@@ -1,135 +1,146 @@
 package pawl
 
 import (
-	"math/rand/v2"
 	"time"
 
 	"github.com/pawl/pawl/atomic"
+	"github.com/pawl/pawl/internal/latch"
 	"github.com/pawl/pawl/internal/line"
 	"github.com/pawl/pawl/internal/table"
 )
 
-// This file finds, makes and retires the state of a key. The verbs that run on it are those of a Limiter.
+// This file finds, makes and converts the state of a key. The verbs that run on it are those of a Limiter.
 
 // Allow is [Limiter.Allow] for one key.
 func (k *Keyed[K]) Allow(key K) bool {
-	if k.mayHoldBack() && (k.paused(key) || k.lines.of(key).Backlog() > 0) {
-		return false
+	name := k.table.Name(key)
+	return k.takeNow(&name, 1, nil) == admitted
+}
+
+// takeNow is as in Limiter.
+func (k *Keyed[K]) takeNow(name *table.Name[K], n int64, d *Decision) verdict {
+	if n <= 0 || k.mayHoldBack() && k.holdsBack(name) {
+		return undecided
 	}
-	ref := k.table.Find(key)
-	for ; ref.Found() && ref.Regime().shape == shapeWord; ref = k.table.Follow(ref) {
-		if allowed, sealed := allowOnWord(ref.Regime(), ref.Word(), k.clock); !sealed {
-			return allowed
+	ref := k.table.Find(name)
+	for ; ref.Found(); ref = k.table.Follow(ref) {
+		if regime := ref.Regime(); regime.shape == shapeWord {
+			if v := regime.takeFromWord(ref.Word(), k.clock, n, d); v != undecided {
+				return v
+			}
+		} else if word, ok := latch.Try(ref.Word()); ok {
+			v := regime.takeFromHeld(ref.Further(), k.clock, n, d)
+			ref.Word().Store(word)
+			return v
 		}
 	}
 	if ref.Regime().shape == shapeNone {
-		return true
+		return ref.Regime().takeUnlimited(d)
 	}
-	if ref.Found() && ref.Regime().shape == shapeLocked {
-		if allowed, retired := ref.Cell().allow(k.clock); !retired {
-			return allowed
-		}
+	return k.takeLocked(name, n, d)
+}
+
+// takeLocked is takeNow for a key that may be new.
+func (k *Keyed[K]) takeLocked(name *table.Name[K], n int64, d *Decision) verdict {
+	o := op{n: n}
+	k.doLocked(name, &o)
+	if d != nil {
+		*d = o.Decision
 	}
-	o := op{n: 1}
-	k.doLocked(key, &o)
-	return o.Allowed
+	if o.Allowed {
+		return admitted
+	}
+	return refused
 }
 
 // mayHoldBack is false only if no key is paused or has a line.
-func (k *Keyed[K]) mayHoldBack() bool { return k.lines.inUse.Load() != nil || k.mayPause() }
+func (k *Keyed[K]) mayHoldBack() bool { return k.lines.count.Load() > 0 || k.mayPause() }
+
+func (k *Keyed[K]) holdsBack(name *table.Name[K]) bool {
+	return k.paused(name) || k.lines.of(name).Backlog() > 0
+}
+
+// takeInTurn is the general path of a take.
+func (k *Keyed[K]) takeInTurn(name *table.Name[K], n int64, maxWait time.Duration) Decision {
+	o := op{n: n, maxWait: maxWait}
+	k.ask(name, &o)
+	return o.Decision
+}
 
 // ask runs a take, a reservation or a peek, without overtaking the key's line.
-func (k *Keyed[K]) ask(key K, o *op) {
-	waiting := k.lines.of(key)
+func (k *Keyed[K]) ask(name *table.Name[K], o *op) {
+	waiting := k.lines.of(name)
 	if waiting.Backlog() == 0 || o.n <= 0 {
-		k.do(key, o)
+		k.do(name, o)
 		return
 	}
 	*o = askBehind(*o, []*line.Line{waiting}, func(o op, ahead aheadOfParts) op {
 		o.ahead = ahead[0]
-		k.do(key, &o)
+		k.do(name, &o)
 		return o
 	})
 }
 
 // try is as in localGate.
-func (k *Keyed[K]) try(key K, n int64) Decision {
-	o := op{n: n}
-	if n <= 0 || k.lines.of(key).Backlog() == 0 {
-		k.do(key, &o)
+func (k *Keyed[K]) try(name *table.Name[K], n int64) (d Decision) {
+	if k.takeNow(name, n, &d) == undecided && n <= 0 {
+		return k.takeInTurn(name, n, 0)
 	}
-	return o.Decision
+	return d
 }
 
 // do runs o on the state of a key.
-func (k *Keyed[K]) do(key K, o *op) {
-	o.pausedUntil = k.pausedUntil(key)
-	for ref := k.table.Find(key); !k.runAt(ref, o); ref = k.table.Follow(ref) {
-		if !ref.Found() || ref.Regime().shape != shapeWord {
-			k.doLocked(key, o)
+func (k *Keyed[K]) do(name *table.Name[K], o *op) {
+	o.pausedUntil = k.pausedUntil(name)
+	ref := k.table.Find(name)
+	for ; ref.Found(); ref = k.table.Follow(ref) {
+		if regime := ref.Regime(); regime.shape == shapeWord {
+			if o.runOnWord(regime, ref.Word(), k.clock) {
+				return
+			}
+		} else if word, ok := latch.Try(ref.Word()); ok {
+			ref.Word().Store(o.runOnHeld(cell{regime, word, ref.Further()}, k.clock))
 			return
 		}
 	}
-}
-
-// runAt reports false, having changed nothing, if the state is not there.
-func (k *Keyed[K]) runAt(ref table.Ref[K, lockedCell, *kernel], o *op) bool {
-	switch regime := ref.Regime(); {
-	case regime.shape == shapeNone:
-		o.readClock(k.clock)
-		o.run(&cell{kernel: regime})
-		return true
-	case !ref.Found():
-		return false
-	case regime.shape == shapeWord:
-		return o.runOnWord(regime, ref.Word(), k.clock)
-	default:
-		return ref.Cell().run(o, k.clock)
+	if regime := ref.Regime(); regime.shape == shapeNone {
+		o.runOnHeld(cell{kernel: regime}, k.clock)
+		return
 	}
+	k.doLocked(name, o)
 }
 
 // doLocked is do for a key that may be new. It adds the key only for a verb that can leave it in use.
-func (k *Keyed[K]) doLocked(key K, o *op) {
-	entry := k.table.Lock(key)
+func (k *Keyed[K]) doLocked(name *table.Name[K], o *op) {
+	entry := k.table.Lock(name)
 	defer entry.Unlock()
 	regime := entry.Regime()
 	asks := o.verb <= verbPeek && o.n > 0 && o.n <= regime.limit
 	uses := asks && o.verb != verbPeek || o.verb == verbCharge
-	if regime.shape == shapeNone || entry.Live() || uses && add(&entry) != atomic.Unset {
-		k.runAt(entry.Ref, o)
+	word, held := atomic.State(0), false
+	switch {
+	case regime.shape == shapeNone:
+		o.runOnHeld(cell{kernel: regime}, k.clock)
+		return
+	case entry.Live() && regime.shape == shapeWord: // Holding it would keep others from the word.
+		for !o.runOnWord(regime, entry.Word(), k.clock) {
+			latch.Await(entry.Word())
+		}
+		return
+	case entry.Live():
+		word, held = latch.Hold(entry.Word()), true
+	case uses:
+		word, held = entry.Insert(0)
+	}
+	if held {
+		entry.Word().Store(o.runOnHeld(cell{regime, word, entry.Further()}, k.clock))
 		return
 	}
 	full := asks && (uses || !entry.HasRoom())
-	o.readClock(k.clock)
-	o.run(new(regime.freshCell(entry.Floor())))
+	o.runOnHeld(regime.freshCell(entry.Floor()), k.clock)
 	if full {
 		o.meetFullTable(k.config.admitWhenFull)
 	}
-}
-
-// add gives a key a fresh state and returns its word, or atomic.Unset if the table has no room.
-func add[K comparable](entry *table.Entry[K, lockedCell, *kernel]) atomic.State {
-	if !entry.Claim(0) {
-		return atomic.Unset
-	}
-	fresh := entry.Regime().freshCell(entry.Floor())
-	if fresh.kernel.shape == shapeWord {
-		entry.Insert(fresh.word, nil)
-		return fresh.word
-	}
-	// A receipt for an earlier cell of the key must not match this one's count of changes.
-	fresh.word = atomic.State(rand.Int64())
-	entry.Insert(0, &lockedCell{cell: fresh, floor: entry.Floor()})
-	return fresh.word
-}
-
-// freshCell returns a state that is full from the time floor on.
-func (k *kernel) freshCell(floor time.Duration) cell {
-	if k.shape == shapeLocked {
-		return cell{kernel: k, words: k.set.Fresh()}
-	}
-	word, _ := k.meter.Take(0, floor, 0)
-	return cell{kernel: k, word: word}
 }
 
 // meetFullTable amends a decision that was made on a fresh state which could not be kept.
@@ -141,40 +152,12 @@ func (o *op) meetFullTable(admit bool) {
 	o.Decision = Decision{Full: true, RetryAfter: max(o.RetryAfter, table.FullRetry), Limit: o.Limit}
 }
 
-// Meter and Retire make a kernel a table.Regime.
-func (k *kernel) Meter() *atomic.Meter {
-	if k.shape == shapeWord {
-		return &k.meter
+// convert returns nil if the change forgets all use.
+func (k *Keyed[K]) convert(c *change) table.Convert[K] {
+	if !c.keepsUse() {
+		return nil
 	}
-	return nil
-}
-
-func (*kernel) Retire(s *lockedCell, by time.Duration) time.Duration {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	freshAt := s.cell.kernel.set.FreshAt(s.cell.words)
-	s.retired = freshAt <= by
-	return freshAt
-}
-
-// change returns how states pass from one policy to the next.
-func (k *Keyed[K]) change(old, next *kernel) (change table.Change[K, lockedCell]) {
-	switch {
-	case next.shape != old.shape:
-	case next.shape == shapeWord:
-		change.Word = func(s atomic.State, name table.Name[K]) atomic.State {
-			now := k.clock.Now()
-			if pauses := k.pauses.Load(); pauses != nil {
-				now = carryTime(&old.meter, s, now, pauseEnd(pauses, pauses.FindName(name)))
-			}
-			return next.meter.Carry(s, now, &old.meter)
-		}
-	default:
-		change.Cell = func(s *lockedCell) {
-			s.mu.Lock()
-			defer s.mu.Unlock()
-			s.carry(next, k.clock.Now())
-		}
+	return func(name table.Name[K], word atomic.State, from, to []uint64) atomic.State {
+		return c.carry(word, from, to, k.clock.Now(), k.pausedUntil(&name))
 	}
-	return change
 }

@@ -14,7 +14,7 @@ type kindSpec struct {
 	name, param string
 	// steps is set if Per is a real period, so that 1 per 2 s is not the same as half per second.
 	steps bool
-	// One of meter and member compiles a rule: the first for the word kernel, the second for the locked one.
+	// One of meter and member compiles a rule: the first if its state is one word, the second if it is more.
 	// The epoch lies phase after a multiple of Per in Unix time.
 	meter  func(r Rule, phase time.Duration) (atomic.Meter, error)
 	member func(r Rule, phase time.Duration) (multi.Member, error)

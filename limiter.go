@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/pawl/pawl/internal/clock"
+	"github.com/pawl/pawl/internal/latch"
 	"github.com/pawl/pawl/internal/line"
 	"github.com/pawl/pawl/shard"
 )
@@ -20,43 +21,44 @@ import (
 // While anyone waits for it, in [Limiter.WaitN] or in a queue, its tokens are theirs: Allow and Take are refused,
 // with a RetryAfter that counts those who wait.
 type Limiter struct {
+	hub line.LazyHub
+	limiterConfig
+	rank rank
+	// mu is held by SetPolicy, and by whoever waits for a word that is held.
+	mu sync.Mutex
+	// The fields that every decision reads come last, next to the first generation.
 	clock clock.Clock
 	// current is never nil. Only the holder of mu writes it.
 	current atomic.Pointer[generation]
 	pause   pause
 	// line is nil unless somebody waits.
 	line atomic.Pointer[line.Line]
-	hub  line.LazyHub
-	// plan is nil unless the limiter is sharded.
-	plan *shard.Plan
-	rank rank
-	// mu is held by whoever seals the current word: SetPolicy, or a Joint.
-	mu sync.Mutex
 }
 
 // Option configures a [Limiter].
 type Option func(*limiterConfig)
 
 type limiterConfig struct {
+	// plan is nil unless the limiter is sharded.
 	plan *shard.Plan
 }
 
 // New returns a full limiter. Its error wraps [ErrInvalid], or [errors.ErrUnsupported] for an option that the policy does not offer.
 func New(p Policy, opts ...Option) (*Limiter, error) {
-	var config limiterConfig
+	block := new(limiterBlock)
+	l := &block.limiter
 	for _, apply := range opts {
 		if apply == nil {
 			return nil, errNilOption
 		}
-		apply(&config)
+		apply(&l.limiterConfig)
 	}
-	l := &Limiter{plan: config.plan, rank: nextRank()}
+	l.rank = nextRank()
 	l.clock.Start()
-	g, err := l.newGeneration(p, nil)
-	if err != nil {
+	if err := l.prepare(&block.generation, p, false); err != nil {
 		return nil, err
 	}
-	l.current.Store(g)
+	l.current.Store(&block.generation)
 	return l, nil
 }
 
@@ -64,39 +66,14 @@ func New(p Policy, opts ...Option) (*Limiter, error) {
 func (l *Limiter) Policy() Policy { return l.current.Load().kernel.policy }
 
 // Allow takes one token if it is there. It is the fastest verb.
-func (l *Limiter) Allow() bool {
-	if l.pause.mayHold() && l.pause.holds(&l.clock) || l.line.Load().Backlog() > 0 {
-		return false
-	}
-	for {
-		g := l.current.Load()
-		switch {
-		case g.stripes != nil:
-			if g.stripes.Spend() {
-				return true
-			}
-			if allowed, sealed := g.allowFromCentre(&l.clock); !sealed {
-				return allowed
-			}
-		case g.shape == shapeWord:
-			if allowed, sealed := allowOnWord(g.kernel, &g.counter.Word, &l.clock); !sealed {
-				return allowed
-			}
-		case g.shape == shapeLocked:
-			allowed, _ := g.locked.allow(&l.clock)
-			return allowed
-		default:
-			return true
-		}
-		l.passSeal(g)
-	}
-}
+func (l *Limiter) Allow() bool { return l.takeNow(1, nil) == admitted }
 
 // Take takes n tokens if they are all there. Taking 0 is free and always allowed.
-func (l *Limiter) Take(n int64) Decision {
-	o := op{n: n}
-	l.ask(&o)
-	return o.Decision
+func (l *Limiter) Take(n int64) (d Decision) {
+	if l.takeNow(n, &d) == undecided {
+		d = l.takeInTurn(n, 0)
+	}
+	return d
 }
 
 // TakeAt is Take at a time of the caller's choosing. Times may come in any order, and an old one mints no tokens.
@@ -115,13 +92,14 @@ func (l *Limiter) Peek() Decision {
 }
 
 // Decide makes the limiter a [Gate]. It ignores the request's Key and the end of ctx, and its error is always nil.
-func (l *Limiter) Decide(ctx context.Context, r Request) (Decision, error) {
-	o := op{n: r.cost(), maxWait: r.MaxWait}
-	l.ask(&o)
-	if !o.Allowed {
-		blame(ctx, l, "", o.RetryAfter)
+func (l *Limiter) Decide(ctx context.Context, r Request) (d Decision, _ error) {
+	if !l.takeNow(r.cost(), &d).settles(r.MaxWait) {
+		d = l.takeInTurn(r.cost(), r.MaxWait)
 	}
-	return o.Decision, nil
+	if !d.Allowed {
+		blame(ctx, l, "", d.RetryAfter)
+	}
+	return d, nil
 }
 
 // Reserve books n tokens that are there within maxWait. If the result is allowed, act after its Delay, or cancel it.
@@ -146,7 +124,10 @@ func (l *Limiter) Wait(ctx context.Context) error { return l.WaitN(ctx, 1) }
 // It fails at once with [ErrNever] if the tokens cannot come, [context.DeadlineExceeded] if, counting those ahead,
 // they would come after ctx's deadline, or [ErrFull] if a leaky bucket's queue is full.
 func (l *Limiter) WaitN(ctx context.Context, n int64) error {
-	return waitN(ctx, n, func() Decision { return l.try("", n) }, func() localLimit { return l.limit("") })
+	if err := ctx.Err(); err != nil || l.takeNow(n, nil) == admitted {
+		return err
+	}
+	return waitN(ctx, n, l.try("", n), l.limit(""))
 }
 
 // Refund gives n tokens back on the caller's word, up to a full limiter. It does nothing if n is not positive.
@@ -187,6 +168,42 @@ func (l *Limiter) Resume() {
 
 func (l *Limiter) wake() { l.line.Load().Wake() }
 
+// takeNow is the fast path. It is undecided only if n is not positive, or the limiter is paused or has a line.
+func (l *Limiter) takeNow(n int64, d *Decision) (v verdict) {
+	if n <= 0 || l.mayHoldBack() && l.holdsBack() {
+		return undecided
+	}
+	for {
+		g := l.current.Load()
+		switch k := &g.kernel; {
+		case g.stripes != nil && n == 1:
+			v = g.takeOne(&l.clock, d)
+		case k.shape == shapeWord:
+			v = k.takeFromWord(&g.word, &l.clock, n, d)
+		case k.shape == shapeWide:
+			v = k.takeFromWide(&g.word, g.words, &l.clock, n, d)
+		default:
+			v = k.takeUnlimited(d)
+		}
+		if v != undecided {
+			return v
+		}
+		l.passSeal(g)
+	}
+}
+
+// mayHoldBack is false only if the limiter has no pause and no line.
+func (l *Limiter) mayHoldBack() bool { return l.pause.mayHold() || l.line.Load() != nil }
+
+func (l *Limiter) holdsBack() bool { return l.pause.holds(&l.clock) || l.line.Load().Backlog() > 0 }
+
+// takeInTurn is the general path of a take.
+func (l *Limiter) takeInTurn(n int64, maxWait time.Duration) Decision {
+	o := op{n: n, maxWait: maxWait}
+	l.ask(&o)
+	return o.Decision
+}
+
 // ask runs a take, a reservation or a peek, without overtaking the line.
 func (l *Limiter) ask(o *op) {
 	waiting := l.line.Load()
@@ -206,19 +223,20 @@ func (l *Limiter) do(o *op) *generation {
 	for {
 		g := l.current.Load()
 		o.pausedUntil = l.pause.until()
-		switch g.shape {
+		switch k := &g.kernel; k.shape {
 		case shapeWord:
-			if o.runOnWord(g.kernel, &g.counter.Word, &l.clock) {
+			if o.runOnWord(k, &g.word, &l.clock) {
 				return g
 			}
-			l.passSeal(g)
-		case shapeLocked:
-			g.locked.run(o, &l.clock)
-			return g
+		case shapeWide:
+			if word, ok := latch.Try(&g.word); ok {
+				g.word.Store(o.runOnHeld(cell{k, word, g.words}, &l.clock))
+				return g
+			}
 		default:
-			o.readClock(&l.clock)
-			o.run(&cell{kernel: g.kernel})
+			o.runOnHeld(cell{kernel: k}, &l.clock)
 			return g
 		}
+		l.passSeal(g)
 	}
 }

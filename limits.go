@@ -29,7 +29,7 @@ func (l *wholeLimit) Line() *line.Line { return l.line.Load() }
 func (l *wholeLimit) SetLine(waiting *line.Line) { l.line.Store(waiting) }
 
 func (l *wholeLimit) Refill(tokens int64) time.Duration {
-	return refillTime(l.current.Load().kernel.rules, tokens)
+	return refillTime(l.current.Load().kernel.policy, tokens)
 }
 
 func (l *wholeLimit) Paused() bool { return l.pause.holds(&l.clock) }
@@ -102,7 +102,8 @@ func (ls *limits) Take(a line.Attempt) (got line.Outcome) {
 	for i := range states {
 		s := &states[i]
 		o := op{now: min(got.At, max(a.From, a.Until)) - ls.bound[i].epoch, pausedUntil: s.pausedUntil}
-		if whole.Allowed && a.Skip>>i&1 == 0 {
+		charged := whole.Allowed && a.Skip>>i&1 == 0
+		if charged {
 			// Booked from just before, a permit that has been waited for is not rounded up to its nanosecond.
 			s.cell.book(o.now-1, o.now, partCost(ls.parts[i].Cost, got.Cost))
 		}
@@ -110,7 +111,7 @@ func (ls *limits) Take(a line.Attempt) (got line.Outcome) {
 		if a.Describe {
 			o.describe(&s.cell)
 		}
-		s.release()
+		s.release(charged)
 		whole.merge(&o.Decision, ls.parts[i].Cost, ls.metered)
 		whole.Full = whole.Full || s.full && whole.Allowed
 	}

@@ -1,7 +1,6 @@
 package pawl
 
 import (
-	"slices"
 	"time"
 
 	"github.com/pawl/pawl/atomic"
@@ -37,7 +36,7 @@ type op struct {
 	Decision
 	hindrance hindrance
 	// receipt is written by verbReserve and read by verbCancel.
-	receipt receipt
+	receipt *receipt
 }
 
 // hindrance is why a request that could pass in time was not booked. Of several, the greatest counts.
@@ -52,10 +51,8 @@ const (
 
 // receipt is what it takes to undo a booking.
 type receipt struct {
-	kernel        *kernel
 	act           time.Duration
-	before, after atomic.State
-	words         []uint64
+	before, after cell
 }
 
 // run applies the verb to c. It may be run again, on a newer state.
@@ -74,9 +71,9 @@ func (o *op) run(c *cell) {
 		o.describe(c)
 	case verbCancel:
 		// Only the last booking can go: later ones were placed behind it, and a rollback would give their slots out again.
-		if r := &o.receipt; c.kernel == r.kernel && c.word == r.after && o.now < r.act {
-			c.word = r.before
-			copy(c.words, r.words)
+		if r := o.receipt; c.equals(&r.after) && o.now < r.act {
+			c.word = r.before.word
+			copy(c.words, r.before.words)
 		}
 	}
 }
@@ -129,9 +126,9 @@ func (o *op) book(c *cell, act time.Duration) {
 		c.book(o.now, act, o.n)
 		return
 	}
-	o.receipt = receipt{kernel: c.kernel, act: act, before: c.word, words: slices.Clone(c.words)}
+	before := c.clone()
 	c.book(o.now, act, o.n)
-	o.receipt.after = c.word
+	o.receipt = &receipt{act: act, before: before, after: c.clone()}
 }
 
 // describe fills in the fields that report the state.
@@ -142,10 +139,7 @@ func (o *op) describe(c *cell) {
 	if o.now < o.pausedUntil || o.ahead > 0 {
 		o.Remaining = 0
 	}
-	o.ResetAfter = 0
-	if freshAt = max(freshAt, o.pausedUntil, o.now); freshAt != tick.Never {
-		o.ResetAfter = freshAt - o.now
-	}
+	o.ResetAfter = timeUntil(max(freshAt, o.pausedUntil), o.now)
 }
 
 func (o *op) readClock(clk *clock.Clock) {
@@ -170,44 +164,11 @@ func (o *op) runOnWord(k *kernel, word *atomic.Word, clk *clock.Clock) bool {
 	}
 }
 
-// allowOnWord is runOnWord for one token and no Decision. It reads the system clock only if the clock's bounds leave doubt.
-// The early bound is an old reading like any other: it dates a token, but never refuses one.
-func allowOnWord(k *kernel, word *atomic.Word, clk *clock.Clock) (allowed, sealed bool) {
-	var early, late time.Duration
-	meter, seen := &k.meter, word.Load() // Linearizes: refusal.
-	if k.fleeting {
-		early = clk.Now()
-		late = early
-	} else {
-		early, late = clk.Bounds()
-	}
-	for fresh := true; ; {
-		next, ok := meter.Take(seen, early, 1)
-		if ok && early != late && !k.smoothBurst {
-			// Where a token's date decides its window, or the gap to the next, the bounds must agree on it.
-			dated, _ := meter.Take(seen, late, 1)
-			ok = dated == next
-		}
-		switch {
-		case ok && word.CompareAndSwap(seen, next): // Linearizes: admission.
-			return true, false
-		case ok:
-			// An old reading may admit, though it may not refuse. Keeping it keeps the clock out of the race for the word.
-			seen, fresh = word.Load(), false
-		case fresh && (early == late || surelyRefuses(meter, seen, late)):
-			return false, seen.Sealed()
-		default:
-			seen, fresh = word.Load(), true
-			early = clk.Now()
-			late = early
-		}
-	}
-}
-
-// surelyRefuses leaves a margin, as the bounds may have been taken ahead of the load of the state.
-func surelyRefuses(meter *atomic.Meter, seen atomic.State, late time.Duration) bool {
-	_, ok := meter.Take(seen, late+2*clock.Slack, 1)
-	return !ok
+// runOnHeld runs o on a state that nobody else can change, and returns its word.
+func (o *op) runOnHeld(c cell, clk *clock.Clock) atomic.State {
+	o.readClock(clk)
+	o.run(&c)
+	return c.word
 }
 
 // sinceEpoch converts a caller's time, keeping it apart from tick.Never.

@@ -30,7 +30,8 @@ func NewPacer(g Gate) (*Pacer, error) {
 
 // Wait is [Wait] on the pacer's gate, and then only while the request's Key is not paused.
 func (p *Pacer) Wait(ctx context.Context, r Request) error {
-	paused := func() bool { return p.pauses.paused(r.Key) }
+	name := p.pauses.table.Name(r.Key)
+	paused := func() bool { return p.pauses.paused(&name) }
 	for {
 		if err := p.pauses.Wait(ctx, r.Key); err != nil {
 			return err

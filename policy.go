@@ -38,8 +38,14 @@ type Policy struct {
 	packed string
 }
 
+// ruleSize is the bytes of a packed rule: its kind, and three numbers.
+const ruleSize = 1 + 3*8
+
 func single(kind Kind, r Rate, param int64) Policy {
-	packed, _ := binary.Append(nil, binary.LittleEndian, Rule{kind, r, param}) // A Rule has a fixed size.
+	packed := append(make([]byte, 0, ruleSize), byte(kind))
+	for _, number := range [...]int64{r.Count, int64(r.Per), param} {
+		packed = binary.LittleEndian.AppendUint64(packed, uint64(number))
+	}
 	return Policy{string(packed)}
 }
 
@@ -96,7 +102,26 @@ func All(ps ...Policy) Policy {
 
 // Rules returns a copy of the members, in order. The zero Policy has none.
 func (p Policy) Rules() []Rule {
-	rules := make([]Rule, len(p.packed)/binary.Size(Rule{}))
-	_, _ = binary.Decode([]byte(p.packed), binary.LittleEndian, rules) // Only whole rules are ever packed.
+	rules := make([]Rule, p.len())
+	for i := range rules {
+		rules[i] = p.rule(i)
+	}
 	return rules
+}
+
+func (p Policy) len() int { return len(p.packed) / ruleSize }
+
+func (p Policy) rule(i int) Rule {
+	packed := p.packed[i*ruleSize:][:ruleSize]
+	number := func(at int) int64 { return int64(binary.LittleEndian.Uint64([]byte(packed[at : at+8]))) }
+	return Rule{Kind(packed[0]), Rate{Count: number(1), Per: time.Duration(number(9))}, number(17)}
+}
+
+// all yields the rules, without a copy.
+func (p Policy) all(yield func(int, Rule) bool) {
+	for i := range p.len() {
+		if !yield(i, p.rule(i)) {
+			return
+		}
+	}
 }

@@ -8,9 +8,9 @@ import (
 
 // This file estimates waits from a policy alone.
 
-// refillTime returns about how long the slowest of some rules, once spent, takes to have so many tokens.
-func refillTime(rules []Rule, tokens int64) (longest time.Duration) {
-	for _, r := range rules {
+// refillTime returns about how long the slowest of a policy's rules, once spent, takes to have so many tokens.
+func refillTime(p Policy, tokens int64) (longest time.Duration) {
+	for _, r := range p.all {
 		if kinds[r.Kind].steps && r.Rate.Count > 0 {
 			longest = max(longest, tick.Add(r.span(tokens), r.Rate.Per))
 		} else {

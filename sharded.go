@@ -8,13 +8,15 @@ import (
 	"github.com/pawl/pawl/shard"
 
 	"github.com/pawl/pawl/internal/clock"
+	"github.com/pawl/pawl/internal/latch"
 )
 
-// Sharded spreads [Limiter.Allow] over stripes that lease tokens from a central bucket, so that most calls
-// read no clock and write no shared cache line. The policy's bound still holds.
+// Sharded spreads requests for one token over stripes that lease tokens from a central bucket, so that most calls
+// write no shared cache line. The policy's bound still holds.
 //
-// The price is up to a sixteenth of the burst, which the stripes set aside. The other verbs use the centre alone,
-// and their Limit is smaller by that much. After idling, so may be the burst that Allow gets.
+// The price is up to a sixteenth of the burst, which the stripes set aside. Larger costs, bookings, Peek and joints use
+// the centre alone. Every Decision describes the centre: Limit is smaller by what is set aside, and Remaining is what
+// one request could take, which falls a lease at a time. After idling, the burst may be that of the centre too.
 // A burst below 64 is too small to split, and gives a plain limiter.
 //
 // It is offered for GCRA, TokenBucket, IntervalBucket, LeakyBucket and Unlimited.
@@ -29,14 +31,14 @@ func ShardedBy(plan shard.Plan) Option {
 
 // addStripes sets a share of the burst aside for stripes, and shrinks the generation's unpublished kernel to the rest.
 func (g *generation) addStripes(plan shard.Plan, filled bool, epoch time.Time) error {
-	k := g.kernel
+	k := &g.kernel
 	if err := plan.Validate(); err != nil {
 		return fmt.Errorf("%w shard plan: %w", ErrInvalid, err)
 	}
-	if k.shape == shapeLocked {
+	if k.shape == shapeWide {
 		return fmt.Errorf("pawl: Sharded is not offered for %q: %w", k.policy, errors.ErrUnsupported)
 	}
-	rule := k.rules[0]
+	rule := k.policy.rule(0)
 	if rule.Kind == KindUnlimited || rule.Kind == KindFixedWindow {
 		return nil
 	}
@@ -52,26 +54,50 @@ func (g *generation) addStripes(plan shard.Plan, filled bool, epoch time.Time) e
 	return err
 }
 
-// allowFromCentre is Allow for a caller whose stripe is empty. A refusal writes nothing.
-func (g *generation) allowFromCentre(clk *clock.Clock) (allowed, sealed bool) {
-	counter, size := &g.counter, g.stripes.LeaseSize()
-	for {
-		seen := counter.Word.Load()
-		now, late := clk.Bounds()
-		if now != late && !surelyRefuses(&counter.Meter, seen, late) {
-			now = clk.Now()
+// takeOne is the fast path of a sharded limiter.
+func (g *generation) takeOne(clk *clock.Clock, d *Decision) verdict {
+	if !g.stripes.Spend() && !g.restock(clk) {
+		if v := g.kernel.takeFromWord(&g.word, clk, 1, d); v != refused {
+			return v
 		}
-		if _, ok := counter.Meter.Take(seen, now, 1); !ok {
-			if g.stripes.Steal() {
-				return true, false
-			}
-			// The stripes may have had nothing because they were sealed after the first look at the word.
-			return false, seen.Sealed() || counter.Word.Load().Sealed()
-		}
-		// A lease reads the clock again once its stripe is claimed: until then, the last lease may still be going out.
-		_, hasLease := counter.Meter.Take(seen, now, size)
-		if hasLease && g.stripes.Lease(func() bool { return counter.Take(clk.Now(), size) }) || counter.Take(now, 1) {
-			return true, false
+		switch {
+		case g.stripes.Steal():
+		case g.word.Load().Sealed(): // The stripes may have had nothing because they have been sealed since.
+			clearDecision(d)
+			return undecided
+		default:
+			return refused
 		}
 	}
+	if d != nil {
+		k, centre := &g.kernel, g.word.Load()
+		if centre.Sealed() {
+			centre = latch.Await(&g.word)
+		}
+		now, _ := clk.Bounds()
+		d.Allowed, d.Never, d.RetryAfter, d.Limit, d.Remaining, d.ResetAfter = true, false, 0, k.limit, 0, 0
+		if !centre.Sealed() { // Otherwise the policy is changing.
+			d.Remaining, d.ResetAfter = k.meter.Remaining(centre, now), timeUntil(k.meter.FullAt(centre), now)
+		}
+	}
+	return admitted
+}
+
+func clearDecision(d *Decision) {
+	if d != nil {
+		*d = Decision{}
+	}
+}
+
+// restock leases tokens for the caller's stripe, and spends one. If the centre has too few, it writes nothing.
+func (g *generation) restock(clk *clock.Clock) bool {
+	k, size := &g.kernel, g.stripes.LeaseSize()
+	now, _ := clk.Bounds()
+	_, hasLease := k.meter.Take(g.word.Load(), now, size)
+	// A lease reads the clock again once its stripe is claimed: until then, the last lease may still be going out.
+	return hasLease && g.stripes.Lease(func() bool {
+		seen := g.word.Load()
+		next, ok := k.meter.Take(seen, clk.Now(), size)
+		return ok && g.word.CompareAndSwap(seen, next)
+	})
 }

@@ -70,11 +70,12 @@ func decideTogether(o *op, shares []share, ahead aheadOfParts, metered bool) (sl
 	}
 	for i := range shares {
 		s := &shares[i]
-		if o.Allowed && o.verb != verbPeek {
+		charged := o.Allowed && o.verb != verbPeek
+		if charged {
 			s.op.book(&s.cell, s.op.now+wait)
 		}
 		s.op.describe(&s.cell)
-		s.release()
+		s.release(charged)
 		o.merge(&s.op.Decision, s.cost, metered)
 	}
 	return slowest

@@ -76,15 +76,11 @@ func (ops *gateOps) await(c line.Call, r Request) (result line.Result) {
 	return result
 }
 
-// waitN is WaitN for a Limiter or a key.
-func waitN(ctx context.Context, n int64, try func() Decision, limit func() localLimit) error {
-	if err := ctx.Err(); err != nil {
-		return err
-	}
-	d := try()
+// waitN is WaitN for a Limiter or a key, whose try has given d.
+func waitN(ctx context.Context, n int64, d Decision, limit localLimit) error {
 	result := line.Result{Decision: line.Decision(d)}
 	if !d.isFinal() {
-		result = line.Wait(line.Call{Context: ctx, Cost: n, MaxWait: tick.Never}, oneLimit(limit()))
+		result = line.Wait(line.Call{Context: ctx, Cost: n, MaxWait: tick.Never}, oneLimit(limit))
 	}
 	return waitError(&result, n)
 }

@@ -97,8 +97,11 @@ func spendable(tokens uint32) bool { return tokens-1 < maxLease }
 // Lease restocks the caller's stripe, if it is empty, and spends one of the new tokens.
 // take must remove [Stripes.LeaseSize] tokens from the centre, on a clock that it reads itself, or report false.
 func (s *Stripes) Lease(take func() bool) bool {
-	stripe := s.stripe(s.picker.Shard(pick.Self(), s.count))
+	caller := pick.Self()
+	stripe := s.stripe(s.picker.Shard(caller, s.count))
 	if !stripe.CompareAndSwap(0, busy) {
+		// Another goroutine shares the stripe, or this call lies deeper in the stack than Spend and has found another one.
+		s.picker.Move(caller)
 		return false
 	}
 	if !take() {

@@ -1,4 +1,4 @@
-// Package ledger is the memory store of package quota. An account has a lock; the shared capacity is one word.
+// Package ledger is the memory store of package quota. An account is held while it changes; the shared capacity is one word.
 package ledger
 
 import (
@@ -8,6 +8,7 @@ import (
 	"github.com/pawl/pawl"
 	"github.com/pawl/pawl/atomic"
 	"github.com/pawl/pawl/internal/clock"
+	"github.com/pawl/pawl/internal/latch"
 	"github.com/pawl/pawl/internal/pad"
 	"github.com/pawl/pawl/internal/table"
 	"github.com/pawl/pawl/shard"
@@ -33,7 +34,8 @@ type Tier struct {
 type Book struct {
 	plan       Plan
 	clock      *clock.Clock
-	accounts   *table.Table[string, account, regime]
+	accounts   *table.Table[string, *regime]
+	receipts   receiptFile
 	allowances []bucket
 	shared     bucket
 	_          pad.Line
@@ -45,7 +47,7 @@ type Book struct {
 func New(plan Plan) (b *Book, err error) {
 	b = &Book{plan: plan, clock: new(clock.Clock), allowances: make([]bucket, len(plan.Tiers))}
 	b.clock.Start()
-	b.accounts = table.New[string, account](regime(plan.Default), plan.MaxAccounts, shard.Detect().Plan(), b.clock)
+	b.accounts = table.New[string]((*regime)(b), plan.MaxAccounts, shard.Detect().Plan(), b.clock)
 	for i, tier := range plan.Tiers {
 		if b.allowances[i], err = newBucket(tier.Allowance, b.clock.Epoch()); err != nil {
 			return nil, err
@@ -56,46 +58,35 @@ func New(plan Plan) (b *Book, err error) {
 }
 
 func (b *Book) newAccount() *account {
-	return &account{tier: uint8(b.plan.Default), meter: b.allowances[b.plan.Default].meter}
+	return &account{tier: uint8(b.plan.Default), meteredTier: uint8(b.plan.Default)}
 }
 
-// lock returns an account, locked, or nil if it is new and the table has no room even with extra places.
-func (b *Book) lock(name string, extra int) *account {
-	if a := b.lockKnown(name); a != nil {
-		return a
-	}
-	entry := b.accounts.Lock(name)
-	defer entry.Unlock()
-	if !entry.Live() {
-		if !entry.Claim(extra) {
-			return nil
+// hold returns an account and its word, in which the caller stores 0 when it is done. It returns nil for a new account,
+// unless add is set and the table has room with so many extra places.
+func (b *Book) hold(key string, add bool, extra int) (*account, *atomic.Word) {
+	name := b.accounts.Name(key)
+	if ref := b.accounts.Find(&name); ref.Found() {
+		if _, ok := latch.Try(ref.Word()); ok {
+			return accountIn(ref.Further()), ref.Word()
 		}
-		entry.Insert(0, b.newAccount())
 	}
-	a := entry.Cell()
-	a.mu.Lock()
-	return a
-}
-
-func (b *Book) lockKnown(name string) *account {
-	ref := b.accounts.Find(name)
-	if !ref.Found() {
-		return nil
+	entry := b.accounts.Lock(&name)
+	defer entry.Unlock()
+	held := entry.Live()
+	if held {
+		latch.Hold(entry.Word())
+	} else if add {
+		_, held = entry.Insert(extra)
 	}
-	a := ref.Cell()
-	if a == nil {
-		return nil
+	if !held {
+		return nil, nil
 	}
-	if a.mu.Lock(); a.retired {
-		a.mu.Unlock()
-		return nil
-	}
-	return a
+	return accountIn(entry.Further()), entry.Word()
 }
 
 // Spend charges an account and the shared capacity, or neither.
 func (b *Book) Spend(name string, cost int64) pawl.Decision {
-	a := b.lock(name, 0)
+	a, word := b.hold(name, true, 0)
 	if a == nil {
 		limit := b.limit(b.newAccount())
 		if cost < 0 || cost > limit {
@@ -103,7 +94,7 @@ func (b *Book) Spend(name string, cost int64) pawl.Decision {
 		}
 		return pawl.Decision{Full: true, RetryAfter: table.FullRetry, Limit: limit}
 	}
-	defer a.mu.Unlock()
+	defer word.Store(0)
 	own, headroom := b.allowances[a.tier], b.plan.Tiers[a.tier].Headroom
 	for {
 		sharedUse := b.sharedUse.Load()
@@ -150,35 +141,33 @@ func (b *Book) describe(d pawl.Decision, a *account, sharedUse atomic.State, now
 
 // Balance returns an account's standing, and does not add it.
 func (b *Book) Balance(name string) (tier int, allowance, credit int64) {
-	entry := b.accounts.Lock(name)
-	defer entry.Unlock()
-	a := b.newAccount()
-	if entry.Live() {
-		a = entry.Cell()
+	a, word := b.hold(name, false, 0)
+	if a == nil {
+		a = b.newAccount()
+	} else {
+		defer word.Store(0)
 	}
-	a.mu.Lock()
-	defer a.mu.Unlock()
 	return int(a.tier), b.allowances[a.tier].remaining(a.used, b.clock.Now()), a.credit
 }
 
 // TopUp adds a positive amount of credit, unless the id has been seen.
 func (b *Book) TopUp(name string, amount int64, id string) error {
-	a := b.lock(name, b.plan.MaxAccounts)
+	a, word := b.hold(name, true, b.plan.MaxAccounts)
 	if a == nil {
 		return errFull
 	}
-	defer a.mu.Unlock()
-	return a.topUp(b.clock.Now(), amount, id)
+	defer word.Store(0)
+	return b.receipts.topUp(a, b.clock.Now(), amount, id)
 }
 
 // Move puts an account in a tier.
 func (b *Book) Move(name string, tier int) error {
-	a := b.lock(name, b.plan.MaxAccounts)
+	a, word := b.hold(name, true, b.plan.MaxAccounts)
 	if a == nil {
 		return errFull
 	}
-	defer a.mu.Unlock()
-	a.move(b.clock.Now(), uint8(tier), b.allowances[tier].meter)
+	defer word.Store(0)
+	a.move(b.clock.Now(), uint8(tier), b.allowances)
 	b.accounts.Stir()
 	return nil
 }

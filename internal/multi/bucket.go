@@ -7,17 +7,30 @@ import (
 )
 
 // bucket lets a one-word policy be a member of a Set.
-type bucket struct{ meter atomic.Meter }
+type bucket struct {
+	meter atomic.Meter
+	// dated is as in Bucket.
+	dated bool
+}
 
-// Bucket returns the member that decides as meter does.
-func Bucket(meter atomic.Meter) Member { return &bucket{meter} }
+// Bucket returns the member that decides as meter does. dated is set if a token's date decides its window, or the gap to the next.
+func Bucket(meter atomic.Meter, dated bool) Member { return &bucket{meter, dated} }
 
 func (*bucket) Size() int { return 1 }
 
 func (b *bucket) Limit() int64 { return b.meter.Limit() }
 
-func (b *bucket) Admits(s []uint64, now time.Duration, n int64) bool {
-	_, ok := b.meter.Take(atomic.State(s[0]), now, n)
+func (b *bucket) Reset(s []uint64, floor time.Duration) {
+	full, _ := b.meter.Take(0, floor, 0)
+	s[0] = uint64(full)
+}
+
+func (b *bucket) Admits(s []uint64, early, late time.Duration, n int64) bool {
+	next, ok := b.meter.Take(atomic.State(s[0]), early, n)
+	if ok && b.dated && early != late {
+		atLate, _ := b.meter.Take(atomic.State(s[0]), late, n)
+		return atLate == next
+	}
 	return ok
 }
 

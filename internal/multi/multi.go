@@ -7,13 +7,15 @@ import (
 	"time"
 )
 
-// Member is the immutable arithmetic of one rule. Its state s is Size words, all zero when fresh.
+// Member is the immutable arithmetic of one rule. Its state s is Size words.
 // Times count from the caller's epoch and are not negative. Amounts are positive.
 type Member interface {
 	Size() int
 	Limit() int64
-	// Admits reports whether Earliest has come by now, at less cost.
-	Admits(s []uint64, now time.Duration, n int64) bool
+	// Reset makes s, which is zero, a state that is fresh from the time floor on.
+	Reset(s []uint64, floor time.Duration)
+	// Admits reports whether Earliest has come by the time early, and it makes no difference if the present is as late as late.
+	Admits(s []uint64, early, late time.Duration, n int64) bool
 	// Earliest returns the time from which n tokens are admitted, or tick.Never.
 	Earliest(s []uint64, n int64) time.Duration
 	// Book charges n tokens that act at the time act, which precedes neither now nor Earliest.
@@ -23,11 +25,11 @@ type Member interface {
 	Remaining(s []uint64, now time.Duration) int64
 	// FreshAt returns the time from which s decides as a fresh state would, or tick.Never.
 	FreshAt(s []uint64) time.Duration
-	// Carry fills the fresh s with the use recorded in old, a state of from, which has the receiver's type.
+	// Carry fills s, which is zero, with the use recorded in old, a state of from, which has the receiver's type.
 	Carry(s []uint64, now time.Duration, from Member, old []uint64)
 }
 
-// Set is the conjunction of its members. Its state is the time of its latest booking, and then theirs, end to end.
+// Set is the conjunction of its members. Its state is theirs, end to end.
 type Set struct {
 	members []placed
 	size    int
@@ -41,7 +43,7 @@ type placed struct {
 
 // NewSet returns the set of the members.
 func NewSet(members []Member) *Set {
-	set := &Set{size: 1, limit: math.MaxInt64}
+	set := &Set{limit: math.MaxInt64}
 	for _, m := range members {
 		set.members = append(set.members, placed{m, set.size, set.size + m.Size()})
 		set.size += m.Size()
@@ -50,20 +52,27 @@ func NewSet(members []Member) *Set {
 	return set
 }
 
-// Fresh returns a new state.
-func (set *Set) Fresh() []uint64 { return make([]uint64, set.size) }
+// Size returns the words of a state.
+func (set *Set) Size() int { return set.size }
+
+// Reset makes s a state that is fresh from the time floor on.
+func (set *Set) Reset(s []uint64, floor time.Duration) {
+	clear(s)
+	for _, m := range set.members {
+		m.Reset(s[m.start:m.end], floor)
+	}
+}
 
 // Limit returns the most tokens that can be taken at once.
 func (set *Set) Limit() int64 { return set.limit }
 
-// Take takes n tokens from every member, or from none.
-func (set *Set) Take(s []uint64, now time.Duration, n int64) bool {
+// Admits is as in [Member], for all of them.
+func (set *Set) Admits(s []uint64, early, late time.Duration, n int64) bool {
 	for _, m := range set.members {
-		if !m.Admits(s[m.start:m.end], now, n) {
+		if !m.Admits(s[m.start:m.end], early, late, n) {
 			return false
 		}
 	}
-	set.Book(s, now, now, n)
 	return true
 }
 
@@ -77,9 +86,6 @@ func (set *Set) Earliest(s []uint64, n int64) (earliest time.Duration) {
 
 // Book charges every member for n tokens that act at the time act.
 func (set *Set) Book(s []uint64, now, act time.Duration, n int64) {
-	if act > now {
-		s[0] = max(s[0], uint64(act))
-	}
 	for _, m := range set.members {
 		m.Book(s[m.start:m.end], now, act, n)
 	}
@@ -96,9 +102,6 @@ func (set *Set) Charge(s []uint64, now time.Duration, n int64) {
 func (set *Set) Refund(s []uint64, now time.Duration, n int64) {
 	for _, m := range set.members {
 		m.Refund(s[m.start:m.end], now, n)
-	}
-	if time.Duration(s[0]) > now {
-		s[0] = min(s[0], uint64(set.FreshAt(s))) // A fresh state remembers no booking.
 	}
 }
 
@@ -131,14 +134,11 @@ func (set *Set) RemainingOf(member int, s []uint64, now time.Duration) int64 {
 	return m.Remaining(s[m.start:m.end], now)
 }
 
-// Carry returns a state with the use recorded in old, a state of from, as it is at now or at the latest booking.
+// Carry fills s, which is zero, with the use recorded in old, a state of from, as it is at now.
 // Member i follows the member heirOf[i] of from, which has its type. It may alter old.
-func (set *Set) Carry(old []uint64, now time.Duration, from *Set, heirOf []int) []uint64 {
-	s := set.Fresh()
-	s[0], now = old[0], max(now, time.Duration(old[0]))
+func (set *Set) Carry(s []uint64, now time.Duration, from *Set, old []uint64, heirOf []int) {
 	for i, m := range set.members {
 		was := from.members[heirOf[i]]
 		m.Carry(s[m.start:m.end], now, was.Member, old[was.start:was.end])
 	}
-	return s
 }

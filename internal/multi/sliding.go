@@ -2,10 +2,13 @@ package multi
 
 import (
 	"fmt"
+	"iter"
 	"math"
 	"math/bits"
+	"slices"
 	"sort"
 	"time"
+	"unsafe"
 
 	"github.com/pawl/pawl/internal/tick"
 )
@@ -18,20 +21,28 @@ const (
 	headWord = iota
 	// totalWord counts every token ever charged, debt included.
 	totalWord
-	// ringStart begins the ring: for each of the span segments before the head, the tokens counted up to its end.
+	// baseWord is the tokens that no longer count in the head segment.
+	baseWord
+	// ringStart begins the ring: for each segment of the period before the head, the tokens counted up to its end.
 	ringStart
 )
 
-// sliding admits while the current segment and the whole period before it hold at most count tokens.
-// Running totals make that one subtraction, and RetryAfter a binary search.
-// Debt is counted into later segments as soon as they have room.
-type sliding struct {
+// counter is an entry of the ring. Entries exceed the base by the window's count at most, so their low bits are enough.
+type counter interface{ uint16 | uint32 | uint64 }
+
+// window is the shape of a sliding window.
+type window struct {
 	count, per, segments uint64
 	// span is the segments that a decision looks at: one more than a period, as the current one is partial.
 	span uint64
 	// phase is how far into a period the epoch lies.
 	phase uint64
 }
+
+// sliding admits while the current segment and the whole period before it hold at most count tokens.
+// Running totals make that one subtraction, and RetryAfter a binary search.
+// Debt is counted into later segments as soon as they have room.
+type sliding[C counter] struct{ window }
 
 // Sliding returns a window of count tokens in any span of length per. The epoch lies phase into a period.
 func Sliding(count int64, per time.Duration, segments int64, phase time.Duration) (Member, error) {
@@ -47,19 +58,24 @@ func Sliding(count int64, per time.Duration, segments int64, phase time.Duration
 	if _, fits := tick.Stepped(count, per, per-1, count); !fits || per > tick.Lifetime {
 		return nil, fmt.Errorf("rate is %d per %v, too large to count exactly for 25 years", count, per)
 	}
-	return &sliding{uint64(count), uint64(per), uint64(segments), uint64(segments) + 1, uint64(phase)}, nil
+	w := window{uint64(count), uint64(per), uint64(segments), uint64(segments) + 1, uint64(phase)}
+	switch {
+	case count <= math.MaxUint16:
+		return &sliding[uint16]{w}, nil
+	case count <= math.MaxUint32:
+		return &sliding[uint32]{w}, nil
+	}
+	return &sliding[uint64]{w}, nil
 }
 
-func (w *sliding) Size() int { return ringStart + int(w.span) }
+func (w *window) Limit() int64 { return int64(w.count) }
 
-func (w *sliding) Limit() int64 { return int64(w.count) }
-
-func (w *sliding) segment(now time.Duration) uint64 {
+func (w *window) segment(now time.Duration) uint64 {
 	return tick.MulDiv(uint64(now)+w.phase, w.segments, w.per)
 }
 
 // start returns the first instant of a segment, or the epoch if that is later.
-func (w *sliding) start(segment uint64) time.Duration {
+func (w *window) start(segment uint64) time.Duration {
 	start := tick.MulDivUp(segment, w.per, w.segments)
 	if start == math.MaxInt64 {
 		return tick.Never
@@ -67,48 +83,98 @@ func (w *sliding) start(segment uint64) time.Duration {
 	return time.Duration(max(start, w.phase) - w.phase)
 }
 
-// expired returns the tokens that no longer count in a segment at or after the head.
-func (w *sliding) expired(s []uint64, segment uint64) uint64 {
-	counted := s[ringStart+segment%w.span]
-	if ahead := segment - s[headWord]; ahead >= w.span {
-		counted = min(counted+tick.Mul(ahead/w.span, w.count), s[totalWord])
-	}
-	return counted
-}
-
-// advance moves the head to the segment of now, unless it is there or later.
-func (w *sliding) advance(s []uint64, now time.Duration) {
-	head := s[headWord]
-	if w.before(now, head+1) {
-		return
-	}
-	to := w.segment(now)
-	for segment := to - min(to-head, w.span); segment < to; segment++ {
-		s[ringStart+segment%w.span] = min(w.expired(s, segment)+w.count, s[totalWord])
-	}
-	s[headWord] = to
-}
-
 // before reports whether now precedes a segment, without dividing.
-func (w *sliding) before(now time.Duration, segment uint64) bool {
+func (w *window) before(now time.Duration, segment uint64) bool {
 	nowHigh, nowLow := bits.Mul64(uint64(now)+w.phase, w.segments)
 	startHigh, startLow := bits.Mul64(segment, w.per)
 	return nowHigh < startHigh || nowHigh == startHigh && nowLow < startLow
 }
 
-func (w *sliding) Admits(s []uint64, now time.Duration, n int64) bool {
-	return n <= w.Remaining(s, now)
+// segmentFrom is segment for a time that is likely to lie in the head.
+func (w *window) segmentFrom(head uint64, now time.Duration) uint64 {
+	if w.before(now, head+1) && !w.before(now, head) {
+		return head
+	}
+	return w.segment(now)
 }
 
-func (w *sliding) Remaining(s []uint64, now time.Duration) int64 {
-	segment := w.segment(now)
+func (w *window) Reset(s []uint64, floor time.Duration) { s[headWord] = w.segment(floor) }
+
+func (w *sliding[C]) Size() int { return ringStart + (int(w.segments)*int(unsafe.Sizeof(C(0)))+7)/8 }
+
+// ring has the entry of each segment at its number modulo the segments of a period.
+func (w *sliding[C]) ring(s []uint64) []C {
+	return unsafe.Slice((*C)(unsafe.Pointer(&s[ringStart])), w.segments)
+}
+
+// whole restores the high bits of an entry.
+func whole[C counter](base uint64, entry C) uint64 { return base + uint64(entry-C(base)) }
+
+// expired returns the tokens that no longer count in a segment at or after the head.
+func (w *sliding[C]) expired(s []uint64, segment uint64) uint64 {
+	head, counted := s[headWord], s[baseWord]
+	ahead, laps := segment-head, uint64(0)
+	if ahead >= w.span {
+		ahead, laps = ahead%w.span, ahead/w.span
+	}
+	if ahead > 0 {
+		counted = whole(counted, w.ring(s)[(head+ahead-1)%w.segments])
+	}
+	return min(counted+tick.Mul(laps, w.count), s[totalWord])
+}
+
+// advance moves the head to the segment of now, unless it is there or later.
+func (w *sliding[C]) advance(s []uint64, now time.Duration) {
+	head, total, base := s[headWord], s[totalWord], s[baseWord]
+	if w.before(now, head+1) {
+		return
+	}
+	to, ring := w.segment(now), w.ring(s)
+	if laps := (to - head) / w.span; laps > 0 {
+		// In each lap of a span, count more tokens expire, and every entry moves one place on.
+		expiring := tick.Mul(laps, w.count)
+		for i, entry := range ring {
+			ring[i] = C(min(whole(base, entry)+expiring, total))
+		}
+		base, head = min(base+expiring, total), head+laps*w.span
+		if base == total {
+			head = to
+		} else {
+			rotateRight(ring, laps%w.segments)
+		}
+	}
+	for i := head % w.segments; head < to; head++ {
+		base, ring[i] = whole(base, ring[i]), C(min(base+w.count, total))
+		if i++; i == w.segments {
+			i = 0
+		}
+	}
+	s[headWord], s[baseWord] = to, base
+}
+
+func rotateRight[C counter](ring []C, places uint64) {
+	slices.Reverse(ring)
+	slices.Reverse(ring[:places])
+	slices.Reverse(ring[places:])
+}
+
+func (w *sliding[C]) Admits(s []uint64, early, late time.Duration, n int64) bool {
+	segment := w.segmentFrom(s[headWord], early)
+	return n <= w.remainingIn(s, segment) && w.before(late, segment+1)
+}
+
+func (w *sliding[C]) Remaining(s []uint64, now time.Duration) int64 {
+	return w.remainingIn(s, w.segmentFrom(s[headWord], now))
+}
+
+func (w *sliding[C]) remainingIn(s []uint64, segment uint64) int64 {
 	if segment < s[headWord] {
 		return 0
 	}
 	return int64(w.count - min(s[totalWord]-w.expired(s, segment), w.count))
 }
 
-func (w *sliding) Earliest(s []uint64, n int64) time.Duration {
+func (w *sliding[C]) Earliest(s []uint64, n int64) time.Duration {
 	if uint64(n) > w.count {
 		return tick.Never
 	}
@@ -116,7 +182,10 @@ func (w *sliding) Earliest(s []uint64, n int64) time.Duration {
 	mustExpire := max(s[totalWord]+uint64(n), w.count) - w.count
 	// Each further lap of the ring expires count more.
 	var laps uint64
-	if newest := w.expired(s, head+w.span-1); mustExpire > newest {
+	switch newest := w.expired(s, head+w.span-1); {
+	case mustExpire > newest && mustExpire <= s[baseWord]+w.count:
+		return w.start(min(head, math.MaxInt64) + w.span) // The head's own tokens must expire, and no more.
+	case mustExpire > newest:
 		laps = tick.MulDivUp(mustExpire-newest, 1, w.count)
 	}
 	offset := sort.Search(int(w.span), func(i int) bool {
@@ -125,47 +194,58 @@ func (w *sliding) Earliest(s []uint64, n int64) time.Duration {
 	return w.start(min(head, math.MaxInt64) + min(tick.Mul(laps, w.span)+uint64(offset), math.MaxInt64))
 }
 
-func (w *sliding) Book(s []uint64, _, act time.Duration, n int64) { w.Charge(s, act, n) }
+func (w *sliding[C]) Book(s []uint64, _, act time.Duration, n int64) { w.Charge(s, act, n) }
 
-func (w *sliding) Charge(s []uint64, now time.Duration, n int64) {
+func (w *sliding[C]) Charge(s []uint64, now time.Duration, n int64) {
 	w.advance(s, now)
 	s[totalWord] = min(s[totalWord]+uint64(n), math.MaxInt64)
 }
 
 // Refund takes back the latest tokens.
-func (w *sliding) Refund(s []uint64, now time.Duration, n int64) {
+func (w *sliding[C]) Refund(s []uint64, now time.Duration, n int64) {
 	w.advance(s, now)
-	head := s[headWord]
-	s[totalWord] -= min(uint64(n), s[totalWord]-w.expired(s, head))
-	for back := uint64(1); back < w.span; back++ {
-		counted := &s[ringStart+(head+w.span-back)%w.span]
-		if *counted <= s[totalWord] {
+	head, base, ring := s[headWord], s[baseWord], w.ring(s)
+	s[totalWord] -= min(uint64(n), s[totalWord]-base)
+	for back := uint64(1); back <= w.segments; back++ {
+		entry := &ring[(head+w.segments-back)%w.segments]
+		if whole(base, *entry) <= s[totalWord] {
 			break
 		}
-		*counted = s[totalWord]
+		*entry = C(s[totalWord])
 	}
 }
 
-func (w *sliding) FreshAt(s []uint64) time.Duration { return w.Earliest(s, w.Limit()) }
+func (w *sliding[C]) FreshAt(s []uint64) time.Duration { return w.Earliest(s, w.Limit()) }
 
-// Carry replays the old segments, each at the last instant that its tokens can have been taken.
-func (w *sliding) Carry(s []uint64, now time.Duration, from Member, old []uint64) {
-	was := from.(*sliding)
-	was.advance(old, now)
-	head := old[headWord]
-	counted := was.expired(old, head)
-	for back := min(was.segments, head); back > 0; back-- {
-		through := old[ringStart+(head-back)%was.span]
-		if through > counted {
-			w.Charge(s, max(was.start(head-back+1)-1, 0), int64(through-counted))
+// history is a sliding window with counters of any width.
+type history interface {
+	// use yields the tokens that count at now, segment by segment, each with the last instant that they can have been taken.
+	// It may alter s.
+	use(s []uint64, now time.Duration) iter.Seq2[time.Duration, uint64]
+}
+
+func (w *sliding[C]) use(s []uint64, now time.Duration) iter.Seq2[time.Duration, uint64] {
+	return func(yield func(time.Duration, uint64) bool) {
+		w.advance(s, now)
+		head, counted := s[headWord], s[baseWord]
+		for back := min(w.segments, head); back > 0; back-- {
+			through := w.expired(s, head+w.span-back)
+			if through > counted && !yield(max(w.start(head-back+1)-1, 0), through-counted) {
+				return
+			}
+			counted = through
 		}
-		counted = through
+		if w.before(now, head) {
+			now = w.start(head+1) - 1
+		}
+		if rest := s[totalWord] - counted; rest > 0 {
+			yield(now, rest)
+		}
 	}
-	if rest := old[totalWord] - counted; rest > 0 {
-		at := now
-		if was.before(now, head) {
-			at = was.start(head+1) - 1
-		}
-		w.Charge(s, at, int64(rest))
+}
+
+func (w *sliding[C]) Carry(s []uint64, now time.Duration, from Member, old []uint64) {
+	for at, tokens := range from.(history).use(old, now) {
+		w.Charge(s, at, int64(tokens))
 	}
 }

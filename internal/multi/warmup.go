@@ -62,7 +62,11 @@ func (w *warmUp) warmthAt(s []uint64, ticks uint64) uint64 {
 	return s[warmthWord] - min(s[warmthWord], idle)
 }
 
-func (w *warmUp) Admits(s []uint64, now time.Duration, n int64) bool { return n <= w.Remaining(s, now) }
+func (w *warmUp) Reset(s []uint64, floor time.Duration) { s[nextWord] = w.scale.At(floor) }
+
+func (w *warmUp) Admits(s []uint64, early, late time.Duration, n int64) bool {
+	return early == late && n <= w.Remaining(s, early)
+}
 
 func (w *warmUp) Remaining(s []uint64, now time.Duration) int64 {
 	if w.scale.At(now) < s[nextWord] {

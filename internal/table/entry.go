@@ -1,53 +1,48 @@
 package table
 
 import (
-	"sync"
 	stdatomic "sync/atomic"
 	"time"
 
 	"github.com/pawl/pawl/atomic"
+	"github.com/pawl/pawl/internal/latch"
 )
 
-// Entry is a key whose shard is locked. Until Unlock, nobody else adds, moves, seals or forgets it.
-type Entry[K comparable, C any, R Regime[C]] struct {
-	Ref[K, C, R]
-	table *Table[K, C, R]
-	shard *keyShard[K, C, R]
-	key   K
-	id    identity
+// Entry is a key whose shard is locked. Until Unlock, nobody else adds, moves or forgets it. Others may still change or hold its word.
+type Entry[K comparable, R Regime] struct {
+	Ref[K, R]
+	table *Table[K, R]
+	shard *keyShard[K, R]
+	name  Name[K]
 	hash  hash
 }
 
 // Lock locks the shard of a key, and looks the key up.
-func (t *Table[K, C, R]) Lock(key K) Entry[K, C, R] {
-	e := Entry[K, C, R]{table: t, key: key, id: t.identify(key)}
-	e.hash = t.hash(e.id)
+func (t *Table[K, R]) Lock(name *Name[K]) Entry[K, R] {
+	e := Entry[K, R]{table: t, name: *name, hash: name.id.hash()}
 	e.shard = t.shard(e.hash)
 	e.shard.mu.Lock()
 	e.locate()
 	return e
 }
 
-func (e *Entry[K, C, R]) locate() {
+func (e *Entry[K, R]) locate() {
 	e.segment = e.shard.segment(e.hash)
-	e.slot = e.segment.search(e.hash.home(len(e.segment.words)), e.id, e.key)
+	e.slot = e.segment.search(e.segment.home(e.hash), &e.name)
 }
 
-// Mutex returns the lock that the entry holds.
-func (e *Entry[K, C, R]) Mutex() *sync.Mutex { return &e.shard.mu }
-
-// Unlock ends the use of the entry.
-func (e *Entry[K, C, R]) Unlock() { e.shard.mu.Unlock() }
+// Unlock ends the use of the entry. A word that is held stays where it is until it is released.
+func (e *Entry[K, R]) Unlock() { e.shard.mu.Unlock() }
 
 // Live reports whether the key has a state.
-func (e *Entry[K, C, R]) Live() bool { return e.Found() && e.Word().Load() != vacant }
+func (e *Entry[K, R]) Live() bool { return e.Found() && e.Word().Load() != latch.Vacant }
 
 // Floor returns a time from which any earlier state of the key was as good as new. A new state must not be full before it,
 // or a caller with an old time could spend again what the forgotten state had spent.
-func (e *Entry[K, C, R]) Floor() time.Duration { return e.shard.floor }
+func (e *Entry[K, R]) Floor() time.Duration { return e.shard.floor }
 
-// HasRoom reports whether Claim is likely to succeed. It may raise the floor.
-func (e *Entry[K, C, R]) HasRoom() bool {
+// HasRoom reports whether Insert is likely to succeed. It may raise the floor.
+func (e *Entry[K, R]) HasRoom() bool {
 	t := e.table
 	if t.len.Load() >= t.limit {
 		t.relieve(e.shard, e.segment)
@@ -55,9 +50,40 @@ func (e *Entry[K, C, R]) HasRoom() bool {
 	return t.len.Load() < t.limit
 }
 
-// Claim counts a key that is not live, if the table has fewer than its limit plus extra. Insert must follow.
-// It may raise the floor.
-func (e *Entry[K, C, R]) Claim(extra int) bool {
+// Insert gives a key that is not live a fresh state, if the table has fewer keys than its limit plus extra.
+// The caller then holds the word, whose value this returns.
+func (e *Entry[K, R]) Insert(extra int) (word atomic.State, ok bool) {
+	if !e.claim(extra) {
+		return 0, false
+	}
+	for !e.Found() && e.segment.isFull() {
+		e.table.rebuild(e.shard, e.segment, e.hash, e.segment.regime, nil)
+		e.locate()
+	}
+	s, isNew := e.segment, !e.Found()
+	if isNew {
+		e.slot = ^e.slot
+		// Nobody reads the slot before it has an identity.
+		s.words[e.slot+wordAt], s.words[e.slot+lowAt] = uint64(latch.Held), e.name.id.low
+		if e.name.id.high == tagHash {
+			s.setKey(e.slot, e.name.key)
+		}
+		stdatomic.StoreUint64(&s.words[e.slot+highAt], e.name.id.high)
+		s.used++
+	} else {
+		s.word(e.slot).Store(latch.Held)
+	}
+	if s.apart != nil {
+		s.setApart(e.slot, make([]uint64, s.regime.Width()))
+	}
+	s.live++
+	e.shard.live++
+	e.table.Stir()
+	return s.regime.Fresh(s.further(e.slot), e.shard.floor), true
+}
+
+// claim counts one more key, if the table has room for it.
+func (e *Entry[K, R]) claim(extra int) bool {
 	t := e.table
 	e.HasRoom()
 	for {
@@ -71,45 +97,20 @@ func (e *Entry[K, C, R]) Claim(extra int) bool {
 	}
 }
 
-// Insert gives a claimed key its state. The cell is nil if the regime has a meter.
-func (e *Entry[K, C, R]) Insert(word atomic.State, cell *C) {
-	for !e.Found() && e.segment.isFull() {
-		e.table.rebuild(e.shard, e.segment, e.hash, e.segment.regime, nil)
-		e.locate()
-	}
-	s, isNew := e.segment, !e.Found()
-	if isNew {
-		e.slot = ^e.slot
-	}
-	s.setCell(e.slot, cell)
-	s.word(e.slot).Store(word)
-	if isNew {
-		if e.id.high == tagHash {
-			(*parallel(&s.keys, len(s.words)))[e.slot] = e.table.own(e.key)
-		}
-		s.identities[e.slot].low = e.id.low
-		stdatomic.StoreUint64(&s.identities[e.slot].high, e.id.high)
-		s.used++
-	}
-	s.live++
-	e.shard.live++
-	e.table.Stir()
-}
+// Forget drops the state of a key whose word the caller holds.
+func (e *Entry[K, R]) Forget() { e.table.forget(e.shard, e.segment, e.slot) }
 
-// Forget drops the state of a live key, whatever it is.
-func (e *Entry[K, C, R]) Forget() { e.table.forget(e.shard, e.segment, e.slot) }
-
-func (t *Table[K, C, R]) forget(sh *keyShard[K, C, R], s *segment[K, C, R], slot int) {
-	if cell := s.cell(slot); cell != nil {
-		s.regime.Retire(cell, atomic.Never)
+func (t *Table[K, R]) forget(sh *keyShard[K, R], s *segment[K, R], slot int) {
+	s.regime.Forgotten(s.further(slot))
+	if s.apart != nil {
+		s.setApart(slot, nil)
 	}
-	s.word(slot).Store(vacant)
-	t.discount(sh, s, slot)
+	s.word(slot).Store(latch.Vacant)
+	t.discount(sh, s)
 }
 
 // discount accounts for a slot that has become vacant.
-func (t *Table[K, C, R]) discount(sh *keyShard[K, C, R], s *segment[K, C, R], slot int) {
-	s.setCell(slot, nil)
+func (t *Table[K, R]) discount(sh *keyShard[K, R], s *segment[K, R]) {
 	s.live--
 	sh.live--
 	t.len.Add(-1)

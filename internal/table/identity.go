@@ -1,22 +1,18 @@
 package table
 
 import (
-	"crypto/sha256"
 	"encoding/binary"
 	"hash/maphash"
 	"math/bits"
 	"math/rand/v2"
-	"reflect"
-	"strings"
+	"net/netip"
 	"unsafe"
+
+	"github.com/pawl/pawl/internal/siphash"
 )
 
-const (
-	// longestInline is the longest string that fits in an identity beside its tag.
-	longestInline = 15
-	// longestKept is the longest string that is stored. A longer one is known by 120 bits of its SHA-256.
-	longestKept = 64
-)
+// longestInline is the longest string that fits in an identity beside its tag. A longer one is known by a digest.
+const longestInline = 15
 
 // identity is a key in 16 bytes without a pointer. The top byte of high is a tag, so 0 marks an empty slot.
 type identity struct{ low, high uint64 }
@@ -34,58 +30,64 @@ const (
 	tagHash
 )
 
-type keyKind uint8
-
-const (
-	kindOther keyKind = iota
-	kindString
-	kindInteger
+// These are secret, so that whoever chooses keys cannot make two of them collide. The generator is ChaCha8, seeded by the system.
+// All tables share them, and so agree on a key's Name.
+var (
+	digestKey = siphash.Key{rand.Uint64(), rand.Uint64()}
+	hashSeed  = maphash.MakeSeed()
+	hashSalts = [...]uint64{rand.Uint64(), rand.Uint64(), rand.Uint64() | 1}
 )
 
-// identifier turns keys into identities and hashes, with seeds of its own.
-type identifier[K comparable] struct {
-	kind  keyKind
-	seed  maphash.Seed
-	salts [3]uint64
+// Name is a key as tables know it. Two keys are the same exactly if their names are, but for the odds of a digest.
+type Name[K comparable] struct {
+	id identity
+	// key is zero unless the identity is only a hash.
+	key K
 }
 
-func newIdentifier[K comparable]() identifier[K] {
-	id := identifier[K]{seed: maphash.MakeSeed(), salts: [...]uint64{rand.Uint64(), rand.Uint64(), rand.Uint64() | 1}}
-	switch kind := reflect.TypeFor[K]().Kind(); {
-	case kind == reflect.String:
-		id.kind = kindString
-	case kind >= reflect.Int && kind <= reflect.Uintptr:
-		id.kind = kindInteger
+// Name returns the name of a key, which holds for any table.
+func (t *Table[K, R]) Name(key K) Name[K] {
+	if t.layout.kind == kindString {
+		return Name[K]{id: identifyString(*(*string)(unsafe.Pointer(&key)))}
 	}
-	return id
+	return t.nameOther(key)
 }
 
-func (d *identifier[K]) identify(key K) identity {
-	switch d.kind {
-	case kindString:
-		return identifyString(*(*string)(unsafe.Pointer(&key)), d.seed)
+func (t *Table[K, R]) nameOther(key K) Name[K] {
+	at := unsafe.Pointer(&key)
+	switch t.layout.kind {
 	case kindInteger:
 		var low uint64
 		*(*K)(unsafe.Pointer(&low)) = key
-		return identity{low, tagInteger}
+		return Name[K]{id: identity{low, tagInteger}}
+	case kindBytes:
+		return Name[K]{id: identifyBytes(unsafe.Slice((*byte)(at), unsafe.Sizeof(key)))}
+	case kindAddr:
+		return Name[K]{id: identifyAddr(*(*netip.Addr)(at))}
+	case kindFields:
+		return Name[K]{id: t.layout.identify(at)}
+	default:
 	}
 	if twin := key; twin != key {
-		return identity{0, tagUnequal}
+		return Name[K]{id: identity{0, tagUnequal}}
 	}
 	if key == *new(K) {
-		return identity{0, tagZero}
+		return Name[K]{id: identity{0, tagZero}}
 	}
-	return identity{maphash.Comparable(d.seed, key), tagHash}
+	return Name[K]{identity{maphash.Comparable(hashSeed, key), tagHash}, key}
 }
 
-func identifyString(s string, seed maphash.Seed) identity {
-	b, n, little := unsafe.Slice(unsafe.StringData(s), len(s)), len(s), binary.LittleEndian
+func identifyString(s string) identity {
+	return identifyBytes(unsafe.Slice(unsafe.StringData(s), len(s)))
+}
+
+func identifyBytes(b []byte) identity {
+	n, little := len(b), binary.LittleEndian
 	tag := uint64(n+1) << tagShift
 	switch {
-	case n > longestKept:
-		return digest(b)
 	case n > longestInline:
-		return identity{maphash.String(seed, s), tagHash}
+		low, high := digestKey.Sum(b)
+		return identity{low, high>>8 | tagDigest}
 	case n >= 8:
 		return identity{little.Uint64(b), little.Uint64(b[n-8:])>>(8*uint(16-n)) | tag}
 	case n >= 4:
@@ -96,18 +98,25 @@ func identifyString(s string, seed maphash.Seed) identity {
 	return identity{0, tag}
 }
 
-func digest(b []byte) identity {
-	sum := sha256.Sum256(b)
-	return identity{binary.LittleEndian.Uint64(sum[:]), binary.LittleEndian.Uint64(sum[8:])>>8 | tagDigest}
+func identifyAddr(a netip.Addr) identity {
+	switch {
+	case a.Is4():
+		four := a.As4()
+		return identity{uint64(binary.LittleEndian.Uint32(four[:])), tagInteger}
+	case !a.IsValid():
+		return identity{0, tagZero}
+	}
+	var buffer [32]byte
+	*(*[16]byte)(buffer[:]) = a.As16()
+	b := buffer[:16]
+	if zone := a.Zone(); zone != "" {
+		b = identifyString(zone).append(b)
+	}
+	return identifyBytes(b)
 }
 
-// own returns a key that shares no buffer with the caller, if it is a string.
-func (d *identifier[K]) own(key K) K {
-	if d.kind == kindString {
-		text := (*string)(unsafe.Pointer(&key))
-		*text = strings.Clone(*text)
-	}
-	return key
+func (id identity) append(b []byte) []byte {
+	return binary.LittleEndian.AppendUint64(binary.LittleEndian.AppendUint64(b, id.low), id.high)
 }
 
 // hash is dealt out from both ends: its low bits choose the shard, the next the slot, and its top bits the segment.
@@ -120,15 +129,10 @@ const (
 	deepest = 64 - shardBits - slotBits
 )
 
-func (d *identifier[K]) hash(id identity) hash {
-	high, low := bits.Mul64(id.low^d.salts[0], id.high^d.salts[1])
-	high, low = bits.Mul64(high^low, d.salts[2])
+func (id identity) hash() hash {
+	high, low := bits.Mul64(id.low^hashSalts[0], id.high^hashSalts[1])
+	high, low = bits.Mul64(high^low, hashSalts[2])
 	return hash(high ^ low)
-}
-
-// home returns the slot at which the search for a key starts.
-func (h hash) home(slots int) int {
-	return int(uint64(h>>shardBits&(1<<slotBits-1)) * uint64(slots) >> slotBits)
 }
 
 // prefix returns the top bits.

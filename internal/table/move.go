@@ -4,6 +4,7 @@ import (
 	stdatomic "sync/atomic"
 
 	"github.com/pawl/pawl/atomic"
+	"github.com/pawl/pawl/internal/latch"
 )
 
 // move replaces a segment without making its readers wait.
@@ -12,106 +13,129 @@ import (
 // Then it publishes the move, and carries each word over: it seals the old one and offers its value to the new one by CAS.
 // A reader who meets a seal does the same for its own key. All of them carry the same sealed value, so any winner is right,
 // and a debit lands either before the seal or in the successor. The directory changes last.
-type move[K comparable, C any, R Regime[C]] struct {
+//
+// A state with further words is carried by the mover alone, who holds it meanwhile, and seals it once it has arrived.
+type move[K comparable, R Regime] struct {
 	// to holds the successor for each value of the hash's next bit. They are the same unless the segment splits.
-	to [2]*segment[K, C, R]
+	to [2]*segment[K, R]
 	// convert is nil unless the regime changes.
-	convert func(atomic.State, Name[K]) atomic.State
+	convert Convert[K]
 }
 
-func (m *move[K, C, R]) successor(from *segment[K, C, R], h hash) *segment[K, C, R] {
+// Convert turns a state into one of another regime. It returns the word, and fills in the further words to, which are zero.
+// For a state without those, it may be called more than once, and concurrently.
+type Convert[K comparable] func(name Name[K], word atomic.State, from, to []uint64) atomic.State
+
+func (m *move[K, R]) successor(from *segment[K, R], h hash) *segment[K, R] {
 	return m.to[h.prefix(from.depth+1)&1]
 }
 
-func (m *move[K, C, R]) carry(from *segment[K, C, R], slot int, to *atomic.Word) {
-	state := from.word(slot).Seal()
+func (m *move[K, R]) carryWord(from, to Ref[K, R]) {
+	word := latch.Seal(from.Word())
 	if m.convert != nil {
-		state = m.convert(state, Name[K]{from.identities[slot], from.key(slot)})
+		word = m.convert(from.segment.name(from.slot), word, nil, nil)
 	}
-	to.CompareAndSwap(atomic.Unset, state)
+	to.Word().CompareAndSwap(atomic.Unset, word)
 }
 
-// Follow returns the new place of a key whose word was sealed. It finds none if the word is not moving,
-// but has been forgotten or is held under the shard's lock.
-func (t *Table[K, C, R]) Follow(r Ref[K, C, R]) Ref[K, C, R] {
-	from := r.segment
-	m := from.move.Load()
-	// The word is read again after the move: a value seen sealed before then may have been a holder's, and be out of date.
-	if m == nil || r.Word().Load() == vacant {
-		return Ref[K, C, R]{from, -1}
+func (m *move[K, R]) carryWords(from, to Ref[K, R]) {
+	word := latch.Hold(from.Word())
+	switch apart := to.segment.apart != nil; {
+	case m.convert != nil:
+		if apart {
+			to.segment.setApart(to.slot, make([]uint64, to.Regime().Width()))
+		}
+		word = m.convert(from.segment.name(from.slot), word, from.Further(), to.Further())
+	case apart:
+		to.segment.setApart(to.slot, from.Further())
+	default:
+		copy(to.Further(), from.Further())
 	}
-	id := from.identities[r.slot]
-	h := t.hash(id)
+	to.Word().Store(word)
+	from.Word().Store(latch.Sealed(word))
+}
+
+// Follow returns the place to try again for a key whose word was sealed. It finds none if the key has been forgotten or is held:
+// the caller must then take the lock.
+func (t *Table[K, R]) Follow(r Ref[K, R]) Ref[K, R] {
+	from := r.segment
+	switch word := r.Word().Load(); {
+	case !word.Sealed():
+		return r
+	case word == latch.Vacant || word == latch.Held:
+		return Ref[K, R]{from, -1}
+	}
+	m, name := from.move.Load(), from.name(r.slot)
+	h := name.id.hash()
 	to := m.successor(from, h)
-	next := Ref[K, C, R]{to, to.search(h.home(len(to.words)), id, from.key(r.slot))}
-	m.carry(from, r.slot, next.Word())
+	next := Ref[K, R]{to, to.search(to.home(h), &name)}
+	if next.Word().Load() == atomic.Unset {
+		m.carryWord(r, next)
+	}
 	return next
 }
 
 // rebuild replaces the segment that holds the hash h by one of the right size, or by two. It needs the shard's lock.
-func (t *Table[K, C, R]) rebuild(sh *keyShard[K, C, R], from *segment[K, C, R], h hash, regime R, convert func(atomic.State, Name[K]) atomic.State) {
+func (t *Table[K, R]) rebuild(sh *keyShard[K, R], from *segment[K, R], h hash, regime R, convert Convert[K]) {
 	m := t.prepare(from, regime)
 	m.convert = convert
 	places := make([]uint32, 0, 2*mostKeys)
 	for slot := range from.liveSlots {
-		places = append(places, t.place(from, slot, m))
+		places = append(places, m.place(from, slot))
 	}
 	from.move.Store(m)
+	wide := regime.Width() > 0
 	for slot := range from.liveSlots {
-		m.carry(from, slot, m.to[places[0]&1].word(int(places[0]>>1)))
+		old, next := Ref[K, R]{from, slot}, Ref[K, R]{m.to[places[0]&1], int(places[0] >> 1)}
+		if wide {
+			m.carryWords(old, next)
+		} else {
+			m.carryWord(old, next)
+		}
 		places = places[1:]
 	}
 	sh.replace(from, h, m)
 }
 
-func (s *segment[K, C, R]) liveSlots(yield func(int) bool) {
-	for slot := range s.words {
-		if s.word(slot).Load() != vacant && !yield(slot) {
-			return
-		}
-	}
-}
-
-func (t *Table[K, C, R]) prepare(from *segment[K, C, R], regime R) *move[K, C, R] {
+func (t *Table[K, R]) prepare(from *segment[K, R], regime R) *move[K, R] {
 	if from.live <= mostKeys || from.depth == deepest {
-		only := newSegment[K, C](regime, from.depth, from.live)
-		return &move[K, C, R]{to: [2]*segment[K, C, R]{only, only}}
+		only := newSegment[K](regime, from.depth, from.live)
+		return &move[K, R]{to: [2]*segment[K, R]{only, only}}
 	}
 	upper := 0
 	for slot := range from.liveSlots {
-		upper += t.hash(from.identities[slot]).prefix(from.depth+1) & 1
+		upper += from.identity(slot).hash().prefix(from.depth+1) & 1
 	}
-	return &move[K, C, R]{to: [2]*segment[K, C, R]{
-		newSegment[K, C](regime, from.depth+1, from.live-upper), newSegment[K, C](regime, from.depth+1, upper),
+	return &move[K, R]{to: [2]*segment[K, R]{
+		newSegment[K](regime, from.depth+1, from.live-upper), newSegment[K](regime, from.depth+1, upper),
 	}}
 }
 
 // place copies a key into a successor that nobody can see yet. It returns the new slot, and in the lowest bit which successor.
-func (t *Table[K, C, R]) place(from *segment[K, C, R], slot int, m *move[K, C, R]) uint32 {
-	id := from.identities[slot]
-	h := t.hash(id)
+func (m *move[K, R]) place(from *segment[K, R], slot int) uint32 {
+	id := from.identity(slot)
+	h := id.hash()
 	to := m.successor(from, h)
-	place := h.home(len(to.words))
-	for to.identities[place].high != 0 {
-		if place++; place == len(to.words) {
+	place := to.home(h)
+	for to.words[place+highAt] != 0 {
+		if place += to.stride; place == len(to.words) {
 			place = 0
 		}
 	}
-	to.identities[place], to.words[place] = id, uint64(atomic.Unset)
+	to.words[place+highAt], to.words[place+lowAt], to.words[place+wordAt] = id.high, id.low, uint64(atomic.Unset)
 	if id.high == tagHash {
-		(*parallel(&to.keys, len(to.words)))[place] = from.key(slot)
+		to.setKey(place, from.name(slot).key)
 	}
-	to.setCell(place, from.cell(slot))
 	to.used++
 	to.live++
 	return uint32(place<<1 | h.prefix(from.depth+1)&1)
 }
 
 // replace points the directory at the successors, and doubles it first if they need another bit.
-func (sh *keyShard[K, C, R]) replace(from *segment[K, C, R], h hash, m *move[K, C, R]) {
+func (sh *keyShard[K, R]) replace(from *segment[K, R], h hash, m *move[K, R]) {
 	d := sh.directory.Load()
 	if m.to[0].depth > d.depth {
-		doubled := &directory[K, C, R]{make([]stdatomic.Pointer[segment[K, C, R]], 2*len(d.segments)), d.depth + 1}
+		doubled := &directory[K, R]{make([]stdatomic.Pointer[segment[K, R]], 2*len(d.segments)), d.depth + 1}
 		for i := range doubled.segments {
 			doubled.segments[i].Store(d.segments[i/2].Load())
 		}
@@ -124,33 +148,22 @@ func (sh *keyShard[K, C, R]) replace(from *segment[K, C, R], h hash, m *move[K, 
 	sh.directory.Store(d)
 }
 
-// Change says how states pass to a new regime. If both functions are nil, every key is forgotten.
-type Change[K comparable, C any] struct {
-	// Word converts a sealed word's value. It may be called more than once for a word, and concurrently.
-	Word func(atomic.State, Name[K]) atomic.State
-	// Cell converts a cell in place.
-	Cell func(*C)
-}
-
-// Migrate puts every key under a new regime, one segment at a time.
-func (t *Table[K, C, R]) Migrate(regime R, change Change[K, C]) {
-	t.walk(func(sh *keyShard[K, C, R], s *segment[K, C, R], h hash) {
-		t.evict(sh, s, t.clock.Now()) // A converted state is as of now, so frequent changes would keep an idle key for ever.
-		for slot := range s.liveSlots {
-			switch {
-			case change.Cell != nil:
-				change.Cell(s.cell(slot))
-			case change.Word == nil:
+// Migrate puts every key under a new regime, one segment at a time. If convert is nil, it forgets them all.
+func (t *Table[K, R]) Migrate(regime R, convert Convert[K]) {
+	t.walk(func(sh *keyShard[K, R], s *segment[K, R], h hash) {
+		if convert == nil {
+			for slot := range s.liveSlots {
+				latch.Hold(s.word(slot))
 				t.forget(sh, s, slot)
 			}
 		}
-		t.rebuild(sh, s, h, regime, change.Word)
+		t.rebuild(sh, s, h, regime, convert)
 	})
 	t.Stir()
 }
 
 // walk visits each segment with its shard locked, and gives a hash that it holds. Keys come and go between the visits.
-func (t *Table[K, C, R]) walk(visit func(*keyShard[K, C, R], *segment[K, C, R], hash)) {
+func (t *Table[K, R]) walk(visit func(*keyShard[K, R], *segment[K, R], hash)) {
 	t.walking.Lock()
 	defer t.walking.Unlock()
 	for i := range t.shards {

@@ -6,108 +6,143 @@ import (
 	"unsafe"
 
 	"github.com/pawl/pawl/atomic"
+	"github.com/pawl/pawl/internal/latch"
+	"github.com/pawl/pawl/internal/vector"
 )
 
 const (
-	// A segment is built 64% full and rebuilt at 84%. Finer steps than doubling keep a key near 33 bytes at every size.
-	builtPercent, fullPercent = 64, 84
+	// A segment is built 66% full and rebuilt at 84%. Finer steps than doubling keep a key near its mean cost at every size.
+	builtPercent, fullPercent = 66, 84
 	fewestSlots               = 8
 	// mostKeys is the most that a segment is built for before it splits, which bounds the time of a rebuild.
 	mostKeys = 2048 * builtPercent / 100
+	// widestInline is the most further words that lie in a slot. A wider state lies apart, so that empty slots stay cheap.
+	widestInline = 16
 )
 
-// vacant is the sealed word of a slot that is empty, or whose key has been forgotten.
-// It differs from atomic.Unset, so that a late helper of a move cannot bring a key back.
-const vacant = atomic.Unset - 1
+// The words of a slot. A key and its state lie side by side, so that finding one has fetched the other.
+const (
+	// highAt and lowAt are the identity. An atomic store of its high word publishes the slot.
+	highAt = iota
+	lowAt
+	// wordAt is an atomic.Word. Only its holder touches the further words, which begin at furtherAt.
+	wordAt
+	furtherAt
+)
 
 // segment is an open-addressed table for the keys whose hashes share a prefix.
 // A slot never gets another key, so a reader needs no lock: to make room or shrink, the segment is replaced.
-type segment[K comparable, C any, R Regime[C]] struct {
-	// identities are published by an atomic store of their high word, after the rest of the slot.
-	identities []identity
-	// words are atomic.Words. They lie apart so that a sweep reads nothing else.
-	words  []uint64
-	regime R
-	// keys and cells are parallel to identities. Each is nil until a slot needs it.
-	keys  stdatomic.Pointer[[]K]
-	cells stdatomic.Pointer[[]stdatomic.Pointer[C]]
+//
+// A slot is known by the index of its first word.
+type segment[K comparable, R Regime] struct {
+	words []uint64
+	// slots is their number, and stride the words of each.
+	slots, stride int
+	regime        R
+	// apart has the further words of each slot if they are too wide for it, and is otherwise nil.
+	apart [][]uint64
+	// keys has the key of each slot whose identity is only a hash. It is nil until there is one.
+	keys stdatomic.Pointer[[]K]
 	// move is set before any word is sealed for a replacement.
-	move stdatomic.Pointer[move[K, C, R]]
+	move stdatomic.Pointer[move[K, R]]
 
 	depth uint8
 	// used counts the slots that have had a key, and live those that still have it. The shard's lock guards them.
 	used, live int
 }
 
-func newSegment[K comparable, C any, R Regime[C]](regime R, depth uint8, keys int) *segment[K, C, R] {
-	identities := slices.Grow([]identity(nil), max(keys*100/builtPercent+1, fewestSlots))
+func newSegment[K comparable, R Regime](regime R, depth uint8, keys int) *segment[K, R] {
+	s := &segment[K, R]{regime: regime, depth: depth, stride: furtherAt}
+	width := regime.Width()
+	if width <= widestInline {
+		s.stride += width
+	}
+	words := slices.Grow([]uint64(nil), max(keys*100/builtPercent+1, fewestSlots)*s.stride)
 	// The allocator rounds up, and the rest of its block may as well be slots.
-	return &segment[K, C, R]{
-		identities: identities[:cap(identities)], words: slices.Repeat([]uint64{uint64(vacant)}, cap(identities)), regime: regime, depth: depth,
+	s.slots = cap(words) / s.stride
+	s.words = words[:s.slots*s.stride]
+	for slot := 0; slot < len(s.words); slot += s.stride {
+		s.words[slot+wordAt] = uint64(latch.Vacant)
 	}
-}
-
-func (s *segment[K, C, R]) word(slot int) *atomic.Word {
-	return (*atomic.Word)(unsafe.Pointer(&s.words[slot]))
-}
-
-func (s *segment[K, C, R]) cell(slot int) *C {
-	if cells := s.cells.Load(); cells != nil {
-		return (*cells)[slot].Load()
+	if width > widestInline {
+		s.apart = make([][]uint64, s.slots)
 	}
-	return nil
+	return s
 }
 
-func (s *segment[K, C, R]) setCell(slot int, cell *C) {
-	if cell == nil && s.cells.Load() == nil {
-		return
+// home returns the slot at which the search for a key starts.
+func (s *segment[K, R]) home(h hash) int {
+	return int(uint64(h>>shardBits&(1<<slotBits-1))*uint64(s.slots)>>slotBits) * s.stride
+}
+
+func (s *segment[K, R]) word(slot int) *atomic.Word {
+	return (*atomic.Word)(unsafe.Pointer(&s.words[slot+wordAt]))
+}
+
+// further returns the words of a state besides the first. The caller holds that one.
+func (s *segment[K, R]) further(slot int) []uint64 {
+	if s.apart != nil {
+		return s.apart[slot/furtherAt]
 	}
-	(*parallel(&s.cells, len(s.words)))[slot].Store(cell)
+	return s.words[slot+furtherAt : slot+s.stride]
 }
 
-// parallel returns one of a segment's optional slices, which it makes if need be. It needs the shard's lock.
-func parallel[T any](p *stdatomic.Pointer[[]T], slots int) *[]T {
-	if p.Load() == nil {
-		p.Store(new(make([]T, slots)))
+// setApart needs no lock of its own: the caller holds the slot's word, or nobody else can yet.
+func (s *segment[K, R]) setApart(slot int, further []uint64) { s.apart[slot/furtherAt] = further }
+
+func (s *segment[K, R]) identity(slot int) identity {
+	return identity{s.words[slot+lowAt], s.words[slot+highAt]}
+}
+
+func (s *segment[K, R]) name(slot int) Name[K] {
+	name := Name[K]{id: s.identity(slot)}
+	if name.id.high == tagHash {
+		name.key = (*s.keys.Load())[slot/s.stride]
 	}
-	return p.Load()
+	return name
 }
 
-// key returns the key of a slot, if it is stored.
-func (s *segment[K, C, R]) key(slot int) (key K) {
-	if s.identities[slot].high == tagHash {
-		return (*s.keys.Load())[slot]
+// setKey stores a key whose identity is only a hash. It needs the shard's lock.
+func (s *segment[K, R]) setKey(slot int, key K) {
+	if s.keys.Load() == nil {
+		s.keys.Store(new(make([]K, s.slots)))
 	}
-	return key
+	(*s.keys.Load())[slot/s.stride] = key
 }
 
-const likelyLines = 4
+// likelySlots is how many slots from its home hold a key nine times in ten.
+const likelySlots = 4
 
-// likely gives addresses on the cache lines of the first four slots from home, where most keys are.
-// Fetched together, they cost one miss; found one after the other, up to three.
-func (s *segment[K, C, R]) likely(home int, lines *[likelyLines]unsafe.Pointer) {
-	last := min(home+3, len(s.words)-1)
-	lines[0], lines[1] = unsafe.Pointer(&s.identities[home].high), unsafe.Pointer(&s.identities[last].high)
-	lines[2], lines[3] = unsafe.Pointer(&s.words[home]), unsafe.Pointer(&s.words[last])
+// prefetch asks for the likely slots together, which costs one miss. Found one after the other, they would cost one each.
+func (s *segment[K, R]) prefetch(home int) {
+	vector.Prefetch(&s.words[home], likelySlots*s.stride)
 }
 
 // search returns the slot of a key or, if it has none, the complement of the empty slot that it would get.
-func (s *segment[K, C, R]) search(slot int, id identity, key K) int {
-	for identities := s.identities; ; {
-		high := stdatomic.LoadUint64(&identities[slot].high)
+func (s *segment[K, R]) search(slot int, name *Name[K]) int {
+	for id, words := name.id, s.words; ; {
+		high := stdatomic.LoadUint64(&words[slot+highAt])
 		if high == 0 {
 			return ^slot
 		}
-		if (high^id.high)|(identities[slot].low^id.low) == 0 && (high != tagHash || (*s.keys.Load())[slot] == key) {
+		if (high^id.high)|(words[slot+lowAt]^id.low) == 0 && (high != tagHash || (*s.keys.Load())[slot/s.stride] == name.key) {
 			return slot
 		}
-		if slot++; slot == len(identities) {
+		if slot += s.stride; slot == len(words) {
 			slot = 0
 		}
 	}
 }
 
-func (s *segment[K, C, R]) isFull() bool { return (s.used+1)*100 > len(s.words)*fullPercent }
+func (s *segment[K, R]) liveSlots(yield func(int) bool) {
+	for slot := 0; slot < len(s.words); slot += s.stride {
+		if s.word(slot).Load() != latch.Vacant && !yield(slot) {
+			return
+		}
+	}
+}
+
+func (s *segment[K, R]) isFull() bool { return (s.used+1)*100 > s.slots*fullPercent }
 
 // isSparse reports whether forgotten keys have left enough behind to pay for a rebuild.
-func (s *segment[K, C, R]) isSparse() bool { return 4*s.live < 3*s.used }
+func (s *segment[K, R]) isSparse() bool { return 4*s.live < 3*s.used }

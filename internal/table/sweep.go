@@ -8,6 +8,7 @@ import (
 	"weak"
 
 	"github.com/pawl/pawl/atomic"
+	"github.com/pawl/pawl/internal/latch"
 	"github.com/pawl/pawl/internal/tick"
 	"github.com/pawl/pawl/internal/vector"
 )
@@ -41,7 +42,7 @@ type sweeper struct {
 	took time.Duration
 }
 
-func (t *Table[K, C, R]) initSweeper() {
+func (t *Table[K, R]) initSweeper() {
 	reference := weak.Make(t)
 	t.sweeper.dozing.Store(true)
 	t.sweeper.dueAt = tick.Never
@@ -53,13 +54,13 @@ func (t *Table[K, C, R]) initSweeper() {
 }
 
 // Stir must follow any change that makes a key idle sooner than it was to be.
-func (t *Table[K, C, R]) Stir() {
+func (t *Table[K, R]) Stir() {
 	if t.sweeper.dozing.Load() && t.Len() > 0 {
 		t.sweepWithin(sweepInterval)
 	}
 }
 
-func (t *Table[K, C, R]) sweepWithin(d time.Duration) {
+func (t *Table[K, R]) sweepWithin(d time.Duration) {
 	w := &t.sweeper
 	w.mu.Lock()
 	defer w.mu.Unlock()
@@ -78,7 +79,7 @@ func (t *Table[K, C, R]) sweepWithin(d time.Duration) {
 }
 
 // relieve looks for idle keys in one segment of a full table, and has the others looked at soon.
-func (t *Table[K, C, R]) relieve(sh *keyShard[K, C, R], s *segment[K, C, R]) {
+func (t *Table[K, R]) relieve(sh *keyShard[K, R], s *segment[K, R]) {
 	if now := t.clock.Now(); now-sh.pressedAt >= pressInterval || s.live < vector.Group {
 		sh.pressedAt = now
 		t.evict(sh, s, now)
@@ -88,7 +89,7 @@ func (t *Table[K, C, R]) relieve(sh *keyShard[K, C, R], s *segment[K, C, R]) {
 	}
 }
 
-func (t *Table[K, C, R]) sweep() {
+func (t *Table[K, R]) sweep() {
 	w := &t.sweeper
 	w.mu.Lock()
 	w.dueAt = tick.Never
@@ -100,7 +101,7 @@ func (t *Table[K, C, R]) sweep() {
 	if w.pressed.Swap(false) {
 		by = start
 	}
-	t.walk(func(sh *keyShard[K, C, R], s *segment[K, C, R], h hash) {
+	t.walk(func(sh *keyShard[K, R], s *segment[K, R], h hash) {
 		t.evict(sh, s, by)
 		if t.Len() > fewKeys {
 			nextIdle = 0
@@ -122,51 +123,62 @@ func (t *Table[K, C, R]) sweep() {
 }
 
 // evict forgets the keys of a segment that were as good as new at the time by. It needs the shard's lock.
-func (t *Table[K, C, R]) evict(sh *keyShard[K, C, R], s *segment[K, C, R], by time.Duration) {
-	meter := s.regime.Meter()
-	if meter == nil {
-		t.evictCells(sh, s, by)
+func (t *Table[K, R]) evict(sh *keyShard[K, R], s *segment[K, R], by time.Duration) {
+	if s.regime.Width() > 0 {
+		t.evictWide(sh, s, by)
 		return
 	}
-	limit, _ := meter.Take(0, by, 0)
+	limit := s.regime.Fresh(nil, by)
 	var latest atomic.State
-	var bitmap [32]uint64
+	var bitmap [16 * furtherAt]uint64
 	for first := 0; first < len(s.words); first += len(bitmap) * vector.Group {
 		words := s.words[first:min(first+len(bitmap)*vector.Group, len(s.words))]
 		vector.Idle(words, uint64(limit), bitmap[:])
 		for group, idle := range bitmap[:(len(words)+vector.Group-1)/vector.Group] {
-			for ; idle != 0; idle &= idle - 1 {
-				slot := first + group*vector.Group + bits.TrailingZeros64(idle)
+			for idle &= stateBits[group%furtherAt]; idle != 0; idle &= idle - 1 {
+				word := s.word(first + group*vector.Group + bits.TrailingZeros64(idle) - wordAt)
 				// A debit that lands after the scan fails this CAS, and keeps its key.
-				if seen := s.word(slot).Load(); seen <= limit && s.word(slot).CompareAndSwap(seen, vacant) {
+				if seen := word.Load(); seen <= limit && word.CompareAndSwap(seen, latch.Vacant) {
 					latest = max(latest, seen)
-					t.discount(sh, s, slot)
+					t.discount(sh, s)
 				}
 			}
 		}
 	}
-	sh.floor = max(sh.floor, meter.FullAt(latest))
+	sh.floor = max(sh.floor, s.regime.FreshAt(latest, nil))
 }
 
-func (t *Table[K, C, R]) evictCells(sh *keyShard[K, C, R], s *segment[K, C, R], by time.Duration) {
+// stateBits picks the states out of a scan of slots of three words, whose pattern repeats after three groups.
+var stateBits = func() (masks [furtherAt]uint64) {
+	for i := wordAt; i < furtherAt*vector.Group; i += furtherAt {
+		masks[i/vector.Group] |= 1 << (i % vector.Group)
+	}
+	return masks
+}()
+
+func (t *Table[K, R]) evictWide(sh *keyShard[K, R], s *segment[K, R], by time.Duration) {
 	for slot := range s.liveSlots {
-		if freshAt := s.regime.Retire(s.cell(slot), by); freshAt <= by {
+		word := latch.Hold(s.word(slot))
+		if freshAt := s.regime.FreshAt(word, s.further(slot)); freshAt <= by {
 			sh.floor = max(sh.floor, freshAt)
-			s.word(slot).Store(vacant)
-			t.discount(sh, s, slot)
+			t.forget(sh, s, slot)
+		} else {
+			s.word(slot).Store(word)
 		}
 	}
 }
 
 // nextIdle returns the earliest time at which one of the segment's keys is as good as new. It needs the shard's lock.
-func (s *segment[K, C, R]) nextIdle() time.Duration {
-	earliest, meter := tick.Never, s.regime.Meter()
+func (s *segment[K, R]) nextIdle() time.Duration {
+	earliest, wide := tick.Never, s.regime.Width() > 0
 	for slot := range s.liveSlots {
-		if meter != nil {
-			earliest = min(earliest, meter.FullAt(s.word(slot).Load()))
-		} else {
-			earliest = min(earliest, s.regime.Retire(s.cell(slot), -1))
+		if !wide {
+			earliest = min(earliest, s.regime.FreshAt(latch.Await(s.word(slot)), nil))
+			continue
 		}
+		word := latch.Hold(s.word(slot))
+		earliest = min(earliest, s.regime.FreshAt(word, s.further(slot)))
+		s.word(slot).Store(word)
 	}
 	return earliest
 }

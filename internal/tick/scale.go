@@ -15,8 +15,8 @@ const Never = time.Duration(math.MaxInt64)
 const Lifetime = 25 * 366 * 24 * time.Hour
 
 // Max is the highest tick. It leaves a word's top bit for the seal,
-// and the two highest sealed values for markers.
-const Max = math.MaxInt64 - 2
+// and the three highest sealed values for markers.
+const Max = math.MaxInt64 - 3
 
 // maxWholeSpeed is the most ticks per nanosecond spent on avoiding a fraction.
 // At 8, the ticks last 36 years.

@@ -2,17 +2,14 @@
 
 package vector
 
-import (
-	"unsafe"
+import "golang.org/x/sys/cpu"
 
-	"github.com/klauspost/cpuid/v2"
-)
-
+// nativeIdleKernels goes by x/sys, which obeys GODEBUG's switches for the processor.
 func nativeIdleKernels() (kernels []idleKernel) {
-	if cpuid.CPU.Supports(cpuid.AVX2) {
+	if cpu.X86.HasAVX2 {
 		kernels = append(kernels, idleKernel{"avx2", idleAVX2})
 	}
-	if cpuid.CPU.Supports(cpuid.AVX512F) {
+	if cpu.X86.HasAVX512F {
 		kernels = append(kernels, idleKernel{"avx512", idleAVX512})
 	}
 	return kernels
@@ -24,7 +21,7 @@ func idleAVX2(words []uint64, limit uint64, bitmap []uint64)
 //go:noescape
 func idleAVX512(words []uint64, limit uint64, bitmap []uint64)
 
-// Prefetch starts to bring each address into the cache, and does not wait.
+// Prefetch starts to bring so many words from first on into the cache, and does not wait. They need not all exist.
 //
 //go:noescape
-func Prefetch(addresses []unsafe.Pointer)
+func Prefetch(first *uint64, words int)

@@ -61,19 +61,16 @@ done:
 	VZEROUPPER
 	RET
 
-// func Prefetch(addresses []unsafe.Pointer)
-TEXT ·Prefetch(SB), NOSPLIT, $0-24
-	MOVQ  addresses_base+0(FP), SI
-	MOVQ  addresses_len+8(FP), CX
-	TESTQ CX, CX
-	JZ    done
+// func Prefetch(first *uint64, words int)
+TEXT ·Prefetch(SB), NOSPLIT, $0-16
+	MOVQ first+0(FP), SI
+	MOVQ words+8(FP), CX
+	LEAQ -8(SI)(CX*8), DI
 
 next:
-	MOVQ       (SI), AX
-	PREFETCHT0 (AX)
-	ADDQ       $8, SI
-	DECQ       CX
-	JNZ        next
-
-done:
+	PREFETCHT0 (SI)
+	ADDQ       $64, SI
+	SUBQ       $8, CX
+	JG         next
+	PREFETCHT0 (DI)
 	RET

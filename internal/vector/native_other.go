@@ -1,10 +1,8 @@
-//go:build !amd64 || purego || race
+//go:build !(amd64 || arm64) || purego || race
 
 package vector
 
-import "unsafe"
-
 func nativeIdleKernels() []idleKernel { return nil }
 
-// Prefetch brings each address into the cache. Each must be that of a uint64 that is only written atomically.
-func Prefetch(addresses []unsafe.Pointer) { Touch(addresses) }
+// Prefetch is a hint, which portable code cannot give.
+func Prefetch(*uint64, int) {}

@@ -4,10 +4,7 @@
 // Assembly is not preempted, so give it a few thousand words at most. The race detector cannot see it, and gets the twins.
 package vector
 
-import (
-	"sync/atomic"
-	"unsafe"
-)
+import "sync/atomic"
 
 // Group is the number of words that one word of a bitmap describes.
 const Group = 64
@@ -43,12 +40,4 @@ func idleBits(words []uint64, limit uint64) uint64 {
 		busy = busy>>1 | (limit-word|word)&(1<<63)
 	}
 	return ^busy >> (Group - len(words))
-}
-
-// Touch is the twin of Prefetch that waits, and that the processor cannot drop.
-// Its loads depend on nothing, so the processor overlaps their misses.
-func Touch(addresses []unsafe.Pointer) {
-	for _, address := range addresses {
-		atomic.LoadUint64((*uint64)(address))
-	}
 }

@@ -3,10 +3,11 @@ package vector
 import (
 	"math"
 	"math/rand/v2"
+	"os"
+	"os/exec"
 	"slices"
-	"sync/atomic"
+	"strings"
 	"testing"
-	"unsafe"
 
 	"github.com/pawl/pawl/internal/check"
 )
@@ -41,27 +42,32 @@ func FuzzIdle(f *testing.F) {
 	})
 }
 
-// FuzzPrefetch checks what both twins promise: any number of addresses, and nothing changed.
-func FuzzPrefetch(f *testing.F) {
-	f.Add([]byte{})
-	f.Add([]byte{0, 255, 7, 7})
-	f.Fuzz(func(t *testing.T, picks []byte) {
-		var words [256]uint64
-		var addresses []unsafe.Pointer
-		for _, pick := range picks {
-			words[pick]++
-			addresses = append(addresses, unsafe.Pointer(&words[pick]))
-		}
-		before := words
-		Prefetch(addresses)
-		Touch(addresses)
-		check.Equal(t, "words", words, before)
-	})
+func TestPrefetchChangesNothingAndMayPassTheEnd(t *testing.T) {
+	words := []uint64{1, 2, 3}
+	for _, count := range []int{0, 1, 8, 9, 1 << 20} {
+		Prefetch(&words[2], count)
+	}
+	check.Same(t, "words", words, 1, 2, 3)
 }
 
-// BenchmarkIdle scans the words of a million keys, one segment at a time as a sweep does.
+// The test runs itself again, as the switches are read at the start of a process.
+func TestKernelsObeyGODEBUG(t *testing.T) {
+	const off = "cpu.avx512f=off,cpu.avx2=off,cpu.asimd=off"
+	if os.Getenv("GODEBUG") == off {
+		check.Equal(t, "kernels", len(idleKernels), 1)
+		return
+	}
+	command := append(strings.Fields(os.Getenv("PAWL_TEST_EXEC")), os.Args[0], "-test.run=^"+t.Name()+"$")
+	child := exec.CommandContext(t.Context(), command[0], command[1:]...)
+	child.Env = append(os.Environ(), "GODEBUG="+off)
+	if output, err := child.CombinedOutput(); err != nil {
+		t.Errorf("%v: %s", err, output)
+	}
+}
+
+// BenchmarkIdle scans the slots of a million keys, one segment at a time as a sweep does.
 func BenchmarkIdle(b *testing.B) {
-	const segment = 2048
+	const segment = 3 * 2048
 	words, bitmap := slices.Repeat([]uint64{2}, 700*segment), make([]uint64, segment/Group)
 	for _, kernel := range idleKernels {
 		b.Run("impl="+kernel.name, func(b *testing.B) {
@@ -71,28 +77,6 @@ func BenchmarkIdle(b *testing.B) {
 				}
 			}
 			b.ReportMetric(float64(b.Elapsed())/float64(b.N*len(words)), "ns/op")
-		})
-	}
-}
-
-// BenchmarkPrefetch fetches 128 random lines of a table that is larger than the cache, and then reads them.
-func BenchmarkPrefetch(b *testing.B) {
-	words := slices.Repeat([]uint64{1}, 1<<24)
-	for _, kernel := range []struct {
-		name  string
-		fetch func([]unsafe.Pointer)
-	}{{"portable", Touch}, {"native", Prefetch}} {
-		b.Run("impl="+kernel.name, func(b *testing.B) {
-			addresses := make([]unsafe.Pointer, 128)
-			for b.Loop() {
-				for i := range addresses {
-					addresses[i] = unsafe.Pointer(&words[rand.N(len(words))])
-				}
-				kernel.fetch(addresses)
-				for _, address := range addresses {
-					atomic.AddUint64((*uint64)(address), 1)
-				}
-			}
 		})
 	}
 }
