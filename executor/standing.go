@@ -1,7 +1,6 @@
 package executor
 
 import (
-	"context"
 	"errors"
 	"fmt"
 	"time"
@@ -156,10 +155,10 @@ func (l *lane) endClaim() {
 	}
 }
 
-func (l *lane) Ask() (scope, request context.Context, done func()) {
+func (l *lane) Ask() line.Asker {
 	e := l.queue.e
 	e.questions++
-	return e.open.ctx, e.open.ctx, e.answered
+	return line.Asker{Scope: e.open.ctx, Request: e.open.ctx, Done: e.answered}
 }
 
 func (e *Executor) answered() {

@@ -1,5 +1,7 @@
 package line
 
+import "time"
+
 // BookFront books the permit of the line's front ahead of its time. Whoever is about to book at the limit calls it first,
 // or a stream of bookings would starve the line.
 func (l *Line) BookFront() {
@@ -9,9 +11,9 @@ func (l *Line) BookFront() {
 	h := l.hub.lock()
 	defer h.unlock()
 	for front := l.front(); front != nil; front = l.front() {
-		h.serve(front.waiter) // Another of its limits may hold it up by now, and this one must not be booked for that long.
-		if l.front() == front && h.book(front) {
-			h.serve(front.waiter)
+		booked := h.book(front)
+		h.serve(front.waiter)
+		if booked || l.front() == front {
 			return
 		}
 	}
@@ -27,7 +29,10 @@ type booking struct {
 	charged uint8
 }
 
-// book reports false if the waiter turns out to want nothing.
+// longestLoan is how long a limit that is ready can be booked for a waiter whom another limit holds up.
+const longestLoan = time.Second
+
+// book reports false if the waiter turns out to want nothing, or to belong in another line.
 func (h *Hub) book(pl *place) bool {
 	w := pl.waiter
 	w.lane.Lock()
@@ -37,6 +42,9 @@ func (h *Hub) book(pl *place) bool {
 	}
 	attempt := Attempt{Cost: w.want.Cost, Partial: w.want.Partial, From: h.now}
 	trial := w.limits.Take(attempt)
+	if trial.At-trial.Ready[pl.index()] > longestLoan {
+		return false
+	}
 	// A booking makes later requests come after it. So a shared part that is free sooner is left until the permit is due.
 	for i := range w.places {
 		if other := &w.places[i]; other != pl && other.Shared && trial.At-trial.Ready[i] > horizon {

@@ -213,16 +213,19 @@ func (g *callers) Claim(cost int64) {
 	c.claimed, c.claimedCost, c.element = true, cost, g.claimed.PushBack(c)
 }
 
-func (g *callers) Ask() (scope, request context.Context, done func()) {
+func (g *callers) Ask() Asker {
 	g.questions.out.Add(1)
-	return g.questions.ctx, callerAt(g.claimed.Back()).Context, g.questions.out.Done
+	c := callerAt(g.claimed.Back())
+	return Asker{Scope: g.questions.ctx, Request: c.Context, Left: c.ended, Done: g.questions.out.Done}
 }
 
 func (g *callers) Grant(now time.Duration, p Permit) bool {
 	c := callerAt(g.waiting.Front())
 	for p.Claimed {
 		if c = g.heir(p); c == nil {
-			g.questions.keep(p)
+			if g.questions != nil && g.len() == 0 && p.Delay == 0 {
+				g.questions.leftOver.Store(new(p))
+			}
 			return false
 		}
 		err := c.withdrawn(now)

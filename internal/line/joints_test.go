@@ -144,6 +144,38 @@ func TestBookingIsNotPlacedBehindAPausedKey(t *testing.T) {
 	})
 }
 
+func TestJointGetsTurnsBesideOneBookerOnEachPart(t *testing.T) {
+	play(t, func(s *scene) {
+		parts := []pawl.Gate{pawl.KeyedGate(table("5/s burst 4")), limiter("8/s burst 4")}
+		for _, g := range parts {
+			s.running.Go(func() {
+				for s.ctx.Err() == nil {
+					d := check.Must(g.Decide(s.ctx, pawl.Request{Key: key, MaxWait: 5 * time.Second}))
+					time.Sleep(d.Delay + d.RetryAfter)
+				}
+			})
+			s.sleep(733 * ms)
+		}
+		s.loop(join(parts...), "joint", pawl.Request{Key: key})
+		s.sleep(time.Minute)
+		between(s, "the joint's permits", s.tokens(), 50, 150)
+	})
+}
+
+func TestWaitOnOneOfManyKeysThatIsJustInTimeIsNotRefused(t *testing.T) {
+	play(t, func(s *scene) {
+		s.gate = join(pawl.KeyedGate(table(wide)), limiter("10/s burst 1"))
+		s.drain()
+		s.enter(s.ctx, "", 1)
+		for i := range 40 {
+			s.running.Go(func() { _ = s.waitOn(s.ctx, s.gate, "", pawl.Request{Key: strconv.Itoa(i / 2)}) })
+			s.sleep(0)
+		}
+		d := check.Must(pawl.Admit(s.ctx, s.gate, pawl.Request{Key: key, MaxWait: 2200 * ms}))
+		check.Equal(s, "admitted after 2.2 s", d.Allowed && s.elapsed() == 2200*ms, true)
+	})
+}
+
 func TestHopelessWaitOnOneOfManyKeysFailsAtOnce(t *testing.T) {
 	for users, want := range map[string][]int64{"100/s": {31, 169}, "1/min burst 1": {10, 190}} {
 		play(t, func(s *scene) {

@@ -20,6 +20,15 @@ func newLocalWaiter(q *Queue, lane Lane, limits Limits) *Waiter {
 	return w
 }
 
+// index returns the number of a place among its waiter's.
+func (pl *place) index() int {
+	i := 0
+	for &pl.waiter.places[i] != pl {
+		i++
+	}
+	return i
+}
+
 // line returns the line of a local place, if its limit has one.
 func (pl *place) line() *Line {
 	if pl.party != nil {
@@ -202,7 +211,7 @@ func (h *Hub) forecast(c *Call, maxWait time.Duration, limits Limits) (Decision,
 			ahead[i] -= p.ahead // The first of the group has been counted twice.
 		}
 		if maxWait != tick.Never {
-			ahead[i] += part.Line().laterRounds(group, maxWait)
+			ahead[i] += part.Line().laterRounds(group, group.waiter.places[i].party, maxWait)
 		}
 	}
 	return limits.Forecast(c, maxWait, ahead)
@@ -212,8 +221,8 @@ func (h *Hub) forecast(c *Call, maxWait time.Duration, limits Limits) (Decision,
 const partiesToCount = 64
 
 // laterRounds returns the tokens that other keys get, besides their next permits, while a group's callers have their turns.
-// It counts only the keys whose other limits surely let them keep up within the given time.
-func (l *Line) laterRounds(group *callers, within time.Duration) (tokens int64) {
+// own is the group's party, if it stands in the line. It counts only the keys whose other limits surely let them keep up within the given time.
+func (l *Line) laterRounds(group *callers, own *party, within time.Duration) (tokens int64) {
 	if l == nil {
 		return 0
 	}
@@ -221,8 +230,12 @@ func (l *Line) laterRounds(group *callers, within time.Duration) (tokens int64) 
 	for _, p := range parties[:min(len(parties), partiesToCount)] {
 		pl := p.places.First()
 		w := pl.waiter
-		rounds := min(w.want.Behind, int64(group.waiting.Len()))
-		if w == group.waiter || w.want.Turn != 0 || rounds == 0 {
+		rounds := int64(group.waiting.Len())
+		if own == nil || !p.Before(own) {
+			rounds--
+		}
+		rounds = min(rounds, w.want.Behind)
+		if p == own || w.want.Turn != 0 || rounds <= 0 {
 			continue
 		}
 		cost := rounds

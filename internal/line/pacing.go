@@ -113,10 +113,10 @@ func (p *pacing) serveFront(h *Hub, l *Line, w *Waiter) bool {
 	}
 	w.lane.Claim(want.Cost)
 	q := &question{
-		line: l, waiter: w, cost: want.Cost, maxWait: maxWait, patience: overdueAfter + 4*p.roundTrip,
+		line: l, waiter: w, cost: want.Cost, maxWait: maxWait, patience: overdueAfter + 4*min(p.roundTrip, recheck),
 		turn: min(w.turn, w.places[0].party.turn), deadline: want.Deadline,
 	}
-	q.scope, q.request, q.done = w.lane.Ask()
+	q.asker = w.lane.Ask()
 	if want.Cost+w.headroom == p.refusedCost {
 		q.promisedAt = p.retryAt
 	}
@@ -179,7 +179,9 @@ func (p *pacing) answered(h *Hub, q *question, err error) {
 	q.state = answered
 	p.unanswered--
 	w.unanswered--
-	p.roundTrip = h.now - q.askedAt
+	if q.ctx.Err() == nil {
+		p.roundTrip = h.now - q.askedAt
+	}
 	if err == nil && d.Allowed {
 		if p.isScanning() {
 			p.losses = 0
@@ -194,7 +196,7 @@ func (p *pacing) answered(h *Hub, q *question, err error) {
 	}
 	w.lane.Lock()
 	switch {
-	case err != nil && w.queue == nil && q.scope.Err() != nil: // It was cancelled, and is no news for those who have come since.
+	case err != nil && w.queue == nil && q.asker.Scope.Err() != nil: // It was cancelled, and is no news for those who have come since.
 	case err != nil && w.queue == nil && q.ctx.Err() != nil: // It was overdue, and its caller has left.
 		w.lane.Unclaim(h.now, q.cost)
 	case err != nil:

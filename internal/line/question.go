@@ -14,11 +14,10 @@ type question struct {
 	event
 	line   *Line
 	waiter *Waiter
-	// scope, request and done are as in Lane.Ask, and ctx is what the gate is given.
-	scope, request context.Context
-	done           func()
-	ctx            *Listener
-	state          questionState
+	asker  Asker
+	// ctx is what the gate is given.
+	ctx   *Listener
+	state questionState
 	// patience is how long the line waits for the answer.
 	patience time.Duration
 	cost     int64
@@ -70,9 +69,9 @@ func (q *question) ask() (next []*question) {
 	w := q.waiter
 	var err error
 	returned := false
-	ctx, cancel := context.WithCancel(q.scope)
+	ctx, cancel := context.WithCancel(q.asker.Scope)
 	defer cancel()
-	q.ctx = listen(scopedContext{ctx, q.request})
+	q.ctx = listen(scopedContext{ctx, q.asker.Request})
 	defer time.AfterFunc(q.patience, func() { q.giveUp(ctx, cancel) }).Stop()
 	defer func() {
 		if !returned {
@@ -85,7 +84,7 @@ func (q *question) ask() (next []*question) {
 		} else {
 			h.unlock() // This goroutine may be exiting.
 		}
-		q.done()
+		q.asker.Done()
 	}()
 	q.askedAt = Now()
 	q.answer, err = w.remote.ask(q.ctx, w.keyName, q.cost, q.maxWait)
@@ -103,7 +102,7 @@ func (q *question) giveUp(ctx context.Context, cancel context.CancelFunc) {
 	}
 	h.unlock()
 	select {
-	case <-q.request.Done():
+	case <-q.asker.Left:
 		cancel()
 	case <-ctx.Done():
 	}
@@ -140,13 +139,6 @@ type questionScope struct {
 	out sync.WaitGroup
 	// leftOver is a permit that came when all callers had left.
 	leftOver atomic.Pointer[Permit]
-}
-
-// keep is safe on a nil scope.
-func (s *questionScope) keep(p Permit) {
-	if s != nil && p.Delay == 0 {
-		s.leftOver.Store(&p)
-	}
 }
 
 // takeLeftOver gives a caller the answer to its question, if its context ended while that was out. A direct call of the gate would too.

@@ -56,7 +56,42 @@ func TestLostReplyHoldsUpTheLineForAMoment(t *testing.T) {
 			s.sleep(100 * ms)
 		}
 		check.Equal(s, "served", s.tokens(), 50)
-		check.Equal(s, "the end of the lost question", time.Duration(lostUntil.Load()), time.Second)
+		check.Equal(s, "the end of the lost question", time.Duration(lostUntil.Load()), 508*ms)
+	})
+}
+
+func TestLostReplyStrandsNoOtherCaller(t *testing.T) {
+	play(t, func(s *scene) {
+		l, gate := limiter("10/s burst 1"), new(own)
+		gate.decide = func(ctx context.Context, r pawl.Request) (pawl.Decision, error) {
+			if gate.asked.Load() == 2 {
+				<-ctx.Done()
+				return pawl.Decision{}, ctx.Err()
+			}
+			return l.Decide(ctx, r)
+		}
+		l.Allow()
+		s.gate = gate
+		for range 3 {
+			s.enter(s.ctx, "", 1)
+		}
+		s.sleep(3 * time.Second)
+		check.Equal(s, "served", s.tokens(), 3)
+	})
+}
+
+func TestPermitThatNobodyTookIsNotKeptForLater(t *testing.T) {
+	play(t, func(s *scene) {
+		l := limiter("6/min burst 5")
+		s.gate = &own{roundTrip: 20 * ms, decide: anonymous(l).Decide}
+		l.Take(5)
+		s.enter(s.hangUpAfter(10_005*ms), "left", 1)
+		s.sleep(100 * ms)
+		s.enter(s.ctx, "large", 5)
+		s.sleep(20 * time.Second)
+		s.enter(s.hangUpAfter(60_025*ms-s.elapsed()), "refused", 1)
+		s.running.Wait()
+		check.Equal(s, "tokens", s.tokens(), 5)
 	})
 }
 

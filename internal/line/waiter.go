@@ -17,14 +17,24 @@ type Lane interface {
 	// Next describes the request whose turn it is.
 	Next(now time.Duration) Want
 	Claim(cost int64)
-	// Ask follows Claim at a remote gate. The question ends with scope, and has the values of request. done follows its answer.
-	Ask() (scope, request context.Context, done func())
+	// Ask follows Claim at a remote gate.
+	Ask() Asker
 	// Grant reports whether a request took the permit.
 	Grant(now time.Duration, p Permit) bool
 	// Unclaim puts a request back.
 	Unclaim(now time.Duration, cost int64)
 	// Fail ends a request with a refusal or an error.
 	Fail(cost int64, d Decision, err error)
+}
+
+// Asker is what a question needs to know of the request that it is for.
+type Asker struct {
+	// The question ends with Scope, and has the values of Request.
+	Scope, Request context.Context
+	// Left, unless it is nil, is closed when the request has ended in any way.
+	Left <-chan struct{}
+	// Done is called once the question has been answered.
+	Done func()
 }
 
 // State says whether a lane can use a permit.
