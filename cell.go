@@ -24,19 +24,6 @@ func (c *cell) equals(other *cell) bool {
 	return c.kernel == other.kernel && c.word == other.word && slices.Equal(c.words, other.words)
 }
 
-// admits reports whether n tokens are there at the time early, and it makes no difference if the present is as late as late.
-func (c *cell) admits(early, late time.Duration, n int64) bool {
-	switch k := c.kernel; k.shape {
-	case shapeWord:
-		_, ok := k.takeWithin(c.word, early, late, n)
-		return ok
-	case shapeWide:
-		return k.set.Admits(c.words, early, late, n)
-	default:
-		return true
-	}
-}
-
 // earliest returns the time from which n tokens are admitted, but no sooner than from.
 func (c *cell) earliest(from time.Duration, n int64) time.Duration {
 	switch k := c.kernel; k.shape {

@@ -22,7 +22,10 @@ type generation struct {
 	// previous is set until the word has moved here.
 	previous stdatomic.Pointer[generation]
 	word     atomic.Word
-	_        [pad.Size - 8]byte
+	// described is the word that a sharded limiter's decisions last described, and describedAt the time as of which they did.
+	described   atomic.Word
+	describedAt stdatomic.Int64
+	_           [pad.Size - 3*8]byte
 }
 
 // limiterBlock is a limiter and a generation in one allocation. With pointers of 64 bits it has three times pad.Size,

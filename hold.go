@@ -26,8 +26,9 @@ type holdable interface {
 	origin() time.Duration
 	// hold stops every change to the key's state until the result is released.
 	hold(key string) held
-	// tryHold is hold for the fast path. It fails for a pause, a line, a new key or a wait for a lock. The word is nil for shapeNone.
-	tryHold(key string) (*atomic.Word, cell, bool)
+	// find returns where the key's state lies, for the fast path. The kernel is nil if the key is new, is paused or has a line.
+	// The word is nil for shapeNone.
+	find(key string) (k *kernel, word *atomic.Word, words []uint64)
 	timeBase() *clock.Clock
 	cancel(key string, r *receipt)
 	// adjust charges a positive n and refunds a negative one.
@@ -70,26 +71,27 @@ func (l *Limiter) origin() time.Duration { return line.TimeOf(l.clock.Epoch()) }
 
 func (l *Limiter) timeBase() *clock.Clock { return &l.clock }
 
-func (l *Limiter) tryHold(string) (*atomic.Word, cell, bool) {
-	if l.mayHoldBack() && l.holdsBack() {
-		return nil, cell{}, false
+func (l *Limiter) find(string) (*kernel, *atomic.Word, []uint64) {
+	switch g := l.current.Load(); {
+	case l.mayHoldBack() && l.holdsBack():
+		return nil, nil, nil
+	case g.kernel.shape == shapeNone:
+		return &g.kernel, nil, nil
+	default:
+		return &g.kernel, &g.word, g.words
 	}
-	return l.current.Load().tryHold()
-}
-
-func (g *generation) tryHold() (*atomic.Word, cell, bool) {
-	if g.kernel.shape == shapeNone {
-		return nil, cell{kernel: &g.kernel}, true
-	}
-	word, ok := latch.Try(&g.word)
-	return &g.word, cell{&g.kernel, word, g.words}, ok
 }
 
 func (l *Limiter) hold(string) held {
 	for {
 		g := l.current.Load()
-		if word, c, ok := g.tryHold(); ok {
-			return held{cell: c, word: word, pausedUntil: l.pause.until()}
+		h := held{cell: cell{kernel: &g.kernel, words: g.words}, pausedUntil: l.pause.until()}
+		if g.kernel.shape == shapeNone {
+			return h
+		}
+		if word, ok := latch.Try(&g.word); ok {
+			h.word, h.cell.word = &g.word, word
+			return h
 		}
 		l.passSeal(g)
 	}
@@ -118,22 +120,13 @@ func (l *Limiter) try(_ string, n int64) (d Decision) {
 
 func (l *Limiter) limits(string) *limits { return oneLimit(l.limit("")) }
 
-// tryHold holds the state of a known key, unless that takes the shard's lock.
-func (k *Keyed[K]) tryHold(name *table.Name[K]) (*atomic.Word, cell, bool) {
-	ref := k.table.Find(name)
-	for ; ref.Found(); ref = k.table.Follow(ref) {
-		if word, ok := latch.Try(ref.Word()); ok {
-			return ref.Word(), cell{ref.Regime(), word, ref.Further()}, true
-		}
-	}
-	return nil, cell{kernel: ref.Regime()}, ref.Regime().shape == shapeNone
-}
-
 func (k *Keyed[K]) hold(name *table.Name[K]) held {
 	h := held{pausedUntil: k.pausedUntil(name)}
-	if word, c, ok := k.tryHold(name); ok {
-		h.word, h.cell = word, c
-		return h
+	for ref := k.table.Find(name); ref.Found(); ref = k.table.Follow(ref) {
+		if word, ok := latch.Try(ref.Word()); ok {
+			h.word, h.cell = ref.Word(), cell{ref.Regime(), word, ref.Further()}
+			return h
+		}
 	}
 	entry := k.table.Lock(name)
 	regime := entry.Regime()

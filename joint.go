@@ -44,6 +44,9 @@ type Part struct {
 type Joint struct {
 	// parts are in order of rank, the order in which every Joint holds them.
 	parts []part
+	// fastOrder has their indexes, those of keyed parts first. rekeys is set if a wrapper changes a part's key.
+	fastOrder []uint8
+	rekeys    bool
 	// clock is that of the first part.
 	clock *clock.Clock
 	// metered is set if any part charges the request's cost.
@@ -91,18 +94,22 @@ func Join(parts ...Part) (*Joint, error) {
 	}
 	slices.SortFunc(j.parts, func(a, b part) int { return cmp.Compare(a.order(), b.order()) })
 	j.clock = j.parts[0].timeBase()
+	j.fastOrder = make([]uint8, 0, len(parts))
 	for i := range j.parts {
-		j.parts[i].offset = j.parts[0].epoch - j.parts[i].epoch
+		p, place := &j.parts[i], 0
+		if p.keyless {
+			place = i
+		}
+		p.offset = j.parts[0].epoch - p.epoch
+		j.fastOrder, j.rekeys = slices.Insert(j.fastOrder, place, uint8(i)), j.rekeys || p.hooks.Key != nil
 	}
 	return j, nil
 }
 
 // Decide makes the joint a [Gate]. It ignores the end of ctx, and its error is always nil.
 func (j *Joint) Decide(ctx context.Context, r Request) (d Decision, _ error) {
-	var keys [maxParts]string
-	j.keys(r.Key, &keys)
-	if !j.admitNow(&keys, r.cost(), &d) {
-		return j.askAndTell(ctx, verbTake, r, &keys).Decision, nil
+	if !j.admitNow(r.Key, r.cost(), &d) {
+		return j.askAndTell(ctx, verbTake, r).Decision, nil
 	}
 	if j.observe != nil {
 		j.observe(ctx, r, d, nil)
@@ -112,9 +119,7 @@ func (j *Joint) Decide(ctx context.Context, r Request) (d Decision, _ error) {
 
 // Reserve is Decide with a booking that can be cancelled. Each part gives back as [Reservation.Cancel] says.
 func (j *Joint) Reserve(r Request) Reservation {
-	var keys [maxParts]string
-	j.keys(r.Key, &keys)
-	return j.askAndTell(context.Background(), verbReserve, r, &keys)
+	return j.askAndTell(context.Background(), verbReserve, r)
 }
 
 // Settle corrects an admitted request whose Cost was an estimate. The parts that charged the request's Cost
@@ -147,8 +152,8 @@ func (j *Joint) observeParts(ctx context.Context, r Request, d Decision, err err
 }
 
 // askAndTell is ask for a user, of which the parts' observers and a line that asks through a wrapper are told.
-func (j *Joint) askAndTell(ctx context.Context, v verb, r Request, keys *[maxParts]string) Reservation {
-	reservation, slowest := j.ask(v, r, keys)
+func (j *Joint) askAndTell(ctx context.Context, v verb, r Request) Reservation {
+	reservation, slowest := j.ask(v, r, new(j.keys(r.Key)))
 	if !reservation.Allowed {
 		blame(ctx, slowest.limiter, slowest.key, reservation.RetryAfter)
 	}
@@ -159,11 +164,10 @@ func (j *Joint) askAndTell(ctx context.Context, v verb, r Request, keys *[maxPar
 }
 
 func (j *Joint) try(key string, cost int64) (d Decision) {
-	var keys [maxParts]string
-	j.keys(key, &keys)
-	if j.admitNow(&keys, cost, &d) {
+	if j.admitNow(key, cost, &d) {
 		return d
 	}
+	keys := j.keys(key)
 	o := op{n: cost}
 	if lines := j.lines(&keys); cost < 0 || !anyWaits(lines[:]) {
 		j.do(&o, &keys, aheadOfParts{})
@@ -171,11 +175,12 @@ func (j *Joint) try(key string, cost int64) (d Decision) {
 	return o.Decision
 }
 
-// keys sets each part's key.
-func (j *Joint) keys(key string, keys *[maxParts]string) {
+// keys returns each part's key.
+func (j *Joint) keys(key string) (keys [maxParts]string) {
 	for i := range j.parts {
 		keys[i] = j.parts[i].key(key)
 	}
+	return keys
 }
 
 func (j *Joint) lines(keys *[maxParts]string) (lines [maxParts]*line.Line) {

@@ -3,59 +3,109 @@ package pawl
 import (
 	"math"
 	"time"
+
+	"github.com/pawl/pawl/atomic"
+	"github.com/pawl/pawl/internal/latch"
 )
 
 // This file is a joint's fast path, as take.go is a limiter's. It only admits: any other answer takes the general path.
+//
+// It holds each part while those after it decide, and changes the last with one CAS. It never waits for a part,
+// so the order is free, and limiters without keys come last: they are the ones that goroutines contend for.
 
 // jointTake is a request on the fast path.
 type jointTake struct {
 	joint *Joint
-	cost  int64
-	keys  *[maxParts]string
-	// early and late bound the present, on the joint's clock.
+	key   string
+	// keys is nil unless a wrapper changes a part's key.
+	keys *[maxParts]string
+	cost int64
+	// early and late bound the present, on the joint's clock. doubtful is set if a part has refused, and an exact time might admit.
 	early, late time.Duration
+	doubtful    bool
 }
 
 // admitNow admits a request that every part has the tokens for, or changes nothing but d.
-func (j *Joint) admitNow(keys *[maxParts]string, cost int64, d *Decision) bool {
-	t := jointTake{joint: j, cost: cost, keys: keys}
+func (j *Joint) admitNow(key string, cost int64, d *Decision) bool {
+	t := jointTake{joint: j, key: key, cost: cost}
+	if j.rekeys {
+		t.keys = new(j.keys(key)) // The user's code must not run while a part is held.
+	}
 	t.early, t.late = j.clock.Bounds()
 	d.Allowed, d.Limit, d.Remaining = true, math.MaxInt64, math.MaxInt64
-	return cost > 0 && t.admitFrom(0, d)
-}
-
-// admitFrom holds one part while those after it decide, and charges it if they all admit.
-func (t *jointTake) admitFrom(i int, d *Decision) bool {
-	j := t.joint
-	p := &j.parts[i]
-	word, c, ok := p.tryHold(t.keys[i])
-	if !ok {
+	switch {
+	case cost <= 0:
+		return false
+	case t.admit(j.fastOrder, d):
+		return true
+	case !t.doubtful:
 		return false
 	}
-	cost := partCost(p.cost, t.cost)
-	ok = t.admits(p, &c, cost)
-	if !ok && t.early != t.late {
-		// The bounds of the parts before this one have admitted any time between them, but the exact time may lie beyond.
-		now := j.clock.Now()
-		if i == 0 || now >= t.early && now <= t.late {
-			t.early, t.late = now, now
-			ok = t.admits(p, &c, cost)
-		}
-	}
-	ok = ok && (i+1 == len(j.parts) || t.admitFrom(i+1, d))
-	now := t.early + p.offset
-	if ok {
-		c.book(now, now, cost)
-		var own Decision
-		c.describe(&own, now)
-		d.merge(&own, p.cost, j.metered)
-	}
-	if word != nil {
-		word.Store(c.word)
-	}
-	return ok
+	t.early = j.clock.Now()
+	t.late = t.early
+	return t.admit(j.fastOrder, d)
 }
 
-func (t *jointTake) admits(p *part, c *cell, cost int64) bool {
-	return t.early+p.offset >= 0 && c.admits(t.early+p.offset, t.late+p.offset, cost)
+// admit charges the parts with the given indexes, or none of them.
+func (t *jointTake) admit(order []uint8, d *Decision) bool {
+	p, key := &t.joint.parts[order[0]], t.key
+	if t.keys != nil {
+		key = t.keys[order[0]]
+	}
+	k, word, words := p.find(key)
+	cost, early, late, rest := partCost(p.cost, t.cost), t.early+p.offset, t.late+p.offset, order[1:]
+	switch {
+	case k == nil || early < 0:
+		return false
+	case k.shape != shapeWord:
+		return t.admitWide(p, cell{kernel: k, words: words}, word, rest, d)
+	}
+	for {
+		seen := word.Load()
+		next, ok := k.takeWithin(seen, early, late, cost)
+		switch {
+		case !ok:
+			_, t.doubtful = k.meter.Take(seen, late, cost)
+			return false
+		case len(rest) == 0:
+			if !word.CompareAndSwap(seen, next) {
+				continue
+			}
+		case !word.CompareAndSwap(seen, latch.Held):
+			continue
+		case t.admit(rest, d):
+			word.Store(next)
+		default:
+			word.Store(seen)
+			return false
+		}
+		own := Decision{Allowed: true}
+		k.describeTaken(&own, next, early)
+		d.merge(&own, p.cost, t.joint.metered)
+		return true
+	}
+}
+
+// admitWide is admit for a part with further words, or with no state and so no word.
+func (t *jointTake) admitWide(p *part, c cell, word *atomic.Word, rest []uint8, d *Decision) bool {
+	if word != nil {
+		seen, ok := latch.Try(word)
+		if !ok {
+			return false
+		}
+		defer word.Store(seen)
+	}
+	cost, now := partCost(p.cost, t.cost), t.early+p.offset
+	if word != nil && !c.kernel.set.Admits(c.words, now, t.late+p.offset, cost) {
+		t.doubtful = t.early != t.late
+		return false
+	}
+	if len(rest) > 0 && !t.admit(rest, d) {
+		return false
+	}
+	own := Decision{Allowed: true}
+	c.book(now, now, cost)
+	c.describe(&own, now)
+	d.merge(&own, p.cost, t.joint.metered)
+	return true
 }

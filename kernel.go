@@ -29,6 +29,8 @@ type kernel struct {
 	fleeting bool
 	// dated is set if a token's date decides its window, or the gap to the next. It is for shapeWord.
 	dated bool
+	// smooth is set for a lone word that is neither.
+	smooth bool
 	// queue is the furthest that a leaky bucket books ahead, or tick.Never. queueRule is the index of that bucket's rule.
 	queueRule uint8
 	limit     int64
@@ -80,7 +82,7 @@ func (k *kernel) compile(p Policy, epoch time.Time) (err error) {
 		}
 	}
 	if members == nil {
-		k.shape, k.limit = shapeWord, k.meter.Limit()
+		k.shape, k.limit, k.smooth = shapeWord, k.meter.Limit(), !k.dated && !k.fleeting
 	} else {
 		k.shape, k.set = shapeWide, multi.NewSet(members)
 		k.limit = k.set.Limit()

@@ -68,12 +68,24 @@ func (g *keyedGate[K]) origin() time.Duration { return line.TimeOf(g.clock.Epoch
 
 func (g *keyedGate[K]) hold(key string) held { return g.keyed().hold(new(g.name(key))) }
 
-func (g *keyedGate[K]) tryHold(key string) (*atomic.Word, cell, bool) {
+func (g *keyedGate[K]) find(key string) (*kernel, *atomic.Word, []uint64) {
 	k, name := g.keyed(), g.name(key)
 	if k.mayHoldBack() && k.holdsBack(&name) {
-		return nil, cell{}, false
+		return nil, nil, nil
 	}
-	return k.tryHold(&name)
+	ref := k.table.Find(&name)
+	switch regime := ref.Regime(); {
+	case regime.shape == shapeNone:
+		return regime, nil, nil
+	case !ref.Found():
+		return nil, nil, nil
+	case regime.shape == shapeWord:
+		return regime, ref.Word(), nil
+	case regime.Width() > table.WidestInline: // Only the holder of its word can look for a state that lies apart.
+		return nil, nil, nil
+	default:
+		return regime, ref.Word(), ref.Further()
+	}
 }
 
 func (g *keyedGate[K]) timeBase() *clock.Clock { return g.clock }

@@ -12,11 +12,12 @@ import (
 )
 
 // Sharded spreads requests for one token over stripes that lease tokens from a central bucket, so that most calls
-// write no shared cache line. The policy's bound still holds.
+// read no clock and write no shared cache line. The policy's bound still holds.
 //
 // The price is up to a sixteenth of the burst, which the stripes set aside. Larger costs, bookings, Peek and joints use
-// the centre alone. Every Decision describes the centre: Limit is smaller by what is set aside, and Remaining is what
-// one request could take, which falls a lease at a time. After idling, the burst may be that of the centre too.
+// the centre alone, and after idling the burst may be the centre's too. Every Decision describes the centre, so its Limit is
+// smaller by what is set aside. If a stripe gave the token, Remaining and ResetAfter date from just after the centre's last change:
+// Remaining falls a lease at a time, and is never more than one request could take.
 // A burst below 64 is too small to split, and gives a plain limiter.
 //
 // It is offered for GCRA, TokenBucket, IntervalBucket, LeakyBucket and Unlimited.
@@ -70,17 +71,35 @@ func (g *generation) takeOne(clk *clock.Clock, d *Decision) verdict {
 		}
 	}
 	if d != nil {
-		k, centre := &g.kernel, g.word.Load()
-		if centre.Sealed() {
-			centre = latch.Await(&g.word)
-		}
-		now, _ := clk.Bounds()
-		d.Allowed, d.Never, d.RetryAfter, d.Limit, d.Remaining, d.ResetAfter = true, false, 0, k.limit, 0, 0
-		if !centre.Sealed() { // Otherwise the policy is changing.
-			d.Remaining, d.ResetAfter = k.meter.Remaining(centre, now), timeUntil(k.meter.FullAt(centre), now)
-		}
+		*d = Decision{}
+		g.describeCentre(clk, d)
 	}
 	return admitted
+}
+
+// describeCentre fills in the decision for a token from a stripe.
+func (g *generation) describeCentre(clk *clock.Clock, d *Decision) {
+	k, centre := &g.kernel, g.word.Load()
+	if centre == latch.Held {
+		centre = latch.Await(&g.word)
+	}
+	// Until the centre changes, an old time serves. It can only understate what is there.
+	if g.described.Load() != centre {
+		early, _ := clk.Bounds()
+		g.describedAt.Store(int64(early))
+		g.described.Store(centre)
+	}
+	now := time.Duration(g.describedAt.Load())
+	d.Allowed, d.Limit = true, k.limit
+	switch bucket := k.bucket(); {
+	case centre.Sealed(): // The policy is changing.
+	case k.dated:
+		(&cell{kernel: k, word: centre}).describe(d, now)
+	default:
+		ticks := bucket.Ticks(now)
+		state := max(uint64(centre), ticks)
+		d.Remaining, d.ResetAfter = bucket.Left(min(state, ticks+bucket.Depth()), ticks), bucket.UntilFull(state, now)
+	}
 }
 
 func clearDecision(d *Decision) {

@@ -27,33 +27,71 @@ const (
 
 // takeWithin is Meter.Take at a time between two bounds. It refuses if the result would depend on which.
 func (k *kernel) takeWithin(s atomic.State, early, late time.Duration, n int64) (atomic.State, bool) {
-	next, ok := k.meter.Take(s, early, n)
+	bucket := k.bucket()
+	next, ok := bucket.Take(uint64(s), bucket.Scale().At(early), n)
 	if ok && k.dated && early != late {
-		atLate, _ := k.meter.Take(s, late, n)
+		atLate, _ := bucket.Take(uint64(s), bucket.Scale().At(late), n)
 		ok = atLate == next
 	}
-	return next, ok
+	return atomic.State(next), ok
 }
 
 // takeFromWord is for shapeWord. It is undecided only if the word is sealed.
 func (k *kernel) takeFromWord(word *atomic.Word, clk *clock.Clock, n int64, d *Decision) verdict {
-	var early, late time.Duration
-	meter, seen := &k.meter, word.Load() // Linearizes: refusal.
-	if k.fleeting {
-		early = clk.Now()
-		late = early
-	} else {
-		early, late = clk.Bounds()
+	seen := word.Load() // Linearizes: refusal.
+	// A Decision's refusal needs the exact time, and so does its admission by a burst of 1.
+	if !k.smooth && (k.fleeting || d != nil && k.limit == 1) {
+		now := clk.Now()
+		return k.settleWord(word, seen, clk, now, now, n, d)
+	}
+	early, late := clk.Bounds()
+	if bucket := k.bucket(); k.smooth {
+		ticks := bucket.Ticks(early)
+		if next, ok := bucket.Take(uint64(seen), ticks, n); ok && word.CompareAndSwap(seen, atomic.State(next)) { // Linearizes: admission.
+			if d != nil {
+				d.Allowed, d.Limit, d.Remaining = true, k.limit, bucket.Left(next, ticks)
+				d.ResetAfter = bucket.UntilFull(next, early)
+			}
+			return admitted
+		}
+	}
+	return k.settleWord(word, seen, clk, early, late, n, d)
+}
+
+// describeTaken is cell.describe for a word that a take has just given.
+func (k *kernel) describeTaken(d *Decision, word atomic.State, now time.Duration) {
+	bucket := k.bucket()
+	d.Limit, d.Remaining = k.limit, bucket.Left(uint64(word), bucket.Scale().At(now))
+	d.ResetAfter = bucket.UntilFull(uint64(word), now)
+}
+
+// refuseWord is cell.refuse for a word.
+func (k *kernel) refuseWord(d *Decision, word atomic.State, now time.Duration, n int64) {
+	if d != nil {
+		at := k.meter.Earliest(word, n)
+		d.Never, d.RetryAfter, d.Limit, d.ResetAfter = at == tick.Never, timeUntil(at, now), k.limit, timeUntil(k.meter.FullAt(word), now)
+		if n > 1 { // Otherwise nothing remains.
+			d.Remaining = k.meter.Remaining(word, now)
+		}
+	}
+}
+
+func (k *kernel) bucket() *tick.Bucket { return (*tick.Bucket)(&k.meter) }
+
+// settleWord is takeFromWord for all but the commonest case. The bounds were read after the state seen.
+func (k *kernel) settleWord(word *atomic.Word, seen atomic.State, clk *clock.Clock, early, late time.Duration, n int64, d *Decision) verdict {
+	if d == nil && early != late && !seen.Sealed() {
+		// The margin is for bounds that were taken ahead of the load of the state.
+		if _, ok := k.bucket().Take(uint64(seen), k.bucket().Scale().At(late+2*clock.Slack), n); !ok {
+			return refused
+		}
 	}
 	for fresh := true; ; {
-		next, ok := meter.Take(seen, early, n)
-		if ok && k.dated {
-			_, ok = k.takeWithin(seen, early, late, n)
-		}
-		switch {
+		switch next, ok := k.takeWithin(seen, early, late, n); {
 		case ok && word.CompareAndSwap(seen, next): // Linearizes: admission.
 			if d != nil {
-				d.Allowed, d.Limit, d.Remaining, d.ResetAfter = true, k.limit, meter.Remaining(next, early), timeUntil(meter.FullAt(next), early)
+				d.Allowed = true
+				k.describeTaken(d, next, early)
 			}
 			return admitted
 		case ok:
@@ -61,10 +99,8 @@ func (k *kernel) takeFromWord(word *atomic.Word, clk *clock.Clock, n int64, d *D
 			seen, fresh = word.Load(), false
 		case seen.Sealed():
 			return undecided
-		case fresh && d == nil && (early == late || surelyRefuses(meter, seen, late, n)):
-			return refused
 		case fresh && early == late:
-			(&cell{kernel: k, word: seen}).refuse(d, early, n)
+			k.refuseWord(d, seen, early, n)
 			return refused
 		default:
 			seen, fresh = word.Load(), true
@@ -72,12 +108,6 @@ func (k *kernel) takeFromWord(word *atomic.Word, clk *clock.Clock, n int64, d *D
 			late = early
 		}
 	}
-}
-
-// surelyRefuses leaves a margin, as the bounds may have been taken ahead of the load of the state.
-func surelyRefuses(meter *atomic.Meter, seen atomic.State, late time.Duration, n int64) bool {
-	_, ok := meter.Take(seen, late+2*clock.Slack, n)
-	return !ok
 }
 
 // takeFromHeld is for shapeWide. The caller holds the word, and stores it afterwards as it was.
@@ -93,9 +123,7 @@ func (k *kernel) takeFromHeld(words []uint64, clk *clock.Clock, n int64, d *Deci
 		ok = k.set.Admits(words, now, now, n)
 	}
 	if !ok {
-		if d != nil {
-			c.refuse(d, now, n)
-		}
+		c.refuse(d, now, n)
 		return refused
 	}
 	k.set.Book(words, now, now, n)
@@ -127,9 +155,11 @@ func (k *kernel) takeUnlimited(d *Decision) verdict {
 
 // refuse answers a request that cannot wait, for n tokens that are not there at now.
 func (c *cell) refuse(d *Decision, now time.Duration, n int64) {
-	at := c.earliest(now, n)
-	d.Never, d.RetryAfter = at == tick.Never, timeUntil(at, now)
-	c.describe(d, now)
+	if d != nil {
+		at := c.earliest(now, n)
+		d.Never, d.RetryAfter = at == tick.Never, timeUntil(at, now)
+		c.describe(d, now)
+	}
 }
 
 // settles reports whether the verdict answers a request that can wait so long. One that is refused for now may yet be booked.

@@ -59,17 +59,55 @@ func BenchmarkPace1M(b *testing.B) {
 	})
 }
 
-// BenchmarkQueue has a paced queue's whole path, without the waiting.
-func BenchmarkQueue(b *testing.B) {
+// queue has a paced queue's whole path, without the waiting. The peer is a channel, two workers and x/time/rate's Wait.
+func queue(b *testing.B, gate pawl.Gate, submit func(q *executor.Queue, i int), limiterFor func(i int) *rate.Limiter) {
 	impl(b, "pawl", func(b *testing.B) {
 		e := check.Must(executor.New(executor.Config{}))
-		q := check.Must(e.NewQueue(executor.QueueConfig{Gate: newLimiter(open)}))
+		q := check.Must(e.NewQueue(executor.QueueConfig{Gate: gate}))
 		b.ReportAllocs()
-		for range b.N {
-			check.Must(q.Submit(nothing))
+		for i := range b.N {
+			submit(q, i)
 		}
 		check.Must(0, e.Wait(b.Context()))
 	})
+	impl(b, "channel", func(b *testing.B) {
+		type job struct {
+			i   int
+			run executor.Task
+		}
+		jobs := make(chan job, 4096)
+		var wg sync.WaitGroup
+		for range 2 {
+			wg.Go(func() {
+				for job := range jobs {
+					check.Must(0, limiterFor(job.i).Wait(context.Background()))
+					check.Must(0, job.run(context.Background()))
+				}
+			})
+		}
+		for i := range b.N {
+			jobs <- job{i, nothing}
+		}
+		close(jobs)
+		wg.Wait()
+	})
+}
+
+func BenchmarkQueue(b *testing.B) {
+	peer := rate.NewLimiter(plenty, plenty)
+	queue(b, newLimiter(open), func(q *executor.Queue, _ int) { check.Must(q.Submit(nothing)) }, func(int) *rate.Limiter { return peer })
+}
+
+// The peer's map is filled beforehand, and needs no lock.
+func BenchmarkKeyedQueue(b *testing.B) {
+	const count = 10_000
+	keys, peers := keysOf(address, count), map[string]*rate.Limiter{}
+	for _, key := range keys {
+		peers[key] = rate.NewLimiter(10, perKey)
+	}
+	queue(b, pawl.KeyedGate(check.Must(pawl.NewKeyed[string](keyPolicy))),
+		func(q *executor.Queue, i int) { check.Must(q.Submit(nothing, executor.Key(keys[i%count]))) },
+		func(i int) *rate.Limiter { return peers[keys[i%count]] })
 }
 
 // BenchmarkRun2M runs two million empty tasks from one submitter, on two workers where there is a choice.

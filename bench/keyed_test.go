@@ -38,17 +38,18 @@ func address(i int) string {
 }
 
 // traffic returns the keys of requests, each in a buffer of its own as if it had just been read.
-func traffic(pick func() int) []string {
-	keys := make([]string, 1<<20)
-	for i := range keys {
-		keys[i] = address(pick())
-	}
-	return keys
+func traffic(key func(int) string, pick func() int) []string {
+	return keysOf(func(int) string { return key(pick()) }, 1<<20)
 }
 
 func uniform(keys int) func() int {
 	random := rand.New(rand.NewPCG(1, 2))
 	return func() int { return random.IntN(keys) }
+}
+
+// newThrottled has no cap on keys, so its store skips the LRU list.
+func newThrottled() *throttled.GCRARateLimiterCtx {
+	return check.Must(throttled.NewGCRARateLimiterCtx(check.Must(memstore.NewCtx(0)), throttled.RateQuota{MaxRate: throttled.PerHour(36_000), MaxBurst: perKey}))
 }
 
 type keyedPeer struct {
@@ -59,8 +60,7 @@ type keyedPeer struct {
 var keyedPeers = []keyedPeer{
 	{"pawl", func() func(string) bool { return check.Must(pawl.NewKeyed[string](keyPolicy)).Allow }},
 	{"throttled", func() func(string) bool {
-		// Without a cap on keys, its store skips the LRU list.
-		l := check.Must(throttled.NewGCRARateLimiterCtx(check.Must(memstore.NewCtx(0)), throttled.RateQuota{MaxRate: throttled.PerHour(36_000), MaxBurst: perKey}))
+		l := newThrottled()
 		return func(key string) bool {
 			limited, _, err := l.RateLimitCtx(context.Background(), key, 1)
 			return !limited && err == nil
@@ -93,17 +93,17 @@ var keyedPeers = []keyedPeer{
 }
 
 // fill adds count keys, and reports what each adds to the heap.
-func fill(allow func(string) bool, count int) (bytesPerKey float64) {
+func fill(allow func(string) bool, key func(int) string, count int) (bytesPerKey float64) {
 	before := check.Heap()
 	for i := range count {
-		allow(address(i))
+		allow(key(i))
 	}
 	defer runtime.KeepAlive(allow)
 	return float64(check.Heap()-before) / float64(count)
 }
 
 // replay times passes over the traffic, split among goroutines.
-func replay(b *testing.B, keys []string, goroutines int, admit func(keys []string) int64) {
+func replay[K any](b *testing.B, keys []K, goroutines int, admit func(keys []K) int64) {
 	var admitted atomic.Int64
 	defer countAllocs(b, len(keys))()
 	for b.Loop() {
@@ -121,8 +121,8 @@ func keyedAllow(b *testing.B, peers []keyedPeer, count, goroutines int, pick fun
 	for _, peer := range peers {
 		impl(b, peer.name, func(b *testing.B) {
 			allow := peer.make()
-			bytes := fill(allow, count)
-			replay(b, traffic(pick), goroutines, func(keys []string) (admitted int64) {
+			bytes := fill(allow, address, count)
+			replay(b, traffic(address, pick), goroutines, func(keys []string) (admitted int64) {
 				for _, key := range keys {
 					if allow(key) {
 						admitted++
@@ -135,11 +135,11 @@ func keyedAllow(b *testing.B, peers []keyedPeer, count, goroutines int, pick fun
 	}
 }
 
-func keyedBatch(b *testing.B, count int) {
+func keyedBatch(b *testing.B, key func(int) string, count int) {
 	impl(b, "pawl-batch", func(b *testing.B) {
 		k := check.Must(pawl.NewKeyed[string](keyPolicy))
-		fill(k.Allow, count)
-		replay(b, traffic(uniform(count)), 1, func(keys []string) (admitted int64) {
+		fill(k.Allow, key, count)
+		replay(b, traffic(key, uniform(count)), 1, func(keys []string) (admitted int64) {
 			var allowed [64]bool
 			for batch := range slices.Chunk(keys, len(allowed)) {
 				k.AllowBatch(batch, allowed[:])
@@ -156,7 +156,7 @@ func keyedBatch(b *testing.B, count int) {
 
 func BenchmarkKeyed1M(b *testing.B) {
 	keyedAllow(b, keyedPeers, million, 1, uniform(million))
-	keyedBatch(b, million)
+	keyedBatch(b, address, million)
 }
 
 func BenchmarkScaleKeyedSkewed(b *testing.B) {
@@ -174,7 +174,7 @@ func BenchmarkScaleKeys(b *testing.B) {
 	for count := 1000; count <= 10*million; count *= 10 {
 		b.Run(fmt.Sprint("keys=", count), func(b *testing.B) {
 			keyedAllow(b, keyedPeers[:3], count, 1, uniform(count))
-			keyedBatch(b, count)
+			keyedBatch(b, address, count)
 		})
 	}
 }

@@ -12,6 +12,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/zeromicro/go-zero/core/collection"
+
 	"github.com/pawl/pawl/executor"
 	"github.com/pawl/pawl/internal/check"
 	"github.com/pawl/pawl/timerwheel"
@@ -67,8 +69,21 @@ func armAll(b *testing.B, count int) {
 	})
 }
 
+// newGoZero returns go-zero's wheel at pawl's resolution, with slots for a few seconds. It knows each timer by a key.
+func newGoZero() (afterFunc func(time.Duration, func()), stop func()) {
+	wheel, keys := check.Must(collection.NewTimingWheel(time.Millisecond, 4096, func(_, f any) { f.(func())() })), 0
+	return func(d time.Duration, f func()) {
+		keys++
+		check.Must(0, wheel.SetTimer(keys, f, max(d, 1)))
+	}, wheel.Stop
+}
+
 func BenchmarkArm1M(b *testing.B) {
 	armAll(b, million)
+	arm(b, "go-zero", million, func() (func(int), func()) {
+		afterFunc, stop := newGoZero()
+		return func(i int) { afterFunc(distant(i), noop) }, stop
+	})
 	arm(b, "pawl-executor", million, func() (func(int), func()) {
 		e := check.Must(executor.New(executor.Config{OnError: func(*executor.TaskError) {}}))
 		return func(i int) { check.Must(e.After(distant(i), nothing)) }, func() { check.Must(0, e.Shutdown(context.Background())) }
@@ -107,7 +122,7 @@ func eachTimer(b *testing.B, run func(b *testing.B, afterFunc func(time.Duration
 
 // BenchmarkFire1M fires a million timers that are due at random over two seconds. The CPU time includes arming them.
 func BenchmarkFire1M(b *testing.B) {
-	eachTimer(b, func(b *testing.B, afterFunc func(time.Duration, func())) {
+	fire := func(b *testing.B, afterFunc func(time.Duration, func())) (earliest time.Duration) {
 		lateness, callbacks := make([]time.Duration, million), make([]func(), million)
 		var wg sync.WaitGroup
 		var cpu time.Duration
@@ -130,11 +145,20 @@ func BenchmarkFire1M(b *testing.B) {
 			wg.Wait()
 			cpu += cpuTime()
 		}
-		if percentiles(b, lateness); lateness[0] < 0 {
-			b.Fatalf("a timer fired %v early", -lateness[0])
-		}
+		percentiles(b, lateness)
 		perItem(b, cpu, million, "cpu-ns/timer")
 		noTime(b)
+		return lateness[0]
+	}
+	eachTimer(b, func(b *testing.B, afterFunc func(time.Duration, func())) {
+		if earliest := fire(b, afterFunc); earliest < 0 {
+			b.Fatalf("a timer fired %v early", -earliest)
+		}
+	})
+	impl(b, "go-zero", func(b *testing.B) { // It rounds deadlines down, so it may be early.
+		afterFunc, stop := newGoZero()
+		defer stop()
+		fire(b, afterFunc)
 	})
 }
 

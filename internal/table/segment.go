@@ -15,9 +15,10 @@ const (
 	builtPercent, fullPercent = 66, 84
 	fewestSlots               = 8
 	// mostKeys is the most that a segment is built for before it splits, which bounds the time of a rebuild.
-	mostKeys = 2048 * builtPercent / 100
-	// widestInline is the most further words that lie in a slot. A wider state lies apart, so that empty slots stay cheap.
-	widestInline = 16
+	// Slots of three words then take 32 KiB at most, up to which the allocator has fine sizes.
+	mostKeys = 32 << 10 / (8 * furtherAt) * builtPercent / 100
+	// WidestInline is the most further words that lie in a slot. A wider state lies apart, so that empty slots stay cheap.
+	WidestInline = 16
 )
 
 // The words of a slot. A key and its state lie side by side, so that finding one has fetched the other.
@@ -54,7 +55,7 @@ type segment[K comparable, R Regime] struct {
 func newSegment[K comparable, R Regime](regime R, depth uint8, keys int) *segment[K, R] {
 	s := &segment[K, R]{regime: regime, depth: depth, stride: furtherAt}
 	width := regime.Width()
-	if width <= widestInline {
+	if width <= WidestInline {
 		s.stride += width
 	}
 	words := slices.Grow([]uint64(nil), max(keys*100/builtPercent+1, fewestSlots)*s.stride)
@@ -64,7 +65,7 @@ func newSegment[K comparable, R Regime](regime R, depth uint8, keys int) *segmen
 	for slot := 0; slot < len(s.words); slot += s.stride {
 		s.words[slot+wordAt] = uint64(latch.Vacant)
 	}
-	if width > widestInline {
+	if width > WidestInline {
 		s.apart = make([][]uint64, s.slots)
 	}
 	return s

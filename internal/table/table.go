@@ -115,7 +115,7 @@ func (r Ref[K, R]) Regime() R { return r.segment.regime }
 // Word returns the word of a key that was found.
 func (r Ref[K, R]) Word() *atomic.Word { return r.segment.word(r.slot) }
 
-// Further returns the other words of its state. The caller must hold the word.
+// Further returns the other words of its state. The caller must hold the word to use them, and to ask if they are more than WidestInline.
 func (r Ref[K, R]) Further() []uint64 { return r.segment.further(r.slot) }
 
 // Batch is the most keys for Begin: enough to keep the memory system busy, and few enough to stay in the nearest cache.

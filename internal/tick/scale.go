@@ -92,11 +92,18 @@ func (s *Scale) at(now uint64) uint64 {
 
 // When returns the least time at which At has reached tick, or Never.
 func (s *Scale) When(tick uint64) time.Duration {
-	if when := s.reach(tick); when <= s.Horizon {
+	when := Duration(tick)
+	if !s.isNanoseconds() {
+		when = s.reach(tick)
+	}
+	if when <= s.Horizon {
 		return when
 	}
 	return Never
 }
+
+// isNanoseconds reports whether a tick is a nanosecond, as it is for most rates.
+func (s *Scale) isNanoseconds() bool { return s.ticks == s.nanos && !s.stepped }
 
 // reach inverts at, without regard to the horizon.
 func (s *Scale) reach(tick uint64) time.Duration {
