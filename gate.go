@@ -26,6 +26,8 @@ type policySource interface{ Policy() Policy }
 type localGate interface {
 	// try is the first step of a wait: a take that tells no observer. If a line or a pause is in the way, it returns the zero Decision.
 	try(key string, cost int64) Decision
+	// taker returns try without a Decision, or nil if that would run code of the user's.
+	taker() (takeNow func(key string, cost int64) bool)
 	limits(key string) *limits
 }
 
@@ -122,6 +124,9 @@ func (ops gateOps) forQueue() line.Gate {
 		g.Remote = ops.remote()
 		g.Ask = g.Remote.Ask
 		return g
+	}
+	if g.Observe == nil {
+		g.TakeNow = local.taker()
 	}
 	g.Limits = func(key string) line.Limits { return local.limits(key) }
 	g.Ask = func(_ context.Context, key string, cost int64) (line.Decision, error) {

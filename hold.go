@@ -118,6 +118,10 @@ func (l *Limiter) try(_ string, n int64) (d Decision) {
 	return d
 }
 
+func (l *Limiter) taker() func(string, int64) bool {
+	return func(_ string, n int64) bool { return l.takeNow(n, nil) == admitted }
+}
+
 func (l *Limiter) limits(string) *limits { return oneLimit(l.limit("")) }
 
 func (k *Keyed[K]) hold(name *table.Name[K]) held {

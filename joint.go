@@ -175,6 +175,13 @@ func (j *Joint) try(key string, cost int64) (d Decision) {
 	return o.Decision
 }
 
+func (j *Joint) taker() func(string, int64) bool {
+	if j.rekeys {
+		return nil
+	}
+	return func(key string, cost int64) bool { return j.admitNow(key, cost, new(Decision)) }
+}
+
 // keys returns each part's key.
 func (j *Joint) keys(key string) (keys [maxParts]string) {
 	for i := range j.parts {

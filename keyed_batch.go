@@ -15,13 +15,29 @@ func (k *Keyed[K]) AllowBatch(keys []K, allowed []bool) {
 	if len(keys) != len(allowed) {
 		panic(fmt.Sprintf("pawl: AllowBatch has %d keys and room for %d answers, want the same number", len(keys), len(allowed)))
 	}
-	var searches table.Searches[K, *kernel]
+	var b batch[K]
 	for len(keys) > 0 {
-		n := min(len(keys), table.Batch)
-		k.table.Begin(keys[:n], &searches)
-		k.allowBegun(&searches, allowed[:n])
+		n := min(len(keys), batchSize)
+		// Each step is done for all the keys before the next, so that their misses to memory overlap.
+		for i, key := range keys[:n] {
+			b.names[i] = k.table.Name(key)
+		}
+		k.table.BeginAll(b.names[:n], b.searches[:])
+		for i, search := range b.searches[:n] {
+			b.refs[i] = search.Finish(&b.names[i])
+		}
+		k.allowBegun(&b, allowed[:n])
 		keys, allowed = keys[n:], allowed[n:]
 	}
+}
+
+// batchSize is enough keys to keep the memory system busy, and few enough to stay in the nearest cache.
+const batchSize = 64
+
+type batch[K comparable] struct {
+	names    [batchSize]table.Name[K]
+	searches [batchSize]table.Search[K, *kernel]
+	refs     [batchSize]table.Ref[K, *kernel]
 }
 
 // doubt is a refusal on a clock reading that is older than the state.
@@ -31,20 +47,23 @@ type doubt struct {
 	seen  atomic.State
 }
 
-func (k *Keyed[K]) allowBegun(searches *table.Searches[K, *kernel], allowed []bool) {
-	var storage [table.Batch]doubt
+func (k *Keyed[K]) allowBegun(b *batch[K], allowed []bool) {
+	var storage [batchSize]doubt
 	doubts, now := storage[:0], k.clock.Now()
-	names := searches.Names[:]
-	for i := range allowed {
-		ref := searches.Finish(i)
-		if regime := ref.Regime(); ref.Found() && regime.shape == shapeWord && !k.mayHoldBack() {
+	names := b.names[:]
+	// The keys are all but surely under one policy, so the time is converted once.
+	first := b.refs[0].Regime()
+	bucket := first.bucket()
+	ticks := bucket.Scale().At(now)
+	for i, ref := range b.refs[:len(allowed)] {
+		if ref.Found() && ref.Regime() == first && first.shape == shapeWord && !k.mayHoldBack() {
 			seen := ref.Word().Load()
-			next, ok := regime.meter.Take(seen, now, 1)
-			if allowed[i] = ok && ref.Word().CompareAndSwap(seen, next); allowed[i] {
+			next, ok := bucket.Take(uint64(seen), ticks, 1)
+			if allowed[i] = ok && ref.Word().CompareAndSwap(seen, atomic.State(next)); allowed[i] {
 				continue
 			}
 			if !ok && !seen.Sealed() {
-				doubts = append(doubts, doubt{i, &regime.meter, seen})
+				doubts = append(doubts, doubt{i, &first.meter, seen})
 				continue
 			}
 		}

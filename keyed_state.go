@@ -14,22 +14,47 @@ import (
 // Allow is [Limiter.Allow] for one key.
 func (k *Keyed[K]) Allow(key K) bool {
 	name := k.table.Name(key)
-	return k.takeNow(&name, 1, nil) == admitted
+	return k.takeBegun(k.table.Begin(&name), &name, 1, nil) == admitted
 }
 
 // takeNow is as in Limiter.
 func (k *Keyed[K]) takeNow(name *table.Name[K], n int64, d *Decision) verdict {
+	return k.takeBegun(k.table.Begin(name), name, n, d)
+}
+
+// takeBegun reads the clock while the key's slot comes from memory.
+func (k *Keyed[K]) takeBegun(search table.Search[K, *kernel], name *table.Name[K], n int64, d *Decision) verdict {
 	if n <= 0 || k.mayHoldBack() && k.holdsBack(name) {
 		return undecided
 	}
-	ref := k.table.Find(name)
+	var early, late time.Duration
+	if regime := search.Regime(); regime.smooth || regime.shape == shapeWide && !regime.fleeting {
+		early, late = k.clock.Bounds()
+	}
+	ref := search.Finish(name)
+	if regime := ref.Regime(); regime.smooth && ref.Found() {
+		bucket := regime.bucket()
+		ticks := bucket.Ticks(early)
+		if next, ok := swapTaken(ref.Word(), bucket, ticks, n); ok {
+			if d != nil {
+				d.Allowed, d.Limit, d.Remaining = true, regime.limit, bucket.Left(next, ticks)
+				d.ResetAfter = bucket.UntilFull(next, early)
+			}
+			return admitted
+		}
+	}
+	return k.takeAt(ref, name, early, late, n, d)
+}
+
+// takeAt is takeNow for all but the commonest case. late is 0 if the clock has not been read.
+func (k *Keyed[K]) takeAt(ref table.Ref[K, *kernel], name *table.Name[K], early, late time.Duration, n int64, d *Decision) verdict {
 	for ; ref.Found(); ref = k.table.Follow(ref) {
 		if regime := ref.Regime(); regime.shape == shapeWord {
 			if v := regime.takeFromWord(ref.Word(), k.clock, n, d); v != undecided {
 				return v
 			}
 		} else if word, ok := latch.Try(ref.Word()); ok {
-			v := regime.takeFromHeld(ref.Further(), k.clock, n, d)
+			v := regime.takeFromHeld(ref.Further(), k.clock, early, late, n, d)
 			ref.Word().Store(word)
 			return v
 		}

@@ -76,6 +76,13 @@ func (k *kernel) refuseWord(d *Decision, word atomic.State, now time.Duration, n
 	}
 }
 
+// swapTaken makes one attempt to take n tokens from a word.
+func swapTaken(word *atomic.Word, bucket *tick.Bucket, ticks uint64, n int64) (next uint64, ok bool) {
+	seen := word.Load()
+	next, ok = bucket.Take(uint64(seen), ticks, n)
+	return next, ok && word.CompareAndSwap(seen, atomic.State(next))
+}
+
 func (k *kernel) bucket() *tick.Bucket { return (*tick.Bucket)(&k.meter) }
 
 // settleWord is takeFromWord for all but the commonest case. The bounds were read after the state seen.
@@ -111,14 +118,10 @@ func (k *kernel) settleWord(word *atomic.Word, seen atomic.State, clk *clock.Clo
 }
 
 // takeFromHeld is for shapeWide. The caller holds the word, and stores it afterwards as it was.
-func (k *kernel) takeFromHeld(words []uint64, clk *clock.Clock, n int64, d *Decision) verdict {
-	c, ok := cell{kernel: k, words: words}, false
-	var now, late time.Duration
-	if !k.fleeting {
-		now, late = clk.Bounds()
-		ok = k.set.Admits(words, now, late, n)
-	}
-	if !ok && (k.fleeting || now != late) {
+// It brings bounds that it has read before, or 0 for both.
+func (k *kernel) takeFromHeld(words []uint64, clk *clock.Clock, now, late time.Duration, n int64, d *Decision) verdict {
+	c, ok := cell{kernel: k, words: words}, late > 0 && !k.fleeting && k.set.Admits(words, now, late, n)
+	if !ok {
 		now = clk.Now()
 		ok = k.set.Admits(words, now, now, n)
 	}
@@ -136,11 +139,15 @@ func (k *kernel) takeFromHeld(words []uint64, clk *clock.Clock, n int64, d *Deci
 
 // takeFromWide is takeFromHeld on a state that stays where it is. It is undecided if the word cannot be held.
 func (k *kernel) takeFromWide(word *atomic.Word, words []uint64, clk *clock.Clock, n int64, d *Decision) verdict {
+	var early, late time.Duration
+	if !k.fleeting {
+		early, late = clk.Bounds()
+	}
 	seen, ok := latch.Try(word)
 	if !ok {
 		return undecided
 	}
-	v := k.takeFromHeld(words, clk, n, d)
+	v := k.takeFromHeld(words, clk, early, late, n, d)
 	word.Store(seen)
 	return v
 }

@@ -5,7 +5,6 @@ import (
 	"slices"
 	"time"
 
-	"github.com/pawl/pawl/internal/collection"
 	"github.com/pawl/pawl/internal/tick"
 	"github.com/pawl/pawl/internal/wheel"
 )
@@ -14,16 +13,16 @@ import (
 type lane struct {
 	queue *Queue
 	key   string
+	// keyed is set while the lane is in laneSet.byKey.
+	keyed bool
 	// ranks holds the tasks that are yet to be asked for: one list for each priority in use, highest first.
-	ranks []rank
+	ranks     []rank
+	firstRank [1]rank
 	// permitted counts the lane's tasks in Queue.permitted.
 	permitted int
 	standing
 
-	// Position is in the heap of ready lanes, which priority and served order: highest first, then least recently served.
-	collection.Position
-	priority int
-	served   uint64
+	readiness
 
 	// holdUntil is the time before which the lane wants no permit. timer is set for it.
 	holdUntil time.Duration
@@ -39,13 +38,15 @@ type rank struct {
 }
 
 func newLane(q *Queue, key string) *lane {
-	l := &lane{queue: q, key: key, served: q.lanes.nextTurn()}
+	l, _ := q.lanes.spare.Get().(*lane)
+	if l == nil {
+		l = new(lane)
+	} else {
+		*l = lane{}
+	}
+	l.queue, l.key, l.served, l.ranks = q, key, q.lanes.nextTurn(), l.firstRank[:0]
 	l.gateKey, l.hasGateKey = key, q.gate.Key == nil || q.gate.Keyless
 	return l
-}
-
-func (l *lane) Before(other *lane) bool {
-	return l.priority > other.priority || l.priority == other.priority && l.served < other.served
 }
 
 func (l *lane) findRank(priority int) (int, bool) {
@@ -131,13 +132,18 @@ func (l *lane) heir(cost int64) *task {
 func (l *lane) permit(t *task, at time.Duration) {
 	q := l.queue
 	l.remove(t)
-	t.place, t.at, t.hasTime = inPermitted, at, true
+	t.place = inPermitted
 	q.permitted.push(t)
 	l.permitted++
 	q.e.permitted++
-	l.served, l.backoff = q.lanes.nextTurn(), 0
-	l.spacing, l.since = max(at-l.since, 0), at
+	l.notePermit(t, at)
 	q.seekWorker()
+}
+
+func (l *lane) notePermit(t *task, at time.Duration) {
+	t.at, t.hasTime = at, true
+	l.served, l.backoff = l.queue.lanes.nextTurn(), 0
+	l.spacing, l.since = max(at-l.since, 0), at
 }
 
 func (l *lane) isHeld() bool { return l.holdUntil > l.queue.e.now }
@@ -163,11 +169,11 @@ func (l *lane) refresh() {
 	}
 	if t != nil && !l.visiting && !l.isHeld() && (!l.inLine || l.stalled) {
 		l.priority = t.spec.priority
-		q.lanes.ready.Place(l)
+		q.lanes.ready.place(l)
 		q.seekWorker()
 		return
 	}
-	q.lanes.ready.Remove(l)
+	q.lanes.ready.remove(l)
 	if t == nil && !l.visiting && !l.inLine && l.permitted == 0 && !l.isHeld() {
 		q.lanes.forget(l)
 	}

@@ -2,6 +2,7 @@ package executor
 
 import (
 	"iter"
+	"sync"
 
 	"github.com/pawl/pawl/internal/collection"
 )
@@ -11,9 +12,10 @@ type laneSet struct {
 	// sole is the only lane of a queue whose gate has no keys.
 	sole  *lane
 	byKey collection.Map[string, *lane]
-	// ready holds the lanes that need a worker: to start a task, to ask the gate, or to tell their line that one is free.
-	ready collection.Heap[*lane]
+	ready readyLanes
 	turns uint64
+	// spare has lanes to use again. A lane may be touched after it is put there, until the executor's lock is released.
+	spare sync.Pool
 }
 
 // laneOf returns the lane of a task's key, which it makes if need be.
@@ -25,6 +27,7 @@ func (q *Queue) laneOf(t *task) *lane {
 	l := s.byKey.Get(t.spec.key)
 	if l == nil {
 		l = newLane(q, t.spec.key)
+		l.keyed = true
 		s.byKey.Put(l.key, l)
 	}
 	return l
@@ -32,8 +35,13 @@ func (q *Queue) laneOf(t *task) *lane {
 
 // forget may be given a lane again, when its key already has another.
 func (s *laneSet) forget(l *lane) {
-	if s.byKey.Get(l.key) == l {
-		s.byKey.Delete(l.key)
+	if !l.keyed {
+		return
+	}
+	l.keyed = false
+	s.byKey.Delete(l.key)
+	if l.waiter == nil && l.timer == 0 { // Otherwise a line or the wheel may yet call it.
+		s.spare.Put(l)
 	}
 }
 

@@ -29,20 +29,35 @@ func (c call) String() string {
 
 // Option configures one task. An option that means nothing to the call is an error that wraps [pawl.ErrInvalid].
 type Option struct {
+	kind *optionKind
+	argument
+}
+
+// optionKind is what all options of one name have in common. With the argument apart, making one allocates nothing.
+type optionKind struct {
 	name  string
 	calls call
-	apply func(*spec) error
+	apply func(*spec, argument) error
+}
+
+// argument has the fields that its option's kind needs.
+type argument struct {
+	text          string
+	tag           any
+	number        int64
+	span, longest time.Duration
 }
 
 func (s *spec) configure(c call, opts []Option) error {
-	for _, o := range opts {
+	for i := range opts {
+		o := &opts[i]
 		switch {
-		case o.apply == nil:
+		case o.kind == nil:
 			return fmt.Errorf("%w option: it is the zero Option", pawl.ErrInvalid)
-		case o.calls&c == 0:
-			return fmt.Errorf("%w option: %s means nothing to %v", pawl.ErrInvalid, o.name, c)
+		case o.kind.calls&c == 0:
+			return fmt.Errorf("%w option: %s means nothing to %v", pawl.ErrInvalid, o.kind.name, c)
 		}
-		if err := o.apply(s); err != nil {
+		if err := o.kind.apply(s, o.argument); err != nil {
 			return err
 		}
 	}
@@ -51,69 +66,78 @@ func (s *spec) configure(c call, opts []Option) error {
 
 // newTask returns a task that has the given spec, or a copy of it with the options applied.
 func newTask(run Task, base *spec, c call, opts []Option) (*task, error) {
-	if run == nil {
+	switch {
+	case run == nil:
 		return nil, errNilTask
+	case len(opts) == 0:
+		return &task{run: run, spec: base}, nil
 	}
-	if len(opts) > 0 {
-		own := *base
-		if err := own.configure(c, opts); err != nil {
-			return nil, err
-		}
-		base = &own
-	}
-	return &task{run: run, spec: base}, nil
+	t := newTaskWithSpec(run, base)
+	return t, t.spec.configure(c, opts)
+}
+
+// newTaskWithSpec returns a task that has a copy of a spec, in one allocation.
+func newTaskWithSpec(run Task, base *spec) *task {
+	both := &struct {
+		task
+		own spec
+	}{own: *base}
+	both.run, both.spec = run, &both.own
+	return &both.task
 }
 
 // Key is passed to a queue's Gate, and comes back in a [TaskError]. A key that must wait delays no other.
-func Key(k string) Option {
-	return Option{"Key", callQueue, func(s *spec) error {
-		s.key = k
-		return nil
-	}}
-}
+func Key(k string) Option { return Option{&keyOption, argument{text: k}} }
+
+var keyOption = optionKind{"Key", callQueue, func(s *spec, a argument) error {
+	s.key = a.text
+	return nil
+}}
 
 // Cost is the tokens that a task asks of its queue's Gate. 0 means 1, the default.
-func Cost(n int64) Option {
-	return Option{"Cost", callQueue, func(s *spec) error {
-		s.cost = cmp.Or(n, 1)
-		return notNegative("option", "Cost", n)
-	}}
-}
+func Cost(n int64) Option { return Option{&costOption, argument{number: n}} }
+
+var costOption = optionKind{"Cost", callQueue, func(s *spec, a argument) error {
+	s.cost = cmp.Or(a.number, 1)
+	return notNegative("option", "Cost", a.number)
+}}
 
 // Priority orders a queue's tasks: of those that may start, the highest goes first. It is from -100 to 100, by default 0.
 // A steady supply of higher priorities starves the lower ones; MaxAge bounds their wait.
-func Priority(p int) Option {
-	return Option{"Priority", callQueue, func(s *spec) error {
-		if s.priority = p; p < -maxPriority || p > maxPriority {
-			return fmt.Errorf("%w option: Priority is %d, want %d to %d", pawl.ErrInvalid, p, -maxPriority, maxPriority)
-		}
-		return nil
-	}}
-}
+func Priority(p int) Option { return Option{&priorityOption, argument{number: int64(p)}} }
+
+var priorityOption = optionKind{"Priority", callQueue, func(s *spec, a argument) error {
+	if a.number < -maxPriority || a.number > maxPriority {
+		return fmt.Errorf("%w option: Priority is %d, want %d to %d", pawl.ErrInvalid, a.number, -maxPriority, maxPriority)
+	}
+	s.priority = int(a.number)
+	return nil
+}}
 
 // Tag is a value of the caller's that comes back in a [TaskError] and a [Run].
-func Tag(v any) Option {
-	return Option{"Tag", anyCall, func(s *spec) error {
-		s.tag = v
-		return nil
-	}}
-}
+func Tag(v any) Option { return Option{&tagOption, argument{tag: v}} }
+
+var tagOption = optionKind{"Tag", anyCall, func(s *spec, a argument) error {
+	s.tag = a.tag
+	return nil
+}}
 
 // Timeout ends the context of each run d after its start. A task that ignores its context goes on.
-func Timeout(d time.Duration) Option {
-	return Option{"Timeout", anyCall, func(s *spec) error {
-		if s.timeout = d; d <= 0 {
-			return fmt.Errorf("%w option: Timeout is %v, want more than 0", pawl.ErrInvalid, d)
-		}
-		return nil
-	}}
-}
+func Timeout(d time.Duration) Option { return Option{&timeoutOption, argument{span: d}} }
+
+var timeoutOption = optionKind{"Timeout", anyCall, func(s *spec, a argument) error {
+	if a.span <= 0 {
+		return fmt.Errorf("%w option: Timeout is %v, want more than 0", pawl.ErrInvalid, a.span)
+	}
+	s.timeout = a.span
+	return nil
+}}
 
 // Jitter makes the delay of After, or each period of Every, a random length within spread of its base.
 // The spread must not exceed the base.
-func Jitter(spread time.Duration) Option {
-	return Option{"Jitter", callAfter | callEvery, func(s *spec) error {
-		s.jitter = spread
-		return notNegative("option", "Jitter", spread)
-	}}
-}
+func Jitter(spread time.Duration) Option { return Option{&jitterOption, argument{span: spread}} }
+
+var jitterOption = optionKind{"Jitter", callAfter | callEvery, func(s *spec, a argument) error {
+	s.jitter = a.span
+	return notNegative("option", "Jitter", a.span)
+}}

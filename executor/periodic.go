@@ -31,31 +31,33 @@ type series struct {
 }
 
 // OnOverrun chooses what Every does about missed starts.
-func OnOverrun(p Overrun) Option {
-	return Option{"OnOverrun", callEvery, func(s *spec) error {
-		if s.series.overrun = p; p < Skip || p > Delay {
-			return fmt.Errorf("%w option: OnOverrun is %d, want Skip, CatchUp or Delay", pawl.ErrInvalid, p)
-		}
-		return nil
-	}}
-}
+func OnOverrun(p Overrun) Option { return Option{&overrunOption, argument{number: int64(p)}} }
+
+var overrunOption = optionKind{"OnOverrun", callEvery, func(s *spec, a argument) error {
+	p := Overrun(a.number)
+	if p < Skip || p > Delay {
+		return fmt.Errorf("%w option: OnOverrun is %d, want Skip, CatchUp or Delay", pawl.ErrInvalid, p)
+	}
+	s.series.overrun = p
+	return nil
+}}
 
 // InitialDelay puts the first run of Every after d, which may be 0, instead of after one period.
-func InitialDelay(d time.Duration) Option {
-	return Option{"InitialDelay", callEvery, func(s *spec) error {
-		s.series.first = d
-		return notNegative("option", "InitialDelay", d)
-	}}
-}
+func InitialDelay(d time.Duration) Option { return Option{&initialDelayOption, argument{span: d}} }
+
+var initialDelayOption = optionKind{"InitialDelay", callEvery, func(s *spec, a argument) error {
+	s.series.first = a.span
+	return notNegative("option", "InitialDelay", a.span)
+}}
 
 // RandomStart puts the first run of Every at a random point of the first period, which follows any [InitialDelay].
 // Schedules that are made together then do not run in lockstep.
-func RandomStart() Option {
-	return Option{"RandomStart", callEvery, func(s *spec) error {
-		s.series.randomStart = true
-		return nil
-	}}
-}
+func RandomStart() Option { return Option{kind: &randomStartOption} }
+
+var randomStartOption = optionKind{"RandomStart", callEvery, func(s *spec, _ argument) error {
+	s.series.randomStart = true
+	return nil
+}}
 
 // Every runs t after each period until it is cancelled, without drift. Its runs never overlap, and a failed one does not end it.
 // Shutdown ends it with [ErrClosed]. It fails as Submit does.

@@ -135,12 +135,10 @@ func (q *Queue) Submit(t Task, opts ...Option) (Handle, error) {
 }
 
 func (q *Queue) newTask(run Task, opts []Option) (*task, error) {
-	base := &q.plain
-	if len(opts) == 0 && q.keepsAges() {
-		own := q.plain
-		base = &own
+	if run != nil && len(opts) == 0 && q.keepsAges() {
+		return newTaskWithSpec(run, &q.plain), nil
 	}
-	return newTask(run, base, callQueue, opts)
+	return newTask(run, &q.plain, callQueue, opts)
 }
 
 func (q *Queue) isFull() bool { return q.stats.Pending >= q.capacity }
@@ -215,7 +213,7 @@ func (q *Queue) addPending(delta int) {
 
 // runnable reports whether a worker would find something to do here.
 func (q *Queue) runnable() bool {
-	return q.mayStart() && q.busy < q.concurrency || q.lanes.ready.Len() > 0 && q.freeSlots() > 0
+	return q.mayStart() && q.busy < q.concurrency || q.lanes.ready.len > 0 && q.freeSlots() > 0
 }
 
 // freeSlots returns the places of the queue's Concurrency that no worker, permit or question has.

@@ -36,22 +36,25 @@ type retry struct {
 //
 // If the error, or one that it wraps, has the method RetryAfter() time.Duration, the wait is as that says, even above Max.
 func Retry(b Backoff) Option {
-	return Option{"Retry", anyCall &^ callEvery, func(s *spec) error {
-		if err := cmp.Or(notNegative("option", "Retry's Base", b.Base), notNegative("option", "Retry's Max", b.Max)); err != nil {
-			return err
-		}
-		r := &retry{Backoff: b}
-		r.Base = cmp.Or(b.Base, min(100*time.Millisecond, cmp.Or(b.Max, tick.Never)))
-		r.Max = cmp.Or(b.Max, max(30*time.Second, r.Base))
-		switch s.retry = r; {
-		case r.Attempts < 1:
-			return fmt.Errorf("%w option: Retry's Attempts is %d, want at least 1", pawl.ErrInvalid, r.Attempts)
-		case r.Max < r.Base:
-			return fmt.Errorf("%w option: Retry's Max is %v, want at least its Base of %v", pawl.ErrInvalid, r.Max, r.Base)
-		}
-		return nil
-	}}
+	return Option{&retryOption, argument{number: int64(b.Attempts), span: b.Base, longest: b.Max}}
 }
+
+var retryOption = optionKind{"Retry", anyCall &^ callEvery, func(s *spec, a argument) error {
+	b := Backoff{Attempts: int(a.number), Base: a.span, Max: a.longest}
+	if err := cmp.Or(notNegative("option", "Retry's Base", b.Base), notNegative("option", "Retry's Max", b.Max)); err != nil {
+		return err
+	}
+	r := &retry{Backoff: b}
+	r.Base = cmp.Or(b.Base, min(100*time.Millisecond, cmp.Or(b.Max, tick.Never)))
+	r.Max = cmp.Or(b.Max, max(30*time.Second, r.Base))
+	switch s.retry = r; {
+	case r.Attempts < 1:
+		return fmt.Errorf("%w option: Retry's Attempts is %d, want at least 1", pawl.ErrInvalid, r.Attempts)
+	case r.Max < r.Base:
+		return fmt.Errorf("%w option: Retry's Max is %v, want at least its Base of %v", pawl.ErrInvalid, r.Max, r.Base)
+	}
+	return nil
+}}
 
 // Permanent marks err as not worth a retry. The result wraps err, and is nil if that is.
 func Permanent(err error) error {

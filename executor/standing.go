@@ -129,7 +129,7 @@ func (l *lane) Next(time.Duration) line.Want {
 // as many as its queue has just shown that it can use. A window that opens is thus not taken for a rate.
 func (l *lane) mayBookAhead() int {
 	q := l.queue
-	if !l.bookedAhead || q.lanes.ready.Len() > 1 || q.lanes.ready.Len() == 1 && !l.InHeap() {
+	if !l.bookedAhead || q.lanes.ready.len > 1 || q.lanes.ready.len == 1 && !l.isReady {
 		return 0
 	}
 	return max(q.starts.count(q.e.now)-1, 0)

@@ -42,7 +42,7 @@ type visit struct {
 
 // serve gives a worker a task that may start, or an errand, or neither if it found an expired task.
 func (q *Queue) serve(v *visit) *task {
-	l := q.lanes.ready.First()
+	l := q.lanes.ready.first()
 	if q.mayStart() && (l == nil || q.freeSlots() <= 0 || q.e.freeWorkers() <= 0) {
 		return q.servePermitted(v)
 	}
@@ -51,13 +51,15 @@ func (q *Queue) serve(v *visit) *task {
 	case q.hasExpired(t):
 		q.drop(t, ErrExpired)
 	case !q.gated:
-		q.remove(t)
-		return t
+		return q.release(l, t)
 	case !l.hasGateKey:
 		q.send(v, l, findKey, t)
 	case l.inLine:
 		l.stalled, l.escorted = false, true
 		q.send(v, l, joinLine, t)
+	case q.gate.TakeNow != nil && q.permitted.len == 0 && q.gate.TakeNow(l.gateKey, t.spec.cost):
+		l.notePermit(t, q.e.now)
+		return q.release(l, t)
 	default:
 		q.send(v, l, tryGate, t)
 	}
@@ -85,7 +87,7 @@ func (q *Queue) servePermitted(v *visit) *task {
 	return q.release(l, t)
 }
 
-// release takes a task that has a permit out of the queue, to start it.
+// release takes a task that has a permit, or needs none, out of the queue, to start it.
 func (q *Queue) release(l *lane, t *task) *task {
 	q.leave(l, t)
 	l.refresh()

@@ -144,7 +144,7 @@ func (w *worker) settle(now time.Duration) error {
 	if failed := w.e.settle(w.task, &w.outcome); failed {
 		return w.report(w.task.report(w.outcome.Err), (*worker).reportedFailure)
 	}
-	if e := w.e; contended && w.outcome.Duration < briefTask && e.backlog.len > longBacklog && e.workers > 1 {
+	if e := w.e; contended && w.outcome.Duration < briefTask && e.stats.Pending > longBacklog && e.workers > 1 {
 		return w.standBy()
 	}
 	return w.seek()

@@ -34,6 +34,8 @@ type Gate struct {
 	Keyless bool
 	// Ask takes a permit if it is there now. It tells no observer.
 	Ask func(ctx context.Context, key string, cost int64) (Decision, error)
+	// TakeNow is Ask without a Decision, for a gate that is local and runs no code of the user's. It can be called under a lane's lock.
+	TakeNow func(key string, cost int64) bool
 	// WhyNever returns the error for a decision that has Never set.
 	WhyNever func(d Decision, cost int64) error
 

@@ -53,6 +53,9 @@ func (t *Table[K, R]) Name(key K) Name[K] {
 	return t.nameOther(key)
 }
 
+// StringName is Name for a string.
+func StringName(key string) Name[string] { return Name[string]{id: identifyString(key)} }
+
 func (t *Table[K, R]) nameOther(key K) Name[K] {
 	at := unsafe.Pointer(&key)
 	switch t.layout.kind {

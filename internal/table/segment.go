@@ -121,15 +121,24 @@ func (s *segment[K, R]) prefetch(home int) {
 
 // search returns the slot of a key or, if it has none, the complement of the empty slot that it would get.
 func (s *segment[K, R]) search(slot int, name *Name[K]) int {
-	for id, words := name.id, s.words; ; {
+	slot = probe(s.words, s.stride, slot, name.id)
+	for name.id.high == tagHash && slot >= 0 && (*s.keys.Load())[slot/s.stride] != name.key {
+		slot = probe(s.words, s.stride, (slot+s.stride)%len(s.words), name.id)
+	}
+	return slot
+}
+
+// probe is search by the identity alone.
+func probe(words []uint64, stride, slot int, id identity) int {
+	for {
 		high := stdatomic.LoadUint64(&words[slot+highAt])
 		if high == 0 {
 			return ^slot
 		}
-		if (high^id.high)|(words[slot+lowAt]^id.low) == 0 && (high != tagHash || (*s.keys.Load())[slot/s.stride] == name.key) {
+		if (high^id.high)|(words[slot+lowAt]^id.low) == 0 {
 			return slot
 		}
-		if slot += s.stride; slot == len(words) {
+		if slot += stride; slot == len(words) {
 			slot = 0
 		}
 	}

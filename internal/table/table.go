@@ -98,12 +98,42 @@ type Ref[K comparable, R Regime] struct {
 }
 
 // Find looks a key up.
-func (t *Table[K, R]) Find(name *Name[K]) Ref[K, R] {
+func (t *Table[K, R]) Find(name *Name[K]) Ref[K, R] { return t.Begin(name).Finish(name) }
+
+// Search is a Find that has been begun. Its slot is on the way from memory, so other work until Finish is free.
+type Search[K comparable, R Regime] struct {
+	segment *segment[K, R]
+	home    int
+}
+
+// Begin starts a search.
+func (t *Table[K, R]) Begin(name *Name[K]) Search[K, R] {
 	h := name.id.hash()
 	s := t.shard(h).segment(h)
 	home := s.home(h)
 	s.prefetch(home)
-	return Ref[K, R]{s, s.search(home, name)}
+	return Search[K, R]{s, home}
+}
+
+// BeginAll starts a search for each name. It asks for their slots in a loop of its own, so that the most misses overlap.
+func (t *Table[K, R]) BeginAll(names []Name[K], searches []Search[K, R]) {
+	searches = searches[:len(names)]
+	for i := range names {
+		h := names[i].id.hash()
+		s := t.shard(h).segment(h)
+		searches[i] = Search[K, R]{s, s.home(h)}
+	}
+	for _, s := range searches {
+		s.segment.prefetch(s.home)
+	}
+}
+
+// Regime returns the regime that the key is or would be under.
+func (s Search[K, R]) Regime() R { return s.segment.regime }
+
+// Finish takes the name that the search was begun with.
+func (s Search[K, R]) Finish(name *Name[K]) Ref[K, R] {
+	return Ref[K, R]{s.segment, s.segment.search(s.home, name)}
 }
 
 // Found reports whether the key has a slot. Its word may be sealed: then see Follow and Lock.
@@ -117,35 +147,3 @@ func (r Ref[K, R]) Word() *atomic.Word { return r.segment.word(r.slot) }
 
 // Further returns the other words of its state. The caller must hold the word to use them, and to ask if they are more than WidestInline.
 func (r Ref[K, R]) Further() []uint64 { return r.segment.further(r.slot) }
-
-// Batch is the most keys for Begin: enough to keep the memory system busy, and few enough to stay in the nearest cache.
-const Batch = 64
-
-// Searches are those for a batch of keys.
-type Searches[K comparable, R Regime] struct {
-	Names [Batch]Name[K]
-	homes [Batch]Ref[K, R]
-}
-
-// Begin starts the searches for up to Batch keys, so that their cache misses overlap.
-func (t *Table[K, R]) Begin(keys []K, searches *Searches[K, R]) {
-	for i, key := range keys {
-		searches.Names[i] = t.Name(key)
-	}
-	for i := range keys {
-		h := searches.Names[i].id.hash()
-		s := t.shard(h).segment(h)
-		searches.homes[i] = Ref[K, R]{s, s.home(h)}
-		s.prefetch(searches.homes[i].slot)
-	}
-	// Some of so many prefetches do not arrive. Those misses still overlap here, as they would not in the searches.
-	for _, home := range searches.homes[:len(keys)] {
-		stdatomic.LoadUint64(&home.segment.words[home.slot+highAt])
-	}
-}
-
-// Finish completes the search for one of the keys.
-func (s *Searches[K, R]) Finish(i int) Ref[K, R] {
-	home := s.homes[i]
-	return Ref[K, R]{home.segment, home.segment.search(home.slot, &s.Names[i])}
-}
