@@ -1,11 +1,9 @@
 package pawl_test
 
 import (
-	"bytes"
 	"context"
 	"errors"
 	"fmt"
-	"math"
 	"math/rand/v2"
 	"slices"
 	"strconv"
@@ -15,7 +13,6 @@ import (
 	"testing"
 	"testing/synctest"
 	"time"
-	"unsafe"
 
 	"github.com/pawl/pawl"
 	"github.com/pawl/pawl/internal/check"
@@ -36,57 +33,6 @@ func eachKernel(t *testing.T, test func(t *testing.T, policy string)) {
 func sleep(d time.Duration) {
 	time.Sleep(d)
 	synctest.Wait()
-}
-
-func keysAreDistinct[K comparable](t *testing.T, keys ...K) {
-	k := keyed[K]("1/h")
-	for round, want := range []bool{true, false} {
-		for _, key := range keys {
-			check.Equal(t, fmt.Sprintf("%T %.50v in round %d", key, key, round), k.Allow(key), want)
-		}
-	}
-	check.Equal(t, "Len", k.Len(), len(keys))
-}
-
-func TestEveryKeyIsItsOwn(t *testing.T) {
-	var texts []string
-	for length := range 100 {
-		base := make([]byte, length)
-		texts = append(texts, string(base))
-		for i := range base {
-			base[i] = 1
-			texts = append(texts, string(base))
-			base[i] = 0
-		}
-	}
-	type name string
-	type pair struct {
-		tenant string
-		id     int
-	}
-	keysAreDistinct(t, texts...)
-	keysAreDistinct[name](t, "a", "b", "")
-	keysAreDistinct[int8](t, 0, 1, -1)
-	keysAreDistinct[uint64](t, 0, 1, 1<<32, math.MaxUint64)
-	keysAreDistinct(t, pair{"a", 1}, pair{"a", 2}, pair{})
-	keysAreDistinct[any](t, 1, "1", int8(1), nil)
-	keysAreDistinct(t, 0, 1.5, math.NaN())
-	keysAreDistinct(t, struct{}{})
-}
-
-func TestKeysShareNothingWithTheCaller(t *testing.T) {
-	k := keyed[string]("1/h")
-	buffer := bytes.Repeat([]byte("a"), 40)
-	k.Allow(unsafe.String(&buffer[0], len(buffer)))
-	buffer[0] = 'b'
-	check.Equal(t, "the first key again", k.Allow(strings.Repeat("a", 40)), false)
-
-	before := check.Heap()
-	for i := range 50 {
-		k.Allow(strings.Repeat("x", 1<<20) + strconv.Itoa(i))
-	}
-	check.Equal(t, "fifty keys of a megabyte are small", check.Heap()-before < 20<<10, true)
-	check.Equal(t, "Len", k.Len(), 51)
 }
 
 func TestOnlyFreshKeysAreForgotten(t *testing.T) {

@@ -43,12 +43,12 @@ func (p pipes) post(body string, pause time.Duration) net.Conn {
 
 func TestClientThatLeavesDuringTheWaitIsNotServed(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		var served []string
+		served := make(chan string, 5)
 		listener, start := make(pipes), time.Now()
 		server := &http.Server{Handler: pawlhttp.Middleware(keyed("1/s"), pawlhttp.MaxWait(time.Minute))(http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) {
 			at := time.Since(start)
 			body := check.Must(io.ReadAll(r.Body))
-			served = append(served, fmt.Sprintf("%.6s %d at %v", body, len(body), at))
+			served <- fmt.Sprintf("%.6s %d at %v", body, len(body), at)
 		}))}
 		go func() { check.Is(t, server.Serve(listener), http.ErrServerClosed) }()
 		first, leaver := listener.post("first", 0), listener.post("leaver", 0)
@@ -62,6 +62,7 @@ func TestClientThatLeavesDuringTheWaitIsNotServed(t *testing.T) {
 			check.Equal(t, "status", response.StatusCode, http.StatusOK)
 		}
 		check.Is(t, server.Close(), nil)
-		check.Same(t, "served", served, "first 5 at 0s", "slow 4 at 1.5s", "fullfu 65536 at 2s", "largel 500000 at 3s")
+		check.Equal(t, "requests served", len(served), 4)
+		check.Same(t, "served", []string{<-served, <-served, <-served, <-served}, "first 5 at 0s", "slow 4 at 1.5s", "fullfu 65536 at 2s", "largel 500000 at 3s")
 	})
 }

@@ -14,7 +14,7 @@ type Position struct {
 // InHeap reports whether the item is in a heap.
 func (p *Position) InHeap() bool { return p.ordinal > 0 }
 
-func (p *Position) position() *Position { return p } //nolint:unused // It is called through Item.
+func (p *Position) position() *Position { return p }
 
 // Item is a pointer to a struct that embeds a [Position].
 type Item[T any] interface {
