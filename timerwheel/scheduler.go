@@ -6,9 +6,11 @@ import (
 	"fmt"
 	"sync"
 	"time"
+	"unsafe"
 
 	"github.com/pawl/pawl/internal/pad"
 	"github.com/pawl/pawl/internal/pick"
+	"github.com/pawl/pawl/internal/vector"
 	"github.com/pawl/pawl/internal/wheel"
 	"github.com/pawl/pawl/shard"
 )
@@ -73,6 +75,7 @@ func NewScheduler(c Config) (*Scheduler, error) {
 		sec.clock, sec.limit = clock, left/(len(s.sectors)-i)
 		left -= sec.limit
 		sec.driver.Init(clock, &sec.mu, sec.fire)
+		sec.driver.Prefetch = prefetchClosure
 	}
 	return s, nil
 }
@@ -112,6 +115,12 @@ func (s *Scheduler) AfterFunc(d time.Duration, f func()) (Timer, error) {
 		s.picker.Move(caller)
 		s.sectors[i].mu.Lock()
 	}
+}
+
+// prefetchClosure relies on a function value being a pointer to its closure, which has gone cold while the timer waited.
+func prefetchClosure(e entry[func()]) {
+	const likelyWords = 4
+	vector.Prefetch(*(*unsafe.Pointer)(unsafe.Pointer(&e.value)), likelyWords)
 }
 
 // fire runs a callback without the lock. The timer has left the wheel by then, which is the instant from which Stop is false.

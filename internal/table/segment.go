@@ -116,7 +116,7 @@ const likelySlots = 4
 
 // prefetch asks for the likely slots together, which costs one miss. Found one after the other, they would cost one each.
 func (s *segment[K, R]) prefetch(home int) {
-	vector.Prefetch(&s.words[home], likelySlots*s.stride)
+	vector.Prefetch(unsafe.Pointer(&s.words[home]), likelySlots*s.stride)
 }
 
 // search returns the slot of a key or, if it has none, the complement of the empty slot that it would get.

@@ -2,7 +2,11 @@
 
 package vector
 
-import "golang.org/x/sys/cpu"
+import (
+	"unsafe"
+
+	"golang.org/x/sys/cpu"
+)
 
 // nativeIdleKernels goes by x/sys, which obeys GODEBUG's switches for the processor.
 func nativeIdleKernels() (kernels []idleKernel) {
@@ -24,4 +28,4 @@ func idleAVX512(words []uint64, limit uint64, bitmap []uint64)
 // Prefetch starts to bring so many words from first on into the cache, and does not wait. They need not all exist.
 //
 //go:noescape
-func Prefetch(first *uint64, words int)
+func Prefetch(first unsafe.Pointer, words int)

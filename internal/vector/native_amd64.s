@@ -61,7 +61,7 @@ done:
 	VZEROUPPER
 	RET
 
-// func Prefetch(first *uint64, words int)
+// func Prefetch(first unsafe.Pointer, words int)
 TEXT ·Prefetch(SB), NOSPLIT, $0-16
 	MOVQ first+0(FP), SI
 	MOVQ words+8(FP), CX

@@ -46,7 +46,7 @@ eight:
 done:
 	RET
 
-// func Prefetch(first *uint64, words int)
+// func Prefetch(first unsafe.Pointer, words int)
 TEXT ·Prefetch(SB), NOSPLIT, $0-16
 	MOVD first+0(FP), R0
 	MOVD words+8(FP), R1

@@ -2,7 +2,9 @@
 
 package vector
 
+import "unsafe"
+
 func nativeIdleKernels() []idleKernel { return nil }
 
 // Prefetch is a hint, which portable code cannot give.
-func Prefetch(*uint64, int) {}
+func Prefetch(unsafe.Pointer, int) {}

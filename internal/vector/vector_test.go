@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"unsafe"
 
 	"github.com/pawl/pawl/internal/check"
 )
@@ -45,7 +46,7 @@ func FuzzIdle(f *testing.F) {
 func TestPrefetchChangesNothingAndMayPassTheEnd(t *testing.T) {
 	words := []uint64{1, 2, 3}
 	for _, count := range []int{0, 1, 8, 9, 1 << 20} {
-		Prefetch(&words[2], count)
+		Prefetch(unsafe.Pointer(&words[2]), count)
 	}
 	check.Same(t, "words", words, 1, 2, 3)
 }

@@ -60,6 +60,9 @@ func (c *Clock) Passed(at, recent time.Duration) bool {
 // The owner's lock guards every method but Wait.
 type Driver[T any] struct {
 	Wheel[T]
+	// Prefetch, if set, is shown values shortly before they fire, so that what they point to can be on its way from memory.
+	Prefetch func(T)
+
 	clock *Clock
 	lock  sync.Locker
 	fire  func(T)
@@ -122,10 +125,13 @@ func (d *Driver[T]) timeOf(ticks int64) time.Duration {
 // Turn does one bounded step of the work that is due at now, an exact reading. It reports whether the wheel is still behind now.
 func (d *Driver[T]) Turn(now time.Duration) (behind bool) {
 	current := int64(now / d.clock.Tick)
-	for range batch {
+	for i := range batch {
 		value, ok := d.Advance(current)
 		if !ok {
 			return d.now < current
+		}
+		if i == 0 && d.Prefetch != nil {
+			d.preview(d.Prefetch)
 		}
 		d.fire(value)
 	}

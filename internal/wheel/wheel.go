@@ -34,6 +34,8 @@ type Wheel[T any] struct {
 	slots []link
 	// occupied has a bit for each of slots, so a word for each lap.
 	occupied [2 * levels]uint64
+	// scout walks back from the end of the slot that is being spread. It only reads, and may be stale.
+	scout Index
 }
 
 // Len returns the number of pending timers.
@@ -162,8 +164,36 @@ func (w *Wheel[T]) spread(slot Index, limit int) (moved int) {
 		n := w.node(i)
 		w.unlink(n)
 		w.place(i, n)
+		w.advanceScout(slot)
 	}
 	return moved
+}
+
+// advanceScout brings one more of a slot's nodes into the cache. Each step along a list is a miss to memory that waits for
+// the one before, so a second walk, from the other end, costs no time, and spares the first walk half of its misses.
+func (w *Wheel[T]) advanceScout(slot Index) {
+	if n := w.find(w.scout); n != nil {
+		w.scout = n.prev
+	} else {
+		w.scout = w.slots[slot].prev
+	}
+}
+
+// preview shows visit up to a batch of the current tick's timers from each end of their list, which brings them into the cache.
+func (w *Wheel[T]) preview(visit func(T)) {
+	ends := w.slots[w.now%levelSlots]
+	for range batch {
+		if ends.next < firstNode {
+			return
+		}
+		first, last := w.node(ends.next), w.node(ends.prev)
+		visit(first.value)
+		visit(last.value)
+		if first == last || first.next == ends.prev {
+			return
+		}
+		ends = link{first.next, last.prev}
+	}
 }
 
 // place links a node into the lowest level whose two laps reach its deadline.
