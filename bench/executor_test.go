@@ -61,15 +61,19 @@ func BenchmarkPace1M(b *testing.B) {
 
 // queue has a paced queue's whole path, without the waiting. The peer is a channel, two workers and x/time/rate's Wait.
 func queue(b *testing.B, gate pawl.Gate, submit func(q *executor.Queue, i int), limiterFor func(i int) *rate.Limiter) {
-	impl(b, "pawl", func(b *testing.B) {
-		e := check.Must(executor.New(executor.Config{}))
-		q := check.Must(e.NewQueue(executor.QueueConfig{Gate: gate}))
-		b.ReportAllocs()
-		for i := range b.N {
-			submit(q, i)
-		}
-		check.Must(0, e.Wait(b.Context()))
-	})
+	ours := func(name string, workers int) {
+		impl(b, name, func(b *testing.B) {
+			e := check.Must(executor.New(executor.Config{Workers: workers}))
+			q := check.Must(e.NewQueue(executor.QueueConfig{Gate: gate}))
+			b.ReportAllocs()
+			for i := range b.N {
+				submit(q, i)
+			}
+			check.Must(0, e.Wait(b.Context()))
+		})
+	}
+	ours("pawl", 0)
+	ours("pawl-2-workers", 2) // Its tasks wait for a worker, and so are put in order.
 	impl(b, "channel", func(b *testing.B) {
 		type job struct {
 			i   int

@@ -182,6 +182,7 @@ func (e *Executor) adopt(tasks int) {
 func (e *Executor) hasRoom() bool {
 	if e.room <= 0 {
 		e.recall()
+		e.recallExpress()
 	}
 	return e.room > 0
 }

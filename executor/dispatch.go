@@ -80,6 +80,7 @@ func (l *driverLock) Unlock() { (*Executor)(l).unlock() }
 func (e *Executor) isIdle() bool {
 	if e.unfinished == 0 {
 		e.collect()
+		e.recallExpress()
 	}
 	return e.unfinished == 0
 }
@@ -95,6 +96,9 @@ func (e *Executor) hasBacklog() bool {
 func (e *Executor) nextQueue() *Queue {
 	for e.turns.Len() > 0 {
 		q := e.turns.Front().Value.(*Queue)
+		if q.express.len == 0 {
+			q.collectExpress(false)
+		}
 		if q.runnable() {
 			return q
 		}

@@ -53,7 +53,8 @@ type Executor struct {
 	// done is closed when a shut-down executor has no goroutine left but the driver's.
 	done chan struct{}
 
-	inbox inbox
+	inbox   inbox
+	express expressInbox
 
 	// mu guards the fields below, and all tasks, queues and lanes. Release it with unlock.
 	mu sync.Mutex

@@ -146,6 +146,10 @@ func (l *lane) notePermit(t *task, at time.Duration) {
 	l.spacing, l.since = max(at-l.since, 0), at
 }
 
+func (l *lane) isIdle() bool {
+	return len(l.ranks) == 0 && !l.visiting && !l.inLine && l.permitted == 0 && !l.isHeld()
+}
+
 func (l *lane) isHeld() bool { return l.holdUntil > l.queue.e.now }
 
 // holdBack makes the lane want no permit before the given time.
@@ -174,7 +178,7 @@ func (l *lane) refresh() {
 		return
 	}
 	q.lanes.ready.remove(l)
-	if t == nil && !l.visiting && !l.inLine && l.permitted == 0 && !l.isHeld() {
+	if l.isIdle() {
 		q.lanes.forget(l)
 	}
 }

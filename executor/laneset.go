@@ -59,6 +59,14 @@ func (s *laneSet) all() iter.Seq[*lane] {
 	}
 }
 
+// isIdle reports whether no lane has anything to remember.
+func (s *laneSet) isIdle() bool {
+	if s.sole != nil {
+		return s.sole.isIdle()
+	}
+	return s.byKey.Len() == 0
+}
+
 func (s *laneSet) nextTurn() uint64 {
 	s.turns++
 	return s.turns

@@ -36,6 +36,16 @@ func (e *Executor) enrol(t *task) {
 	}
 }
 
+// enrolAll is enrol for so many tasks of a queue.
+func (e *Executor) enrolAll(q *Queue, tasks int) {
+	e.room -= tasks
+	e.unfinished += tasks
+	e.stats.Accepted += int64(tasks)
+	e.stats.Pending += int64(tasks)
+	q.stats.Accepted += int64(tasks)
+	q.addPending(tasks)
+}
+
 func (e *Executor) reject(t *task, cause error) error {
 	e.count(t, func(s *Stats) { s.Rejected++ })
 	return cause

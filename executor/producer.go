@@ -23,11 +23,17 @@ func (q *Queue) SubmitWait(ctx context.Context, t Task, opts ...Option) (Handle,
 		return Handle{}, err
 	}
 	e := q.e
+	if q.offerExpress(task) {
+		return Handle{e: e, task: task}, nil
+	}
 	e.lock(e.clock.Now())
 	defer e.unlock()
-	if e.phase == open && (q.producers.Len() > 0 || q.isFull() || !e.canAdmit()) {
+	q.recallExpress()
+	switch {
+	case q.admitExpress(task):
+	case e.phase == open && (q.producers.Len() > 0 || q.isFull() || !e.canAdmit()):
 		err = q.awaitRoom(ctx, task)
-	} else {
+	default:
 		err = q.admit(task)
 	}
 	if err != nil {

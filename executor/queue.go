@@ -60,7 +60,10 @@ type Queue struct {
 	// permitted holds the tasks that have a permit, and need only a worker. renewing is set while the first must not start.
 	permitted taskList
 	renewing  bool
-	// busy counts the workers that run a task or an errand, and claims the permits that are on the way from a remote gate.
+	// express holds the tasks that come before those, and have no lane. streak counts the latest that did not have to wait for a permit.
+	express taskList
+	streak  int
+	// busy counts the workers that run a task or an errand, and claims the permits that are on the way from a remote gate or lent for express tasks.
 	busy, claims int
 	// owed is set once the queue has lost a permit to others while it waited for a worker. It may then keep one until a worker comes.
 	owed bool
@@ -117,9 +120,14 @@ func (q *Queue) Submit(t Task, opts ...Option) (Handle, error) {
 		return Handle{}, err
 	}
 	e := q.e
+	if q.offerExpress(task) {
+		return Handle{e: e, task: task}, nil
+	}
 	e.lock(e.recently())
 	defer e.unlock()
+	q.recallExpress()
 	switch {
+	case q.admitExpress(task):
 	case e.phase != open || !e.reportsLag() && !q.isFull() && e.hasRoom():
 		err = q.admit(task)
 	case e.reportsLag() || !q.dropOldest():
@@ -153,6 +161,7 @@ func (q *Queue) admit(t *task) error {
 
 // enqueue puts a pending task at the back of its lane.
 func (q *Queue) enqueue(t *task) {
+	q.recallExpress()
 	t.hasTime = false
 	if q.keepsAges() {
 		q.addAge(t)
@@ -164,6 +173,9 @@ func (q *Queue) enqueue(t *task) {
 
 // remove takes a task out of its lane. If it has a permit, the next task of the lane gets that.
 func (q *Queue) remove(t *task) {
+	if t.place == inExpress {
+		q.giveLanes()
+	}
 	l, hadPermit := q.laneOf(t), t.place == inPermitted
 	q.leave(l, t)
 	if hadPermit {
@@ -205,7 +217,7 @@ func (q *Queue) addPending(delta int) {
 	case q.stats.Pending == 0:
 		q.e.active.Delete(q)
 		q.owed = false
-	case q.stats.Pending == 1 && delta > 0:
+	case q.stats.Pending == int64(delta):
 		q.e.active.Put(q, struct{}{})
 	}
 	q.offerRoom()
@@ -217,7 +229,7 @@ func (q *Queue) runnable() bool {
 }
 
 // freeSlots returns the places of the queue's Concurrency that no worker, permit or question has.
-func (q *Queue) freeSlots() int { return q.concurrency - q.busy - q.permitted.len - q.claims }
+func (q *Queue) freeSlots() int { return q.concurrency - q.busy - q.express.len - q.permitted.len - q.claims }
 
 // seekWorker lines the queue up for a worker if it can use one.
 func (q *Queue) seekWorker() {

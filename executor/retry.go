@@ -106,6 +106,7 @@ func (e *Executor) retry(t *task) bool {
 	if r == nil || r.wait < 0 || t.stopped || e.phase != open {
 		return false
 	}
+	e.recallExpress() // The task takes room that may have been lent.
 	e.count(t, func(s *Stats) { s.Retries++ })
 	e.addPending(t, 1)
 	e.await(t, tick.Add(e.now, r.wait))

@@ -51,6 +51,7 @@ func (e *Executor) close() {
 	}
 	e.phase = closing
 	e.recall()
+	e.recallExpress()
 	e.timers.Drain(func(pending timed) { pending.abandon(e) })
 	e.timers.Stop()
 	for q := range e.active.All() {
@@ -71,6 +72,7 @@ func (e *Executor) abort() {
 	}
 	for q := range e.active.All() {
 		q.dropUnpermitted()
+		q.giveLanes()
 		for q.permitted.len > 0 {
 			q.drop(q.permitted.head, ErrClosed)
 		}

@@ -36,6 +36,7 @@ func (e *Executor) Stats() Stats {
 	e.mu.Lock()
 	defer e.unlock()
 	e.collect()
+	e.recallExpress()
 	return e.stats
 }
 
@@ -43,6 +44,7 @@ func (e *Executor) Stats() Stats {
 func (q *Queue) Stats() Stats {
 	q.e.mu.Lock()
 	defer q.e.unlock()
+	q.recallExpress()
 	return q.stats
 }
 

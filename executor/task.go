@@ -22,6 +22,7 @@ const (
 	inLane
 	inClaims
 	inPermitted
+	inExpress
 	running
 	ended
 )
@@ -100,6 +101,18 @@ func (l *taskList) pushFront(t *task) {
 	}
 	l.head = t
 	l.len++
+}
+
+// append takes over the tasks of another list.
+func (l *taskList) append(other taskList) {
+	switch {
+	case other.len == 0:
+	case l.len == 0:
+		*l = other
+	default:
+		l.tail.next, other.head.prev = other.head, l.tail
+		l.tail, l.len = other.tail, l.len+other.len
+	}
 }
 
 func (l *taskList) remove(t *task) {

@@ -43,7 +43,7 @@ type visit struct {
 // serve gives a worker a task that may start, or an errand, or neither if it found an expired task.
 func (q *Queue) serve(v *visit) *task {
 	l := q.lanes.ready.first()
-	if q.mayStart() && (l == nil || q.freeSlots() <= 0 || q.e.freeWorkers() <= 0) {
+	if q.mayStart() && (l == nil || q.express.len > 0 || q.freeSlots() <= 0 || q.e.freeWorkers() <= 0) {
 		return q.servePermitted(v)
 	}
 	t := l.first()
@@ -59,32 +59,41 @@ func (q *Queue) serve(v *visit) *task {
 		q.send(v, l, joinLine, t)
 	case q.gate.TakeNow != nil && q.permitted.len == 0 && q.gate.TakeNow(l.gateKey, t.spec.cost):
 		l.notePermit(t, q.e.now)
+		q.lengthenStreak()
 		return q.release(l, t)
 	default:
+		q.streak = 0
 		q.send(v, l, tryGate, t)
 	}
 	return nil
 }
 
-func (q *Queue) mayStart() bool { return q.permitted.len > 0 && !q.renewing }
+func (q *Queue) mayStart() bool { return q.express.len > 0 || q.permitted.len > 0 && !q.renewing }
 
 // servePermitted is serve for the first task that has a permit.
 func (q *Queue) servePermitted(v *visit) *task {
+	if q.express.len > 0 {
+		return q.serveExpress(v)
+	}
 	e, t := q.e, q.permitted.head
 	if q.hasExpired(t) {
 		q.drop(t, ErrExpired)
 		return nil
 	}
 	l := q.laneOf(t)
-	// A permit that waited for a worker says nothing about now: with the next one, it would start two tasks together.
-	// But one that a remote gate did not book may be credit, which must not be spent twice.
-	stale := e.now-t.at > staleTicks*e.clock.Tick+line.Lookback && (e.workers == e.maxWorkers || q.busy+1 == q.concurrency)
-	if stale && e.phase == open && !l.visiting && (q.gate.Remote == nil || l.bookedAhead) {
+	// A permit that a remote gate did not book may be credit, which must not be spent twice.
+	if q.isStale(t) && e.phase == open && !l.visiting && (q.gate.Remote == nil || l.bookedAhead) {
 		q.renewing = true
 		q.send(v, l, renew, t)
 		return nil
 	}
 	return q.release(l, t)
+}
+
+// isStale reports whether a permit has waited for a worker. It then says nothing about now: with the next one, it would start two tasks together.
+func (q *Queue) isStale(t *task) bool {
+	e := q.e
+	return e.now-t.at > staleTicks*e.clock.Tick+line.Lookback && (e.workers == e.maxWorkers || q.busy+1 == q.concurrency)
 }
 
 // release takes a task that has a permit, or needs none, out of the queue, to start it.

@@ -1,0 +1,138 @@
+package executor_test
+
+import (
+	"context"
+	"errors"
+	"math/rand/v2"
+	"runtime"
+	"strconv"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/pawl/pawl"
+	"github.com/pawl/pawl/executor"
+	"github.com/pawl/pawl/internal/check"
+)
+
+// warmQueue returns a queue whose gate has admitted so many tasks in a row that the next ones go the express way.
+func (r *rig) warmQueue(c executor.QueueConfig) *executor.Queue {
+	q := r.queue(c)
+	for i := range 100 {
+		check.Must(q.Submit(nothing, executor.Key("warm"+strconv.Itoa(i))))
+	}
+	r.drain()
+	return q
+}
+
+func TestTaskThatNeedNotWaitHasItsPermitAtOnce(t *testing.T) {
+	bubble(t, executor.Config{}, func(t *testing.T, r *rig) {
+		l := limiter("1/s burst 103")
+		q := r.warmQueue(executor.QueueConfig{Gate: l})
+		for i, name := range []string{"a", "a", "a", "b", "c"} {
+			check.Must(q.Submit(r.task(name, 0)))
+			check.Equal(t, "tokens left", l.Peek().Remaining, max(2-int64(i), 0))
+			check.Equal(t, "accepted", q.Stats().Accepted, 101+int64(i))
+		}
+		r.drain()
+		r.wantStarts("a@0 a@0 a@0 b@1000 c@2000")
+	})
+}
+
+func TestExpressTasksKeepEveryBound(t *testing.T) {
+	for name, c := range map[string]struct {
+		executor executor.Config
+		queue    executor.QueueConfig
+	}{
+		"the queue's":    {executor.Config{}, executor.QueueConfig{Concurrency: 200, Capacity: 300}},
+		"the executor's": {executor.Config{Workers: 200, MaxPending: 300}, executor.QueueConfig{}},
+	} {
+		bubble(t, c.executor, func(t *testing.T, r *rig) {
+			l := limiter("1/h burst 10000")
+			c.queue.Gate = l
+			q, accepted := r.warmQueue(c.queue), 0
+			for range 2 {
+				for range 600 {
+					if _, err := q.Submit(r.task("", time.Second)); err == nil {
+						accepted++
+					}
+				}
+				r.sleep(0)
+			}
+			s := q.Stats()
+			check.Same(t, name+" accepted, running, pending and permits", []int64{int64(accepted), s.Running, s.Pending, 9900 - l.Peek().Remaining}, 500, 200, 300, 200)
+			r.drain()
+		})
+	}
+}
+
+func TestExpressTasksThatLoseTheirWorkersObeyAPause(t *testing.T) {
+	defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(1)) // No worker runs before the test sleeps.
+	bubble(t, executor.Config{Workers: 40}, func(t *testing.T, r *rig) {
+		l := limiter("1000/s")
+		q := r.warmQueue(executor.QueueConfig{Gate: l})
+		r.sleep(time.Second)
+		for i := range 10 {
+			check.Must(q.Submit(r.task(strconv.Itoa(i), 0)))
+		}
+		for range 100 { // Due timers go first, and take every worker.
+			check.Must(r.After(0, func(context.Context) error { time.Sleep(time.Second); return nil }))
+		}
+		r.sleep(500 * ms)
+		l.PauseUntil(time.Now().Add(time.Minute))
+		before := q.Stats().Pending
+		r.sleep(59 * time.Second)
+		check.Equal(t, "pending after most of the pause", q.Stats().Pending, before)
+		r.drain()
+		check.Equal(t, "tasks", q.Stats().Succeeded, 110)
+	})
+}
+
+func TestExpressTasksAreAllAccountedFor(t *testing.T) {
+	for seed := range uint64(6) {
+		bubble(t, executor.Config{Workers: 100 << (seed % 3)}, func(t *testing.T, r *rig) {
+			users := check.Must(pawl.NewKeyed[string](pawl.GCRA(pawl.PerSecond(5000), 100)))
+			queues := []*executor.Queue{r.queue(executor.QueueConfig{Gate: pawl.KeyedGate(users)}), r.queue(executor.QueueConfig{Gate: limiter("20000/s burst 500")})}
+			var accepted, ran, cancelled atomic.Int64
+			var submitters sync.WaitGroup
+			for id := range uint64(3) {
+				submitters.Go(func() {
+					random := rand.New(rand.NewPCG(seed, id))
+					for range 1500 {
+						takes, fails := time.Duration(random.IntN(40)/39)*3*ms, random.IntN(200) == 0
+						h, err := queues[id%2].Submit(func(context.Context) error {
+							if time.Sleep(takes); fails {
+								fails = false
+								return errBoom
+							}
+							ran.Add(1)
+							return nil
+						}, executor.Key(strconv.Itoa(random.IntN(10))), executor.Retry(executor.Backoff{Attempts: 2, Base: ms}))
+						if errors.Is(err, executor.ErrClosed) {
+							return
+						}
+						accepted.Add(1)
+						switch random.IntN(100) {
+						case 0:
+							if h.Cancel() {
+								cancelled.Add(1)
+							}
+						case 1, 2:
+							time.Sleep(time.Duration(random.IntN(8)) * ms)
+						}
+					}
+				})
+			}
+			if seed%2 == 0 {
+				time.Sleep(60 * ms)
+				check.Is(t, r.Shutdown(t.Context()), nil)
+			}
+			submitters.Wait()
+			r.drain()
+			s := r.Stats()
+			check.Same(t, "accepted, run and cancelled", []int64{s.Accepted, s.Succeeded, s.Cancelled}, accepted.Load(), ran.Load(), cancelled.Load())
+			check.Equal(t, "dropped without a Shutdown", s.Dropped*int64(seed%2), 0)
+		})
+	}
+}
