@@ -38,13 +38,8 @@ type rank struct {
 }
 
 func newLane(q *Queue, key string) *lane {
-	l, _ := q.lanes.spare.Get().(*lane)
-	if l == nil {
-		l = new(lane)
-	} else {
-		*l = lane{}
-	}
-	l.queue, l.key, l.served, l.ranks = q, key, q.lanes.nextTurn(), l.firstRank[:0]
+	l := &lane{queue: q, key: key}
+	l.served, l.ranks = q.lanes.nextTurn(), l.firstRank[:0]
 	l.gateKey, l.hasGateKey = key, q.gate.Key == nil || q.gate.Keyless
 	return l
 }

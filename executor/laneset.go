@@ -2,7 +2,6 @@ package executor
 
 import (
 	"iter"
-	"sync"
 
 	"github.com/pawl/pawl/internal/collection"
 )
@@ -14,8 +13,6 @@ type laneSet struct {
 	byKey collection.Map[string, *lane]
 	ready readyLanes
 	turns uint64
-	// spare has lanes to use again. A lane may be touched after it is put there, until the executor's lock is released.
-	spare sync.Pool
 }
 
 // laneOf returns the lane of a task's key, which it makes if need be.
@@ -35,13 +32,9 @@ func (q *Queue) laneOf(t *task) *lane {
 
 // forget may be given a lane again, when its key already has another.
 func (s *laneSet) forget(l *lane) {
-	if !l.keyed {
-		return
-	}
-	l.keyed = false
-	s.byKey.Delete(l.key)
-	if l.waiter == nil && l.timer == 0 { // Otherwise a line or the wheel may yet call it.
-		s.spare.Put(l)
+	if l.keyed {
+		l.keyed = false
+		s.byKey.Delete(l.key)
 	}
 }
 

@@ -132,7 +132,7 @@ func (v *visit) run() (err error) {
 		v.waiter.RefreshAndAsk()
 	case renew:
 		v.answer, err = q.gate.Ask(ctx, v.gateKey, spec.cost)
-		v.paused = v.waiter != nil && v.waiter.Paused()
+		v.paused = !v.answer.Allowed && q.gate.Paused(v.gateKey)
 	}
 	return err
 }

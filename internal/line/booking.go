@@ -76,7 +76,7 @@ func (b *booking) deliver(h *Hub) bool {
 	w.lane.Lock()
 	defer w.lane.Unlock()
 	w.claims--
-	if !w.Paused() {
+	if !anyPaused(w.limits) {
 		if got := w.limits.Take(Attempt{Cost: b.cost, From: h.at, Until: h.at, Skip: b.charged, Describe: true}); got.Allowed {
 			return w.lane.Grant(h.now, Permit{Decision: got.Decision, Cost: b.cost, At: h.at, Claimed: true})
 		}

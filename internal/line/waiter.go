@@ -141,9 +141,11 @@ func (w *Waiter) RefreshAndAsk() {
 // seniority is the turn by which the waiter ranks against those of other queues, and goroutines.
 func (w *Waiter) seniority() uint64 { return cmp.Or(w.queuesTurn, w.turn) }
 
-// Paused reports whether any of the waiter's local limits is. It takes no lock.
-func (w *Waiter) Paused() bool {
-	return w.limits != nil && slices.ContainsFunc(w.limits.Parts(), Part.Paused)
+// Paused reports whether any of a key's local limits is. It takes no lock.
+func (g *Gate) Paused(key string) bool { return g.Limits != nil && anyPaused(g.Limits(key)) }
+
+func anyPaused(limits Limits) bool {
+	return limits != nil && slices.ContainsFunc(limits.Parts(), Part.Paused)
 }
 
 func (h *Hub) refresh(w *Waiter) {
