@@ -15,8 +15,8 @@ each = set -e; for module in $(or $(2),$(MODULES)); do (cd $$module && $(1)); do
 test: redis ## Run the tests of every module.
 	@$(call each,go test ./...)
 
-race: redis ## Run them under the race detector, which needs a C compiler.
-	@$(call each,go test -race ./...,$(PUBLISHED))
+race: redis ## Run them with smaller loads under the race detector, which needs a C compiler.
+	@$(call each,go test -race -short ./...,$(PUBLISHED))
 
 vet:
 	@$(call each,go build ./... && go vet ./...)

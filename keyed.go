@@ -95,7 +95,8 @@ func (k *Keyed[K]) Len() int { return k.table.Len() }
 
 // Take is [Limiter.Take] for one key.
 func (k *Keyed[K]) Take(key K, n int64) (d Decision) {
-	name := k.table.Name(key)
+	var name table.Name[K]
+	k.table.SetName(&name, key)
 	if k.takeNow(&name, n, &d) == undecided {
 		d = k.takeInTurn(&name, n, 0)
 	}
@@ -136,7 +137,8 @@ func (k *Keyed[K]) WaitN(ctx context.Context, key K, n int64) error {
 	if err := ctx.Err(); err != nil {
 		return err
 	}
-	name := k.table.Name(key)
+	var name table.Name[K]
+	k.table.SetName(&name, key)
 	d := k.try(&name, n)
 	if d.Allowed {
 		return nil

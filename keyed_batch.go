@@ -20,7 +20,7 @@ func (k *Keyed[K]) AllowBatch(keys []K, allowed []bool) {
 		n := min(len(keys), batchSize)
 		// Each step is done for all the keys before the next, so that their misses to memory overlap.
 		for i, key := range keys[:n] {
-			b.names[i] = k.table.Name(key)
+			k.table.SetName(&b.names[i], key)
 		}
 		k.table.BeginAll(b.names[:n], b.searches[:])
 		for i, search := range b.searches[:n] {

@@ -64,3 +64,24 @@ func TestRefundedBookingDoesNotOutliveAChangeOfPolicy(t *testing.T) {
 		check.Equal(t, "allowed", l.Allow(), true)
 	})
 }
+
+func TestChangeOfPolicyRefusesNoUnusedTokenAtAnOldTime(t *testing.T) {
+	for _, text := range []string{"N/s", "fixed-window N/s", "N/s and 6000/min", "warm-up N/s over 1s", "sliding-window N/s"} {
+		synctest.Test(t, func(t *testing.T) {
+			before, after := limiter(strings.Replace(text, "N", "10", 1)), limiter(strings.Replace(text, "N", "20", 1)).Policy()
+			k := check.Must(pawl.NewKeyed[int](before.Policy()))
+			time.Sleep(time.Minute)
+			k.Allow(-1)
+			time.Sleep(5 * time.Second) // That key is as good as new, and not yet forgotten.
+			check.Is(t, k.SetPolicy(after), nil)
+			check.Is(t, before.SetPolicy(after), nil)
+			earlier := time.Now().Add(-time.Second)
+			check.Equal(t, text+", a limiter", before.TakeAt(earlier, 1).Allowed, true)
+			for key := range 1000 {
+				if d := k.TakeAt(key, earlier, 1); !d.Allowed {
+					t.Fatalf("%s: a new key got %+v", text, d)
+				}
+			}
+		})
+	}
+}

@@ -47,6 +47,19 @@ type client struct {
 	weight  float32
 }
 
+// withEachBit returns the zero key, and a key for each bit of the bytes that count. If counts is nil, all do.
+func withEachBit[K comparable](counts func(offset uintptr) bool) []K {
+	keys := make([]K, 1)
+	for bit := range 8 * unsafe.Sizeof(keys[0]) {
+		if counts == nil || counts(bit/8) {
+			var key K
+			*(*byte)(unsafe.Add(unsafe.Pointer(&key), bit/8)) = 1 << (bit % 8)
+			keys = append(keys, key)
+		}
+	}
+	return keys
+}
+
 func TestEveryKeyIsItsOwn(t *testing.T) {
 	var texts []string
 	for length := range 100 {
@@ -72,6 +85,18 @@ func TestEveryKeyIsItsOwn(t *testing.T) {
 	keysAreDistinct(t, [16]byte{}, [16]byte{0: 1}, [16]byte{15: 1})
 	keysAreDistinct(t, [20]string{}, [20]string{19: "a"}, [20]string{0: "a"})
 	keysAreDistinct(t, padded{}, padded{tenant: 1}, padded{user: 1}, padded{admin: true})
+	keysAreDistinct(t, withEachBit[struct {
+		a uint8
+		b uint16
+		c uint32
+		d uint64
+	}](func(offset uintptr) bool { return offset != 1 })...)
+	keysAreDistinct(t, withEachBit[struct {
+		a    [2]uint32
+		b, c uint16
+	}](nil)...)
+	keysAreDistinct(t, withEachBit[[4]uint32](nil)...)
+	keysAreDistinct(t, withEachBit[[5]uint8](nil)...)
 	keysAreDistinct(t, client{}, client{address: addresses[0]}, client{route: "/"}, client{weight: 1}, client{weight: float32(math.NaN())})
 	keysAreDistinct(t, netip.MustParsePrefix("10.0.0.0/8"), netip.MustParsePrefix("10.0.0.0/9"), netip.Prefix{})
 	keysAreDistinct(t, new(1), new(1), nil)
@@ -107,6 +132,7 @@ func TestKeysOfEveryLayoutDoNotAllocate(t *testing.T) {
 }
 
 func TestKeysShareNothingWithTheCaller(t *testing.T) {
+	check.NeedsFullSize(t)
 	k := keyed[string]("1/h")
 	buffer := bytes.Repeat([]byte("a"), 40)
 	k.Allow(unsafe.String(&buffer[0], len(buffer)))

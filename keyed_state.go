@@ -13,7 +13,8 @@ import (
 
 // Allow is [Limiter.Allow] for one key.
 func (k *Keyed[K]) Allow(key K) bool {
-	name := k.table.Name(key)
+	var name table.Name[K]
+	k.table.SetName(&name, key)
 	return k.takeBegun(k.table.Begin(&name), &name, 1, nil) == admitted
 }
 

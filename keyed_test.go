@@ -91,9 +91,13 @@ func TestFullTableResetsNoKey(t *testing.T) {
 }
 
 func TestGrowthSweepsAndChangesLoseNoDebit(t *testing.T) {
-	for _, policies := range [][2]string{{"1/day burst 3", "interval-bucket 1/day capacity 3"}, {"1/day burst 3 and 9/h", "8/h and 2/day burst 3"}} {
+	for _, policies := range [][2]string{
+		{"1/day burst 3", "interval-bucket 1/day capacity 3"},
+		{"1/day burst 3 and 9/h", "8/h and 2/day burst 3"},
+		{"sliding-window 3/day segments 4", "sliding-window 3/day segments 96"}, // The second state is too wide for a slot.
+	} {
 		synctest.Test(t, func(t *testing.T) {
-			const keys = 12_000
+			keys := check.Size(12_000)
 			k := keyed[string](policies[0])
 			counts := make([]atomic.Int32, keys)
 			var wg sync.WaitGroup
@@ -214,6 +218,7 @@ func TestKnownKeysDoNotAllocate(t *testing.T) {
 }
 
 func TestTableIsSmallAndGivesMemoryBack(t *testing.T) {
+	check.NeedsFullSize(t)
 	synctest.Test(t, func(t *testing.T) {
 		const count = 300_000
 		before := check.Heap()
@@ -230,6 +235,7 @@ func TestTableIsSmallAndGivesMemoryBack(t *testing.T) {
 }
 
 func TestDroppedTableIsCollected(t *testing.T) {
+	check.NeedsFullSize(t)
 	before := check.Heap()
 	k := keyed[int]("1/day")
 	for i := range 100_000 {

@@ -17,7 +17,7 @@ import (
 // because of contention. Make one with [New]. It starts full, owns no goroutine and needs no closing.
 //
 // It is lock-free under GCRA, TokenBucket, IntervalBucket, LeakyBucket, FixedWindow and Unlimited, unless it is a part of a [Joint].
-// SlidingWindow, WarmUp and All take a short lock. A decision costs one clock reading and, unless it books ahead, no allocation.
+// SlidingWindow, WarmUp and All take a short lock. A decision costs a clock reading or two and, unless it books ahead, no allocation.
 //
 // While anyone waits for it, in [Limiter.WaitN] or in a queue, its tokens are theirs: Allow and Take are refused,
 // with a RetryAfter that counts those who wait.

@@ -172,6 +172,8 @@ func TestImmediateDecisionsDoNotAllocate(t *testing.T) {
 			check.Must(l.Decide(context.Background(), pawl.Request{}))
 			check.Must(joint.Decide(context.Background(), pawl.Request{}))
 			sharded.Allow()
+			check.Must(sharded.Decide(context.Background(), pawl.Request{}))
+			check.Is(t, sharded.Wait(context.Background()), nil)
 		}), 0)
 	}
 }

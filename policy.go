@@ -68,7 +68,7 @@ func LeakyBucket(r Rate, queue int64) Policy { return single(KindLeakyBucket, r,
 func FixedWindow(r Rate) Policy { return single(KindFixedWindow, r, 0) }
 
 // SlidingWindow never admits more than r.Count in any span of length r.Per. It counts in 1 to 4096 segments
-// of 8 bytes each, and so may remember a token for r.Per/segments longer than it must.
+// of 2 to 8 bytes each, and so may remember a token for r.Per/segments longer than it must.
 func SlidingWindow(r Rate, segments int) Policy { return single(KindSlidingWindow, r, int64(segments)) }
 
 // WarmUp spaces permits evenly, starting at a third of the rate and reaching all of it after over of use.

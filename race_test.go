@@ -44,7 +44,7 @@ func TestLoserOfARaceIsNotRefusedOnItsOldReading(t *testing.T) {
 	l := check.Must(pawl.New(pawl.GCRA(pawl.PerSecond(1e10), 100)))
 	var refused atomic.Int64
 	together(4, func(int) {
-		for range 80_000 {
+		for range check.Size(80_000) {
 			if !l.Allow() {
 				refused.Add(1)
 			}
@@ -53,25 +53,31 @@ func TestLoserOfARaceIsNotRefusedOnItsOldReading(t *testing.T) {
 	check.Equal(t, "refused", refused.Load(), 0)
 }
 
-// A change of policy first forgets the idle keys. One that is debited just after the scan must stay.
+// A new key has a full table forget its idle keys. One that is debited just after the scan must stay.
 func TestKeyThatIsDebitedDuringTheScanIsKept(t *testing.T) {
-	const keys = 1000
-	for range 100 {
+	const keys = 800
+	for range check.Size(300) {
 		k := check.Must(pawl.NewKeyed[int](pawl.GCRA(pawl.PerHour(1), 1), pawl.MaxKeys(keys)))
 		for key := range keys {
 			k.Allow(key)
 			k.Refund(key, 1)
 		}
+		time.Sleep(time.Millisecond) // A younger table does not scan.
+		var spent []int
 		together(2, func(i int) {
 			if i == 0 {
-				check.Is(t, k.SetPolicy(pawl.TokenBucket(pawl.PerHour(1), 1)), nil)
+				k.Allow(-1)
 			}
 			for key := range i * keys {
-				k.Allow(key)
+				if k.Allow(key) {
+					spent = append(spent, key)
+				}
 			}
 		})
-		if k.Len() != keys {
-			t.Fatalf("%d of %d spent keys are left", k.Len(), keys)
+		for _, key := range spent {
+			if k.Allow(key) {
+				t.Fatalf("key %d was admitted twice", key)
+			}
 		}
 	}
 }
@@ -84,7 +90,7 @@ func TestShardsThatRaceForTheLastPlaceKeepToMaxKeys(t *testing.T) {
 	}
 	var over atomic.Int64
 	together(4, func(i int) {
-		for try := range 30_000 {
+		for try := range check.Size(30_000) {
 			if key := -1 - i - 4*(try%16); k.Allow(key) {
 				if k.Len() > maxKeys {
 					over.Add(1)

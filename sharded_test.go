@@ -86,3 +86,36 @@ func TestShardedIntervalBucketKeepsItsRate(t *testing.T) {
 		}
 	})
 }
+
+func TestShardedDecisionsDescribeTheCentre(t *testing.T) {
+	for _, text := range []string{"4096/s", "interval-bucket 100/100ms capacity 4096"} {
+		synctest.Test(t, func(t *testing.T) {
+			l, admissions := limiter(text, fourShards), 0
+			take := deciding(l)
+			for d := take(1); d.Allowed; d = take(1) {
+				admissions++
+				if centre := l.Peek(); d.Limit != centre.Limit || d.Remaining != centre.Remaining || d.ResetAfter != centre.ResetAfter {
+					t.Fatalf("%s: admission %d is %+v, and the centre %+v", text, admissions, d, centre)
+				}
+			}
+			check.Equal(t, text+": admitted", admissions, 4096)
+			refusal := take(1)
+			time.Sleep(refusal.RetryAfter - 1)
+			check.Equal(t, text+": just before RetryAfter", take(1).Allowed, false)
+			time.Sleep(1)
+			check.Equal(t, text+": at RetryAfter", take(1).Allowed, true)
+		})
+	}
+}
+
+func TestShardedRemainingCanAlwaysBeTaken(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		l, random := limiter("4096/s", fourShards), rand.New(rand.NewPCG(1, 2))
+		for range 2000 {
+			time.Sleep(time.Duration(random.IntN(2)) * time.Duration(random.ExpFloat64()*float64(10*ms)))
+			if d := l.Take(1); random.IntN(50) == 0 && !l.Take(d.Remaining).Allowed {
+				t.Fatalf("what remained after %+v was refused", d)
+			}
+		}
+	})
+}

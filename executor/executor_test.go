@@ -276,6 +276,7 @@ func TestBadInputIsRefusedByName(t *testing.T) {
 }
 
 func TestMemoryIsSmallAndComesBack(t *testing.T) {
+	check.NeedsFullSize(t)
 	synctest.Test(t, func(t *testing.T) {
 		const count = 200_000
 		e := check.Must(executor.New(executor.Config{}))
@@ -294,6 +295,18 @@ func TestMemoryIsSmallAndComesBack(t *testing.T) {
 			t.Errorf("%d bytes are left", left)
 		}
 		check.Equal(t, "succeeded", q.Stats().Succeeded, count)
+	})
+}
+
+func TestOptionsCostNoAllocationOfTheirOwn(t *testing.T) {
+	bubble(t, executor.Config{}, func(t *testing.T, r *rig) {
+		gate := limiter("1/s")
+		gate.PauseUntil(time.Now().Add(time.Hour))
+		q, key, tag := check.Must(r.NewQueue(executor.QueueConfig{Gate: gate})), strconv.Itoa(1000), new(int)
+		check.Equal(t, "allocations", testing.AllocsPerRun(100, func() {
+			check.Must(q.Submit(nothing, executor.Key(key), executor.Tag(tag), executor.Cost(1), executor.Priority(3), executor.Timeout(time.Hour)))
+		}), 1)
+		r.drain()
 	})
 }
 

@@ -229,7 +229,9 @@ func (q *Queue) runnable() bool {
 }
 
 // freeSlots returns the places of the queue's Concurrency that no worker, permit or question has.
-func (q *Queue) freeSlots() int { return q.concurrency - q.busy - q.express.len - q.permitted.len - q.claims }
+func (q *Queue) freeSlots() int {
+	return q.concurrency - q.busy - q.express.len - q.permitted.len - q.claims
+}
 
 // seekWorker lines the queue up for a worker if it can use one.
 func (q *Queue) seekWorker() {

@@ -88,7 +88,7 @@ func TestChainsKeepTheirPace(t *testing.T) {
 
 func TestArmAndStopAgainstCascades(t *testing.T) {
 	bubble(t, timerwheel.Config{}, func(t *testing.T, s *timerwheel.Scheduler, elapsed func() time.Duration) {
-		const goroutines, each = 8, 100_000
+		goroutines, each := 8, check.Size(100_000)
 		var runs atomic.Int64
 		var wg sync.WaitGroup
 		for range goroutines {
@@ -105,10 +105,10 @@ func TestArmAndStopAgainstCascades(t *testing.T) {
 					if i%8 == 0 {
 						doomed = append(doomed, check.Must(s.AfterFunc(d, func() { t.Error("a stopped timer ran") })))
 					}
-					if i%1000 == 0 {
+					if i%(each/100) == 0 {
 						time.Sleep(64 * ms) // Wakes with the cascades.
 					}
-					if len(doomed) > 7000 {
+					if len(doomed) > check.Size(7000) {
 						check.Equal(t, "Stop", doomed[0].Stop(), true)
 						doomed = doomed[1:]
 					}
@@ -120,7 +120,7 @@ func TestArmAndStopAgainstCascades(t *testing.T) {
 		}
 		wg.Wait()
 		sleep(time.Minute)
-		check.Equal(t, "runs", runs.Load(), goroutines*each)
+		check.Equal(t, "runs", runs.Load(), int64(goroutines*each))
 		check.Equal(t, "Len", s.Len(), 0)
 	})
 }
@@ -223,6 +223,7 @@ func TestBadInputIsRefused(t *testing.T) {
 }
 
 func TestMemoryIsSmallAndComesBack(t *testing.T) {
+	check.NeedsFullSize(t)
 	const count = 500_000
 	s := check.Must(timerwheel.NewScheduler(timerwheel.Config{}))
 	defer s.Close()

@@ -93,6 +93,7 @@ func TestKeyByIsGivenTheClientsAddress(t *testing.T) {
 }
 
 func TestHugeKeysAreLimitedInBoundedMemory(t *testing.T) {
+	check.NeedsFullSize(t)
 	h := limited(keyed("1/h"), pawlhttp.KeyByHeader("Key"))
 	huge, before := strings.Repeat("k", 1<<20), check.Heap()
 	for i := range 100 {

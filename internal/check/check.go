@@ -76,3 +76,18 @@ func Eventually(t testing.TB, condition func() error) {
 		time.Sleep(5 * time.Millisecond)
 	}
 }
+
+// Size returns the size of a load: n, or a tenth of it under -short. The race detector slows a test by more than that.
+func Size(n int) int {
+	if testing.Short() {
+		return n / 10
+	}
+	return n
+}
+
+// NeedsFullSize skips a test under -short. It is for those that weigh memory, which a small load would not show.
+func NeedsFullSize(t testing.TB) {
+	if testing.Short() {
+		t.Skip("too large for -short")
+	}
+}

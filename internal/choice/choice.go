@@ -35,7 +35,7 @@ func OneOf[T any](s *Script, choices ...T) T { return choices[s.Below(int64(len(
 // Fuzz runs a target on seeded scripts, and on whatever the fuzzer finds.
 func Fuzz(f *testing.F, target func(*testing.T, *Script)) {
 	random := rand.NewChaCha8([32]byte{})
-	for range 150 {
+	for range check.Size(150) {
 		seed := make([]byte, 400)
 		check.Must(random.Read(seed))
 		f.Add(seed)

@@ -19,7 +19,7 @@ func TestBoundsHoldThePresent(t *testing.T) {
 	var wg sync.WaitGroup
 	for range 4 {
 		wg.Go(func() {
-			for range 300_000 {
+			for range check.Size(300_000) {
 				before := c.Now()
 				early, late := c.Bounds()
 				if after := c.Now(); late < before || early > after || late < early || late-early > clock.Slack {

@@ -11,7 +11,7 @@ func Warm(t *testing.T) *Clock {
 		t.Skip("this system's clock is not kept by a cycle counter")
 	}
 	c := new(Clock)
-	for c.Start(); c.Now() < 10*time.Second; {
+	for c.Start(); c.Now() < time.Second; {
 		if early, late := c.Bounds(); early != late {
 			return c
 		}

@@ -243,6 +243,7 @@ func TestWaitEndsWithItsContextsError(t *testing.T) {
 }
 
 func TestLinesGiveTheirMemoryBack(t *testing.T) {
+	check.NeedsFullSize(t)
 	for name, wrap := range map[string]func(pawl.Gate) pawl.Gate{
 		"local": func(g pawl.Gate) pawl.Gate { return g }, "remote": func(g pawl.Gate) pawl.Gate { return hidden(g) },
 	} {

@@ -46,31 +46,35 @@ type Name[K comparable] struct {
 }
 
 // Name returns the name of a key, which holds for any table.
-func (t *Table[K, R]) Name(key K) Name[K] {
-	if t.layout.kind == kindString {
-		return Name[K]{id: identifyString(*(*string)(unsafe.Pointer(&key)))}
+func (t *Table[K, R]) Name(key K) (name Name[K]) {
+	t.SetName(&name, key)
+	return name
+}
+
+// SetName is Name for the fast paths. name is zero, or that of another key of the table.
+// A large result would be stored in parts and copied whole,
+// and such a copy waits for all earlier instructions, among them the last call's miss to memory.
+func (t *Table[K, R]) SetName(name *Name[K], key K) {
+	switch at := unsafe.Pointer(&key); t.layout.kind {
+	case kindString:
+		name.id = identifyString(*(*string)(at))
+	case kindIntegers:
+		name.id = t.layout.pack(at)
+	case kindBytes:
+		name.id = identifyBytes(unsafe.Slice((*byte)(at), unsafe.Sizeof(key)))
+	case kindAddr:
+		name.id = identifyAddr(*(*netip.Addr)(at))
+	case kindFields:
+		name.id = t.layout.identify(at)
+	default:
+		*name = storedName(key)
 	}
-	return t.nameOther(key)
 }
 
 // StringName is Name for a string.
 func StringName(key string) Name[string] { return Name[string]{id: identifyString(key)} }
 
-func (t *Table[K, R]) nameOther(key K) Name[K] {
-	at := unsafe.Pointer(&key)
-	switch t.layout.kind {
-	case kindInteger:
-		var low uint64
-		*(*K)(unsafe.Pointer(&low)) = key
-		return Name[K]{id: identity{low, tagInteger}}
-	case kindBytes:
-		return Name[K]{id: identifyBytes(unsafe.Slice((*byte)(at), unsafe.Sizeof(key)))}
-	case kindAddr:
-		return Name[K]{id: identifyAddr(*(*netip.Addr)(at))}
-	case kindFields:
-		return Name[K]{id: t.layout.identify(at)}
-	default:
-	}
+func storedName[K comparable](key K) Name[K] {
 	if twin := key; twin != key {
 		return Name[K]{id: identity{0, tagUnequal}}
 	}
@@ -102,19 +106,12 @@ func identifyBytes(b []byte) identity {
 }
 
 func identifyAddr(a netip.Addr) identity {
-	switch {
-	case a.Is4():
+	if a.Is4() {
 		four := a.As4()
 		return identity{uint64(binary.LittleEndian.Uint32(four[:])), tagInteger}
-	case !a.IsValid():
-		return identity{0, tagZero}
 	}
-	var buffer [32]byte
-	*(*[16]byte)(buffer[:]) = a.As16()
-	b := buffer[:16]
-	if zone := a.Zone(); zone != "" {
-		b = identifyString(zone).append(b)
-	}
+	// A zone follows the 16 bytes. The name of a network interface fits.
+	b, _ := a.AppendBinary(make([]byte, 0, 64)) // It never fails.
 	return identifyBytes(b)
 }
 

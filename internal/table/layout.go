@@ -15,7 +15,8 @@ const (
 	// kindStored is a key that has a pointer, a channel or an interface in it, or very many fields. The table keeps it.
 	kindStored kind = iota
 	kindString
-	kindInteger
+	// kindIntegers is an integer or a boolean, or a few that fit into an identity side by side.
+	kindIntegers
 	// kindBytes is memory in which every bit counts.
 	kindBytes
 	kindAddr
@@ -24,8 +25,12 @@ const (
 	kindFields
 )
 
-// longestEncoding is the most bytes that the fields of a key of kindFields can come to.
-const longestEncoding = 128
+const (
+	// longestEncoding is the most bytes that the fields of a key of kindFields can come to.
+	longestEncoding = 128
+	// mostIntegers is the most in a key of kindIntegers. More are quicker to read as bytes.
+	mostIntegers = 4
+)
 
 // layout is what reflection has found out about a type of key.
 type layout struct {
@@ -33,6 +38,8 @@ type layout struct {
 	fields []field
 	// encoded is the length of the fields' encoding.
 	encoded uintptr
+	// integers are the first few of the key's, which fields has joined where they touch.
+	integers []field
 }
 
 type field struct {
@@ -45,8 +52,8 @@ func layoutOf(t reflect.Type) layout {
 	switch {
 	case !l.add(t, 0):
 		return layout{}
-	case t.Kind() >= reflect.Int && t.Kind() <= reflect.Uintptr:
-		return layout{kind: kindInteger}
+	case l.encoded <= longestInline && l.encoded == totalSize(l.integers):
+		return layout{kind: kindIntegers, integers: l.integers}
 	case len(l.fields) == 1 && l.fields[0].size == t.Size() && l.fields[0].kind != kindFloat:
 		return layout{kind: l.fields[0].kind}
 	case l.encoded > longestEncoding:
@@ -56,11 +63,22 @@ func layoutOf(t reflect.Type) layout {
 	return l
 }
 
+func totalSize(fields []field) (size uintptr) {
+	for _, f := range fields {
+		size += f.size
+	}
+	return size
+}
+
 // add appends the fields of a value that == compares. It reports false if the value must be stored.
 func (l *layout) add(t reflect.Type, offset uintptr) bool {
 	switch k := t.Kind(); {
 	case k >= reflect.Bool && k <= reflect.Uintptr:
-		l.append(field{kindBytes, offset, t.Size()}, t.Size())
+		integer := field{kindBytes, offset, t.Size()}
+		l.append(integer, t.Size())
+		if len(l.integers) < mostIntegers {
+			l.integers = append(l.integers, integer)
+		}
 	case k == reflect.Float32 || k == reflect.Float64:
 		l.append(field{kindFloat, offset, t.Size()}, 8)
 	case k == reflect.String:
@@ -95,6 +113,28 @@ func (l *layout) append(f field, encoded uintptr) {
 		}
 	}
 	l.fields = append(l.fields, f)
+}
+
+// pack is identify for kindIntegers. It reads each as it was written, which the processor can do without waiting for memory.
+func (l *layout) pack(key unsafe.Pointer) (id identity) {
+	for _, f := range l.integers {
+		switch at := unsafe.Add(key, f.offset); f.size {
+		case 8:
+			id = identity{*(*uint64)(at), id.low}
+		case 4:
+			id = id.shiftIn(uint64(*(*uint32)(at)), 32)
+		case 2:
+			id = id.shiftIn(uint64(*(*uint16)(at)), 16)
+		default:
+			id = id.shiftIn(uint64(*(*uint8)(at)), 8)
+		}
+	}
+	id.high |= tagInteger
+	return id
+}
+
+func (id identity) shiftIn(value uint64, bits uint) identity {
+	return identity{id.low<<bits | value, id.high<<bits | id.low>>(64-bits)}
 }
 
 // identify encodes the fields of a key. Each has a fixed length, so different keys have different encodings.

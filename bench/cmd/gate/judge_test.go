@@ -20,6 +20,29 @@ func samples(seed uint64, count int, nanos, part float64, allocs int) suite.Resu
 	return check.Must(suite.Parse(output))
 }
 
+func TestJudgeWatchesEveryUnit(t *testing.T) {
+	results := func(unit string, value float64) suite.Results {
+		var output []byte
+		for i := range 10 {
+			output = fmt.Appendf(output, "%s-2 1 %f %s\n", name, value*(1+float64(i)/1000), unit)
+		}
+		return check.Must(suite.Parse(output))
+	}
+	for _, c := range []struct {
+		unit          string
+		passes, fails float64
+	}{
+		{"p99-ns", 1.5, 100}, {"p99.9-ns", 1.5, 3}, {"growth-worst-ns", 0.1, 3}, {"peak-B", 1.5, 100}, {"B/key", 0.5, 1.2}, {"cpu-ns/task", 1.03, 1.2},
+		{"permits/s", 2, 0.8}, {"admitted/op", 1, 0.5}, {"tasks/s", 1, 1.2}, {"unheard-of", 1, 1.2},
+	} {
+		_, fault := judge(name, results(c.unit, 1000), results(c.unit, 1000*c.passes))
+		check.Is(t, fault, nil)
+		if _, fault = judge(name, results(c.unit, 1000), results(c.unit, 1000*c.fails)); fault == nil {
+			t.Errorf("%v times the %s passes", c.fails, c.unit)
+		}
+	}
+}
+
 func TestJudge(t *testing.T) {
 	for _, c := range []struct {
 		base, head suite.Results
