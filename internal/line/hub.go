@@ -16,10 +16,8 @@ const (
 	Lookback = 4 * time.Millisecond
 	// Batch spaces the wake-ups of a hub whose waiters lose nothing by it.
 	Batch = time.Millisecond
-	// A long line is woken no more often than every lateWakeUps times the lateness of its timer, nor less often than every longestGap.
-	// Waking for each permit would take a whole core at 100,000 a second, and be no more punctual.
-	lateWakeUps = 8
-	longestGap  = 200 * time.Microsecond
+	// longestGap spaces the wake-ups of a long line, which would otherwise take a whole core at 100,000 permits a second.
+	longestGap = 200 * time.Microsecond
 )
 
 // epoch lies so far back that times are positive in a synctest bubble too, where it is the year 2000.
@@ -76,8 +74,8 @@ type Hub struct {
 	timer          *time.Timer
 	alarm          precise.Alarm
 	wakeAt, wokeAt time.Duration
-	// lateness is that of the last wake-up. In a synctest bubble it is 0.
-	lateness time.Duration
+	// punctual is set if the last wake-up came exactly on time, as only those in a synctest bubble do. They are not spaced.
+	punctual bool
 }
 
 // LazyHub is a hub that is made on first use.
@@ -201,9 +199,16 @@ func (h *Hub) setTimer() {
 		}
 		return
 	}
+	// The last of a crowd sets it. That can take longer than a permit does, and the crowd would then never get from the lock into the line.
+	if h.mu.isAwaited() {
+		return
+	}
 	gap := Batch
-	if h.prompt > 0 {
-		gap = min(first.slack, lateWakeUps*h.lateness, longestGap)
+	switch {
+	case h.prompt > 0 && h.punctual:
+		gap = 0
+	case h.prompt > 0:
+		gap = min(first.slack, longestGap)
 	}
 	wakeAt := max(first.due, h.wokeAt+gap)
 	if h.timer != nil && wakeAt == h.wakeAt {
@@ -221,7 +226,7 @@ func (h *Hub) setTimer() {
 
 func (h *Hub) wake() {
 	h = h.acquire()
-	h.wakeAt, h.wokeAt, h.lateness = 0, h.now, min(max(h.now-h.wakeAt, 0), longestGap)
+	h.wakeAt, h.wokeAt, h.punctual = 0, h.now, h.now <= h.wakeAt
 	h.unlock()
 }
 

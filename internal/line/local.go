@@ -159,7 +159,10 @@ func Wait(c Call, limits Limits) Result {
 		h.unlock()
 		return Result{Decision: d, Err: err}
 	}
-	result := h.groupFor(limits).wait(h, me)
+	group := h.groupFor(limits)
+	// Time spent waiting for the lock counts too. Otherwise a crowd at the lock would get one permit for each hold of it, however many were due.
+	h.at = max(me.since, h.now-Lookback)
+	result := group.wait(h, me)
 	if errors.Is(result.Err, ErrLate) {
 		h = h.lock()
 		defer h.unlock()

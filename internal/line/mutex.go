@@ -35,3 +35,6 @@ func (m *crowdMutex) Lock() {
 	}
 	m.Mutex.Lock()
 }
+
+// isAwaited tells the holder whether another goroutine is sure to hold the mutex next.
+func (m *crowdMutex) isAwaited() bool { return m.waiting.Load() > 0 }
