@@ -1,7 +1,8 @@
 MODULES := $(dir $(shell find . -name go.mod -not -path './.tools/*' | sort))
 PUBLISHED := ./ $(dir $(wildcard adapter/*/go.mod))
-LINT_VERSION := v2.15.0
-LINT := $(CURDIR)/.tools/$(LINT_VERSION)/golangci-lint
+LINT_VERSION := 2.12.2
+LINT_HOME := $(CURDIR)/.tools/golangci-lint-$(LINT_VERSION)
+LINT := $(LINT_HOME)/bin/golangci-lint
 APIDIFF_VERSION := v0.0.0-20261121134650-e1094eeca1b5
 export APIDIFF := $(CURDIR)/.tools/$(APIDIFF_VERSION)/apidiff
 FUZZTIME ?= 10s
@@ -19,7 +20,7 @@ race: redis ## Run them with smaller loads under the race detector, which needs 
 	@$(call each,go test -race -short ./...,$(PUBLISHED))
 
 vet:
-	@$(call each,go build ./... && go vet ./...)
+	@$(call each,go vet ./...)
 
 lint: $(LINT)
 	@$(call each,$(LINT) run --config $(CURDIR)/.golangci.yml ./...)
@@ -68,8 +69,10 @@ docs: ## Regenerate the picture of the policies and the chart of goodput.
 redis:
 	@scripts/need-redis
 
+# conda-forge's build saves minutes of compiling.
 $(LINT):
-	GOBIN=$(dir $(LINT)) go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(LINT_VERSION)
+	{ command -v micromamba && micromamba create -qy -p $(LINT_HOME) --override-channels -c conda-forge golangci-lint=$(LINT_VERSION); } || \
+		GOBIN=$(LINT_HOME)/bin go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v$(LINT_VERSION)
 
 $(APIDIFF):
 	GOBIN=$(dir $(APIDIFF)) go install golang.org/x/exp/cmd/apidiff@$(APIDIFF_VERSION)

@@ -12,8 +12,8 @@ import (
 // keyLines finds the line of a key without a lock. A Keyed without any pays one load.
 type keyLines[K comparable] struct {
 	count atomic.Int64
-	// byName maps a table.Name to its *line.Line. Only the holder of the hub's lock writes it.
-	byName sync.Map
+	// byName maps a table.Name to its *line.Line. Only the holder of the hub's lock writes it, and makes it before count first rises.
+	byName *sync.Map
 	hub    line.LazyHub
 }
 
@@ -38,7 +38,11 @@ func (l *keyLimit[K]) Hub() *line.Hub { return l.keyed.lines.hub.Get() }
 func (l *keyLimit[K]) Line() *line.Line { return l.keyed.lines.of(&l.name) }
 
 func (l *keyLimit[K]) SetLine(waiting *line.Line) {
-	if lines := &l.keyed.lines; waiting != nil {
+	lines := &l.keyed.lines
+	if lines.byName == nil {
+		lines.byName = new(sync.Map)
+	}
+	if waiting != nil {
 		lines.byName.Store(l.name, waiting)
 		lines.count.Add(1)
 	} else {

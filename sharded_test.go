@@ -102,7 +102,7 @@ func TestShardedDecisionsDescribeTheCentre(t *testing.T) {
 			refusal := take(1)
 			time.Sleep(refusal.RetryAfter - 1)
 			check.Equal(t, text+": just before RetryAfter", take(1).Allowed, false)
-			time.Sleep(1)
+			time.Sleep(time.Nanosecond)
 			check.Equal(t, text+": at RetryAfter", take(1).Allowed, true)
 		})
 	}

@@ -290,8 +290,8 @@ func TestMemoryIsSmallAndComesBack(t *testing.T) {
 			check.Must(q.Submit(nothing, executor.Key(strconv.Itoa(i))))
 		}
 		check.Is(t, e.Wait(t.Context()), nil)
-		// The runtime keeps the records of the goroutines that the peak needed.
-		if left := check.Heap() - before; left > 4<<20 {
+		// The runtime keeps the records of the goroutines that the peak needed, and a bubble the array of the timers that were stopped in it.
+		if left := check.Heap() - before; left > 6<<20 {
 			t.Errorf("%d bytes are left", left)
 		}
 		check.Equal(t, "succeeded", q.Stats().Succeeded, count)

@@ -9,7 +9,8 @@ type row struct {
 }
 
 const (
-	perOp = "sec/op"
+	perOp, alone, perKey = "sec/op", "alone-sec", "B/key"
+	permits, perWaiter   = "permits/s", "cpu-sec/waiter"
 	// pacedRate has no winner: above the limit is no better than below it.
 	pacedRate = "tasks/s"
 )
@@ -19,29 +20,61 @@ var sections = []struct {
 	rows  []row
 }{
 	{"Limiters", []row{
+		{"`Decide` through a `Gate`, admitted", "Decide", "pawl", perOp, true, "Decide (peers: Allow)"},
+		{"Refused", "DecideRefused", "pawl", perOp, false, ""},
+		{"`Sharded` `Decide`, admitted, 2 goroutines", "DecideContended", "pawl", perOp, true, "Decide, 2 goroutines (pawl: Sharded)"},
+		{"The same without `Sharded`", "DecideContended", "pawl-unsharded", perOp, false, ""},
 		{"`Allow`, admitted", "Allow", "pawl", perOp, true, "Allow"},
 		{"`Allow`, refused, 2 goroutines", "RefuseContended", "pawl", perOp, false, "Allow, refused, 2 goroutines"},
-		{"`Sharded` `Allow`, admitted, 2 goroutines", "AllowContended", "pawl", perOp, true, "Allow, 2 goroutines (pawl: Sharded)"},
+		{"`Sharded` `Allow`, admitted, 2 goroutines", "AllowContended", "pawl", perOp, false, ""},
 		{"The same without `Sharded`", "AllowContended", "pawl-unsharded", perOp, false, ""},
-		{"`Take`, with a full decision", "Take", "pawl", perOp, false, ""},
+		{"`Allow` on 20,000 limiters in turn", "ManyLimiters", "pawl", perOp, false, ""},
+		{"`Take`", "Take", "pawl", perOp, false, ""},
+		{"A `Wait` that need not wait", "ImmediateWait", "pawl", perOp, false, ""},
+		{"A `Joint` of 1,000 keys and a global limit", "Joint", "pawl", perOp, false, ""},
 		{"`Allow` under IntervalBucket", "Policies", "pawl-interval-bucket", perOp, false, ""},
 		{"LeakyBucket", "Policies", "pawl-leaky-bucket", perOp, false, ""},
 		{"FixedWindow", "Policies", "pawl-fixed-window", perOp, false, ""},
 		{"SlidingWindow", "Policies", "pawl-sliding-window", perOp, false, ""},
 		{"WarmUp", "Policies", "pawl-warm-up", perOp, false, ""},
 		{"`All` of two", "Policies", "pawl-all", perOp, false, ""},
-		{"A `Wait` loop that asks for 10,000/s with a burst of 1 gets", "WaitLoop", "pawl", "permits/s", false, ""},
 		{"Making a limiter", "New", "pawl", perOp, false, ""},
 		{"Bytes allocated for that", "New", "pawl", "B/op", false, ""},
 	}},
+	{"Waiting", []row{
+		{"A `Wait` loop that asks for 10,000/s with a burst of 1 gets", "WaitLoop", "pawl", permits, false, ""},
+		{"`Map` with 2 workers at that limit", "MapPaced", "pawl", permits, false, ""},
+		{"100 loops that ask for 100,000/s with a burst of 1", "WaitCrowd", "pawl", permits, false, ""},
+		{"CPU for each of 10,000 goroutines that wait at once", "ScaleWaiters/waiters=10000", "pawl", perWaiter, false, ""},
+		{"Of 100,000", "ScaleWaiters/waiters=100000", "pawl", perWaiter, false, ""},
+		{"Of 10,000 on as many keys under a shared limit", "ScaleWaiters/waiters=10000", "pawl-keys", perWaiter, false, ""},
+		{"Of 100,000", "ScaleWaiters/waiters=100000", "pawl-keys", perWaiter, false, ""},
+	}},
 	{"A million keys", []row{
-		{"`Allow` on a million keys", "Keyed1M", "pawl", perOp, true, "Allow on a million keys"},
-		{"In batches of 64", "Keyed1M", "pawl-batch", perOp, false, ""},
-		{"Heap for each of a million keys", "Keyed1M", "pawl", "B/key", true, ""},
+		{"`Decide` on a million UUIDs", "Decide1M/keys=uuid", "pawl", perOp, true, "Decide on a million UUIDs"},
+		{"The same, in a call that nothing overlaps", "Decide1M/keys=uuid", "pawl", alone, true, ""},
+		{"Heap for each of those keys", "Decide1M/keys=uuid", "pawl", perKey, true, ""},
+		{"`AllowBatch` of 64", "Decide1M/keys=uuid", "pawl-batch", perOp, false, ""},
+		{"`Decide` on a million API tokens of 64 bytes", "Decide1M/keys=token", "pawl", perOp, true, ""},
+		{"With no overlap", "Decide1M/keys=token", "pawl", alone, false, ""},
+		{"Heap for each", "Decide1M/keys=token", "pawl", perKey, false, ""},
+		{"`Decide` on a million IPv4 addresses as text", "Decide1M/keys=ipv4", "pawl", perOp, true, ""},
+		{"With no overlap", "Decide1M/keys=ipv4", "pawl", alone, false, ""},
+		{"`Take` on them as `netip.Addr`", "Decide1M/keys=ipv4", "pawl-addr", perOp, false, ""},
+		{"`Take` on structs of two integers", "Decide1M/keys=ipv4", "pawl-struct", perOp, false, ""},
+		{"`Decide` under `All` of two buckets", "Decide1M/keys=ipv4", "pawl-all", perOp, false, ""},
+		{"With no overlap", "Decide1M/keys=ipv4", "pawl-all", alone, false, ""},
+		{"Heap for each", "Decide1M/keys=ipv4", "pawl-all", perKey, false, ""},
+		{"Under a sliding window of 10 segments", "Decide1M/keys=ipv4", "pawl-sliding", perOp, false, ""},
+		{"With no overlap", "Decide1M/keys=ipv4", "pawl-sliding", alone, false, ""},
+		{"Heap for each", "Decide1M/keys=ipv4", "pawl-sliding", perKey, false, ""},
+		{"`Allow` on a million IPv4 addresses as text", "Keyed1M", "pawl", perOp, false, "Allow on a million addresses"},
+		{"`AllowBatch` of 64", "Keyed1M", "pawl-batch", perOp, false, ""},
+		{"Heap for each", "Keyed1M", "pawl", perKey, false, ""},
 		{"Skewed keys (Zipf 1.1)", "ScaleKeyedSkewed", "pawl", perOp, false, ""},
 		{"One hot key", "ScaleKeyedHot", "pawl", perOp, false, ""},
 		{"2 goroutines", "ScaleKeyedParallel", "pawl", perOp, false, ""},
-		{"Heap for each of ten million", "ScaleKeys/keys=10000000", "pawl", "B/key", false, ""},
+		{"Heap for each of ten million", "ScaleKeys/keys=10000000", "pawl", perKey, false, ""},
 		{"A new key while the table grows to 2M: p99.9", "ScaleKeyLatency", "pawl", "p99.9-sec", false, ""},
 		{"The worst", "ScaleKeyLatency", "pawl", "p100-sec", false, ""},
 		{"While it grows to 10M: p99.9", "ScaleKeyChurn", "pawl", "growth-p99.9-sec", false, ""},
@@ -56,7 +89,7 @@ var sections = []struct {
 		{"Heap for each timer", "Arm1M", "pawl", "B/timer", false, ""},
 		{"Heap for each delayed task of an executor", "Arm1M", "pawl-executor", "B/timer", false, ""},
 		{"Firing a million timers over 2 s: CPU for each", "Fire1M", "pawl", "cpu-sec/timer", false, ""},
-		{"Firing a million timers over 2 s: p99 lateness", "Fire1M", "pawl", "p99-sec", true, ""},
+		{"Firing a million timers over 2 s: p99 lateness", "Fire1M", "pawl", "p99-sec", false, ""},
 		{"p99 lateness of a probe while ten million cascade", "ScaleProbe", "pawl", "p99-late-sec", false, ""},
 		{"Arm and stop, with 1 pending", "ArmAndStop/pending=1", "pawl", perOp, false, ""},
 		{"With 1,000", "ArmAndStop/pending=1000", "pawl", perOp, false, ""},
@@ -68,6 +101,9 @@ var sections = []struct {
 		{"Running each of 2M empty tasks, on 2 workers", "Run2M", "pawl", perOp, false, "Run two million tasks"},
 		{"With the default of 4,096", "Run2M", "pawl-default", perOp, false, ""},
 		{"Through a queue whose gate never refuses", "Queue", "pawl", perOp, false, ""},
+		{"With only 2 workers", "Queue", "pawl-2-workers", perOp, false, ""},
+		{"Through a queue of 10,000 keys that never wait", "KeyedQueue", "pawl", perOp, false, ""},
+		{"With only 2 workers", "KeyedQueue", "pawl-2-workers", perOp, false, ""},
 		{"Pacing a million tasks at 100,000/s: CPU for each", "Pace1M", "pawl", "cpu-sec/task", true, ""},
 		{"Pacing a million tasks at 100,000/s: peak memory", "Pace1M", "pawl", "peak-B", true, ""},
 		{"The rate reached", "Pace1M", "pawl", pacedRate, false, ""},
@@ -87,4 +123,5 @@ var peers = map[string]string{
 	"xtime": "x/time/rate", "juju": "juju", "uber": "uber", "throttled": "throttled", "xsync-xtime": "xsync + x/time/rate",
 	"sethvargo": "sethvargo", "ulule": "ulule", "runtime": "time.AfterFunc", "channel": "a channel", "pond": "pond", "ants": "ants",
 	"go": "go statement", "httprate": "httprate", "redis_rate": "redis_rate", "portable": "portable Go",
+	"tailscale": "tailscale", "go-zero": "go-zero",
 }
