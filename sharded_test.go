@@ -92,6 +92,7 @@ func TestShardedDecisionsDescribeTheCentre(t *testing.T) {
 		synctest.Test(t, func(t *testing.T) {
 			l, admissions := limiter(text, fourShards), 0
 			take := deciding(l)
+			time.Sleep(time.Hour)
 			for d := take(1); d.Allowed; d = take(1) {
 				admissions++
 				if centre := l.Peek(); d.Limit != centre.Limit || d.Remaining != centre.Remaining || d.ResetAfter != centre.ResetAfter {

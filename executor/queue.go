@@ -41,7 +41,7 @@ type QueueConfig struct {
 // Queue holds tasks until its Gate and a worker are ready for them. It takes turns with all others who wait for the same limit.
 // It takes a permit only when that is due and a task can start, so tasks that leave cost nothing, and a stall is not followed by a flood.
 //
-// A waiting task costs 48 bytes, or 160 with options, and a waiting key about 1 kB. A queue needs no closing.
+// A waiting task costs 48 bytes, or 160 with options, and a waiting key about 1.4 kB. A queue needs no closing.
 type Queue struct {
 	e     *Executor
 	gated bool
