@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/pawl/pawl"
+	"github.com/pawl/pawl/internal/collection"
 	"github.com/pawl/pawl/internal/line"
 	"github.com/pawl/pawl/internal/nilness"
 	"github.com/pawl/pawl/internal/wheel"
@@ -65,6 +66,8 @@ type Queue struct {
 	streak  int
 	// busy counts the workers that run a task or an errand, and claims the permits that are on the way from a remote gate or lent for express tasks.
 	busy, claims int
+	// askedFor has the line.Asker.Left of each claimed task for which a remote gate has been asked.
+	askedFor collection.Map[*task, chan struct{}]
 	// owed is set once the queue has lost a permit to others while it waited for a worker. It may then keep one until a worker comes.
 	owed bool
 	// starts counts the tasks that have just started on booked permits.

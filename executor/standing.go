@@ -156,9 +156,18 @@ func (l *lane) endClaim() {
 }
 
 func (l *lane) Ask() line.Asker {
-	e := l.queue.e
+	e, left := l.queue.e, make(chan struct{})
 	e.questions++
-	return line.Asker{Scope: e.open.ctx, Request: e.open.ctx, Done: e.answered}
+	l.queue.askedFor.Put(l.claimed.tail, left)
+	return line.Asker{Scope: e.open.ctx, Request: e.open.ctx, Left: left, Done: e.answered}
+}
+
+// releaseQuestion lets the line cancel the question for a task that leaves the claims, if its reply seems to be lost.
+func (q *Queue) releaseQuestion(t *task) {
+	if left := q.askedFor.Get(t); left != nil {
+		close(left)
+		q.askedFor.Delete(t)
+	}
 }
 
 func (e *Executor) answered() {

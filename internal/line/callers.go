@@ -43,8 +43,10 @@ type caller struct {
 	// claimedCost is that of the permit that is on the way for it, which is less than a Partial caller may have asked for.
 	claimed     bool
 	claimedCost int64
-	ended       chan struct{}
-	result      Result
+	// question is the latest that was asked for the caller, or nil.
+	question *question
+	ended    chan struct{}
+	result   Result
 }
 
 // newCaller calls methods of the context, which may be the user's code.
@@ -136,11 +138,12 @@ func (g *callers) wait(h *Hub, me *caller) Result {
 	return me.result
 }
 
-// leave ends a wait, and reports whether it is over. A caller whose MaxWait has run out stays while its question is unanswered.
+// leave ends a wait, and reports whether it is over. A caller whose MaxWait has run out stays until its question is answered or overdue.
 func (g *callers) leave(me *caller, cause error) bool {
 	h := g.waiter.hub.lock()
 	defer h.unlock()
-	if me.element != nil && (cause != ErrLate || !me.claimed || g.waiter.unanswered == 0) { //nolint:errorlint // It is never wrapped.
+	stays := cause == ErrLate && me.claimed && me.question != nil && me.question.state == awaited //nolint:errorlint // It is never wrapped.
+	if me.element != nil && !stays {
 		wasFront := me.element == g.waiting.Front()
 		g.end(me, Result{Err: cause})
 		if wasFront || g.waiting.Len() == 0 {
@@ -199,6 +202,7 @@ func (g *callers) Next(now time.Duration) Want {
 		}
 		want := Want{State: Ready, Cost: c.Cost, Partial: c.Partial, Describe: c.Describe, Since: c.since, Deadline: c.deadline}
 		want.Behind, want.CostBehind = g.behind()
+		want.LastDeadline = callerAt(g.waiting.Back()).deadline
 		if g.ownTurns {
 			want.Turn = c.arrival
 		}
@@ -214,9 +218,9 @@ func (g *callers) Claim(cost int64) {
 }
 
 func (g *callers) Ask() Asker {
-	g.questions.out.Add(1)
+	g.questions.awaited.Add(1)
 	c := callerAt(g.claimed.Back())
-	return Asker{Scope: g.questions.ctx, Request: c.Context, Left: c.ended, Done: g.questions.out.Done}
+	return Asker{Scope: g.questions.ctx, Request: c.Context, Left: c.ended, caller: c, questions: g.questions}
 }
 
 func (g *callers) Grant(now time.Duration, p Permit) bool {

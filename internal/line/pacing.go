@@ -95,7 +95,8 @@ func (p *pacing) serveFront(h *Hub, l *Line, w *Waiter) bool {
 	if !h.look(w) || l.front() != &w.places[0] {
 		return true
 	}
-	want, maxWait := &w.want, p.reach(h, w)
+	want, deadline := &w.want, p.deadline(h, &w.want)
+	maxWait := p.reach(h, w, deadline)
 	refused := p.refusedCost > 0 && (want.Cost+w.headroom >= p.refusedCost || p.limit == contested{})
 	if refused && p.retryAt > want.Deadline && (p.limit != contested{}) {
 		w.lane.Claim(want.Cost)
@@ -114,16 +115,20 @@ func (p *pacing) serveFront(h *Hub, l *Line, w *Waiter) bool {
 	w.lane.Claim(want.Cost)
 	q := &question{
 		line: l, waiter: w, cost: want.Cost, maxWait: maxWait, patience: overdueAfter + 4*min(p.roundTrip, recheck),
-		turn: min(w.turn, w.places[0].party.turn), deadline: want.Deadline,
+		turn: min(w.turn, w.places[0].party.turn), deadline: deadline,
 	}
 	q.asker = w.lane.Ask()
+	q.running.Add(1)
+	if c := q.asker.caller; c != nil {
+		c.question = q
+	}
 	if want.Cost+w.headroom == p.refusedCost {
 		q.promisedAt = p.retryAt
 	}
 	q.action = q
 	h.questions = append(h.questions, q)
 	w.claims++
-	p.count(q, 1)
+	p.count(1)
 	p.refusedCost, p.askPlainly = 0, false
 	h.sendBack(w)
 	h.look(w)
@@ -131,10 +136,9 @@ func (p *pacing) serveFront(h *Hub, l *Line, w *Waiter) bool {
 }
 
 // count adds a question to those that the line waits for, or takes it off.
-func (p *pacing) count(q *question, delta int) {
+func (p *pacing) count(delta int) {
 	p.outstanding += delta
 	p.unanswered += delta
-	q.waiter.unanswered += delta
 }
 
 // askAt returns when to ask again for a cost that was refused.
@@ -148,11 +152,20 @@ func (p *pacing) askAt(maxWait time.Duration) time.Duration {
 	return min(at, p.refusedAt+max(recheck, time.Duration(p.remote.lines.Len())*recheckGap))
 }
 
+// usualReach is how far ahead the line must book to keep the gate busy.
+func (p *pacing) usualReach() time.Duration { return horizon + 2*min(p.roundTrip, recheck) }
+
+// deadline returns the latest time for which to book the front's permit. Under overload the front is always about to leave,
+// so within the usual reach it is enough that the permit can pass to somebody behind it.
+func (p *pacing) deadline(h *Hub, want *Want) time.Duration {
+	return max(want.Deadline, min(want.LastDeadline, h.now+p.usualReach()))
+}
+
 // reach returns the MaxWait of a question for the front.
 //
 // A booking cannot go back, so a line books late. But a goroutine must book early where others do, or it would never get its turn.
-func (p *pacing) reach(h *Hub, w *Waiter) time.Duration {
-	reach := horizon + 2*min(p.roundTrip, recheck)
+func (p *pacing) reach(h *Hub, w *Waiter, deadline time.Duration) time.Duration {
+	reach := p.usualReach()
 	switch {
 	case p.askPlainly || w.key.last == Decision{}:
 		return 0
@@ -164,23 +177,23 @@ func (p *pacing) reach(h *Hub, w *Waiter) time.Duration {
 	case p.rivalry > 0 || p.besideLine:
 		reach = max(reach, recheck, 2*(h.now-w.want.Since))
 	}
-	if w.want.Deadline == tick.Never {
+	if deadline == tick.Never {
 		return reach
 	}
-	return max(min(reach, w.want.Deadline-h.now), 0)
+	return max(min(reach, deadline-h.now), 0)
 }
 
 // answered acts on the answer to a question.
 func (p *pacing) answered(h *Hub, q *question, err error) {
 	w, d := q.waiter, &q.answer
 	if q.state == overdue {
-		p.count(q, 1)
+		p.count(1)
 	}
 	q.state = answered
 	p.unanswered--
-	w.unanswered--
-	if q.ctx.Err() == nil {
-		p.roundTrip = h.now - q.askedAt
+	// A question that was overdue counts though it was cancelled. Otherwise a gate that has become slow would never get the time to answer.
+	if took := h.now - q.askedAt; q.ctx.Err() == nil || took >= q.patience {
+		p.roundTrip = took
 	}
 	if err == nil && d.Allowed {
 		if p.isScanning() {
@@ -197,7 +210,7 @@ func (p *pacing) answered(h *Hub, q *question, err error) {
 	w.lane.Lock()
 	switch {
 	case err != nil && w.queue == nil && q.asker.Scope.Err() != nil: // It was cancelled, and is no news for those who have come since.
-	case err != nil && w.queue == nil && q.ctx.Err() != nil: // It was overdue, and its caller has left.
+	case err != nil && q.ctx.Err() != nil: // It was overdue and its request has left, or the executor is shutting down.
 		w.lane.Unclaim(h.now, q.cost)
 	case err != nil:
 		p.admitted(0) // An outage must not make each waiter wait for the timeouts of all before it.

@@ -29,6 +29,8 @@ type question struct {
 	promisedAt time.Duration
 	askedAt    time.Duration
 	answer     Decision
+	// running is done once the line has acted on the answer.
+	running sync.WaitGroup
 }
 
 type questionState uint8
@@ -78,13 +80,20 @@ func (q *question) ask() (next []*question) {
 			err = &Panic{Value: recover(), Stack: debug.Stack()}
 		}
 		h := w.hub.lock()
+		wasAwaited := q.state == awaited
 		q.line.pacing.answered(h, q, err)
 		if returned {
 			next = h.release()
 		} else {
 			h.unlock() // This goroutine may be exiting.
 		}
-		q.asker.Done()
+		q.running.Done()
+		if wasAwaited {
+			q.stopAwaiting()
+		}
+		if q.asker.Done != nil {
+			q.asker.Done()
+		}
 	}()
 	q.askedAt = Now()
 	q.answer, err = w.remote.ask(q.ctx, w.keyName, q.cost, q.maxWait)
@@ -97,7 +106,8 @@ func (q *question) giveUp(ctx context.Context, cancel context.CancelFunc) {
 	h := q.waiter.hub.lock()
 	if q.state == awaited {
 		q.state = overdue
-		q.line.pacing.count(q, -1)
+		q.stopAwaiting()
+		q.line.pacing.count(-1)
 		h.touch(q.line)
 	}
 	h.unlock()
@@ -105,6 +115,12 @@ func (q *question) giveUp(ctx context.Context, cancel context.CancelFunc) {
 	case <-q.asker.Left:
 		cancel()
 	case <-ctx.Done():
+	}
+}
+
+func (q *question) stopAwaiting() {
+	if scope := q.asker.questions; scope != nil {
+		scope.awaited.Done()
 	}
 }
 
@@ -135,16 +151,22 @@ func (q *question) finish(h *Hub) {
 type questionScope struct {
 	ctx    context.Context
 	cancel context.CancelFunc
-	// out counts the questions that have not been answered.
-	out sync.WaitGroup
+	// awaited counts the questions that are neither answered nor overdue.
+	awaited sync.WaitGroup
 	// leftOver is a permit that came when all callers had left.
 	leftOver atomic.Pointer[Permit]
 }
 
-// takeLeftOver gives a caller the answer to its question, if its context ended while that was out. A direct call of the gate would too.
-func (s *questionScope) takeLeftOver(c *caller) *Permit {
+// finish is for the last caller to give up. It waits until the cancelled questions have ended, but for others' that are overdue.
+// If the caller's context ended while its question was out, it still gets a permit that comes, as from a direct call of the gate.
+func (s *questionScope) finish(c *caller) *Permit {
+	s.awaited.Wait()
 	ended := c.result.Err != nil && c.result.Err == c.Context.Err() //nolint:errorlint // It is the same value.
-	if p := s.leftOver.Load(); p != nil && ended && c.claimed && p.Cost == c.Cost && (c.Paused == nil || !c.Paused()) {
+	if !ended || !c.claimed || c.question == nil {
+		return nil
+	}
+	c.question.running.Wait()
+	if p := s.leftOver.Load(); p != nil && p.Cost == c.Cost && (c.Paused == nil || !c.Paused()) {
 		return s.leftOver.Swap(nil)
 	}
 	return nil

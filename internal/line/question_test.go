@@ -2,6 +2,7 @@ package line_test
 
 import (
 	"context"
+	"fmt"
 	"math/rand/v2"
 	"strconv"
 	"sync/atomic"
@@ -11,6 +12,7 @@ import (
 	"github.com/pawl/pawl"
 	"github.com/pawl/pawl/executor"
 	"github.com/pawl/pawl/internal/check"
+	"github.com/pawl/pawl/internal/precise"
 	"github.com/pawl/pawl/quota"
 )
 
@@ -178,4 +180,91 @@ func TestPacersPauseReachesACallerWhoseQuestionIsOut(t *testing.T) {
 		check.Is(s, pacer.Wait(s.ctx, pawl.Request{Key: key}), nil)
 		check.Equal(s, "elapsed", s.elapsed(), time.Minute+50*ms)
 	})
+}
+
+// obeying returns a gate that takes as long as roundTrip says to ask l, unless its context ends.
+func obeying(l *pawl.Limiter, roundTrip func() time.Duration) *own {
+	return &own{decide: func(ctx context.Context, r pawl.Request) (pawl.Decision, error) {
+		if !precise.Sleep(ctx, roundTrip()) {
+			return pawl.Decision{}, ctx.Err()
+		}
+		return l.Decide(ctx, r)
+	}}
+}
+
+// Under overload the front of the line is always about to leave, sooner than such a gate answers.
+func TestOverloadedLineKeepsTheRateOfAGateThatSlowsDown(t *testing.T) {
+	for name, newOffer := range offers {
+		for _, roundTrip := range []time.Duration{50 * ms, 700 * ms} {
+			play(t, func(s *scene) {
+				s.gate = obeying(limiter("10/s burst 1"), func() time.Duration {
+					if s.elapsed() < 5*time.Second {
+						return ms
+					}
+					return roundTrip
+				})
+				offer, before := newOffer(s), int64(0)
+				for ; s.elapsed() < 35*time.Second; s.sleep(20 * ms) {
+					if s.elapsed() == 25*time.Second {
+						before = s.tokens()
+					}
+					offer(1, 2*time.Second)
+				}
+				between(s, fmt.Sprint("tokens, ", name, " at ", roundTrip), s.tokens()-before, 97, 101)
+			})
+		}
+	}
+}
+
+func TestAdmitEndsWhileTheGateHangs(t *testing.T) {
+	play(t, func(s *scene) {
+		gate := obeying(limiter("10/s burst 1"), func() time.Duration { return s.elapsed() / time.Second * time.Hour })
+		for ; s.elapsed() < 10*time.Second; s.sleep(20 * ms) {
+			s.running.Go(func() {
+				start := time.Now()
+				check.Must(pawl.Admit(s.ctx, gate, pawl.Request{MaxWait: 200 * ms}))
+				between(s, "the wait", time.Since(start), 0, 5*time.Second)
+			})
+		}
+		s.running.Wait()
+	})
+}
+
+func TestLostReplyStopsAQueueOnlyWhileItsTaskWaits(t *testing.T) {
+	play(t, func(s *scene) {
+		var asked atomic.Int64
+		s.gate = obeying(limiter("10/s burst 1"), func() time.Duration {
+			if asked.Add(1) == 3 {
+				return time.Hour
+			}
+			return 0
+		})
+		q := s.queue(executor.QueueConfig{Concurrency: 1, MaxAge: 2500 * ms})
+		for range 20 {
+			s.submit(q, "", 1, 0)
+			s.sleep(time.Second)
+		}
+		check.Equal(s, "served", s.tokens(), 19)
+	})
+}
+
+func TestGateThatIgnoresItsContextHoldsUpNoOtherCaller(t *testing.T) {
+	for _, firstLeavesAfter := range []time.Duration{300 * ms, 5 * time.Second} {
+		play(t, func(s *scene) {
+			l, gate := limiter("10/s burst 1"), new(own)
+			gate.decide = func(ctx context.Context, r pawl.Request) (pawl.Decision, error) {
+				if gate.asked.Load() == 2 {
+					time.Sleep(30 * time.Second)
+				}
+				return l.Decide(ctx, r)
+			}
+			l.Allow()
+			s.gate = gate
+			s.enter(s.hangUpAfter(firstLeavesAfter), "", 1)
+			s.sleep(200 * ms)
+			_ = s.wait(s.hangUpAfter(2*time.Second), "", 1)
+			between(s, "the second caller's end", s.elapsed(), 0, 2200*ms)
+			s.sleep(time.Minute)
+		})
+	}
 }

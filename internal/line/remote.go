@@ -234,9 +234,8 @@ func (r *Remote) waitInLine(me *caller, keyName string, first *question, policy 
 	}
 	scope := group.questions
 	result := group.wait(h, me)
-	if scope.ctx.Err() != nil {
-		scope.out.Wait() // The last to leave does not leave a question running.
-		if permit := scope.takeLeftOver(me); permit != nil {
+	if scope.ctx.Err() != nil && !result.Allowed {
+		if permit := scope.finish(me); permit != nil {
 			return Result{Decision: permit.Decision, Cost: permit.Cost}
 		}
 	}

@@ -31,10 +31,13 @@ type Lane interface {
 type Asker struct {
 	// The question ends with Scope, and has the values of Request.
 	Scope, Request context.Context
-	// Left, unless it is nil, is closed when the request has ended in any way.
+	// Left is closed when the request no longer needs the answer.
 	Left <-chan struct{}
-	// Done is called once the question has been answered.
+	// Done, if set, is called once the question has been answered.
 	Done func()
+	// These are nil for a queue.
+	caller    *caller
+	questions *questionScope
 }
 
 // State says whether a lane can use a permit.
@@ -61,6 +64,8 @@ type Want struct {
 	Since, Deadline time.Duration
 	// Behind and CostBehind count the lane's other requests, where it knows them.
 	Behind, CostBehind int64
+	// LastDeadline is the Deadline of the newest of those.
+	LastDeadline time.Duration
 	// Turn is set if each request has a turn of its own, and does not draw one when the request before it is served.
 	Turn uint64
 	// AtOnce is how many permits the lane can use together. 0 means that none may be held back for a batch.
@@ -95,11 +100,10 @@ type Waiter struct {
 	limits      Limits
 	lag, busyAt time.Duration
 
-	// These are for a remote gate. key is nil while the waiter is idle. unanswered counts its questions that are out and not overdue.
-	unanswered int
-	remote     *Remote
-	keyName    string
-	key        *remoteKey
+	// These are for a remote gate. key is nil while the waiter is idle.
+	remote  *Remote
+	keyName string
+	key     *remoteKey
 	// headroom is as in [Blame].
 	headroom int64
 }
