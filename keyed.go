@@ -177,6 +177,7 @@ func forget[K comparable](t *table.Table[K, *kernel], key K) {
 	entry := t.Lock(new(t.Name(key)))
 	defer entry.Unlock()
 	if entry.Live() {
+		t.Stir() // Only a sweep gives back the key's memory.
 		latch.Hold(entry.Word())
 		entry.Forget()
 	}

@@ -5,11 +5,16 @@ import (
 	"fmt"
 	"math"
 	"net/netip"
+	"runtime"
 	"strconv"
 	"strings"
 	"testing"
+	"testing/synctest"
+	"time"
 	"unsafe"
+	"weak"
 
+	"github.com/pawl/pawl"
 	"github.com/pawl/pawl/internal/check"
 )
 
@@ -145,4 +150,18 @@ func TestKeysShareNothingWithTheCaller(t *testing.T) {
 	}
 	check.Equal(t, "fifty keys of a megabyte are small", check.Heap()-before < 20<<10, true)
 	check.Equal(t, "Len", k.Len(), 51)
+}
+
+func TestResetLetsGoOfAKeyThatWouldNeverBeIdle(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		k, key := check.Must(pawl.NewKeyed[*[64]byte](pawl.GCRA(pawl.PerHour(0), 1))), new([64]byte)
+		k.Allow(key)
+		time.Sleep(time.Minute)
+		k.Reset(key)
+		watched := weak.Make(key)
+		time.Sleep(time.Minute)
+		runtime.GC()
+		check.Equal(t, "the key is reachable", watched.Value() != nil, false)
+		runtime.KeepAlive(k)
+	})
 }

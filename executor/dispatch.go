@@ -68,7 +68,9 @@ func (e *Executor) notify(call func()) {
 }
 
 // freeWorkers returns how many more tasks could start now.
-func (e *Executor) freeWorkers() int { return e.maxWorkers - int(e.stats.Running) - e.permitted }
+func (e *Executor) freeWorkers() int {
+	return e.maxWorkers - int(e.stats.Running) - e.inOnError - e.permitted
+}
 
 // driverLock is the executor's lock as the wheel's driver uses it.
 type driverLock Executor

@@ -66,7 +66,8 @@ type Executor struct {
 	backlog  backlog
 	turns    list.List
 	fairness fairness
-	workers  int
+	// workers counts the goroutines that serve those, and inOnError the ones that are reporting their task's failure.
+	workers, inOnError int
 	// starting is set while a worker has been started and has not yet looked for work.
 	starting bool
 	// room is what is left of maxPending, apart from any that is lent to the inbox.

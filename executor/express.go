@@ -82,7 +82,7 @@ func (q *Queue) affordableLoan() int {
 	if q.streak < expressStreak || !q.lanes.isIdle() || q.producers.Len() > 0 || e.phase != open || e.reportsLag() {
 		return 0
 	}
-	free := min(e.room, int(q.capacity-q.stats.Pending), q.freeSlots(), e.freeWorkers()-e.backlog.len-e.due.len)
+	free := min(e.room, int(q.capacity-q.stats.Pending), q.freeSlots(), min(e.freeWorkers(), e.maxWorkers-e.workers)-e.backlog.len-e.due.len)
 	return min(free/2, mostLoan)
 }
 
@@ -133,6 +133,7 @@ func (e *Executor) recallExpress() {
 
 // serveExpress is servePermitted for the first express task.
 func (q *Queue) serveExpress(v *visit) *task {
+	q.noteStall()
 	if q.isStale(q.express.head) {
 		q.giveLanes()
 		return q.servePermitted(v)

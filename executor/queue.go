@@ -61,6 +61,8 @@ type Queue struct {
 	// permitted holds the tasks that have a permit, and need only a worker. renewing is set while the first must not start.
 	permitted taskList
 	renewing  bool
+	// staleBefore is the date before which permits have waited for a worker.
+	staleBefore time.Duration
 	// express holds the tasks that come before those, and have no lane. streak counts the latest that did not have to wait for a permit.
 	express taskList
 	streak  int

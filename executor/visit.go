@@ -81,8 +81,8 @@ func (q *Queue) servePermitted(v *visit) *task {
 		return nil
 	}
 	l := q.laneOf(t)
-	// A permit that a remote gate did not book may be credit, which must not be spent twice.
-	if q.isStale(t) && e.phase == open && !l.visiting && (q.gate.Remote == nil || l.bookedAhead) {
+	q.noteStall()
+	if q.isStale(t) && e.phase == open && !l.visiting && l.mayRenew() {
 		q.renewing = true
 		q.send(v, l, renew, t)
 		return nil
@@ -90,10 +90,29 @@ func (q *Queue) servePermitted(v *visit) *task {
 	return q.release(l, t)
 }
 
+// noteStall is for a worker that has come for a permit. If it is the only one that could, older permits have waited for it.
+func (q *Queue) noteStall() {
+	if e := q.e; e.workers == e.maxWorkers || q.busy+1 == q.concurrency {
+		q.staleBefore = e.now - staleTicks*e.clock.Tick - line.Lookback
+	}
+}
+
 // isStale reports whether a permit has waited for a worker. It then says nothing about now: with the next one, it would start two tasks together.
-func (q *Queue) isStale(t *task) bool {
-	e := q.e
-	return e.now-t.at > staleTicks*e.clock.Tick+line.Lookback && (e.workers == e.maxWorkers || q.busy+1 == q.concurrency)
+func (q *Queue) isStale(t *task) bool { return t.at < q.staleBefore }
+
+// mayRenew is false for a permit that a remote gate did not book. That may be credit, which must not be spent twice.
+func (l *lane) mayRenew() bool { return l.queue.gate.Remote == nil || l.bookedAhead }
+
+// revokePermits puts the chosen tasks that have a permit back in their lanes, in order.
+func (q *Queue) revokePermits(chosen func(*lane, *task) bool) {
+	for t := q.permitted.tail; t != nil; {
+		l, before := q.laneOf(t), t.prev
+		if chosen(l, t) {
+			l.putBack(t)
+			l.refresh()
+		}
+		t = before
+	}
 }
 
 // release takes a task that has a permit, or needs none, out of the queue, to start it.
@@ -191,18 +210,16 @@ func (v *visit) renewed(at time.Duration, err error) *task {
 	case t != q.permitted.head:
 		return nil
 	case v.paused && q.e.phase == open:
-		for last := q.permitted.tail; l.permitted > 0; {
-			before := last.prev
-			if q.laneOf(last) == l {
-				l.putBack(last)
-			}
-			last = before
-		}
+		q.revokePermits(func(other *lane, _ *task) bool { return other == l })
 		return nil
 	case v.answer.Allowed:
 		q.owed = false
 	case err == nil:
 		l.holdBack(at + min(max(v.answer.RetryAfter, 0), lastBackoff) + min(at-t.at, l.spacing))
+		// The limit has regained tokens during the stall, and they have been spent. Further old permits would come on top of those.
+		if at-t.at > v.answer.RetryAfter && !v.answer.Never && q.e.phase == open {
+			q.revokePermits(func(other *lane, next *task) bool { return next != t && q.isStale(next) && other.mayRenew() })
+		}
 	}
 	return t
 }

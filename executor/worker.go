@@ -142,6 +142,7 @@ func (w *worker) settle(now time.Duration) error {
 		w.returnRecord()
 	}
 	if failed := w.e.settle(w.task, &w.outcome); failed {
+		w.e.inOnError++
 		return w.report(w.task.report(w.outcome.Err), (*worker).reportedFailure)
 	}
 	if e := w.e; contended && w.outcome.Duration < briefTask && e.stats.Pending > longBacklog && e.workers > 1 {
@@ -169,6 +170,7 @@ func (w *worker) afterReport(err error) {
 
 func (w *worker) reportedFailure(err error) error {
 	w.afterReport(err)
+	w.e.inOnError--
 	return w.seek()
 }
 

@@ -1,0 +1,109 @@
+package executor_test
+
+import (
+	"context"
+	"runtime"
+	"slices"
+	"strconv"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/pawl/pawl"
+	"github.com/pawl/pawl/executor"
+	"github.com/pawl/pawl/internal/check"
+)
+
+const stallWorkers = 256
+
+// stall has other queues take every worker for a minute, ahead of most of the tasks that have just been submitted.
+// The caller has set GOMAXPROCS to 1, so that no worker has run yet.
+func (r *rig) stall() {
+	for range 4 {
+		other := r.queue(executor.QueueConfig{})
+		for range stallWorkers / 4 {
+			check.Must(other.Submit(func(context.Context) error { time.Sleep(time.Minute); return nil }))
+		}
+	}
+}
+
+// startsAt counts the recorded starts at a time in milliseconds.
+func (r *rig) startsAt(millis string) int {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return len(slices.DeleteFunc(slices.Clone(r.starts), func(start string) bool { return !strings.HasSuffix(start, "@"+millis) }))
+}
+
+func TestWorkersInOnErrorAreNotFree(t *testing.T) {
+	for _, backlog := range []int{0, 1000} {
+		config := executor.Config{Workers: stallWorkers, OnError: func(*executor.TaskError) { time.Sleep(time.Minute) }}
+		bubble(t, config, func(t *testing.T, r *rig) {
+			l := limiter("10/s burst 100")
+			q := r.warmQueue(executor.QueueConfig{Gate: l})
+			for range backlog {
+				check.Must(q.Submit(nothing))
+			}
+			r.sleep(time.Second)
+			for range stallWorkers {
+				check.Must(r.Submit(func(context.Context) error { return errBoom }))
+			}
+			for range 300 {
+				r.sleep(100 * ms)
+				check.Must(q.Submit(nothing))
+			}
+			check.Equal(t, "tokens left", l.Peek().Remaining, 100)
+			r.drain()
+		})
+	}
+}
+
+func TestPermitsFromBeforeAStallMakeNoFlood(t *testing.T) {
+	defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(1))
+	bubble(t, executor.Config{Workers: stallWorkers}, func(t *testing.T, r *rig) {
+		l := limiter("100/s burst 300")
+		q := r.warmQueue(executor.QueueConfig{Gate: l})
+		for range 200 {
+			check.Must(q.Submit(r.task("", 0)))
+		}
+		r.stall()
+		r.sleep(time.Minute - ms)
+		l.Take(300)
+		r.drain()
+		check.Equal(t, "starts at the end of the stall", r.startsAt("60000"), 1)
+	})
+}
+
+func TestPermitsFromBeforeAStallStandIfTheLimitHasRegainedNothing(t *testing.T) {
+	defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(1))
+	bubble(t, executor.Config{Workers: stallWorkers}, func(t *testing.T, r *rig) {
+		q := r.warmQueue(executor.QueueConfig{Gate: limiter("1/h burst 200")})
+		for range 100 {
+			check.Must(q.Submit(nothing))
+		}
+		r.stall()
+		r.drain()
+		check.Equal(t, "the end", r.elapsed(), time.Minute)
+	})
+}
+
+func TestPermitsFromBeforeAStallObeyAPause(t *testing.T) {
+	defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(1))
+	for range 10 {
+		runtime.GOMAXPROCS(1)
+		bubble(t, executor.Config{Workers: stallWorkers}, func(t *testing.T, r *rig) {
+			users := check.Must(pawl.NewKeyed[string](pawl.GCRA(pawl.PerSecond(10), 1)))
+			q := r.warmQueue(executor.QueueConfig{Gate: pawl.KeyedGate(users)})
+			for i := range 200 {
+				check.Must(q.Submit(r.task("", 0), executor.Key(strconv.Itoa(i))))
+			}
+			r.stall()
+			r.sleep(time.Second)
+			for i := range 200 {
+				users.PauseUntil(strconv.Itoa(i), time.Now().Add(time.Hour))
+			}
+			runtime.GOMAXPROCS(4) // The workers come free side by side.
+			r.drain()
+			check.Equal(t, "starts at the end of the stall", r.startsAt("60000"), 0)
+		})
+	}
+}
