@@ -221,7 +221,11 @@ func (h *Hub) setTimer() {
 		h.timer.Reset(wait)
 	}
 	h.wakeAt = wakeAt
-	h.alarm.Set(wait)
+	if h.prompt > 0 {
+		h.alarm.Set(wait)
+	} else {
+		h.alarm.Release() // A batch can be a millisecond late, and a kernel timer would add to the cost of each.
+	}
 }
 
 func (h *Hub) wake() {
