@@ -80,7 +80,6 @@ func (l *lane) remove(t *task) {
 	switch t.place {
 	case inClaims:
 		l.claimed.remove(t)
-		l.queue.releaseQuestion(t)
 	case inPermitted:
 		l.queue.permitted.remove(t)
 		l.permitted--

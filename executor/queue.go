@@ -7,7 +7,6 @@ import (
 	"time"
 
 	"github.com/pawl/pawl"
-	"github.com/pawl/pawl/internal/collection"
 	"github.com/pawl/pawl/internal/line"
 	"github.com/pawl/pawl/internal/nilness"
 	"github.com/pawl/pawl/internal/wheel"
@@ -42,7 +41,7 @@ type QueueConfig struct {
 // Queue holds tasks until its Gate and a worker are ready for them. It takes turns with all others who wait for the same limit.
 // It takes a permit only when that is due and a task can start, so tasks that leave cost nothing, and a stall is not followed by a flood.
 //
-// A waiting task costs 48 bytes, or 160 with options, and a waiting key about 1.4 kB. A queue needs no closing.
+// A waiting task costs 48 bytes, or 160 with options, and a waiting key about 1.5 kB. A queue needs no closing.
 type Queue struct {
 	e     *Executor
 	gated bool
@@ -61,15 +60,13 @@ type Queue struct {
 	// permitted holds the tasks that have a permit, and need only a worker. renewing is set while the first must not start.
 	permitted taskList
 	renewing  bool
-	// staleBefore is the date before which permits have waited for a worker.
-	staleBefore time.Duration
+	// staleBefore is the date before which permits have waited for a worker. revokedAt is when some were last given up for that.
+	staleBefore, revokedAt time.Duration
 	// express holds the tasks that come before those, and have no lane. streak counts the latest that did not have to wait for a permit.
 	express taskList
 	streak  int
 	// busy counts the workers that run a task or an errand, and claims the permits that are on the way from a remote gate or lent for express tasks.
 	busy, claims int
-	// askedFor has the line.Asker.Left of each claimed task for which a remote gate has been asked.
-	askedFor collection.Map[*task, chan struct{}]
 	// owed is set once the queue has lost a permit to others while it waited for a worker. It may then keep one until a worker comes.
 	owed bool
 	// starts counts the tasks that have just started on booked permits.
@@ -182,6 +179,9 @@ func (q *Queue) remove(t *task) {
 		q.giveLanes()
 	}
 	l, hadPermit := q.laneOf(t), t.place == inPermitted
+	if t.place == inClaims {
+		l.abandonQuestions()
+	}
 	q.leave(l, t)
 	if hadPermit {
 		if heir := l.heir(t.spec.cost); heir != nil {

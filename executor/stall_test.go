@@ -73,17 +73,19 @@ func TestPermitsFromBeforeAStallMakeNoFlood(t *testing.T) {
 	})
 }
 
-func TestPermitsFromBeforeAStallStandIfTheLimitHasRegainedNothing(t *testing.T) {
+func TestPermitsFromBeforeAStallStandAsFarAsTheLimitHasNotRegainedThem(t *testing.T) {
 	defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(1))
-	bubble(t, executor.Config{Workers: stallWorkers}, func(t *testing.T, r *rig) {
-		q := r.warmQueue(executor.QueueConfig{Gate: limiter("1/h burst 200")})
-		for range 100 {
-			check.Must(q.Submit(nothing))
-		}
-		r.stall()
-		r.drain()
-		check.Equal(t, "the end", r.elapsed(), time.Minute)
-	})
+	for policy, end := range map[string]time.Duration{"1/61s burst 200": time.Minute, "1/50s burst 200": 100 * time.Second} {
+		bubble(t, executor.Config{Workers: stallWorkers}, func(t *testing.T, r *rig) {
+			q := r.warmQueue(executor.QueueConfig{Gate: limiter(policy)})
+			for range 100 {
+				check.Must(q.Submit(nothing))
+			}
+			r.stall()
+			r.drain()
+			check.Equal(t, "the end under "+policy, r.elapsed(), end)
+		})
+	}
 }
 
 func TestPermitsFromBeforeAStallObeyAPause(t *testing.T) {

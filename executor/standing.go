@@ -42,6 +42,8 @@ type standing struct {
 	claimed   taskList
 	claims    int
 	claimCost int64
+	// abandoned is the line.Asker.Left of the lane's questions, or nil.
+	abandoned chan struct{}
 }
 
 // glimpse is the cost and the priority of a lane's next task. It is zero if the lane wants no permit.
@@ -156,17 +158,19 @@ func (l *lane) endClaim() {
 }
 
 func (l *lane) Ask() line.Asker {
-	e, left := l.queue.e, make(chan struct{})
+	e := l.queue.e
 	e.questions++
-	l.queue.askedFor.Put(l.claimed.tail, left)
-	return line.Asker{Scope: e.open.ctx, Request: e.open.ctx, Left: left, Done: e.answered}
+	if l.abandoned == nil {
+		l.abandoned = make(chan struct{})
+	}
+	return line.Asker{Scope: e.open.ctx, Request: e.open.ctx, Left: l.abandoned, Done: e.answered}
 }
 
-// releaseQuestion lets the line cancel the question for a task that leaves the claims, if its reply seems to be lost.
-func (q *Queue) releaseQuestion(t *task) {
-	if left := q.askedFor.Get(t); left != nil {
-		close(left)
-		q.askedFor.Delete(t)
+// abandonQuestions is for a claimed task that leaves the queue. It lets the line cancel the lane's questions once they are overdue.
+func (l *lane) abandonQuestions() {
+	if l.abandoned != nil {
+		close(l.abandoned)
+		l.abandoned = nil
 	}
 }
 

@@ -216,10 +216,26 @@ func (v *visit) renewed(at time.Duration, err error) *task {
 		q.owed = false
 	case err == nil:
 		l.holdBack(at + min(max(v.answer.RetryAfter, 0), lastBackoff) + min(at-t.at, l.spacing))
-		// The limit has regained tokens during the stall, and they have been spent. Further old permits would come on top of those.
-		if at-t.at > v.answer.RetryAfter && !v.answer.Never && q.e.phase == open {
-			q.revokePermits(func(other *lane, next *task) bool { return next != t && q.isStale(next) && other.mayRenew() })
-		}
+		q.revokeExcess(l, t, &v.answer, at)
 	}
 	return t
+}
+
+// revokeExcess is for a stall after which the limit has refused to renew t's permit. The tokens that the limit regained meanwhile
+// have been spent, and the stall's other permits would come on top of them. So as many of those are given up, the youngest first.
+func (q *Queue) revokeExcess(l *lane, t *task, refusal *line.Decision, now time.Duration) {
+	if t.at < q.revokedAt || refusal.ResetAfter <= 0 || q.gate.Remote != nil || q.e.phase != open {
+		return
+	}
+	q.revokedAt = now
+	regained := int64(float64(refusal.Limit) * min(float64(now-t.at)/float64(refusal.ResetAfter), 1))
+	q.revokePermits(func(other *lane, next *task) bool {
+		// No task may go back behind a younger one of its lane.
+		inOrder := other.claims == 0 && (other == l || other.permitted == 1 && q.isStale(next))
+		if next == t || !inOrder || regained <= 0 {
+			return false
+		}
+		regained -= next.spec.cost
+		return true
+	})
 }

@@ -74,6 +74,8 @@ type Hub struct {
 	timer          *time.Timer
 	alarm          precise.Alarm
 	wakeAt, wokeAt time.Duration
+	// alarmed is set if alarm backs the timer.
+	alarmed bool
 	// punctual is set if the last wake-up came exactly on time, as only those in a synctest bubble do. They are not spaced.
 	punctual bool
 }
@@ -211,7 +213,7 @@ func (h *Hub) setTimer() {
 		gap = min(first.slack, longestGap)
 	}
 	wakeAt := max(first.due, h.wokeAt+gap)
-	if h.timer != nil && wakeAt == h.wakeAt {
+	if h.timer != nil && wakeAt == h.wakeAt && h.alarmed == (h.prompt > 0) {
 		return
 	}
 	wait := wakeAt - Now()
@@ -220,8 +222,8 @@ func (h *Hub) setTimer() {
 	} else {
 		h.timer.Reset(wait)
 	}
-	h.wakeAt = wakeAt
-	if h.prompt > 0 {
+	h.wakeAt, h.alarmed = wakeAt, h.prompt > 0
+	if h.alarmed {
 		h.alarm.Set(wait)
 	} else {
 		h.alarm.Release() // A batch can be a millisecond late, and a kernel timer would add to the cost of each.

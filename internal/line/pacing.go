@@ -2,6 +2,7 @@ package line
 
 import (
 	"cmp"
+	"fmt"
 	"math/rand/v2"
 	"time"
 
@@ -210,9 +211,12 @@ func (p *pacing) answered(h *Hub, q *question, err error) {
 	w.lane.Lock()
 	switch {
 	case err != nil && w.queue == nil && q.asker.Scope.Err() != nil: // It was cancelled, and is no news for those who have come since.
-	case err != nil && q.ctx.Err() != nil: // It was overdue and its request has left, or the executor is shutting down.
+	case err != nil && w.queue == nil && q.ctx.Err() != nil: // It was overdue, and its caller has left.
 		w.lane.Unclaim(h.now, q.cost)
 	case err != nil:
+		if q.asker.Scope.Err() == nil && q.ctx.Err() != nil {
+			err = fmt.Errorf("no answer in %v: %w", q.patience, err)
+		}
 		p.admitted(0) // An outage must not make each waiter wait for the timeouts of all before it.
 		w.lane.Fail(q.cost, Decision{}, err)
 	case d.Never || d.Full && w.queue == nil:

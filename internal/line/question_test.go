@@ -2,9 +2,11 @@ package line_test
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"math/rand/v2"
 	"strconv"
+	"strings"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -267,4 +269,46 @@ func TestGateThatIgnoresItsContextHoldsUpNoOtherCaller(t *testing.T) {
 			s.sleep(time.Minute)
 		})
 	}
+}
+
+func TestSlowRepliesCostAQueueNoPermit(t *testing.T) {
+	play(t, func(s *scene) {
+		l, given := limiter("500/s burst 50"), new(atomic.Int64)
+		s.gate = &own{decide: func(ctx context.Context, r pawl.Request) (pawl.Decision, error) {
+			d, _ := l.Decide(ctx, r)
+			if d.Allowed {
+				given.Add(1)
+			}
+			roundTrip := 50 * ms
+			if s.elapsed()/(200*ms) == 10 {
+				roundTrip = 900 * ms
+			}
+			precise.Sleep(ctx, roundTrip)
+			return d, ctx.Err()
+		}}
+		q := s.queue(executor.QueueConfig{})
+		for range 2000 {
+			s.submit(q, "", 1, 0)
+		}
+		s.sleep(time.Minute)
+		check.Same(s, "given and used", []int64{given.Load(), s.tokens()}, 2000, 2000)
+	})
+}
+
+func TestQueueReportsAGateThatAnswersLaterThanItsTasksExpire(t *testing.T) {
+	play(t, func(s *scene) {
+		var reports atomic.Int64
+		e := s.executor(executor.Config{OnError: func(err *executor.TaskError) {
+			if errors.Is(err, executor.ErrGate) && strings.Contains(err.Error(), "no answer in") {
+				reports.Add(1)
+			}
+		}})
+		gate := obeying(limiter(wide), func() time.Duration { return time.Hour })
+		q := check.Must(e.NewQueue(executor.QueueConfig{Gate: gate, MaxAge: 2 * time.Second}))
+		for range 200 {
+			s.submit(q, "", 1, 0)
+			s.sleep(100 * ms)
+		}
+		between(s, "reports", reports.Load(), 3, 200)
+	})
 }
