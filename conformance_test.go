@@ -9,8 +9,8 @@ import (
 	"time"
 
 	"github.com/pawl/pawl"
-	"github.com/pawl/pawl/internal/check"
-	"github.com/pawl/pawl/internal/conformance"
+	"github.com/pawl/pawl/internal/testkit/check"
+	"github.com/pawl/pawl/internal/testkit/conformance"
 )
 
 // bubbled is a limiter inside a synctest bubble, asked through a gate.

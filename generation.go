@@ -4,9 +4,9 @@ import (
 	stdatomic "sync/atomic"
 
 	"github.com/pawl/pawl/atomic"
+	"github.com/pawl/pawl/internal/cacheline"
 	"github.com/pawl/pawl/internal/clock"
 	"github.com/pawl/pawl/internal/latch"
-	"github.com/pawl/pawl/internal/pad"
 	"github.com/pawl/pawl/shard"
 )
 
@@ -25,10 +25,10 @@ type generation struct {
 	// described is the word that a sharded limiter's decisions last described, and describedAt the time as of which they did.
 	described   atomic.Word
 	describedAt stdatomic.Int64
-	_           [pad.Size - 3*8]byte
+	_           [cacheline.Size - 3*8]byte
 }
 
-// limiterBlock is a limiter and a generation in one allocation. With pointers of 64 bits it has three times pad.Size,
+// limiterBlock is a limiter and a generation in one allocation. With pointers of 64 bits it has three times cacheline.Size,
 // to which the allocator aligns it, and so the word has the last cache lines to itself.
 type limiterBlock struct {
 	limiter    Limiter

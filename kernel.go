@@ -7,7 +7,7 @@ import (
 
 	"github.com/pawl/pawl/atomic"
 	"github.com/pawl/pawl/internal/clock"
-	"github.com/pawl/pawl/internal/multi"
+	"github.com/pawl/pawl/internal/multiword"
 	"github.com/pawl/pawl/internal/tick"
 )
 
@@ -34,8 +34,8 @@ type kernel struct {
 	// queue is the furthest that a leaky bucket books ahead, or tick.Never. queueRule is the index of that bucket's rule.
 	queueRule uint8
 	limit     int64
-	meter     atomic.Meter // For shapeWord.
-	set       *multi.Set   // For shapeWide.
+	meter     atomic.Meter   // For shapeWord.
+	set       *multiword.Set // For shapeWide.
 	queue     time.Duration
 	policy    Policy
 }
@@ -55,14 +55,14 @@ func (k *kernel) compile(p Policy, epoch time.Time) (err error) {
 	case Kind(p.packed[0]) == KindUnlimited:
 		return nil
 	}
-	var members []multi.Member
+	var members []multiword.Member
 	for i := range p.len() {
 		rule := p.rule(i)
-		var member multi.Member
+		var member multiword.Member
 		if spec := &kinds[rule.Kind]; spec.meter != nil {
 			err = k.compileMeter(rule, epoch)
 			if p.len() > 1 {
-				member = multi.Bucket(k.meter, k.dated)
+				member = multiword.Bucket(k.meter, k.dated)
 			}
 		} else {
 			member, err = spec.member(rule, unixPhase(epoch, rule.Rate.Per))
@@ -84,7 +84,7 @@ func (k *kernel) compile(p Policy, epoch time.Time) (err error) {
 	if members == nil {
 		k.shape, k.limit, k.smooth = shapeWord, k.meter.Limit(), !k.dated && !k.fleeting
 	} else {
-		k.shape, k.set = shapeWide, multi.NewSet(members)
+		k.shape, k.set = shapeWide, multiword.NewSet(members)
 		k.limit = k.set.Limit()
 	}
 	return nil

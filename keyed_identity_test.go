@@ -15,7 +15,7 @@ import (
 	"weak"
 
 	"github.com/pawl/pawl"
-	"github.com/pawl/pawl/internal/check"
+	"github.com/pawl/pawl/internal/testkit/check"
 )
 
 // These tests are about which keys a table takes for the same: exactly those that == does, and all that hold a NaN.

@@ -5,7 +5,7 @@ import (
 	"time"
 
 	"github.com/pawl/pawl/atomic"
-	"github.com/pawl/pawl/internal/multi"
+	"github.com/pawl/pawl/internal/multiword"
 )
 
 // kindSpec is all that the package knows about one kind. A new policy is a constructor and a row of kinds.
@@ -17,7 +17,7 @@ type kindSpec struct {
 	// One of meter and member compiles a rule: the first if its state is one word, the second if it is more.
 	// The epoch lies phase after a multiple of Per in Unix time.
 	meter  func(r Rule, phase time.Duration) (atomic.Meter, error)
-	member func(r Rule, phase time.Duration) (multi.Member, error)
+	member func(r Rule, phase time.Duration) (multiword.Member, error)
 }
 
 var kinds = [...]kindSpec{
@@ -68,10 +68,10 @@ func windowMeter(r Rule, phase time.Duration) (atomic.Meter, error) {
 	return atomic.Stepped(r.Rate.Count, r.Rate.Per, r.Rate.Count, phase)
 }
 
-func slidingMember(r Rule, phase time.Duration) (multi.Member, error) {
-	return multi.Sliding(r.Rate.Count, r.Rate.Per, r.Param, phase)
+func slidingMember(r Rule, phase time.Duration) (multiword.Member, error) {
+	return multiword.Sliding(r.Rate.Count, r.Rate.Per, r.Param, phase)
 }
 
-func warmUpMember(r Rule, _ time.Duration) (multi.Member, error) {
-	return multi.WarmUp(r.Rate.Count, r.Rate.Per, time.Duration(r.Param))
+func warmUpMember(r Rule, _ time.Duration) (multiword.Member, error) {
+	return multiword.WarmUp(r.Rate.Count, r.Rate.Per, time.Duration(r.Param))
 }

@@ -8,7 +8,7 @@ import (
 	"time"
 
 	"github.com/pawl/pawl"
-	"github.com/pawl/pawl/internal/check"
+	"github.com/pawl/pawl/internal/testkit/check"
 )
 
 // takers are the ways into the fast path. Each returns a take on a limit of its own.

@@ -10,7 +10,7 @@ import (
 	"testing"
 
 	"github.com/pawl/pawl"
-	"github.com/pawl/pawl/internal/check"
+	"github.com/pawl/pawl/internal/testkit/check"
 )
 
 func TestTextAsPeopleTypeIt(t *testing.T) {

@@ -12,7 +12,7 @@ import (
 
 	"github.com/pawl/pawl"
 	"github.com/pawl/pawl/executor"
-	"github.com/pawl/pawl/internal/check"
+	"github.com/pawl/pawl/internal/testkit/check"
 )
 
 // journal notes what an observer is told.

@@ -7,7 +7,7 @@ import (
 	"unsafe"
 
 	"github.com/pawl/pawl/atomic"
-	"github.com/pawl/pawl/internal/check"
+	"github.com/pawl/pawl/internal/testkit/check"
 )
 
 func TestWordHasItsLinesToItself(t *testing.T) {

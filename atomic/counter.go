@@ -3,7 +3,7 @@ package atomic
 import (
 	"time"
 
-	"github.com/pawl/pawl/internal/pad"
+	"github.com/pawl/pawl/internal/cacheline"
 )
 
 // Counter is one bucket for any number of goroutines. It keeps the bound of its [Meter] under any
@@ -13,9 +13,9 @@ import (
 // A Counter with its Meter set is full and ready. It must not be copied after first use.
 type Counter struct {
 	Meter Meter
-	_     pad.Line
+	_     cacheline.Pad
 	Word  Word
-	_     pad.Line
+	_     cacheline.Pad
 }
 
 // Take takes n tokens at now if they are there. It takes none from a sealed counter.

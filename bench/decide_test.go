@@ -14,7 +14,7 @@ import (
 	"time"
 
 	"github.com/pawl/pawl"
-	"github.com/pawl/pawl/internal/check"
+	"github.com/pawl/pawl/internal/testkit/check"
 )
 
 // This file has a full decision on a million keys, of the kinds and under the policies that services use.

@@ -15,7 +15,7 @@ import (
 	tailscale "tailscale.com/tstime/rate"
 
 	"github.com/pawl/pawl"
-	"github.com/pawl/pawl/internal/check"
+	"github.com/pawl/pawl/internal/testkit/check"
 )
 
 // plenty is a rate and a burst that no benchmark exhausts.

@@ -14,8 +14,8 @@ import (
 
 	"github.com/pawl/pawl"
 	"github.com/pawl/pawl/adapter/pawlredis"
-	"github.com/pawl/pawl/internal/check"
-	"github.com/pawl/pawl/internal/redisserver"
+	"github.com/pawl/pawl/internal/testkit/check"
+	"github.com/pawl/pawl/internal/testkit/redisserver"
 )
 
 // At this rate and burst every request passes, and every key is still stored when it is next asked for.

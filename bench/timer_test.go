@@ -15,7 +15,7 @@ import (
 	"github.com/zeromicro/go-zero/core/collection"
 
 	"github.com/pawl/pawl/executor"
-	"github.com/pawl/pawl/internal/check"
+	"github.com/pawl/pawl/internal/testkit/check"
 	"github.com/pawl/pawl/timerwheel"
 )
 

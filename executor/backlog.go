@@ -3,7 +3,7 @@ package executor
 import (
 	"sync"
 
-	"github.com/pawl/pawl/internal/pad"
+	"github.com/pawl/pawl/internal/cacheline"
 )
 
 // blockSlots makes a block fill 512 bytes.
@@ -92,13 +92,13 @@ func (b *backlog) pop() slot {
 // It takes one only against room that the executor has lent it. The executor lends only while it has a backlog, and takes
 // the loan back before it concludes that it has none. So no task can lie here unnoticed, or arrive after Shutdown.
 type inbox struct {
-	_  pad.Line
+	_  cacheline.Pad
 	mu sync.Mutex
 	// free is the next slot to fill. A full block therefore always has a successor.
 	free slot
 	// added counts the tasks that the executor has yet to collect.
 	added, room int
-	_           pad.Line
+	_           cacheline.Pad
 }
 
 // offer returns the zero slot if the inbox has no room.

@@ -5,7 +5,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/pawl/pawl/internal/pad"
+	"github.com/pawl/pawl/internal/cacheline"
 )
 
 // This file is the path of a queue's tasks while none of them has to wait: the gate admits each at once, and workers are to spare.
@@ -26,17 +26,17 @@ const (
 )
 
 type expressInbox struct {
-	_ pad.Line
+	_ cacheline.Pad
 	// borrower has the loan, or is nil. Writing it needs the executor's lock and mu.
 	borrower atomic.Pointer[Queue]
-	_        pad.Line
+	_        cacheline.Pad
 
 	mu    sync.Mutex
 	tasks taskList
 	// room is what is left of the loan, which can be used until the time until.
 	room  int
 	until time.Duration
-	_     pad.Line
+	_     cacheline.Pad
 }
 
 func (q *Queue) hasLoan() bool { return q.e.express.borrower.Load() == q }

@@ -13,7 +13,7 @@ import (
 
 	"github.com/pawl/pawl"
 	"github.com/pawl/pawl/executor"
-	"github.com/pawl/pawl/internal/check"
+	"github.com/pawl/pawl/internal/testkit/check"
 )
 
 // warmQueue returns a queue whose gate has admitted so many tasks in a row that the next ones go the express way.

@@ -8,7 +8,7 @@ import (
 	"time"
 
 	"github.com/pawl/pawl/executor"
-	"github.com/pawl/pawl/internal/check"
+	"github.com/pawl/pawl/internal/testkit/check"
 )
 
 func TestOverrunPolicies(t *testing.T) {

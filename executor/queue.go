@@ -8,7 +8,7 @@ import (
 
 	"github.com/pawl/pawl"
 	"github.com/pawl/pawl/internal/line"
-	"github.com/pawl/pawl/internal/nilness"
+	"github.com/pawl/pawl/internal/misuse"
 	"github.com/pawl/pawl/internal/wheel"
 )
 
@@ -91,7 +91,7 @@ func (e *Executor) NewQueue(c QueueConfig) (*Queue, error) {
 		return nil, err
 	case c.Overflow != RefuseNew && c.Overflow != DropOldest:
 		return nil, fmt.Errorf("%w %s: Overflow is %d, want RefuseNew or DropOldest", pawl.ErrInvalid, owner, c.Overflow)
-	case c.Gate != nil && nilness.Is(c.Gate):
+	case c.Gate != nil && misuse.IsNil(c.Gate):
 		return nil, fmt.Errorf("%w %s: Gate is a nil %T", pawl.ErrInvalid, owner, c.Gate)
 	case e.open.ctx.Err() != nil:
 		return nil, ErrClosed

@@ -7,8 +7,8 @@ import (
 	"time"
 
 	"github.com/pawl/pawl"
-	"github.com/pawl/pawl/internal/check"
-	"github.com/pawl/pawl/internal/choice"
+	"github.com/pawl/pawl/internal/testkit/check"
+	"github.com/pawl/pawl/internal/testkit/choice"
 )
 
 // FuzzKeyed compares a table, with its growth and sweeps, with a map of plain limiters.

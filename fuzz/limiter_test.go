@@ -7,8 +7,8 @@ import (
 	"time"
 
 	"github.com/pawl/pawl"
-	"github.com/pawl/pawl/internal/check"
-	"github.com/pawl/pawl/internal/choice"
+	"github.com/pawl/pawl/internal/testkit/check"
+	"github.com/pawl/pawl/internal/testkit/choice"
 )
 
 // horizon is where a script stops: later times and deeper debts are beyond what pawl keeps exact.

@@ -5,8 +5,8 @@ import (
 	"testing"
 
 	"github.com/pawl/pawl"
-	"github.com/pawl/pawl/internal/check"
-	"github.com/pawl/pawl/internal/choice"
+	"github.com/pawl/pawl/internal/testkit/check"
+	"github.com/pawl/pawl/internal/testkit/choice"
 )
 
 func FuzzParsePolicy(f *testing.F) {

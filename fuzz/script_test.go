@@ -4,7 +4,7 @@ import (
 	"testing"
 	"testing/synctest"
 
-	"github.com/pawl/pawl/internal/choice"
+	"github.com/pawl/pawl/internal/testkit/choice"
 )
 
 type script = choice.Script

@@ -6,8 +6,8 @@ import (
 	"slices"
 	"testing"
 
-	"github.com/pawl/pawl/internal/check"
-	"github.com/pawl/pawl/internal/choice"
+	"github.com/pawl/pawl/internal/testkit/check"
+	"github.com/pawl/pawl/internal/testkit/choice"
 	"github.com/pawl/pawl/timerwheel"
 )
 

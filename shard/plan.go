@@ -15,7 +15,7 @@ import (
 	"github.com/klauspost/cpuid/v2"
 	"golang.org/x/sys/cpu"
 
-	"github.com/pawl/pawl/internal/pad"
+	"github.com/pawl/pawl/internal/cacheline"
 )
 
 const (
@@ -70,7 +70,7 @@ func (c CPU) Plan() Plan {
 	if parallel < 1 {
 		parallel = max(c.Procs, c.Cores)
 	}
-	plan := Plan{Shards: 1, Stride: pad.Size}
+	plan := Plan{Shards: 1, Stride: cacheline.Size}
 	if parallel > 1 {
 		plan.Shards = 2 * ceilPow2(min(parallel, maxShards/2))
 	}

@@ -4,8 +4,7 @@ import (
 	"sync/atomic"
 	"unsafe"
 
-	"github.com/pawl/pawl/internal/pad"
-	"github.com/pawl/pawl/internal/pick"
+	"github.com/pawl/pawl/internal/cacheline"
 )
 
 const (
@@ -35,13 +34,13 @@ type Stripes struct {
 	words         []atomic.Uint32
 	count, stride uint32
 	lease         uint32
-	picker        pick.Picker
+	picker        cacheline.Picker
 
-	_ pad.Line
+	_ cacheline.Pad
 	// stocked is false only if a search found nothing and no lease has ended since.
 	// It spares each refusal a look at every stripe.
 	stocked atomic.Bool
-	_       pad.Line
+	_       cacheline.Pad
 }
 
 // NewStripes returns stripes for a bucket of the given burst, filled or empty.
@@ -78,7 +77,7 @@ func (s *Stripes) LeaseSize() int64 { return int64(s.lease) }
 
 // Spend takes a token from the caller's own stripe, if it has one.
 func (s *Stripes) Spend() bool {
-	caller := pick.Self()
+	caller := cacheline.Self()
 	for {
 		stripe := s.stripe(s.picker.Shard(caller, s.count))
 		tokens := stripe.Load()
@@ -97,7 +96,7 @@ func spendable(tokens uint32) bool { return tokens-1 < maxLease }
 // Lease restocks the caller's stripe, if it is empty, and spends one of the new tokens.
 // take must remove [Stripes.LeaseSize] tokens from the centre, on a clock that it reads itself, or report false.
 func (s *Stripes) Lease(take func() bool) bool {
-	caller := pick.Self()
+	caller := cacheline.Self()
 	stripe := s.stripe(s.picker.Shard(caller, s.count))
 	if !stripe.CompareAndSwap(0, busy) {
 		// Another goroutine shares the stripe, or this call lies deeper in the stack than Spend and has found another one.

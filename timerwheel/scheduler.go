@@ -8,8 +8,7 @@ import (
 	"time"
 	"unsafe"
 
-	"github.com/pawl/pawl/internal/pad"
-	"github.com/pawl/pawl/internal/pick"
+	"github.com/pawl/pawl/internal/cacheline"
 	"github.com/pawl/pawl/internal/vector"
 	"github.com/pawl/pawl/internal/wheel"
 	"github.com/pawl/pawl/shard"
@@ -43,7 +42,7 @@ type Config struct {
 type Scheduler struct {
 	clock   *wheel.Clock
 	sectors []sector
-	picker  pick.Picker
+	picker  cacheline.Picker
 }
 
 // sector is one shard: a wheel, its driver and its lock.
@@ -53,7 +52,7 @@ type sector struct {
 	last   serial
 	limit  int
 	driver wheel.Driver[entry[func()]]
-	_      pad.Line
+	_      cacheline.Pad
 }
 
 // NewScheduler returns an idle scheduler.
@@ -89,7 +88,7 @@ func (s *Scheduler) AfterFunc(d time.Duration, f func()) (Timer, error) {
 		return Timer{}, errNilFunc
 	}
 	now, at := s.clock.After(d)
-	caller, count := pick.Self(), uint32(len(s.sectors))
+	caller, count := cacheline.Self(), uint32(len(s.sectors))
 	home := s.picker.Shard(caller, count)
 	if !s.sectors[home].mu.TryLock() {
 		s.picker.Move(caller)

@@ -11,7 +11,7 @@ import (
 	"time"
 	"weak"
 
-	"github.com/pawl/pawl/internal/check"
+	"github.com/pawl/pawl/internal/testkit/check"
 	"github.com/pawl/pawl/timerwheel"
 )
 

@@ -12,7 +12,7 @@ import (
 	"time"
 
 	"github.com/pawl/pawl/adapter/pawlhttp"
-	"github.com/pawl/pawl/internal/check"
+	"github.com/pawl/pawl/internal/testkit/check"
 )
 
 // pipes is a listener in memory, so that a real server fits in a bubble.

@@ -10,7 +10,7 @@ import (
 	"testing"
 
 	"github.com/pawl/pawl/adapter/pawlhttp"
-	"github.com/pawl/pawl/internal/check"
+	"github.com/pawl/pawl/internal/testkit/check"
 )
 
 const xff = "X-Forwarded-For"

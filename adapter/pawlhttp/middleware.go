@@ -10,7 +10,7 @@ import (
 	"time"
 
 	"github.com/pawl/pawl"
-	"github.com/pawl/pawl/internal/nilness"
+	"github.com/pawl/pawl/internal/misuse"
 )
 
 // Middleware asks g about each request, by default under the client's address. It answers a refusal with 429 and Retry-After,
@@ -27,7 +27,7 @@ func Middleware(g pawl.Gate, opts ...Option) func(http.Handler) http.Handler {
 
 // NewMiddleware is [Middleware] with an error, which wraps [pawl.ErrInvalid], in place of the panic.
 func NewMiddleware(g pawl.Gate, opts ...Option) (func(http.Handler) http.Handler, error) {
-	if nilness.Is(g) {
+	if misuse.IsNil(g) {
 		return nil, errNilGate
 	}
 	c, err := configure(opts)

@@ -11,7 +11,7 @@ import (
 	"time"
 
 	"github.com/pawl/pawl"
-	"github.com/pawl/pawl/internal/nilness"
+	"github.com/pawl/pawl/internal/misuse"
 )
 
 const defaultMaxPause = time.Minute
@@ -44,10 +44,10 @@ func Classify(f func(r *http.Request, host string) (key string, cost int64)) Tra
 // The answer itself goes to the caller: the transport does not retry. A request whose deadline comes before its turn
 // fails at once, as [pawl.Wait] does.
 func NewTransport(base http.RoundTripper, g pawl.Gate, opts ...TransportOption) (http.RoundTripper, error) {
-	if nilness.Is(g) {
+	if misuse.IsNil(g) {
 		return nil, errNilGate
 	}
-	if nilness.Is(base) {
+	if misuse.IsNil(base) {
 		base = http.DefaultTransport
 	}
 	pacer, err := pawl.NewPacer(g)

@@ -15,7 +15,7 @@ import (
 	"time"
 
 	"github.com/pawl/pawl/adapter/pawlhttp"
-	"github.com/pawl/pawl/internal/check"
+	"github.com/pawl/pawl/internal/testkit/check"
 )
 
 // upstream notes when each request came. It answers 429 to one that has a query, with that as Retry-After.

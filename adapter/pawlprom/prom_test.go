@@ -23,7 +23,7 @@ import (
 	"github.com/pawl/pawl/adapter/pawlhttp"
 	"github.com/pawl/pawl/adapter/pawlprom"
 	"github.com/pawl/pawl/executor"
-	"github.com/pawl/pawl/internal/check"
+	"github.com/pawl/pawl/internal/testkit/check"
 )
 
 func table(text string, opts ...pawl.KeyedOption) *pawl.Keyed[string] {

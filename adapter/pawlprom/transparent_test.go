@@ -11,7 +11,7 @@ import (
 	"github.com/pawl/pawl"
 	"github.com/pawl/pawl/adapter/pawlprom"
 	"github.com/pawl/pawl/executor"
-	"github.com/pawl/pawl/internal/check"
+	"github.com/pawl/pawl/internal/testkit/check"
 )
 
 // story has waiters meet a full queue, a cancel, a pause and a queue of three keys, and tells what became of each.

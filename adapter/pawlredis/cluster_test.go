@@ -12,7 +12,7 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/pawl/pawl/adapter/pawlredis/internal/redistest"
-	"github.com/pawl/pawl/internal/check"
+	"github.com/pawl/pawl/internal/testkit/check"
 )
 
 func TestClusterFailoverKeepsTheLimitAndSparesOtherMasters(t *testing.T) {

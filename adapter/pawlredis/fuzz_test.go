@@ -10,8 +10,8 @@ import (
 	"time"
 
 	"github.com/pawl/pawl"
-	"github.com/pawl/pawl/internal/check"
-	"github.com/pawl/pawl/internal/choice"
+	"github.com/pawl/pawl/internal/testkit/check"
+	"github.com/pawl/pawl/internal/testkit/choice"
 	"github.com/pawl/pawl/quota"
 )
 

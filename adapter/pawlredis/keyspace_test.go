@@ -18,8 +18,8 @@ import (
 
 	"github.com/pawl/pawl"
 	"github.com/pawl/pawl/adapter/pawlredis/internal/redistest"
-	"github.com/pawl/pawl/internal/check"
-	"github.com/pawl/pawl/internal/redisserver"
+	"github.com/pawl/pawl/internal/testkit/check"
+	"github.com/pawl/pawl/internal/testkit/redisserver"
 )
 
 const crowdKeys = 200

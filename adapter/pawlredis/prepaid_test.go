@@ -14,7 +14,7 @@ import (
 
 	"github.com/pawl/pawl"
 	"github.com/pawl/pawl/adapter/pawlredis/internal/redistest"
-	"github.com/pawl/pawl/internal/check"
+	"github.com/pawl/pawl/internal/testkit/check"
 )
 
 func remaining(l *Limiter, key string) int64 { return check.Must(l.Peek(ctx, key)).Remaining }

@@ -15,7 +15,7 @@ import (
 
 	"github.com/pawl/pawl"
 	"github.com/pawl/pawl/adapter/pawlredis/internal/redistest"
-	"github.com/pawl/pawl/internal/check"
+	"github.com/pawl/pawl/internal/testkit/check"
 	"github.com/pawl/pawl/quota"
 )
 

@@ -13,7 +13,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/pawl/pawl/internal/check"
+	"github.com/pawl/pawl/internal/testkit/check"
 )
 
 const (

@@ -5,7 +5,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/pawl/pawl/internal/pad"
+	"github.com/pawl/pawl/internal/cacheline"
 	"github.com/pawl/pawl/internal/tick"
 )
 
@@ -17,14 +17,14 @@ type anchor struct {
 
 // current is the process's anchor.
 var current struct {
-	_ pad.Line
+	_ cacheline.Pad
 	// cycles is 0 while there is no anchor, and while the other fields change. No two anchors have the same,
 	// so a reader who finds it unchanged has read one anchor.
 	cycles, speed, life atomic.Uint64
 	time                atomic.Int64
 	// renewAt is the time before which another sample would be of no use.
 	renewAt atomic.Int64
-	_       pad.Line
+	_       cacheline.Pad
 
 	// mu guards the rest, and its holder alone writes the fields above.
 	mu      sync.Mutex

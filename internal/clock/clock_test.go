@@ -9,8 +9,8 @@ import (
 	"time"
 
 	"github.com/pawl/pawl/executor"
-	"github.com/pawl/pawl/internal/check"
 	"github.com/pawl/pawl/internal/clock"
+	"github.com/pawl/pawl/internal/testkit/check"
 	"github.com/pawl/pawl/internal/wheel"
 )
 

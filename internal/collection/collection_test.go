@@ -6,7 +6,7 @@ import (
 	"slices"
 	"testing"
 
-	"github.com/pawl/pawl/internal/check"
+	"github.com/pawl/pawl/internal/testkit/check"
 )
 
 type number struct {

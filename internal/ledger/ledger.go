@@ -7,9 +7,9 @@ import (
 
 	"github.com/pawl/pawl"
 	"github.com/pawl/pawl/atomic"
+	"github.com/pawl/pawl/internal/cacheline"
 	"github.com/pawl/pawl/internal/clock"
 	"github.com/pawl/pawl/internal/latch"
-	"github.com/pawl/pawl/internal/pad"
 	"github.com/pawl/pawl/internal/table"
 	"github.com/pawl/pawl/shard"
 )
@@ -38,9 +38,9 @@ type Book struct {
 	receipts   receiptFile
 	allowances []bucket
 	shared     bucket
-	_          pad.Line
+	_          cacheline.Pad
 	sharedUse  atomic.Word
-	_          pad.Line
+	_          cacheline.Pad
 }
 
 // New returns a book without accounts.

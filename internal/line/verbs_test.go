@@ -10,7 +10,7 @@ import (
 
 	"github.com/pawl/pawl"
 	"github.com/pawl/pawl/executor"
-	"github.com/pawl/pawl/internal/check"
+	"github.com/pawl/pawl/internal/testkit/check"
 )
 
 var oneASecond = []string{"1/s", "fixed-window 1/s", "1/s and 1000/h"}

@@ -7,8 +7,6 @@ import (
 	"math/rand/v2"
 	"net/netip"
 	"unsafe"
-
-	"github.com/pawl/pawl/internal/siphash"
 )
 
 // longestInline is the longest string that fits in an identity beside its tag. A longer one is known by a digest.
@@ -33,7 +31,7 @@ const (
 // These are secret, so that whoever chooses keys cannot make two of them collide. The generator is ChaCha8, seeded by the system.
 // All tables share them, and so agree on a key's Name.
 var (
-	digestKey = siphash.Key{rand.Uint64(), rand.Uint64()}
+	digestKey = sipKey{rand.Uint64(), rand.Uint64()}
 	hashSeed  = maphash.MakeSeed()
 	hashSalts = [...]uint64{rand.Uint64(), rand.Uint64(), rand.Uint64() | 1}
 )
@@ -93,7 +91,7 @@ func identifyBytes(b []byte) identity {
 	tag := uint64(n+1) << tagShift
 	switch {
 	case n > longestInline:
-		low, high := digestKey.Sum(b)
+		low, high := digestKey.sum(b)
 		return identity{low, high>>8 | tagDigest}
 	case n >= 8:
 		return identity{little.Uint64(b), little.Uint64(b[n-8:])>>(8*uint(16-n)) | tag}

@@ -13,8 +13,8 @@ import (
 	"time"
 
 	"github.com/pawl/pawl/atomic"
+	"github.com/pawl/pawl/internal/cacheline"
 	"github.com/pawl/pawl/internal/clock"
-	"github.com/pawl/pawl/internal/pad"
 	"github.com/pawl/pawl/shard"
 )
 
@@ -37,7 +37,7 @@ type Table[K comparable, R Regime] struct {
 	clock  *clock.Clock
 	limit  int64
 
-	_   pad.Line
+	_   cacheline.Pad
 	len stdatomic.Int64
 	// walking is held by whoever visits every segment.
 	walking sync.Mutex
@@ -46,7 +46,7 @@ type Table[K comparable, R Regime] struct {
 
 type keyShard[K comparable, R Regime] struct {
 	directory stdatomic.Pointer[directory[K, R]]
-	_         pad.Line
+	_         cacheline.Pad
 	// mu guards the rest, and every change to the directory and its segments but that of a live state.
 	mu   sync.Mutex
 	live int
@@ -54,7 +54,7 @@ type keyShard[K comparable, R Regime] struct {
 	floor time.Duration
 	// pressedAt is when a full table last made an insertion sweep.
 	pressedAt time.Duration
-	_         pad.Line
+	_         cacheline.Pad
 }
 
 // directory has an entry for every prefix of depth bits. A segment with a shorter prefix has several.

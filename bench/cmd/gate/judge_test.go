@@ -6,7 +6,7 @@ import (
 	"testing"
 
 	"github.com/pawl/pawl/bench/internal/suite"
-	"github.com/pawl/pawl/internal/check"
+	"github.com/pawl/pawl/internal/testkit/check"
 )
 
 const name = "BenchmarkAllow/impl=pawl"

@@ -16,7 +16,7 @@ import (
 	"gonum.org/v1/plot/plotter"
 
 	"github.com/pawl/pawl"
-	"github.com/pawl/pawl/internal/check"
+	"github.com/pawl/pawl/internal/testkit/check"
 )
 
 // The chart of goodput is drawn by a test, as only a test can have the virtual time of package synctest.

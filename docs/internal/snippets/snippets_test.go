@@ -10,7 +10,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/pawl/pawl/internal/check"
+	"github.com/pawl/pawl/internal/testkit/check"
 )
 
 func pages() []string { return append(check.Must(filepath.Glob("../../*.md")), "../../../README.md") }

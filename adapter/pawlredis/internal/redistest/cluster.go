@@ -12,8 +12,8 @@ import (
 
 	"github.com/redis/go-redis/v9"
 
-	"github.com/pawl/pawl/internal/check"
-	"github.com/pawl/pawl/internal/redisserver"
+	"github.com/pawl/pawl/internal/testkit/check"
+	"github.com/pawl/pawl/internal/testkit/redisserver"
 )
 
 const slots = 16384

@@ -11,7 +11,7 @@ import (
 
 	"github.com/redis/go-redis/v9"
 
-	"github.com/pawl/pawl/internal/redisserver"
+	"github.com/pawl/pawl/internal/testkit/redisserver"
 )
 
 // Server is a process with a client that has the default options.

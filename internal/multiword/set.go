@@ -1,6 +1,6 @@
-// Package multi holds the arithmetic of policies whose state is more than one word.
+// Package multiword holds the arithmetic of policies whose state is more than one word: SlidingWindow, WarmUp and All.
 // It takes no lock and reads no clock: the caller does both.
-package multi
+package multiword
 
 import (
 	"math"

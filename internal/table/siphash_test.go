@@ -1,16 +1,16 @@
-package siphash
+package table
 
 import (
 	"encoding/binary"
 	"fmt"
 	"testing"
 
-	"github.com/pawl/pawl/internal/check"
+	"github.com/pawl/pawl/internal/testkit/check"
 )
 
 // The sums are those of OpenSSL 3.0's SIPHASH with c-rounds 1, d-rounds 3 and size 16. The key and each input are the bytes 0, 1, 2...
 func TestSumIsSipHash13(t *testing.T) {
-	key := Key{0x0706050403020100, 0x0f0e0d0c0b0a0908}
+	key := sipKey{0x0706050403020100, 0x0f0e0d0c0b0a0908}
 	for length, want := range map[int]string{
 		0:   "E77EBCB22788A5BEFD62DB6ADD303001",
 		1:   "FC6F370460D3EDA85E0573CC2B2FF063",
@@ -28,7 +28,7 @@ func TestSumIsSipHash13(t *testing.T) {
 		for i := range input {
 			input[i] = byte(i)
 		}
-		first, last := key.Sum(input)
+		first, last := key.sum(input)
 		sum := binary.LittleEndian.AppendUint64(binary.LittleEndian.AppendUint64(nil, first), last)
 		check.Equal(t, fmt.Sprint("the sum of ", length, " bytes"), fmt.Sprintf("%X", sum), want)
 	}

@@ -1,5 +1,4 @@
-// Package pick steers each goroutine to a shard that other running goroutines are not using.
-package pick
+package cacheline
 
 import (
 	"math/rand/v2"
@@ -14,7 +13,9 @@ const (
 	golden    = 0x9E3779B97F4A7C15
 )
 
-// Picker hashes a goroutine's stack address with a salt. Goroutines fall into groups with a salt each,
+// Picker steers each goroutine to a shard that other running goroutines are not using.
+//
+// It hashes a goroutine's stack address with a salt. Goroutines fall into groups with a salt each,
 // so a collision moves only its own group, and separates even two goroutines of one group.
 //
 // The zero Picker sends everyone to shard 0, so an uncontended owner keeps one shard warm and the rest idle.

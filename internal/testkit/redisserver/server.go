@@ -17,7 +17,7 @@ import (
 	"syscall"
 	"testing"
 
-	"github.com/pawl/pawl/internal/check"
+	"github.com/pawl/pawl/internal/testkit/check"
 )
 
 // Server is one process, which ends with its test.

@@ -1,0 +1,16 @@
+// Package misuse has what all packages need to tell a caller of a bad argument.
+package misuse
+
+import (
+	"errors"
+	"reflect"
+)
+
+// ErrInvalid is pawl.ErrInvalid.
+var ErrInvalid = errors.New("pawl: invalid")
+
+// IsNil reports whether an interface is nil, or holds a nil pointer or function.
+func IsNil[Interface any](i Interface) bool {
+	v := reflect.ValueOf(i)
+	return !v.IsValid() || (v.Kind() == reflect.Pointer || v.Kind() == reflect.Func) && v.IsNil()
+}
