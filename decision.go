@@ -1,8 +1,9 @@
 package pawl
 
 import (
-	"context"
 	"time"
+
+	"github.com/pawl/pawl/internal/limiter"
 )
 
 // Decision is the answer to a request. Fields that do not apply are zero.
@@ -34,18 +35,4 @@ type Request struct {
 	MaxWait time.Duration
 }
 
-func (r Request) cost() int64 {
-	if r.Cost == 0 {
-		return 1
-	}
-	return r.Cost
-}
-
-// Gate is what middleware and queues ask. It must be safe for concurrent use.
-// A Gate that has one policy also has the method Policy() Policy, and books as far ahead as MaxWait and that policy allow.
-//
-// Give a type of your own as a pointer: only then do all who wait on it share a line. To add to a gate, see [Wrap].
-type Gate interface {
-	// Decide answers a request. A refusal is not an error: an error means that no answer could be had.
-	Decide(ctx context.Context, r Request) (Decision, error)
-}
+func (r Request) cost() int64 { return (*limiter.Request)(&r).Tokens() }

@@ -308,3 +308,8 @@ func TestReorderedRulesKeepTheirUse(t *testing.T) {
 		check.Equal(t, "remaining", l.Peek().Remaining, 1)
 	})
 }
+
+func TestNewAllocatesOnce(t *testing.T) {
+	p := pawl.GCRA(pawl.PerSecond(100), 20)
+	check.Equal(t, "allocations", testing.AllocsPerRun(100, func() { check.Must(pawl.New(p)) }), 1)
+}

@@ -2,10 +2,10 @@ package pawl
 
 import (
 	"context"
-	"errors"
 	"time"
 
-	"github.com/pawl/pawl/internal/line"
+	"github.com/pawl/pawl/internal/gate"
+	"github.com/pawl/pawl/internal/limiter"
 )
 
 const maxPausedKeys = 1 << 20
@@ -14,8 +14,8 @@ const maxPausedKeys = 1 << 20
 // The pause is the pacer's own, so other users of the gate go on, and get the permits that the paused key leaves.
 // Make one with [NewPacer]. It needs no closing.
 type Pacer struct {
-	ops gateOps
-	// pauses limits nothing else.
+	ops gate.Ops
+	// pauses has an unlimited policy.
 	pauses *Keyed[string]
 }
 
@@ -30,21 +30,19 @@ func NewPacer(g Gate) (*Pacer, error) {
 
 // Wait is [Wait] on the pacer's gate, and then only while the request's Key is not paused.
 func (p *Pacer) Wait(ctx context.Context, r Request) error {
-	name := p.pauses.table.Name(r.Key)
-	paused := func() bool { return p.pauses.paused(&name) }
-	for {
-		if err := p.pauses.Wait(ctx, r.Key); err != nil {
-			return err
-		}
-		if err := p.ops.wait(ctx, r, paused); !errors.Is(err, line.ErrPaused) {
-			return err
-		}
-	}
+	return p.ops.WaitOutside(ctx, limiter.Request(r), &p.table().core)
 }
 
 // PauseUntil lets no call for the key go before t, not even one that is already waiting. It never shortens a pause.
 // Up to 1<<20 keys can be paused at once; a further pause is not recorded.
-func (p *Pacer) PauseUntil(key string, t time.Time) { p.pauses.PauseUntil(key, t) }
+func (p *Pacer) PauseUntil(key string, t time.Time) { p.table().PauseUntil(key, t) }
 
 // Resume ends the key's pause now.
-func (p *Pacer) Resume(key string) { p.pauses.Resume(key) }
+func (p *Pacer) Resume(key string) { p.table().Resume(key) }
+
+func (p *Pacer) table() *Keyed[string] {
+	if p.pauses == nil {
+		panic("pawl: the zero Pacer is not usable: make one with pawl.NewPacer")
+	}
+	return p.pauses
+}

@@ -4,13 +4,11 @@ import (
 	"fmt"
 	"math"
 	"math/big"
-	"strings"
 	"time"
 
+	"github.com/pawl/pawl/internal/policy"
 	"github.com/pawl/pawl/internal/tick"
 )
-
-const day = 24 * time.Hour
 
 // Rate is Count tokens every Per. It must be 0, or from one a year to 10^10 a second.
 type Rate struct {
@@ -48,7 +46,8 @@ func FloatRate(perSecond float64) (Rate, error) {
 		}
 		count, lastCount = whole.Int64()*count+lastCount, count
 		seconds, lastSeconds = whole.Int64()*seconds+lastSeconds, seconds
-		if rest.Sub(rest, new(big.Rat).SetInt(whole)); rest.Sign() == 0 || float64(count)/float64(seconds) == perSecond {
+		rest.Sub(rest, new(big.Rat).SetInt(whole))
+		if rest.Sign() == 0 || float64(count)/float64(seconds) == perSecond {
 			break
 		}
 		rest.Inv(rest)
@@ -61,15 +60,4 @@ func FloatRate(perSecond float64) (Rate, error) {
 }
 
 // String returns the rate as [ParsePolicy] reads it, such as "100/s" or "3/250ms".
-func (r Rate) String() string {
-	period, named := map[time.Duration]string{time.Second: "s", time.Minute: "min", time.Hour: "h", day: "day"}[r.Per]
-	if !named {
-		period = formatDuration(r.Per)
-	}
-	return fmt.Sprintf("%d/%s", r.Count, period)
-}
-
-// formatDuration drops the trailing zero units of "1h0m0s".
-func formatDuration(d time.Duration) string {
-	return strings.NewReplacer("h0m0s", "h", "m0s", "m").Replace(d.String())
-}
+func (r Rate) String() string { return policy.FormatRate(r.Count, r.Per) }

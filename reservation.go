@@ -1,21 +1,16 @@
 package pawl
 
-import "sync/atomic"
+import "github.com/pawl/pawl/internal/limiter"
 
 // Reservation is a decision that may have booked a permit ahead. Copies share one booking.
 type Reservation struct {
 	Decision
 	// booking is nil if there is nothing to cancel.
-	booking *booking
+	booking *limiter.Booking
 }
 
-type booking struct {
-	cancelled atomic.Bool
-	undo      func()
-}
-
-func booked(d Decision, undo func()) Reservation {
-	return Reservation{Decision: d, booking: &booking{undo: undo}}
+func newReservation(d limiter.Decision, b *limiter.Booking) Reservation {
+	return Reservation{Decision: Decision(d), booking: b}
 }
 
 // Cancel gives up the permit. The tokens go back only if the permit is not yet due, nothing was taken after it,
@@ -24,8 +19,4 @@ func booked(d Decision, undo func()) Reservation {
 // To give back a permit that had no Delay, use Refund.
 //
 // Only the first call on any copy has an effect. It is harmless on a refused or zero Reservation.
-func (r Reservation) Cancel() {
-	if r.booking != nil && r.booking.cancelled.CompareAndSwap(false, true) {
-		r.booking.undo()
-	}
-}
+func (r Reservation) Cancel() { r.booking.Cancel() }

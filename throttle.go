@@ -5,9 +5,6 @@ import (
 	"cmp"
 	"context"
 	"io"
-
-	"github.com/pawl/pawl/internal/line"
-	"github.com/pawl/pawl/internal/tick"
 )
 
 // NewReader returns a reader that spends one of l's tokens on each byte. A Read returns at most l's Limit.
@@ -100,17 +97,9 @@ func (w *writer) Write(p []byte) (written int, err error) {
 }
 
 // clamp returns as much of n as can be taken at once.
-func (l *Limiter) clamp(n int) int { return int(min(int64(n), l.current.Load().kernel.limit)) }
+func (l *Limiter) clamp(n int) int { return int(min(int64(n), l.core.Policy().Limit)) }
 
-// waitForSome waits for as many of n tokens as can be taken at once, or for what is left of a window if that is less.
 func (l *Limiter) waitForSome(ctx context.Context, n int) (int, error) {
-	if err := ctx.Err(); err != nil {
-		return 0, err
-	}
-	some := int64(l.clamp(n))
-	if l.try("", some).Allowed {
-		return int(some), nil
-	}
-	result := line.Wait(line.Call{Context: ctx, Cost: some, Partial: true, MaxWait: tick.Never}, l.limits(""))
-	return int(result.Cost), waitError(&result, 1)
+	some, err := l.core.WaitForSome(ctx, int64(n))
+	return int(some), err
 }

@@ -1,6 +1,11 @@
 package pawl
 
-import "context"
+import (
+	"context"
+
+	"github.com/pawl/pawl/internal/gate"
+	"github.com/pawl/pawl/internal/limiter"
+)
 
 // Hooks are what [Wrap] adds to a gate. Either may be nil. They may be called concurrently, and never under a lock of pawl's.
 type Hooks struct {
@@ -11,6 +16,18 @@ type Hooks struct {
 	// A wait is one outcome, however often the gate was asked: its permit, with the time that it took as Delay, its refusal,
 	// or the gate's error. A caller who gives up, and a task that leaves its queue, have none.
 	Observe func(ctx context.Context, r Request, d Decision, err error)
+}
+
+// around returns what a gate can do inside a wrapper that has these hooks.
+func (h Hooks) around(ops gate.Ops) gate.Ops {
+	outer := limiter.Hooks{Key: h.Key}
+	if observe := h.Observe; observe != nil {
+		outer.Observe = func(ctx context.Context, r limiter.Request, d limiter.Decision, err error) {
+			observe(ctx, Request(r), Decision(d), err)
+		}
+	}
+	ops.Hooks = ops.Hooks.Inside(outer)
+	return ops
 }
 
 // Wrap returns g with hooks. The result waits, queues and joins exactly as g does, and has the method Policy if g has.
@@ -25,9 +42,8 @@ func Wrap(g Gate, h Hooks) Gate {
 	if isNil(g) {
 		return nil
 	}
-	w := &wrapped{gate: g, hooks: h}
-	w.ops = opsOf(g).with(h)
-	if w.ops.policy != nil {
+	w := &wrapped{gate: g, hooks: h, ops: h.around(opsOf(g))}
+	if _, ok := w.ops.Bare.(policySource); ok {
 		return wrappedWithPolicy{w}
 	}
 	return w
@@ -36,7 +52,7 @@ func Wrap(g Gate, h Hooks) Gate {
 type wrapped struct {
 	gate  Gate
 	hooks Hooks
-	ops   gateOps
+	ops   gate.Ops
 }
 
 func (w *wrapped) Decide(ctx context.Context, r Request) (Decision, error) {
@@ -52,15 +68,4 @@ func (w *wrapped) Decide(ctx context.Context, r Request) (Decision, error) {
 
 type wrappedWithPolicy struct{ *wrapped }
 
-func (w wrappedWithPolicy) Policy() Policy { return w.ops.policy.Policy() }
-
-// PolicyOf returns the policy that is in force at a gate, if it has one. A quota and a [Joint] have none.
-func PolicyOf(g Gate) (p Policy, ok bool) {
-	if isNil(g) {
-		return Policy{}, false
-	}
-	if source := opsOf(g).policy; source != nil {
-		return source.Policy(), true
-	}
-	return Policy{}, false
-}
+func (w wrappedWithPolicy) Policy() Policy { return w.ops.Bare.(policySource).Policy() }

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/pawl/pawl"
+	"github.com/pawl/pawl/internal/gate"
 	"github.com/pawl/pawl/internal/line"
 	"github.com/pawl/pawl/internal/misuse"
 	"github.com/pawl/pawl/internal/wheel"
@@ -106,7 +107,7 @@ func (e *Executor) NewQueue(c QueueConfig) (*Queue, error) {
 	}
 	q.plain = spec{queue: q, cost: 1}
 	if q.gated {
-		q.gate = line.Describe(c.Gate)
+		q.gate = gate.Of(c.Gate).ForQueue()
 	}
 	if q.gate.Keyless || !q.gated {
 		q.lanes.sole = newLane(q, "") // Keys make no difference, so one lane serves them all, in order.

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/pawl/pawl/internal/limiter"
 	"github.com/pawl/pawl/internal/line"
 	"github.com/pawl/pawl/internal/tick"
 )
@@ -236,7 +237,7 @@ func (l *lane) gateFailed(t *task, err error) {
 }
 
 func (q *Queue) dropNever(t *task, d line.Decision) {
-	q.drop(t, fmt.Errorf("%w (the task's cost is %d, and the gate's limit %d)", q.gate.WhyNever(d, t.spec.cost), t.spec.cost, d.Limit))
+	q.drop(t, fmt.Errorf("%w (the task's cost is %d, and the gate's limit %d)", limiter.WhyNever(d, t.spec.cost), t.spec.cost, d.Limit))
 }
 
 // observeLater has the gate's observers told of the outcome for a task.

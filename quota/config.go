@@ -1,12 +1,12 @@
 package quota
 
 import (
-	"errors"
 	"fmt"
 	"slices"
 	"strings"
 
 	"github.com/pawl/pawl"
+	"github.com/pawl/pawl/internal/ledger"
 )
 
 const (
@@ -55,15 +55,14 @@ func (c Config) clean() (Config, error) {
 	if c.Shared == (pawl.Policy{}) {
 		c.Shared = pawl.Unlimited()
 	}
-	capacity, err := checkPolicy(c.Shared)
-	if err != nil {
+	if err := ledger.CheckPolicy(c.Shared); err != nil {
 		return c, fmt.Errorf("quota: Shared: %w", err)
 	}
 	c.Tiers = slices.Clone(c.Tiers)
 	for i := range c.Tiers {
 		tier := &c.Tiers[i]
 		tier.Name = cleanName(tier.Name)
-		if err := tier.check(c.names()[:i], c.Shared, capacity); err != nil {
+		if err := tier.check(c.names()[:i], c.Shared); err != nil {
 			return c, fmt.Errorf("quota: tier %.40q: %w", tier.Name, err)
 		}
 	}
@@ -76,8 +75,8 @@ func (c Config) clean() (Config, error) {
 	return c, nil
 }
 
-func (t *Tier) check(earlier []string, shared pawl.Policy, capacity int64) (err error) {
-	switch {
+func (t *Tier) check(earlier []string, shared pawl.Policy) error {
+	switch capacity := shared.Limit(); {
 	case t.Name == "" || len(t.Name) > maxName || slices.Contains(earlier, t.Name):
 		return fmt.Errorf("%w name: want 1 to %d bytes that no other tier has", pawl.ErrInvalid, maxName)
 	case t.Headroom != 0 && shared == pawl.Unlimited():
@@ -85,20 +84,7 @@ func (t *Tier) check(earlier []string, shared pawl.Policy, capacity int64) (err 
 	case t.Headroom < 0 || t.Headroom >= capacity:
 		return fmt.Errorf("%w Headroom: it is %d, want at least 0 and less than the shared burst of %d", pawl.ErrInvalid, t.Headroom, capacity)
 	case t.Allowance != pawl.Policy{}:
-		_, err = checkPolicy(t.Allowance)
+		return ledger.CheckPolicy(t.Allowance)
 	}
-	return err
-}
-
-// checkPolicy returns the most that the policy admits at once.
-func checkPolicy(p pawl.Policy) (int64, error) {
-	l, err := pawl.New(p)
-	if err != nil {
-		return 0, err
-	}
-	buckets := []pawl.Kind{pawl.KindGCRA, pawl.KindTokenBucket, pawl.KindIntervalBucket, pawl.KindFixedWindow, pawl.KindUnlimited}
-	if rules := p.Rules(); len(rules) > 1 || !slices.Contains(buckets, rules[0].Kind) {
-		return 0, fmt.Errorf("the policy is %q, want one rule of the kinds %v: %w", p, buckets, errors.ErrUnsupported)
-	}
-	return l.Peek().Limit, nil
+	return nil
 }

@@ -84,7 +84,7 @@ func (q *Quota) Decide(ctx context.Context, r pawl.Request) (pawl.Decision, erro
 	}
 	d, err := q.ledger.Decide(ctx, r)
 	if err == nil && !d.Allowed && !d.Never && !d.Full {
-		q.blame(ctx, r, d.RetryAfter)
+		q.tellCause(ctx, r, d.RetryAfter)
 	}
 	return d, err
 }
@@ -95,19 +95,19 @@ type allowanceName struct {
 	account string
 }
 
-// blame tells a line that is asking whether the account or the shared capacity has refused.
-func (q *Quota) blame(ctx context.Context, r pawl.Request, retryAfter time.Duration) {
+// tellCause tells a line that is asking whether the account or the shared capacity has refused.
+func (q *Quota) tellCause(ctx context.Context, r pawl.Request, retryAfter time.Duration) {
 	listener := line.ListenerOf(ctx)
 	if listener == nil {
 		return
 	}
 	if q.headroom != nil {
 		if b, err := q.ledger.Balance(ctx, r.Key); err == nil && b.Allowance >= r.Cost-b.Credit {
-			listener.Tell(line.Blame{Limit: q, Headroom: q.headroom[b.Tier], RetryAfter: retryAfter})
+			listener.Tell(line.Cause{Limit: q, Headroom: q.headroom[b.Tier], RetryAfter: retryAfter})
 			return
 		}
 	}
-	listener.Tell(line.Blame{Limit: allowanceName{q, r.Key}, RetryAfter: retryAfter})
+	listener.Tell(line.Cause{Limit: allowanceName{q, r.Key}, RetryAfter: retryAfter})
 }
 
 // Balance returns an account's standing. An account that was never seen has the default tier's whole allowance.

@@ -13,11 +13,7 @@ import (
 	"github.com/pawl/pawl"
 )
 
-const (
-	addressPrefix = "address:"
-	// A subscriber gets this much of an IPv6 address at least, and can vary the rest at will.
-	subscriberBits = 64
-)
+const addressPrefix = "address:"
 
 // Server has the interceptors of a server. Make one with [NewServer].
 //
@@ -95,20 +91,13 @@ func (s *Server) request(ctx context.Context, method string) pawl.Request {
 	return s.config.request(ctx, method, addressPrefix+address(ctx))
 }
 
-// address gives the key that pawlhttp does, so that one gate can serve both.
+// address returns the key of the peer's address.
 func address(ctx context.Context) string {
-	var addr netip.Addr
+	var addrPort netip.AddrPort
 	if p, ok := peer.FromContext(ctx); ok && p != nil && p.Addr != nil {
-		addrPort, _ := netip.ParseAddrPort(p.Addr.String())
-		addr = addrPort.Addr().Unmap()
+		addrPort, _ = netip.ParseAddrPort(p.Addr.String()) // Any other address has the key of none.
 	}
-	switch {
-	case !addr.IsValid():
-		return "unknown"
-	case addr.Is4():
-		return addr.String()
-	}
-	return netip.PrefixFrom(addr, subscriberBits).Masked().String()
+	return pawl.AddressKey(addrPort.Addr())
 }
 
 type serverStream struct {

@@ -10,16 +10,12 @@ import (
 	"slices"
 	"strings"
 	"unicode"
+
+	"github.com/pawl/pawl"
 )
 
-const (
-	// noAddress is the one key of all peers that have no IP address.
-	noAddress = "unknown"
-	// A subscriber gets this much of an IPv6 address at least, and can vary the rest at will.
-	subscriberBits = 64
-	// mappedBits begin an IPv4 address that is written as IPv6.
-	mappedBits = 96
-)
+// mappedBits begin an IPv4 address that is written as IPv6.
+const mappedBits = 96
 
 // proxies are the peers that may speak for a client.
 type proxies struct {
@@ -89,13 +85,7 @@ func (p *proxies) client(r *http.Request) string {
 	} else if host, _, _ := strings.Cut(r.RemoteAddr, ":"); addr.Is4() && strings.Contains(host, ".") && host[0] != '[' {
 		return host // An IPv4 address has one spelling, so the commonest key needs no copy.
 	}
-	switch {
-	case !addr.IsValid():
-		return noAddress
-	case addr.Is4():
-		return addr.String()
-	}
-	return netip.PrefixFrom(addr, subscriberBits).Masked().String()
+	return pawl.AddressKey(addr)
 }
 
 func onUnixSocket(r *http.Request) bool {

@@ -46,11 +46,10 @@ type compiled struct {
 }
 
 func compile(p pawl.Policy) (*compiled, error) {
-	local, err := pawl.New(p)
-	if err != nil {
+	if err := p.Validate(); err != nil {
 		return nil, err
 	}
-	c := &compiled{policy: p, limit: local.Peek().Limit, maxWait: math.MaxInt64}
+	c := &compiled{policy: p, limit: p.Limit(), maxWait: math.MaxInt64}
 	reach := math.Inf(1)
 	for _, r := range p.Rules() {
 		if r.Kind == pawl.KindUnlimited {

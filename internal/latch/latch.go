@@ -1,4 +1,4 @@
-// Package latch lets one goroutine hold a limiter's word for a moment: to change the further words of its state, or several states as one.
+// Package latch lets one goroutine hold a limiter's word for a moment: to change the extra words of its state, or several states as one.
 //
 // The holder swaps the word for [Held], and stores the new value when it is done. That takes no mutex, so a state needs no room for one.
 // Whoever finds a word held for longer takes the mutex of the limiter or the table's shard, and waits under it.

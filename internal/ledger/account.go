@@ -23,7 +23,7 @@ const (
 	ReceiptLife = 30 * 24 * time.Hour
 )
 
-// account lies in the further words of a table's slot, so it has no pointer. The holder of the slot's word guards it.
+// account lies in the extra words of a table's slot, so it has no pointer. The holder of the slot's word guards it.
 type account struct {
 	// used is a state of the meter of meteredTier, the latest tier that had one. Use outlasts a stay in a tier without.
 	used atomic.State
@@ -97,22 +97,22 @@ func (a *account) move(now time.Duration, tier uint8, allowances []bucket) {
 
 // inUse returns the tokens that a state lacks, debt included, rounded up.
 func inUse(meter *atomic.Meter, s atomic.State, now time.Duration) int64 {
-	full, _ := meter.Take(0, now, 0)
-	token, _ := meter.Take(0, 0, 1)
-	return int64(tick.MulDivUp(uint64(max(s, full)-full), 1, uint64(token)))
+	bucket := (*tick.Bucket)(meter)
+	full := bucket.StateFullAt(now)
+	return int64(tick.MulDivUp(max(uint64(s), full)-full, 1, bucket.Scale().Cost))
 }
 
-// regime is a Book as a table.Regime.
-type regime Book
+// accountPolicy is a Book as a table.Policy.
+type accountPolicy Book
 
-func (*regime) Width() int { return accountWords }
+func (*accountPolicy) Width() int { return accountWords }
 
-func (r *regime) Fresh(words []uint64, _ time.Duration) atomic.State {
+func (r *accountPolicy) Fresh(words []uint64, _ time.Duration) atomic.State {
 	*accountIn(words) = *(*Book)(r).newAccount()
 	return 0
 }
 
-func (r *regime) FreshAt(_ atomic.State, words []uint64) time.Duration {
+func (r *accountPolicy) FreshAt(_ atomic.State, words []uint64) time.Duration {
 	a := accountIn(words)
 	if a.credit > 0 || int(a.tier) != r.plan.Default {
 		return atomic.Never
@@ -123,7 +123,7 @@ func (r *regime) FreshAt(_ atomic.State, words []uint64) time.Duration {
 	return a.receiptsEnd
 }
 
-func (r *regime) Forgotten(words []uint64) {
+func (r *accountPolicy) Forgotten(words []uint64) {
 	if a := accountIn(words); a.receipts != 0 {
 		r.receipts.mu.Lock()
 		defer r.receipts.mu.Unlock()

@@ -1,11 +1,14 @@
 package ledger
 
 import (
+	"errors"
+	"fmt"
 	"math"
 	"time"
 
 	"github.com/pawl/pawl"
 	"github.com/pawl/pawl/atomic"
+	"github.com/pawl/pawl/internal/policy"
 )
 
 // bucket is the arithmetic of an allowance or of the shared capacity. Without a meter, it always has limit tokens: all or none.
@@ -14,22 +17,38 @@ type bucket struct {
 	limit int64
 }
 
-func newBucket(p pawl.Policy, epoch time.Time) (b bucket, err error) {
+// CheckPolicy returns an error unless a policy can be an allowance or the shared capacity.
+func CheckPolicy(p pawl.Policy) error {
+	if err := p.Validate(); err != nil {
+		return err
+	}
+	if rules := p.Rules(); len(rules) == 1 && isSupported(policy.KindOf(uint8(rules[0].Kind))) {
+		return nil
+	}
+	var supported []string
+	for kind := range policy.Kinds {
+		if isSupported(kind) {
+			supported = append(supported, kind.Name)
+		}
+	}
+	return fmt.Errorf("the policy is %q, want one rule of the kinds %v: %w", p, supported, errors.ErrUnsupported)
+}
+
+// isSupported leaves out the kinds that do not fit into an account's one word, and those that are about booking, which a quota never does.
+func isSupported(k *policy.Kind) bool { return k.Stateless || k.IsBucket() && !k.Queues }
+
+// newBucket takes the zero Policy, or one that CheckPolicy accepts.
+func newBucket(p pawl.Policy, epoch time.Time) (bucket, error) {
 	if p == (pawl.Policy{}) {
 		return bucket{}, nil
 	}
-	var meter atomic.Meter
-	switch r := p.Rules()[0]; r.Kind {
-	case pawl.KindUnlimited:
-		return bucket{limit: math.MaxInt64}, nil
-	case pawl.KindFixedWindow:
-		meter, err = atomic.Stepped(r.Rate.Count, r.Rate.Per, r.Rate.Count, time.Duration(epoch.UnixNano()))
-	case pawl.KindIntervalBucket:
-		meter, err = atomic.Stepped(r.Rate.Count, r.Rate.Per, r.Param, time.Duration(epoch.UnixNano()))
-	default:
-		meter, err = atomic.GCRA(r.Rate.Count, r.Rate.Per, r.Param)
+	r := p.Rules()[0]
+	rule := policy.Rule{Kind: policy.KindOf(uint8(r.Kind)), Count: r.Rate.Count, Per: r.Rate.Per, Param: r.Param}
+	compiled, err := policy.Compile(policy.One(rule), epoch)
+	if err != nil || compiled.Shape == policy.Stateless {
+		return bucket{limit: compiled.Limit}, err
 	}
-	return bucket{&meter, meter.Limit()}, err
+	return bucket{&compiled.Meter, compiled.Limit}, nil
 }
 
 func (b bucket) remaining(s atomic.State, now time.Duration) int64 {

@@ -34,7 +34,7 @@ type Tier struct {
 type Book struct {
 	plan       Plan
 	clock      *clock.Clock
-	accounts   *table.Table[string, *regime]
+	accounts   *table.Table[string, *accountPolicy]
 	receipts   receiptFile
 	allowances []bucket
 	shared     bucket
@@ -47,7 +47,7 @@ type Book struct {
 func New(plan Plan) (b *Book, err error) {
 	b = &Book{plan: plan, clock: new(clock.Clock), allowances: make([]bucket, len(plan.Tiers))}
 	b.clock.Start()
-	b.accounts = table.New[string]((*regime)(b), plan.MaxAccounts, shard.Detect().Plan(), b.clock)
+	b.accounts = table.New[string]((*accountPolicy)(b), plan.MaxAccounts, shard.Detect().Plan(), b.clock)
 	for i, tier := range plan.Tiers {
 		if b.allowances[i], err = newBucket(tier.Allowance, b.clock.Epoch()); err != nil {
 			return nil, err
@@ -67,7 +67,7 @@ func (b *Book) hold(key string, add bool, extra int) (*account, *atomic.Word) {
 	name := b.accounts.Name(key)
 	if ref := b.accounts.Find(&name); ref.Found() {
 		if _, ok := latch.Try(ref.Word()); ok {
-			return accountIn(ref.Further()), ref.Word()
+			return accountIn(ref.Extra()), ref.Word()
 		}
 	}
 	entry := b.accounts.Lock(&name)
@@ -81,7 +81,7 @@ func (b *Book) hold(key string, add bool, extra int) (*account, *atomic.Word) {
 	if !held {
 		return nil, nil
 	}
-	return accountIn(entry.Further()), entry.Word()
+	return accountIn(entry.Extra()), entry.Word()
 }
 
 // Spend charges an account and the shared capacity, or neither.
@@ -121,7 +121,7 @@ func (b *Book) debit(a *account, now time.Duration, cost int64) {
 	covered := min(cost, own.remaining(a.used, now))
 	a.used = own.charge(a.used, now, covered)
 	if a.credit -= cost - covered; covered < cost && a.credit == 0 {
-		b.accounts.Stir()
+		b.accounts.ScheduleSweep()
 	}
 }
 
@@ -168,6 +168,6 @@ func (b *Book) Move(name string, tier int) error {
 	}
 	defer word.Store(0)
 	a.move(b.clock.Now(), uint8(tier), b.allowances)
-	b.accounts.Stir()
+	b.accounts.ScheduleSweep()
 	return nil
 }

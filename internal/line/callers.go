@@ -3,6 +3,7 @@ package line
 import (
 	"container/list"
 	"context"
+	"errors"
 	"time"
 
 	"github.com/pawl/pawl/internal/tick"
@@ -27,6 +28,11 @@ type Result struct {
 	Cost int64
 	// Err is the context's, the gate's, or one of this package's.
 	Err error
+}
+
+// HasDecision reports whether the wait ended with an answer, and not by its context or a failure of the gate.
+func (r *Result) HasDecision() bool {
+	return r.Err == nil || errors.Is(r.Err, ErrLate) || errors.Is(r.Err, ErrQueueFull)
 }
 
 // caller is a goroutine that waits.

@@ -24,7 +24,7 @@
 //
 // Any other gate is called remote here, as all that can be done is to ask it. The line asks for its front, and sleeps as long as a
 // refusal says. Questions belong to the line: if the waiter has left when the permit comes, the next of its key gets it.
-// Keys that are refused by one limit share one line. See remote.go, pacing.go and blame.go.
+// Keys that are refused by one limit share one line. See remote.go, pacing.go and cause.go.
 //
 // # Locks
 //

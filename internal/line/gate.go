@@ -14,6 +14,9 @@ type Decision struct {
 	ResetAfter           time.Duration
 }
 
+// IsFinal reports whether waiting would not change the decision.
+func (d *Decision) IsFinal() bool { return d.Allowed || d.Never || d.Full }
+
 // These say why a wait ended without a permit, where its Decision does not.
 var (
 	// ErrLate means that the permit would come after the deadline.
@@ -36,8 +39,6 @@ type Gate struct {
 	Ask func(ctx context.Context, key string, cost int64) (Decision, error)
 	// TakeNow is Ask without a Decision, for a gate that is local and runs no code of the user's. It can be called under a lane's lock.
 	TakeNow func(key string, cost int64) bool
-	// WhyNever returns the error for a decision that has Never set.
-	WhyNever func(d Decision, cost int64) error
 
 	// Limits is set for a local gate, and Remote for any other.
 	Limits func(key string) Limits
@@ -46,9 +47,6 @@ type Gate struct {
 
 // AskFunc is the Decide of a gate.
 type AskFunc func(ctx context.Context, key string, cost int64, maxWait time.Duration) (Decision, error)
-
-// Describe returns what a pawl.Gate can do. Package pawl sets it, and so need not export the means.
-var Describe func(gate any) Gate
 
 // Limit is one local limit: a limiter, or one key of a table.
 type Limit interface {

@@ -282,8 +282,8 @@ func (r *Remote) route(h *Hub, key *remoteKey, q *question) {
 	if wait <= 0 {
 		wait = max(VagueRetry, time.Duration(r.keys.Len())*scanGap)
 	}
-	blame := q.ctx.blameFor(&q.answer)
-	key.limit, key.headroom = blame.Limit, blame.Headroom
+	cause := q.ctx.causeOf(&q.answer)
+	key.limit, key.headroom = cause.Limit, cause.Headroom
 	// A gate with a policy has a limit for each key, or would have named the one.
 	isContested := key.limit == nil && r.policy == nil && from != nil && (from.limit == contested{} || from.losses > 0 && r.keys.Len() > 1)
 	switch {
@@ -304,7 +304,7 @@ func (r *Remote) route(h *Hub, key *remoteKey, q *question) {
 	if to != from && key.limit != key && l.members > 0 {
 		return // That line knows better, or is about to.
 	}
-	to.besideLine, to.roundTrip = blame.HasLine, cmp.Or(to.roundTrip, h.now-q.askedAt)
+	to.besideLine, to.roundTrip = cause.HasLine, cmp.Or(to.roundTrip, h.now-q.askedAt)
 	if r.spreads && to.losses > 0 {
 		// Goroutines that cannot share a line spread out instead, twice as widely after each loss.
 		wait += rand.N(max(min(wait<<min(to.losses, 20), recheck, q.deadline-q.askedAt-wait), 0) + 1)

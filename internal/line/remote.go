@@ -67,14 +67,14 @@ type gateID struct {
 	address uintptr
 }
 
-// RemoteOf returns the lines of a gate, which it makes from ask and policy if there are none. ask must refer to the gate.
+// RemoteOf returns the lines of a gate, which it makes with adapt if there are none. The AskFunc must refer to the gate.
 //
 // Only a pointer to something with a size tells one gate from all others. Any other gate gets new lines with each call.
-func RemoteOf(gate any, describe func() (ask AskFunc, policy func() Policy)) *Remote {
+func RemoteOf(gate any, adapt func(gate any) (AskFunc, func() Policy)) *Remote {
 	v := reflect.ValueOf(gate)
 	if v.Kind() != reflect.Pointer || v.IsNil() || v.Type().Elem().Size() == 0 {
 		r := new(Remote)
-		r.ask, r.policy = describe()
+		r.ask, r.policy = adapt(gate)
 		return r
 	}
 	id := gateID{v.Type(), v.Pointer()}
@@ -87,7 +87,7 @@ func RemoteOf(gate any, describe func() (ask AskFunc, policy func() Policy)) *Re
 			registry.CompareAndDelete(id, entry)
 		}
 		r := &Remote{shared: true}
-		r.ask, r.policy = describe()
+		r.ask, r.policy = adapt(gate)
 		pointer := weak.Make(r)
 		if _, lost := registry.LoadOrStore(id, pointer); !lost {
 			runtime.AddCleanup(r, func(id gateID) { registry.CompareAndDelete(id, pointer) }, id)

@@ -104,7 +104,7 @@ type Waiter struct {
 	remote  *Remote
 	keyName string
 	key     *remoteKey
-	// headroom is as in [Blame].
+	// headroom is as in [Cause].
 	headroom int64
 }
 

@@ -4,30 +4,30 @@ import (
 	"time"
 
 	"github.com/pawl/pawl/atomic"
+	"github.com/pawl/pawl/internal/tick"
 )
 
 // bucket lets a one-word policy be a member of a Set.
 type bucket struct {
 	meter atomic.Meter
-	// dated is as in Bucket.
-	dated bool
+	// dateMatters is as in policy.Compiled.
+	dateMatters bool
 }
 
-// Bucket returns the member that decides as meter does. dated is set if a token's date decides its window, or the gap to the next.
-func Bucket(meter atomic.Meter, dated bool) Member { return &bucket{meter, dated} }
+// Bucket returns the member that decides as meter does.
+func Bucket(meter atomic.Meter, dateMatters bool) Member { return &bucket{meter, dateMatters} }
 
 func (*bucket) Size() int { return 1 }
 
 func (b *bucket) Limit() int64 { return b.meter.Limit() }
 
 func (b *bucket) Reset(s []uint64, floor time.Duration) {
-	full, _ := b.meter.Take(0, floor, 0)
-	s[0] = uint64(full)
+	s[0] = (*tick.Bucket)(&b.meter).StateFullAt(floor)
 }
 
 func (b *bucket) Admits(s []uint64, early, late time.Duration, n int64) bool {
 	next, ok := b.meter.Take(atomic.State(s[0]), early, n)
-	if ok && b.dated && early != late {
+	if ok && b.dateMatters && early != late {
 		atLate, _ := b.meter.Take(atomic.State(s[0]), late, n)
 		return atLate == next
 	}

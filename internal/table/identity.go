@@ -44,7 +44,7 @@ type Name[K comparable] struct {
 }
 
 // Name returns the name of a key, which holds for any table.
-func (t *Table[K, R]) Name(key K) (name Name[K]) {
+func (t *Table[K, P]) Name(key K) (name Name[K]) {
 	t.SetName(&name, key)
 	return name
 }
@@ -52,7 +52,7 @@ func (t *Table[K, R]) Name(key K) (name Name[K]) {
 // SetName is Name for the fast paths. name is zero, or that of another key of the table.
 // A large result would be stored in parts and copied whole,
 // and such a copy waits for all earlier instructions, among them the last call's miss to memory.
-func (t *Table[K, R]) SetName(name *Name[K], key K) {
+func (t *Table[K, P]) SetName(name *Name[K], key K) {
 	switch at := unsafe.Pointer(&key); t.layout.kind {
 	case kindString:
 		name.id = identifyString(*(*string)(at))

@@ -14,23 +14,23 @@ import (
 // A reader who meets a seal does the same for its own key. All of them carry the same sealed value, so any winner is right,
 // and a debit lands either before the seal or in the successor. The directory changes last.
 //
-// A state with further words is carried by the mover alone, who holds it meanwhile, and seals it once it has arrived.
-type move[K comparable, R Regime] struct {
+// A state with extra words is carried by the mover alone, who holds it meanwhile, and seals it once it has arrived.
+type move[K comparable, P Policy] struct {
 	// to holds the successor for each value of the hash's next bit. They are the same unless the segment splits.
-	to [2]*segment[K, R]
-	// convert is nil unless the regime changes.
+	to [2]*segment[K, P]
+	// convert is nil unless the policy changes.
 	convert Convert[K]
 }
 
-// Convert turns a state into one of another regime. It returns the word, and fills in the further words to, which are zero.
+// Convert turns a state into one of another policy. It returns the word, and fills in the extra words to, which are zero.
 // For a state without those, it may be called more than once, and concurrently.
 type Convert[K comparable] func(name Name[K], word atomic.State, from, to []uint64) atomic.State
 
-func (m *move[K, R]) successor(from *segment[K, R], h hash) *segment[K, R] {
+func (m *move[K, P]) successor(from *segment[K, P], h hash) *segment[K, P] {
 	return m.to[h.prefix(from.depth+1)&1]
 }
 
-func (m *move[K, R]) carryWord(from, to Ref[K, R]) {
+func (m *move[K, P]) carryWord(from, to Ref[K, P]) {
 	word := latch.Seal(from.Word())
 	if m.convert != nil {
 		word = m.convert(from.segment.name(from.slot), word, nil, nil)
@@ -38,18 +38,18 @@ func (m *move[K, R]) carryWord(from, to Ref[K, R]) {
 	to.Word().CompareAndSwap(atomic.Unset, word)
 }
 
-func (m *move[K, R]) carryWords(from, to Ref[K, R]) {
+func (m *move[K, P]) carryWords(from, to Ref[K, P]) {
 	word := latch.Hold(from.Word())
 	switch apart := to.segment.apart != nil; {
 	case m.convert != nil:
 		if apart {
-			to.segment.setApart(to.slot, make([]uint64, to.Regime().Width()))
+			to.segment.setApart(to.slot, make([]uint64, to.Policy().Width()))
 		}
-		word = m.convert(from.segment.name(from.slot), word, from.Further(), to.Further())
+		word = m.convert(from.segment.name(from.slot), word, from.Extra(), to.Extra())
 	case apart:
-		to.segment.setApart(to.slot, from.Further())
+		to.segment.setApart(to.slot, from.Extra())
 	default:
-		copy(to.Further(), from.Further())
+		copy(to.Extra(), from.Extra())
 	}
 	to.Word().Store(word)
 	from.Word().Store(latch.Sealed(word))
@@ -57,18 +57,18 @@ func (m *move[K, R]) carryWords(from, to Ref[K, R]) {
 
 // Follow returns the place to try again for a key whose word was sealed. It finds none if the key has been forgotten or is held:
 // the caller must then take the lock.
-func (t *Table[K, R]) Follow(r Ref[K, R]) Ref[K, R] {
+func (t *Table[K, P]) Follow(r Ref[K, P]) Ref[K, P] {
 	from := r.segment
 	switch word := r.Word().Load(); {
 	case !word.Sealed():
 		return r
 	case word == latch.Vacant || word == latch.Held:
-		return Ref[K, R]{from, -1}
+		return Ref[K, P]{from, -1}
 	}
 	m, name := from.move.Load(), from.name(r.slot)
 	h := name.id.hash()
 	to := m.successor(from, h)
-	next := Ref[K, R]{to, to.search(to.home(h), &name)}
+	next := Ref[K, P]{to, to.search(to.home(h), &name)}
 	if next.Word().Load() == atomic.Unset {
 		m.carryWord(r, next)
 	}
@@ -76,17 +76,17 @@ func (t *Table[K, R]) Follow(r Ref[K, R]) Ref[K, R] {
 }
 
 // rebuild replaces the segment that holds the hash h by one of the right size, or by two. It needs the shard's lock.
-func (t *Table[K, R]) rebuild(sh *keyShard[K, R], from *segment[K, R], h hash, regime R, convert Convert[K]) {
-	m := t.prepare(from, regime)
+func (t *Table[K, P]) rebuild(sh *keyShard[K, P], from *segment[K, P], h hash, policy P, convert Convert[K]) {
+	m := t.prepare(from, policy)
 	m.convert = convert
 	places := make([]uint32, 0, 2*mostKeys)
 	for slot := range from.liveSlots {
 		places = append(places, m.place(from, slot))
 	}
 	from.move.Store(m)
-	wide := regime.Width() > 0
+	wide := policy.Width() > 0
 	for slot := range from.liveSlots {
-		old, next := Ref[K, R]{from, slot}, Ref[K, R]{m.to[places[0]&1], int(places[0] >> 1)}
+		old, next := Ref[K, P]{from, slot}, Ref[K, P]{m.to[places[0]&1], int(places[0] >> 1)}
 		if wide {
 			m.carryWords(old, next)
 		} else {
@@ -97,22 +97,22 @@ func (t *Table[K, R]) rebuild(sh *keyShard[K, R], from *segment[K, R], h hash, r
 	sh.replace(from, h, m)
 }
 
-func (t *Table[K, R]) prepare(from *segment[K, R], regime R) *move[K, R] {
+func (t *Table[K, P]) prepare(from *segment[K, P], policy P) *move[K, P] {
 	if from.live <= mostKeys || from.depth == deepest {
-		only := newSegment[K](regime, from.depth, from.live)
-		return &move[K, R]{to: [2]*segment[K, R]{only, only}}
+		only := newSegment[K](policy, from.depth, from.live)
+		return &move[K, P]{to: [2]*segment[K, P]{only, only}}
 	}
 	upper := 0
 	for slot := range from.liveSlots {
 		upper += from.identity(slot).hash().prefix(from.depth+1) & 1
 	}
-	return &move[K, R]{to: [2]*segment[K, R]{
-		newSegment[K](regime, from.depth+1, from.live-upper), newSegment[K](regime, from.depth+1, upper),
+	return &move[K, P]{to: [2]*segment[K, P]{
+		newSegment[K](policy, from.depth+1, from.live-upper), newSegment[K](policy, from.depth+1, upper),
 	}}
 }
 
 // place copies a key into a successor that nobody can see yet. It returns the new slot, and in the lowest bit which successor.
-func (m *move[K, R]) place(from *segment[K, R], slot int) uint32 {
+func (m *move[K, P]) place(from *segment[K, P], slot int) uint32 {
 	id := from.identity(slot)
 	h := id.hash()
 	to := m.successor(from, h)
@@ -132,10 +132,10 @@ func (m *move[K, R]) place(from *segment[K, R], slot int) uint32 {
 }
 
 // replace points the directory at the successors, and doubles it first if they need another bit.
-func (sh *keyShard[K, R]) replace(from *segment[K, R], h hash, m *move[K, R]) {
+func (sh *keyShard[K, P]) replace(from *segment[K, P], h hash, m *move[K, P]) {
 	d := sh.directory.Load()
 	if m.to[0].depth > d.depth {
-		doubled := &directory[K, R]{make([]stdatomic.Pointer[segment[K, R]], 2*len(d.segments)), d.depth + 1}
+		doubled := &directory[K, P]{make([]stdatomic.Pointer[segment[K, P]], 2*len(d.segments)), d.depth + 1}
 		for i := range doubled.segments {
 			doubled.segments[i].Store(d.segments[i/2].Load())
 		}
@@ -148,22 +148,22 @@ func (sh *keyShard[K, R]) replace(from *segment[K, R], h hash, m *move[K, R]) {
 	sh.directory.Store(d)
 }
 
-// Migrate puts every key under a new regime, one segment at a time. If convert is nil, it forgets them all.
-func (t *Table[K, R]) Migrate(regime R, convert Convert[K]) {
-	t.walk(func(sh *keyShard[K, R], s *segment[K, R], h hash) {
+// Migrate puts every key under a new policy, one segment at a time. If convert is nil, it forgets them all.
+func (t *Table[K, P]) Migrate(policy P, convert Convert[K]) {
+	t.walk(func(sh *keyShard[K, P], s *segment[K, P], h hash) {
 		if convert == nil {
 			for slot := range s.liveSlots {
 				latch.Hold(s.word(slot))
 				t.forget(sh, s, slot)
 			}
 		}
-		t.rebuild(sh, s, h, regime, convert)
+		t.rebuild(sh, s, h, policy, convert)
 	})
-	t.Stir()
+	t.ScheduleSweep()
 }
 
 // walk visits each segment with its shard locked, and gives a hash that it holds. Keys come and go between the visits.
-func (t *Table[K, R]) walk(visit func(*keyShard[K, R], *segment[K, R], hash)) {
+func (t *Table[K, P]) walk(visit func(*keyShard[K, P], *segment[K, P], hash)) {
 	t.walking.Lock()
 	defer t.walking.Unlock()
 	for i := range t.shards {
@@ -175,7 +175,7 @@ func (t *Table[K, R]) walk(visit func(*keyShard[K, R], *segment[K, R], hash)) {
 			visit(sh, s, h)
 			h += 1 << (64 - s.depth)
 			if last = h == 0; last && sh.live == 0 && s.depth > 0 {
-				sh.clear(sh.segment(h).regime)
+				sh.clear(sh.segment(h).policy)
 			}
 			sh.mu.Unlock()
 		}

@@ -16,8 +16,8 @@ const (
 	fewestSlots               = 8
 	// mostKeys is the most that a segment is built for before it splits, which bounds the time of a rebuild.
 	// Slots of three words then take 32 KiB at most, up to which the allocator has fine sizes.
-	mostKeys = 32 << 10 / (8 * furtherAt) * builtPercent / 100
-	// WidestInline is the most further words that lie in a slot. A wider state lies apart, so that empty slots stay cheap.
+	mostKeys = 32 << 10 / (8 * extraAt) * builtPercent / 100
+	// WidestInline is the most extra words that lie in a slot. A wider state lies apart, so that empty slots stay cheap.
 	WidestInline = 16
 )
 
@@ -26,35 +26,35 @@ const (
 	// highAt and lowAt are the identity. An atomic store of its high word publishes the slot.
 	highAt = iota
 	lowAt
-	// wordAt is an atomic.Word. Only its holder touches the further words, which begin at furtherAt.
+	// wordAt is an atomic.Word. Only its holder touches the extra words, which begin at extraAt.
 	wordAt
-	furtherAt
+	extraAt
 )
 
 // segment is an open-addressed table for the keys whose hashes share a prefix.
 // A slot never gets another key, so a reader needs no lock: to make room or shrink, the segment is replaced.
 //
 // A slot is known by the index of its first word.
-type segment[K comparable, R Regime] struct {
+type segment[K comparable, P Policy] struct {
 	words []uint64
 	// slots is their number, and stride the words of each.
 	slots, stride int
-	regime        R
-	// apart has the further words of each slot if they are too wide for it, and is otherwise nil.
+	policy        P
+	// apart has the extra words of each slot if they are too wide for it, and is otherwise nil.
 	apart [][]uint64
 	// keys has the key of each slot whose identity is only a hash. It is nil until there is one.
 	keys stdatomic.Pointer[[]K]
 	// move is set before any word is sealed for a replacement.
-	move stdatomic.Pointer[move[K, R]]
+	move stdatomic.Pointer[move[K, P]]
 
 	depth uint8
 	// used counts the slots that have had a key, and live those that still have it. The shard's lock guards them.
 	used, live int
 }
 
-func newSegment[K comparable, R Regime](regime R, depth uint8, keys int) *segment[K, R] {
-	s := &segment[K, R]{regime: regime, depth: depth, stride: furtherAt}
-	width := regime.Width()
+func newSegment[K comparable, P Policy](policy P, depth uint8, keys int) *segment[K, P] {
+	s := &segment[K, P]{policy: policy, depth: depth, stride: extraAt}
+	width := policy.Width()
 	if width <= WidestInline {
 		s.stride += width
 	}
@@ -72,30 +72,30 @@ func newSegment[K comparable, R Regime](regime R, depth uint8, keys int) *segmen
 }
 
 // home returns the slot at which the search for a key starts.
-func (s *segment[K, R]) home(h hash) int {
+func (s *segment[K, P]) home(h hash) int {
 	return int(uint64(h>>shardBits&(1<<slotBits-1))*uint64(s.slots)>>slotBits) * s.stride
 }
 
-func (s *segment[K, R]) word(slot int) *atomic.Word {
+func (s *segment[K, P]) word(slot int) *atomic.Word {
 	return (*atomic.Word)(unsafe.Pointer(&s.words[slot+wordAt]))
 }
 
-// further returns the words of a state besides the first. The caller holds that one.
-func (s *segment[K, R]) further(slot int) []uint64 {
+// extra returns the words of a state besides the first. The caller holds that one.
+func (s *segment[K, P]) extra(slot int) []uint64 {
 	if s.apart != nil {
-		return s.apart[slot/furtherAt]
+		return s.apart[slot/extraAt]
 	}
-	return s.words[slot+furtherAt : slot+s.stride]
+	return s.words[slot+extraAt : slot+s.stride]
 }
 
 // setApart needs no lock of its own: the caller holds the slot's word, or nobody else can yet.
-func (s *segment[K, R]) setApart(slot int, further []uint64) { s.apart[slot/furtherAt] = further }
+func (s *segment[K, P]) setApart(slot int, extra []uint64) { s.apart[slot/extraAt] = extra }
 
-func (s *segment[K, R]) identity(slot int) identity {
+func (s *segment[K, P]) identity(slot int) identity {
 	return identity{s.words[slot+lowAt], s.words[slot+highAt]}
 }
 
-func (s *segment[K, R]) name(slot int) Name[K] {
+func (s *segment[K, P]) name(slot int) Name[K] {
 	name := Name[K]{id: s.identity(slot)}
 	if name.id.high == tagHash {
 		name.key = (*s.keys.Load())[slot/s.stride]
@@ -104,7 +104,7 @@ func (s *segment[K, R]) name(slot int) Name[K] {
 }
 
 // setKey stores a key whose identity is only a hash. It needs the shard's lock.
-func (s *segment[K, R]) setKey(slot int, key K) {
+func (s *segment[K, P]) setKey(slot int, key K) {
 	if s.keys.Load() == nil {
 		s.keys.Store(new(make([]K, s.slots)))
 	}
@@ -115,12 +115,12 @@ func (s *segment[K, R]) setKey(slot int, key K) {
 const likelySlots = 4
 
 // prefetch asks for the likely slots together, which costs one miss. Found one after the other, they would cost one each.
-func (s *segment[K, R]) prefetch(home int) {
+func (s *segment[K, P]) prefetch(home int) {
 	vector.Prefetch(unsafe.Pointer(&s.words[home]), likelySlots*s.stride)
 }
 
 // search returns the slot of a key or, if it has none, the complement of the empty slot that it would get.
-func (s *segment[K, R]) search(slot int, name *Name[K]) int {
+func (s *segment[K, P]) search(slot int, name *Name[K]) int {
 	slot = probe(s.words, s.stride, slot, name.id)
 	for name.id.high == tagHash && slot >= 0 && (*s.keys.Load())[slot/s.stride] != name.key {
 		slot = probe(s.words, s.stride, (slot+s.stride)%len(s.words), name.id)
@@ -144,7 +144,7 @@ func probe(words []uint64, stride, slot int, id identity) int {
 	}
 }
 
-func (s *segment[K, R]) liveSlots(yield func(int) bool) {
+func (s *segment[K, P]) liveSlots(yield func(int) bool) {
 	for slot := 0; slot < len(s.words); slot += s.stride {
 		if s.word(slot).Load() != latch.Vacant && !yield(slot) {
 			return
@@ -152,7 +152,7 @@ func (s *segment[K, R]) liveSlots(yield func(int) bool) {
 	}
 }
 
-func (s *segment[K, R]) isFull() bool { return (s.used+1)*100 > s.slots*fullPercent }
+func (s *segment[K, P]) isFull() bool { return (s.used+1)*100 > s.slots*fullPercent }
 
 // isSparse reports whether forgotten keys have left enough behind to pay for a rebuild.
-func (s *segment[K, R]) isSparse() bool { return 4*s.live < 3*s.used }
+func (s *segment[K, P]) isSparse() bool { return 4*s.live < 3*s.used }

@@ -20,8 +20,8 @@ const (
 
 	// FullRetry is how soon a full table is swept, without grace, if that takes under a tenth of the time.
 	FullRetry = time.Second
-	// pressInterval spaces the sweeps that insertions into one shard of a full table make themselves.
-	pressInterval = time.Millisecond
+	// evictForRoomInterval spaces the sweeps that insertions into one shard of a full table make themselves.
+	evictForRoomInterval = time.Millisecond
 
 	// A table of up to fewKeys works out when its next key will be idle, and sleeps until then.
 	fewKeys = 4096
@@ -29,10 +29,10 @@ const (
 
 // sweeper is a runtime timer that is set only while the table has keys, and does not keep the table alive.
 type sweeper struct {
-	// dozing is set unless a sweep will begin within sweepInterval.
-	dozing stdatomic.Bool
-	// pressed is set from when the table is found full until the next sweep.
-	pressed stdatomic.Bool
+	// noSweepSoon is set unless a sweep will begin within sweepInterval.
+	noSweepSoon stdatomic.Bool
+	// wasFull is set from when the table is found full until the next sweep.
+	wasFull stdatomic.Bool
 
 	mu    sync.Mutex
 	timer *time.Timer
@@ -42,9 +42,9 @@ type sweeper struct {
 	took time.Duration
 }
 
-func (t *Table[K, R]) initSweeper() {
+func (t *Table[K, P]) initSweeper() {
 	reference := weak.Make(t)
-	t.sweeper.dozing.Store(true)
+	t.sweeper.noSweepSoon.Store(true)
 	t.sweeper.dueAt = tick.Never
 	t.sweeper.run = func() {
 		if t := reference.Value(); t != nil {
@@ -53,19 +53,19 @@ func (t *Table[K, R]) initSweeper() {
 	}
 }
 
-// Stir must follow any change that makes a key idle sooner than it was to be.
-func (t *Table[K, R]) Stir() {
-	if t.sweeper.dozing.Load() && t.Len() > 0 {
+// ScheduleSweep must follow any change that makes a key idle sooner than it was to be.
+func (t *Table[K, P]) ScheduleSweep() {
+	if t.sweeper.noSweepSoon.Load() && t.Len() > 0 {
 		t.sweepWithin(sweepInterval)
 	}
 }
 
-func (t *Table[K, R]) sweepWithin(d time.Duration) {
+func (t *Table[K, P]) sweepWithin(d time.Duration) {
 	w := &t.sweeper
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	if d <= sweepInterval {
-		w.dozing.Store(false)
+		w.noSweepSoon.Store(false)
 	}
 	d = max(d, 10*w.took)
 	switch at := tick.Add(t.clock.Now(), d); {
@@ -78,30 +78,30 @@ func (t *Table[K, R]) sweepWithin(d time.Duration) {
 	}
 }
 
-// relieve looks for idle keys in one segment of a full table, and has the others looked at soon.
-func (t *Table[K, R]) relieve(sh *keyShard[K, R], s *segment[K, R]) {
-	if now := t.clock.Now(); now-sh.pressedAt >= pressInterval || s.live < vector.Group {
-		sh.pressedAt = now
+// evictForRoom looks for idle keys in one segment of a full table, and has the others looked at soon.
+func (t *Table[K, P]) evictForRoom(sh *keyShard[K, P], s *segment[K, P]) {
+	if now := t.clock.Now(); now-sh.evictedForRoomAt >= evictForRoomInterval || s.live < vector.Group {
+		sh.evictedForRoomAt = now
 		t.evict(sh, s, now)
 	}
-	if w := &t.sweeper; !w.pressed.Load() && w.pressed.CompareAndSwap(false, true) {
+	if w := &t.sweeper; !w.wasFull.Load() && w.wasFull.CompareAndSwap(false, true) {
 		t.sweepWithin(FullRetry)
 	}
 }
 
-func (t *Table[K, R]) sweep() {
+func (t *Table[K, P]) sweep() {
 	w := &t.sweeper
 	w.mu.Lock()
 	w.dueAt = tick.Never
-	w.dozing.Store(true)
+	w.noSweepSoon.Store(true)
 	w.mu.Unlock()
 
 	start, nextIdle := t.clock.Now(), tick.Never
 	by := start - grace
-	if w.pressed.Swap(false) {
+	if w.wasFull.Swap(false) {
 		by = start
 	}
-	t.walk(func(sh *keyShard[K, R], s *segment[K, R], h hash) {
+	t.walk(func(sh *keyShard[K, P], s *segment[K, P], h hash) {
 		t.evict(sh, s, by)
 		if t.Len() > fewKeys {
 			nextIdle = 0
@@ -109,7 +109,7 @@ func (t *Table[K, R]) sweep() {
 			nextIdle = min(nextIdle, s.nextIdle())
 		}
 		if s.isSparse() {
-			t.rebuild(sh, s, h, s.regime, nil)
+			t.rebuild(sh, s, h, s.policy, nil)
 		}
 	})
 
@@ -123,19 +123,19 @@ func (t *Table[K, R]) sweep() {
 }
 
 // evict forgets the keys of a segment that were as good as new at the time by. It needs the shard's lock.
-func (t *Table[K, R]) evict(sh *keyShard[K, R], s *segment[K, R], by time.Duration) {
-	if s.regime.Width() > 0 {
+func (t *Table[K, P]) evict(sh *keyShard[K, P], s *segment[K, P], by time.Duration) {
+	if s.policy.Width() > 0 {
 		t.evictWide(sh, s, by)
 		return
 	}
-	limit := s.regime.Fresh(nil, by)
+	limit := s.policy.Fresh(nil, by)
 	var latest atomic.State
-	var bitmap [16 * furtherAt]uint64
+	var bitmap [16 * extraAt]uint64
 	for first := 0; first < len(s.words); first += len(bitmap) * vector.Group {
 		words := s.words[first:min(first+len(bitmap)*vector.Group, len(s.words))]
 		vector.Idle(words, uint64(limit), bitmap[:])
 		for group, idle := range bitmap[:(len(words)+vector.Group-1)/vector.Group] {
-			for idle &= stateBits[group%furtherAt]; idle != 0; idle &= idle - 1 {
+			for idle &= stateBits[group%extraAt]; idle != 0; idle &= idle - 1 {
 				word := s.word(first + group*vector.Group + bits.TrailingZeros64(idle) - wordAt)
 				// A debit that lands after the scan fails this CAS, and keeps its key.
 				if seen := word.Load(); seen <= limit && word.CompareAndSwap(seen, latch.Vacant) {
@@ -145,21 +145,21 @@ func (t *Table[K, R]) evict(sh *keyShard[K, R], s *segment[K, R], by time.Durati
 			}
 		}
 	}
-	sh.floor = max(sh.floor, s.regime.FreshAt(latest, nil))
+	sh.floor = max(sh.floor, s.policy.FreshAt(latest, nil))
 }
 
 // stateBits picks the states out of a scan of slots of three words, whose pattern repeats after three groups.
-var stateBits = func() (masks [furtherAt]uint64) {
-	for i := wordAt; i < furtherAt*vector.Group; i += furtherAt {
+var stateBits = func() (masks [extraAt]uint64) {
+	for i := wordAt; i < extraAt*vector.Group; i += extraAt {
 		masks[i/vector.Group] |= 1 << (i % vector.Group)
 	}
 	return masks
 }()
 
-func (t *Table[K, R]) evictWide(sh *keyShard[K, R], s *segment[K, R], by time.Duration) {
+func (t *Table[K, P]) evictWide(sh *keyShard[K, P], s *segment[K, P], by time.Duration) {
 	for slot := range s.liveSlots {
 		word := latch.Hold(s.word(slot))
-		if freshAt := s.regime.FreshAt(word, s.further(slot)); freshAt <= by {
+		if freshAt := s.policy.FreshAt(word, s.extra(slot)); freshAt <= by {
 			sh.floor = max(sh.floor, freshAt)
 			t.forget(sh, s, slot)
 		} else {
@@ -169,15 +169,15 @@ func (t *Table[K, R]) evictWide(sh *keyShard[K, R], s *segment[K, R], by time.Du
 }
 
 // nextIdle returns the earliest time at which one of the segment's keys is as good as new. It needs the shard's lock.
-func (s *segment[K, R]) nextIdle() time.Duration {
-	earliest, wide := tick.Never, s.regime.Width() > 0
+func (s *segment[K, P]) nextIdle() time.Duration {
+	earliest, wide := tick.Never, s.policy.Width() > 0
 	for slot := range s.liveSlots {
 		if !wide {
-			earliest = min(earliest, s.regime.FreshAt(latch.Await(s.word(slot)), nil))
+			earliest = min(earliest, s.policy.FreshAt(latch.Await(s.word(slot)), nil))
 			continue
 		}
 		word := latch.Hold(s.word(slot))
-		earliest = min(earliest, s.regime.FreshAt(word, s.further(slot)))
+		earliest = min(earliest, s.policy.FreshAt(word, s.extra(slot)))
 		s.word(slot).Store(word)
 	}
 	return earliest

@@ -27,6 +27,9 @@ func (b *Bucket) Depth() uint64 { return b.depth }
 // Burst returns the most tokens that can be taken at once.
 func (b *Bucket) Burst() int64 { return b.burst }
 
+// StateFullAt returns the state of a bucket that is full from the given time on.
+func (b *Bucket) StateFullAt(at time.Duration) uint64 { return b.scale.At(at) }
+
 // Ticks is Scale.At for a scale that is not stepped, and a time that is not negative.
 func (b *Bucket) Ticks(now time.Duration) uint64 {
 	nanos := uint64(min(now, b.scale.Horizon))

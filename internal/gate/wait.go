@@ -1,0 +1,68 @@
+package gate
+
+import (
+	"context"
+	"errors"
+
+	"github.com/pawl/pawl/internal/limiter"
+	"github.com/pawl/pawl/internal/line"
+	"github.com/pawl/pawl/internal/tick"
+)
+
+// Wait is pawl.Wait.
+func (ops *Ops) Wait(ctx context.Context, r limiter.Request) error { return ops.wait(ctx, r, nil) }
+
+// WaitOutside is Wait for a permit that comes while the request's key is not paused in pauses, a table that limits nothing else.
+func (ops *Ops) WaitOutside(ctx context.Context, r limiter.Request, pauses *limiter.Keyed[string]) error {
+	paused := pauses.PauseCheck(r.Key)
+	for {
+		if err := pauses.WaitN(ctx, r.Key, 1); err != nil {
+			return err
+		}
+		if err := ops.wait(ctx, r, paused); !errors.Is(err, line.ErrPaused) {
+			return err
+		}
+	}
+}
+
+// Admit is pawl.Admit for a request that has a MaxWait.
+func (ops *Ops) Admit(ctx context.Context, r limiter.Request) (line.Decision, error) {
+	result := ops.await(line.Call{Context: ctx, MaxWait: r.MaxWait, Describe: true}, r)
+	if !result.HasDecision() {
+		return line.Decision{}, result.Err
+	}
+	result.Delay = 0
+	return result.Decision, nil
+}
+
+// wait ends with line.ErrPaused if paused, which may be nil, says so when the permit is due.
+func (ops *Ops) wait(ctx context.Context, r limiter.Request, paused func() bool) error {
+	if err := ctx.Err(); err != nil {
+		return err
+	}
+	r.MaxWait = 0
+	result := ops.await(line.Call{Context: ctx, MaxWait: tick.Never, Describe: ops.Hooks.Observe != nil, Paused: paused}, r)
+	return limiter.WaitError(&result, r.Tokens())
+}
+
+// await asks the gate for r, has the caller stand in line if need be, and tells the observers.
+func (ops *Ops) await(c line.Call, r limiter.Request) (result line.Result) {
+	key := ops.Hooks.KeyFor(r.Key)
+	c.Cost = r.Tokens()
+	if ops.Local == nil {
+		result = ops.remote().Wait(c, key)
+	} else {
+		result.Decision = ops.Local.Try(key, c.Cost)
+		if !result.IsFinal() {
+			result = line.Wait(c, ops.Local.Limits(key))
+		}
+	}
+	switch {
+	case ops.Hooks.Observe == nil:
+	case result.HasDecision():
+		ops.Hooks.Observe(c.Context, r, result.Decision, nil)
+	case !errors.Is(result.Err, line.ErrPaused) && result.Err != c.Context.Err(): //nolint:errorlint // A gate's own timeout is wrapped.
+		ops.Hooks.Observe(c.Context, r, line.Decision{}, result.Err)
+	}
+	return result
+}

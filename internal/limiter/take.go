@@ -1,0 +1,185 @@
+package limiter
+
+import (
+	"time"
+
+	"github.com/pawl/pawl/atomic"
+	"github.com/pawl/pawl/internal/clock"
+	"github.com/pawl/pawl/internal/latch"
+	"github.com/pawl/pawl/internal/policy"
+	"github.com/pawl/pawl/internal/tick"
+)
+
+// This file is the fast path of Allow, Take, Decide and Wait: a request for tokens now, at a limit that has no pause and no line.
+//
+// The fast clock gives an early and a late bound on the present. Tokens that are there at the early bound are surely there,
+// so that time may admit, and it becomes the permit's date. Refusing needs a fresh time, because another goroutine may have
+// moved the state since the bounds were read.
+//
+// Each function fills in d, which is zero, unless it is nil. Allow passes nil.
+
+// verdict is the result of the fast path.
+type verdict uint8
+
+const (
+	// undecided means that nothing has changed, and that the request needs another try or the general path.
+	undecided verdict = iota
+	admitted
+	refused
+)
+
+// settles reports whether the verdict answers a request that can wait so long. One that is refused for now may yet be booked.
+func (v verdict) settles(maxWait time.Duration) bool {
+	return v == admitted || v == refused && maxWait <= 0
+}
+
+// takeFromWord is for a one-word state. It is undecided only if the word is sealed.
+func takeFromWord(p *policy.Compiled, word *atomic.Word, clk *clock.Clock, n int64, d *Decision) verdict {
+	seen := word.Load() // Linearizes: refusal.
+	// With a burst of 1, a Decision needs the exact time whether it admits or refuses.
+	if !p.Smooth && (p.NeedsExactTime || d != nil && p.Limit == 1) {
+		now := clk.Now()
+		return takeFromWordSlow(p, word, seen, clk, now, now, n, d)
+	}
+	early, late := clk.Bounds()
+	if bucket := p.Bucket(); p.Smooth {
+		ticks := bucket.Ticks(early)
+		next, ok := bucket.Take(uint64(seen), ticks, n)
+		if ok && word.CompareAndSwap(seen, atomic.State(next)) { // Linearizes: admission.
+			if d != nil {
+				d.Allowed, d.Limit, d.Remaining = true, p.Limit, bucket.Left(next, ticks)
+				d.ResetAfter = bucket.UntilFull(next, early)
+			}
+			return admitted
+		}
+	}
+	return takeFromWordSlow(p, word, seen, clk, early, late, n, d)
+}
+
+// takeFromWordSlow is takeFromWord for all but the commonest case. The bounds were read after the state seen.
+func takeFromWordSlow(p *policy.Compiled, word *atomic.Word, seen atomic.State, clk *clock.Clock, early, late time.Duration, n int64, d *Decision) verdict {
+	if d == nil && early != late && !seen.Sealed() {
+		// Allow needs no RetryAfter, so it can refuse what is missing even after the late bound. The margin is there
+		// because the processor may have read its counter before it loaded the state.
+		if _, ok := p.Bucket().Take(uint64(seen), p.Bucket().Scale().At(late+2*clock.Slack), n); !ok {
+			return refused
+		}
+	}
+	for timeIsFresh := true; ; {
+		switch next, ok := takeWithin(p, seen, early, late, n); {
+		case ok && word.CompareAndSwap(seen, next): // Linearizes: admission.
+			if d != nil {
+				d.Allowed = true
+				describeTaken(p, d, next, early)
+			}
+			return admitted
+		case ok:
+			// Try again with the old time. Reading the clock would only widen the window in which others can win.
+			seen, timeIsFresh = word.Load(), false
+		case seen.Sealed():
+			return undecided
+		case timeIsFresh && early == late:
+			refuseWord(p, d, seen, early, n)
+			return refused
+		default:
+			seen, timeIsFresh = word.Load(), true
+			early = clk.Now()
+			late = early
+		}
+	}
+}
+
+// takeWithin is Meter.Take at a time between two bounds. It refuses if the result would depend on which.
+func takeWithin(p *policy.Compiled, s atomic.State, early, late time.Duration, n int64) (atomic.State, bool) {
+	bucket := p.Bucket()
+	next, ok := bucket.Take(uint64(s), bucket.Scale().At(early), n)
+	if ok && p.DateMatters && early != late {
+		atLate, _ := bucket.Take(uint64(s), bucket.Scale().At(late), n)
+		ok = atLate == next
+	}
+	return atomic.State(next), ok
+}
+
+// tryTake makes one attempt to take n tokens from a word.
+func tryTake(word *atomic.Word, bucket *tick.Bucket, ticks uint64, n int64) (next uint64, ok bool) {
+	seen := word.Load()
+	next, ok = bucket.Take(uint64(seen), ticks, n)
+	return next, ok && word.CompareAndSwap(seen, atomic.State(next))
+}
+
+// takeFromMultiWord is for a state with extra words that stay where they are. It is undecided if the word cannot be held.
+func takeFromMultiWord(p *policy.Compiled, word *atomic.Word, extra []uint64, clk *clock.Clock, n int64, d *Decision) verdict {
+	var early, late time.Duration
+	if !p.NeedsExactTime {
+		early, late = clk.Bounds()
+	}
+	seen, ok := latch.Try(word)
+	if !ok {
+		return undecided
+	}
+	v := takeFromHeld(p, extra, clk, early, late, n, d)
+	word.Store(seen)
+	return v
+}
+
+// takeFromHeld is for a caller who holds the word, and stores it afterwards as it was. The bounds are 0 if it has not read them.
+func takeFromHeld(p *policy.Compiled, extra []uint64, clk *clock.Clock, early, late time.Duration, n int64, d *Decision) verdict {
+	s, now := policy.State{Policy: p, Extra: extra}, early
+	ok := late > 0 && !p.NeedsExactTime && p.Set.Admits(extra, early, late, n)
+	if !ok {
+		now = clk.Now()
+		ok = p.Set.Admits(extra, now, now, n)
+	}
+	if !ok {
+		refuse(&s, d, now, n)
+		return refused
+	}
+	p.Set.Book(extra, now, now, n)
+	if d != nil {
+		d.Allowed = true
+		describe(&s, d, now)
+	}
+	return admitted
+}
+
+func takeStateless(p *policy.Compiled, d *Decision) verdict {
+	if d != nil {
+		d.Allowed, d.Limit, d.Remaining = true, p.Limit, p.Limit
+	}
+	return admitted
+}
+
+// describe fills in Limit, Remaining and ResetAfter.
+func describe(s *policy.State, d *Decision, now time.Duration) {
+	var freshAt time.Duration
+	d.Limit = s.Policy.Limit
+	d.Remaining, freshAt = s.Balance(now)
+	d.ResetAfter = timeUntil(freshAt, now)
+}
+
+// describeTaken is describe for a word that a take has just given.
+func describeTaken(p *policy.Compiled, d *Decision, word atomic.State, now time.Duration) {
+	bucket := p.Bucket()
+	d.Limit, d.Remaining = p.Limit, bucket.Left(uint64(word), bucket.Scale().At(now))
+	d.ResetAfter = bucket.UntilFull(uint64(word), now)
+}
+
+// refuse answers a request that cannot wait, for n tokens that are not there at now.
+func refuse(s *policy.State, d *Decision, now time.Duration, n int64) {
+	if d != nil {
+		at := s.Earliest(now, n)
+		d.Never, d.RetryAfter = at == tick.Never, timeUntil(at, now)
+		describe(s, d, now)
+	}
+}
+
+// refuseWord is refuse for a one-word state.
+func refuseWord(p *policy.Compiled, d *Decision, word atomic.State, now time.Duration, n int64) {
+	if d != nil {
+		at := p.Meter.Earliest(word, n)
+		d.Never, d.RetryAfter, d.Limit, d.ResetAfter = at == tick.Never, timeUntil(at, now), p.Limit, timeUntil(p.Meter.FullAt(word), now)
+		if n > 1 { // Otherwise nothing remains.
+			d.Remaining = p.Meter.Remaining(word, now)
+		}
+	}
+}

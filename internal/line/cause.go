@@ -1,0 +1,67 @@
+package line
+
+import (
+	"context"
+	"sync/atomic"
+	"time"
+)
+
+// A refusal does not say which limit made it, and yet keys that wait for one limit should wait behind one question.
+// So a line's question carries a [Listener] in its context, which any wrapper passes on, and pawl's gates tell that.
+
+// Listener is the context of a question.
+type Listener struct {
+	context.Context
+	told atomic.Pointer[Cause]
+}
+
+// Cause is what a gate says about a refusal.
+type Cause struct {
+	// Limit names the limit that has refused, by any comparable value that no other limit has.
+	Limit any
+	// Headroom is the tokens that the key must leave there for others. A key with less goes first.
+	Headroom   int64
+	RetryAfter time.Duration
+	// HasLine is set if others wait for the limit directly. Only a booking gets a turn among them.
+	HasLine bool
+}
+
+type listenerKey struct{}
+
+// everListened spares the search of a context in a program that never waits on a remote gate.
+var everListened atomic.Bool
+
+func listen(ctx context.Context) *Listener {
+	if !everListened.Load() {
+		everListened.Store(true)
+	}
+	return &Listener{Context: ctx}
+}
+
+// Value makes the listener findable under contexts that are derived from it.
+func (l *Listener) Value(key any) any {
+	if key == (listenerKey{}) {
+		return l
+	}
+	return l.Context.Value(key)
+}
+
+// ListenerOf returns nil unless a line is asking.
+func ListenerOf(ctx context.Context) *Listener {
+	if !everListened.Load() || ctx == nil {
+		return nil
+	}
+	l, _ := ctx.Value(listenerKey{}).(*Listener)
+	return l
+}
+
+// Tell records the cause of a refusal.
+func (l *Listener) Tell(b Cause) { l.told.Store(&b) }
+
+// causeOf returns the zero Cause if no gate has told of the refusal. A wrapper that gave another RetryAfter has a limit of its own.
+func (l *Listener) causeOf(d *Decision) Cause {
+	if b := l.told.Load(); b != nil && b.RetryAfter == d.RetryAfter {
+		return *b
+	}
+	return Cause{}
+}

@@ -1,0 +1,186 @@
+package policy
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"math/big"
+	"regexp"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/pawl/pawl/internal/misuse"
+	"github.com/pawl/pawl/internal/tick"
+)
+
+const maxText = 8 << 10
+
+var (
+	// clausePattern finds the kind, the count, the period and the rest, leniently: each has its own check and error.
+	clausePattern = regexp.MustCompile(`^([a-z](?:[a-z _-]*[a-z])?)?[ :]*([^/]*?) ?(?:requests?|reqs?|r)? ?(?:/|per|every| an? ) ?` +
+		`((?:[-+\d.,]+ ?)?\pL*(?:[\d.]+\pL+)*)[ ,]*(.*)$`)
+	paramPattern    = regexp.MustCompile(`^([a-z]+) ?[=:]? ?(.*)$`)
+	quantityPattern = regexp.MustCompile(`^([-+\d.,]*) ?(\pL*) ?(.*)$`)
+	decimalPattern  = regexp.MustCompile(`^(\d+|\d*\.\d+)$`)
+	// shorthand turns "rps" into "/s".
+	shorthand  = regexp.MustCompile(`(\d ?)[rq]p([smh])\b`)
+	separators = strings.NewReplacer(" ", "", "-", "", "_", "")
+)
+
+// Parse reads the text that pawl.ParsePolicy describes. The rules that it returns may still be invalid.
+func Parse(text string) (Rules, error) {
+	if len(text) > maxText {
+		return "", fmt.Errorf("%w policy: the text has %d bytes, want at most %d", misuse.ErrInvalid, len(text), maxText)
+	}
+	var lists []Rules
+	for clause := range strings.SplitSeq(strings.Join(strings.Fields(strings.ToLower(text)), " "), " and ") {
+		rule, err := parseRule(strings.TrimRight(clause, ", "))
+		if err != nil {
+			return "", fmt.Errorf("%w policy %q: %w", misuse.ErrInvalid, clause, err)
+		}
+		lists = append(lists, One(rule))
+	}
+	return Join(lists), nil
+}
+
+func parseRule(clause string) (Rule, error) {
+	for kind := range Kinds {
+		if kind.Stateless && clause == kind.Name {
+			return Rule{Kind: kind}, nil
+		}
+	}
+	match := clausePattern.FindStringSubmatch(shorthand.ReplaceAllString(clause, "$1/$2"))
+	if match == nil {
+		return Rule{}, errors.New(`it has no rate, want one such as "100/s", or "unlimited"`)
+	}
+	kind, err := parseKind(match[1])
+	if err != nil {
+		return Rule{}, err
+	}
+	count, err := parseDecimal("count", match[2])
+	if err != nil {
+		return Rule{}, err
+	}
+	if kind.Stepped && !count.IsInt() {
+		return Rule{}, fmt.Errorf("count is %s, want a whole number for a %s", match[2], kind.Name)
+	}
+	period, err := parseDuration("period", match[3], "1")
+	if err != nil {
+		return Rule{}, err
+	}
+	// A fraction becomes a whole count over a longer period: 0.5/s is 1/2s.
+	per := new(big.Int).Mul(count.Denom(), big.NewInt(int64(period)))
+	if !count.Num().IsInt64() || !per.IsInt64() {
+		return Rule{}, fmt.Errorf("count %s is too large or has too many digits", match[2])
+	}
+	roundedUp := int64(tick.MulDivUp(count.Num().Uint64(), 1, count.Denom().Uint64()))
+	param, err := parseParam(kind, match[4], roundedUp)
+	return Rule{Kind: kind, Count: count.Num().Int64(), Per: time.Duration(per.Int64()), Param: param}, err
+}
+
+func parseKind(name string) (*Kind, error) {
+	var known []string
+	for kind := range Kinds {
+		if kind.Stateless {
+			continue
+		}
+		if name == "" && kind.Implied || separators.Replace(name) == separators.Replace(kind.Name) {
+			return kind, nil
+		}
+		known = append(known, kind.Name)
+	}
+	return nil, fmt.Errorf("%q is not a kind that takes a rate, want one of %s", name, strings.Join(known, ", "))
+}
+
+func parseParam(kind *Kind, text string, count int64) (int64, error) {
+	want := kind.Param
+	switch {
+	case want.Name == "" && text != "":
+		return 0, fmt.Errorf("%s takes nothing after its rate, got %q", kind.Name, text)
+	case want.Name == "":
+		return 0, nil
+	case text == "" && want.IsDuration:
+		return 0, fmt.Errorf(`the %s time is missing, want one such as "%s 30s"`, kind.Name, want.Name)
+	case text == "":
+		return cmp.Or(want.Default, count), nil
+	}
+	match := paramPattern.FindStringSubmatch(text)
+	if match == nil || match[1] != want.Name && match[1] != want.Alias {
+		return 0, fmt.Errorf(`%q follows the rate, want %q and its value, or "and" and another rule`, text, want.Name)
+	}
+	if want.IsDuration {
+		duration, err := parseDuration(kind.Name+" time", match[2], "")
+		return int64(duration), err
+	}
+	value, err := strconv.ParseInt(match[2], 10, 64)
+	if err != nil {
+		return 0, fmt.Errorf("%s is %q, want one whole number in plain digits, below 2^63", match[1], match[2])
+	}
+	return value, nil
+}
+
+func parseDecimal(name, text string) (*big.Rat, error) {
+	switch {
+	case strings.Contains(text, ","):
+		return nil, fmt.Errorf("%s %q is ambiguous: a comma may mark decimals or thousands, want a form such as 1.5 or 1500", name, text)
+	case strings.HasPrefix(text, "-"):
+		return nil, fmt.Errorf("%s is %s, want one that is not negative", name, text)
+	case !decimalPattern.MatchString(text):
+		return nil, fmt.Errorf("%s is %q, want a number such as 100 or 0.5", name, text)
+	}
+	value, _ := new(big.Rat).SetString(text) // The pattern admits only decimals.
+	return value, nil
+}
+
+// parseDuration reads "2.5 seconds" or "1m 30s". A unit on its own stands for `implied` of it.
+func parseDuration(name, text, implied string) (time.Duration, error) {
+	nanos := new(big.Rat)
+	for rest := text; ; implied = "" {
+		match := quantityPattern.FindStringSubmatch(rest)
+		unit, err := parseUnit(match[2])
+		if err != nil {
+			return 0, fmt.Errorf("%s is %q: %w", name, text, err)
+		}
+		count, err := parseDecimal(name, cmp.Or(match[1], implied))
+		if err != nil {
+			return 0, err
+		}
+		nanos.Add(nanos, count.Mul(count, big.NewRat(int64(unit), 1)))
+		rest = match[3]
+		if rest == "" {
+			break
+		}
+	}
+	if !nanos.IsInt() || !nanos.Num().IsInt64() {
+		return 0, fmt.Errorf("%s is %q, want whole nanoseconds and less than 292 years", name, text)
+	}
+	return time.Duration(nanos.Num().Int64()), nil
+}
+
+func parseUnit(word string) (time.Duration, error) {
+	if len([]rune(word)) > 2 && !strings.HasSuffix(word, "ss") {
+		word = strings.TrimSuffix(word, "s")
+	}
+	switch word {
+	case "ns", "nanosecond":
+		return time.Nanosecond, nil
+	case "us", "µs", "μs", "microsecond":
+		return time.Microsecond, nil
+	case "ms", "msec", "millisecond":
+		return time.Millisecond, nil
+	case "s", "sec", "second":
+		return time.Second, nil
+	case "m", "min", "minute":
+		return time.Minute, nil
+	case "h", "hr", "hour":
+		return time.Hour, nil
+	case "d", "day":
+		return day, nil
+	case "w", "week":
+		return 7 * day, nil
+	case "mo", "month", "y", "yr", "year":
+		return 0, errors.New("months and years differ in length, want days, such as 30d")
+	}
+	return 0, errors.New("want a unit such as ms, s, min, h or day")
+}
