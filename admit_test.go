@@ -94,7 +94,8 @@ func TestCrowdAtAGateThatDoesNotBookAsksSeldom(t *testing.T) {
 				}
 			})
 		}
-		if wg.Wait(); passed.Load() < 80 || gate.asked.Load() > 20*crowd || time.Since(start) > time.Second {
+		wg.Wait()
+		if passed.Load() < 80 || gate.asked.Load() > 20*crowd || time.Since(start) > time.Second {
 			t.Errorf("%d passed in %v, on %d questions", passed.Load(), time.Since(start), gate.asked.Load())
 		}
 	})

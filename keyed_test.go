@@ -114,7 +114,8 @@ func TestGrowthSweepsAndChangesLoseNoDebit(t *testing.T) {
 						batch[0] = strings.Repeat("-", i%2*20) + strconv.Itoa(i)
 						k.Charge("passing "+batch[0], 1)
 						k.Refund("passing "+batch[0], 1)
-						if k.AllowBatch(batch, allowed); allowed[0] {
+						k.AllowBatch(batch, allowed)
+						if allowed[0] {
 							counts[i].Add(1)
 						}
 						if k.Take(strings.Repeat("-", i/2%2*20)+strconv.Itoa(i/2), 1).Allowed {

@@ -277,7 +277,8 @@ const ms = time.Millisecond
 func TestFullBucketRefusesNothingOnTheRealClock(t *testing.T) {
 	l := limiter("1/h burst 10")
 	for range 100_000 {
-		if l.Refund(10); !l.Allow() || !l.Take(9).Allowed || l.Allow() {
+		l.Refund(10)
+		if !l.Allow() || !l.Take(9).Allowed || l.Allow() {
 			t.Fatal("a full bucket of 10 did not admit exactly 10")
 		}
 	}

@@ -39,7 +39,8 @@ func Stepped(count int64, per time.Duration, capacity int64, phase time.Duration
 	if err := check(count, per, "capacity", capacity); err != nil {
 		return Meter{}, err
 	}
-	if phase %= per; phase < 0 {
+	phase %= per
+	if phase < 0 {
 		phase += per
 	}
 	scale, fits := tick.Stepped(count, per, phase, capacity)

@@ -150,7 +150,8 @@ func inTurn[L interface{ Allow() bool }](b *testing.B, name string, newOne func(
 		limiters[i] = newOne()
 	}
 	allow(b, name, 1, func() bool {
-		if next++; next == len(limiters) {
+		next++
+		if next == len(limiters) {
 			next = 0
 		}
 		return limiters[next].Allow()
@@ -169,7 +170,8 @@ func BenchmarkJoint(b *testing.B) {
 	var joint pawl.Gate = check.Must(pawl.Join(pawl.Part{Gate: users}, pawl.Part{Gate: newLimiter(open)}))
 	keys, next := keysOf(address, 1000), 0
 	allow(b, "pawl", 1, func() bool {
-		if next++; next == len(keys) {
+		next++
+		if next == len(keys) {
 			next = 0
 		}
 		d, err := joint.Decide(context.Background(), pawl.Request{Key: keys[next]})

@@ -42,7 +42,8 @@ func onRedis(b *testing.B, name string, goroutines, keyCount int, open func(*tes
 						if allow(ctx, keys[at]) {
 							count++
 						}
-						if at++; at == keyCount {
+						at++
+						if at == keyCount {
 							at = 0
 						}
 					}

@@ -81,7 +81,8 @@ func (b *backlog) pop() slot {
 			b.front, passed.next, passed.next.prev = passed.next, nil, nil // A Handle must not keep the whole chain alive.
 		}
 		s := slot{b.front, b.front.taken}
-		if b.front.taken++; s.record() != &cancelledTask {
+		b.front.taken++
+		if s.record() != &cancelledTask {
 			return s
 		}
 	}
@@ -116,7 +117,8 @@ func (in *inbox) offer(run Task) (s slot) {
 func (in *inbox) fill(run Task) slot {
 	s := in.free
 	s.block.runs[s.index] = run
-	if in.free.index++; in.free.index == blockSlots {
+	in.free.index++
+	if in.free.index == blockSlots {
 		s.block.next = &block{prev: s.block}
 		in.free = slot{block: s.block.next}
 	}
@@ -135,18 +137,19 @@ func (e *Executor) submit(run Task) slot {
 	s, loan := in.fill(run), e.room/2
 	e.room, in.room, e.lent = e.room-loan, in.room+loan, true
 	e.backlog.len++
-	e.adopt(in.added) // Those came first, and pop must find all of them counted.
+	e.acceptCollected(in.added) // Those came first, and pop must find all of them counted.
 	in.added = 0
 	return s
 }
 
-// strike takes a cancelled task out of the backlog. A block that holds nothing else goes at once, though no worker comes.
-func (e *Executor) strike(s slot) {
+// removeFromBacklog takes a cancelled task out of the backlog. A block that holds nothing else goes at once, though no worker comes.
+func (e *Executor) removeFromBacklog(s slot) {
 	e.collect()
 	e.backlog.len--
 	b := s.block
 	s.setRecord(&cancelledTask)
-	if b.cancelled++; b.cancelled == blockSlots && b != e.backlog.front {
+	b.cancelled++
+	if b.cancelled == blockSlots && b != e.backlog.front {
 		b.prev.next, b.next.prev = b.next, b.prev
 		b.prev, b.next = nil, nil
 	}
@@ -165,18 +168,19 @@ func (e *Executor) emptyInbox(recall bool) {
 	in := &e.inbox
 	in.mu.Lock()
 	added := in.added
-	if in.added = 0; recall || added == 0 {
+	in.added = 0
+	if recall || added == 0 {
 		e.room, e.lent, in.room = e.room+in.room, false, 0
 	}
 	in.mu.Unlock()
-	e.adopt(added)
+	e.acceptCollected(added)
 }
 
-func (e *Executor) adopt(tasks int) {
+// acceptCollected counts tasks from the inbox into the backlog. Their room was part of the loan.
+func (e *Executor) acceptCollected(tasks int) {
 	e.backlog.len += tasks
-	e.unfinished += tasks
-	e.stats.Accepted += int64(tasks)
-	e.stats.Pending += int64(tasks)
+	e.room += tasks
+	e.countAccepted(nil, tasks)
 }
 
 func (e *Executor) hasRoom() bool {

@@ -32,8 +32,8 @@ func (e *Executor) unlock() {
 		e.idle = nil
 	}
 	// One worker starts at a time, and starts the next if work is left: a burst of short tasks needs few.
-	hire := !e.starting && e.workers < e.maxWorkers && (e.due.len > 0 || e.hasBacklog() || e.nextQueue() != nil)
-	if hire {
+	startWorker := !e.starting && e.workers < e.maxWorkers && (e.due.len > 0 || e.hasBacklog() || e.nextQueue() != nil)
+	if startWorker {
 		e.starting = true
 		e.workers++
 	}
@@ -48,7 +48,7 @@ func (e *Executor) unlock() {
 		changed = e.takeChanged()
 	}
 	e.mu.Unlock()
-	if hire {
+	if startWorker {
 		go (&worker{e: e, next: (*worker).begin}).run(nil)
 	}
 	if report {
@@ -69,7 +69,7 @@ func (e *Executor) notify(call func()) {
 
 // freeWorkers returns how many more tasks could start now.
 func (e *Executor) freeWorkers() int {
-	return e.maxWorkers - int(e.stats.Running) - e.inOnError - e.permitted
+	return e.maxWorkers - int(e.counts.running()) - e.inOnError - e.permitted
 }
 
 // driverLock is the executor's lock as the wheel's driver uses it.

@@ -91,7 +91,7 @@ type Executor struct {
 	idle     chan struct{}
 	watchers collection.Map[*task, chan struct{}]
 	phase    phase
-	stats    Stats
+	counts   counts
 }
 
 // scope is a context and the means to end it.
@@ -125,11 +125,18 @@ func New(c Config) (*Executor, error) {
 		alive:      newScope(),
 		done:       make(chan struct{}),
 	}
-	if e.room = e.maxPending; e.onError == nil {
+	e.room = e.maxPending
+	if e.onError == nil {
 		e.onError = e.log.report
 	}
 	e.timers.Init(clock, (*driverLock)(e), func(due timed) { due.fire(e) })
 	return e, nil
+}
+
+func (e *Executor) mustBeMade() {
+	if e.clock == nil {
+		panic("executor: the zero Executor is not usable: make one with executor.New")
+	}
 }
 
 // Submit runs t as soon as a worker is free. It never blocks.
@@ -140,6 +147,7 @@ func (e *Executor) Submit(t Task, opts ...Option) (Handle, error) {
 			return Handle{e: e, slot: s}, nil
 		}
 	}
+	e.mustBeMade()
 	task, err := newTask(t, &plain, callSubmit, opts)
 	if err != nil {
 		return Handle{}, err
@@ -162,7 +170,8 @@ func (e *Executor) After(d time.Duration, t Task, opts ...Option) (Handle, error
 	if err != nil {
 		return Handle{}, err
 	}
-	if d = max(d, 0); task.spec.jitter > d {
+	d = max(d, 0)
+	if task.spec.jitter > d {
 		return Handle{}, errJitter(task.spec.jitter, "delay", d)
 	}
 	return e.schedule(task, jittered(d, task.spec.jitter))
@@ -178,6 +187,7 @@ func (e *Executor) At(when time.Time, t Task, opts ...Option) (Handle, error) {
 }
 
 func (e *Executor) schedule(t *task, delay time.Duration) (Handle, error) {
+	e.mustBeMade()
 	now, at := e.clock.After(delay)
 	e.lock(now)
 	defer e.unlock()

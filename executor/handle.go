@@ -40,7 +40,7 @@ func (h Handle) Cancel() bool {
 		t.stopped = true
 		return first && t.spec.series != nil
 	default:
-		e.unplace(h, t)
+		e.takeFromPlace(h, t)
 		e.cancel(t)
 		return true
 	}

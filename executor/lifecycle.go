@@ -5,15 +5,7 @@ import (
 	"time"
 )
 
-// A task is pending, running or ended. The methods here are the only moves between those, and keep every count.
-
-// count applies a change to the executor's Stats and to those of the task's queue.
-func (e *Executor) count(t *task, change func(*Stats)) {
-	change(&e.stats)
-	if q := t.spec.queue; q != nil {
-		change(&q.stats)
-	}
-}
+// This file takes a task through its life: it is accepted, is pending, runs, and ends. Every function needs the lock.
 
 // accept makes a new task pending. The caller gives it a place.
 func (e *Executor) accept(t *task) error {
@@ -23,48 +15,23 @@ func (e *Executor) accept(t *task) error {
 	case !e.hasRoom():
 		return e.reject(t, ErrFull)
 	}
-	e.enrol(t)
+	if t.spec.series == nil {
+		e.countAccepted(t.spec.queue, 1)
+	} else {
+		e.move(nil, stageNew, stagePending, 1) // Wait does not wait for a periodic task.
+	}
 	return nil
 }
 
-// enrol is accept without its checks.
-func (e *Executor) enrol(t *task) {
-	e.count(t, func(s *Stats) { s.Accepted++ })
-	e.addPending(t, 1)
-	if t.spec.series == nil {
-		e.unfinished++
-	}
-}
-
-// enrolAll is enrol for so many tasks of a queue.
-func (e *Executor) enrolAll(q *Queue, tasks int) {
-	e.room -= tasks
-	e.unfinished += tasks
-	e.stats.Accepted += int64(tasks)
-	e.stats.Pending += int64(tasks)
-	q.stats.Accepted += int64(tasks)
-	q.addPending(tasks)
-}
-
 func (e *Executor) reject(t *task, cause error) error {
-	e.count(t, func(s *Stats) { s.Rejected++ })
+	e.countRejected(t)
 	return cause
-}
-
-// addPending counts a task into or out of the pending ones.
-func (e *Executor) addPending(t *task, delta int) {
-	e.room -= delta
-	e.stats.Pending += int64(delta)
-	if q := t.spec.queue; q != nil {
-		q.addPending(delta)
-	}
 }
 
 // markRunning starts a task that has been taken from its place.
 func (e *Executor) markRunning(t *task) (lateness time.Duration, attempt int) {
 	t.place = running
-	e.addPending(t, -1)
-	e.count(t, func(s *Stats) { s.Running++ })
+	e.move(t.spec.queue, stagePending, stageRunning, 1)
 	if t.spec.series != nil {
 		e.room-- // It keeps its room for the next run.
 	}
@@ -73,7 +40,7 @@ func (e *Executor) markRunning(t *task) (lateness time.Duration, attempt int) {
 	}
 	if t.hasTime {
 		lateness = max(e.now-t.at, 0)
-		e.count(t, func(s *Stats) { s.Lateness.record(lateness) })
+		e.countLateness(t, lateness)
 	}
 	if r := t.spec.retry; r != nil {
 		r.attempts++
@@ -82,38 +49,38 @@ func (e *Executor) markRunning(t *task) (lateness time.Duration, attempt int) {
 	return lateness, 1
 }
 
-// settle accounts for a run that is over. If it reports true, the caller reports the failure and then calls finish.
+// settle accounts for a run that is over. If it reports true, the caller reports the failure and then calls countFinished.
 func (e *Executor) settle(t *task, run *Run) (failed bool) {
-	e.count(t, func(s *Stats) {
-		s.Running--
-		s.RunTime.record(run.Duration)
-	})
-	if q := t.spec.queue; q != nil {
-		q.vacate()
+	q := t.spec.queue
+	e.countRunTime(t, run.Duration)
+	if q != nil {
+		q.freeSlot()
 	}
 	switch {
 	case run.Err == nil:
-		e.count(t, func(s *Stats) { s.Succeeded++ })
-	case e.retry(t):
+		e.move(q, stageRunning, stageSucceeded, 1)
+	case e.willRetry(t):
+		e.retry(t)
 		return false
 	default:
-		e.count(t, func(s *Stats) { s.Failed++ })
+		e.move(q, stageRunning, stageFailed, 1)
 	}
 	if t.spec.series != nil {
 		e.repeat(t, run.Duration)
 		return run.Err != nil
 	}
-	if e.end(t, run.Err); run.Err == nil {
-		e.finish(t)
+	e.end(t, run.Err)
+	if run.Err == nil {
+		e.countFinished(t)
 	}
 	return run.Err != nil
 }
 
-// unplace takes the pending task of a handle from its place.
-func (e *Executor) unplace(h Handle, t *task) {
+// takeFromPlace takes the pending task of a handle from its place.
+func (e *Executor) takeFromPlace(h Handle, t *task) {
 	switch t.place {
 	case inBacklog:
-		e.strike(h.slot)
+		e.removeFromBacklog(h.slot)
 	case inWheel:
 		e.timers.Remove(t.timer)
 	case inDue:
@@ -125,10 +92,9 @@ func (e *Executor) unplace(h Handle, t *task) {
 
 // cancel ends a pending task that has been taken from its place.
 func (e *Executor) cancel(t *task) {
-	e.addPending(t, -1)
-	e.count(t, func(s *Stats) { s.Cancelled++ })
+	e.move(t.spec.queue, stagePending, stageCancelled, 1)
 	e.end(t, ErrCancelled)
-	e.finish(t)
+	e.countFinished(t)
 }
 
 // drop ends a pending task that has been taken from its place, and has it reported.
@@ -136,26 +102,19 @@ func (e *Executor) drop(t *task, cause error) {
 	if r := t.spec.retry; r != nil && r.failure != nil {
 		cause = errors.Join(cause, r.failure)
 	}
-	e.addPending(t, -1)
-	e.count(t, func(s *Stats) { s.Dropped++ })
+	e.move(t.spec.queue, stagePending, stageDropped, 1)
 	e.end(t, cause)
 	e.drops.push(t)
 }
 
 // end records a task's result, and releases its function.
 func (e *Executor) end(t *task, err error) {
-	if t.place, t.run = ended, nil; err != nil {
+	t.place, t.run = ended, nil
+	if err != nil {
 		t.run = replay(err)
 	}
 	if t.watched {
 		close(e.watchers.Get(t))
 		e.watchers.Delete(t)
-	}
-}
-
-// finish stops Wait from waiting for a task.
-func (e *Executor) finish(t *task) {
-	if t.spec.series == nil {
-		e.unfinished--
 	}
 }

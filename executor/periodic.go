@@ -84,9 +84,8 @@ func (e *Executor) Every(period time.Duration, t Task, opts ...Option) (Handle, 
 
 // repeat schedules the next run of a periodic task whose last one took the given time. Each run counts as a task.
 func (e *Executor) repeat(t *task, took time.Duration) {
-	e.room++
-	e.stats.Accepted++
-	e.addPending(t, 1)
+	e.room++ // The task kept this while it ran.
+	e.move(nil, stageNew, stagePending, 1)
 	switch {
 	case t.stopped:
 		e.cancel(t)
@@ -95,7 +94,7 @@ func (e *Executor) repeat(t *task, took time.Duration) {
 	default:
 		e.now = max(e.now, e.clock.Now()) // A Delay counts from here, and must not end early.
 		at, missed := t.spec.series.after(t.at, e.now, took, t.spec.jitter)
-		e.stats.Overruns += missed
+		e.countOverruns(missed)
 		e.await(t, at)
 	}
 }

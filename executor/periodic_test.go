@@ -64,7 +64,8 @@ func TestPanicDoesNotEndTheSeries(t *testing.T) {
 	bubble(t, executor.Config{}, func(t *testing.T, r *rig) {
 		runs := 0
 		check.Must(r.Every(time.Second, func(context.Context) error {
-			if runs++; runs == 3 {
+			runs++
+			if runs == 3 {
 				panic(errBoom)
 			}
 			return nil

@@ -42,7 +42,8 @@ type QueueConfig struct {
 // Queue holds tasks until its Gate and a worker are ready for them. It takes turns with all others who wait for the same limit.
 // It takes a permit only when that is due and a task can start, so tasks that leave cost nothing, and a stall is not followed by a flood.
 //
-// A waiting task costs 48 bytes, or 160 with options, and a waiting key about 1.5 kB. A queue needs no closing.
+// A waiting task costs 48 bytes, or 160 with options, and a waiting key about 1.5 kB.
+// Make one with [Executor.NewQueue]. It needs no closing.
 type Queue struct {
 	e     *Executor
 	gated bool
@@ -68,8 +69,8 @@ type Queue struct {
 	streak  int
 	// busy counts the workers that run a task or an errand, and claims the permits that are on the way from a remote gate or lent for express tasks.
 	busy, claims int
-	// owed is set once the queue has lost a permit to others while it waited for a worker. It may then keep one until a worker comes.
-	owed bool
+	// mayKeepPermit is set once the queue has lost a permit to others while it waited for a worker. It may then keep one until a worker comes.
+	mayKeepPermit bool
 	// starts counts the tasks that have just started on booked permits.
 	starts recentCount
 	// ages lists the tasks in lanes, oldest first, if MaxAge or DropOldest needs that.
@@ -79,12 +80,13 @@ type Queue struct {
 	producers list.List
 	// turn and admission are the queue's places in Executor.turns and Executor.admitting, or nil.
 	turn, admission *list.Element
-	stats           Stats
+	counts          counts
 }
 
 // NewQueue returns an empty queue on e's workers. Its error is [ErrClosed], or wraps [pawl.ErrInvalid].
 func (e *Executor) NewQueue(c QueueConfig) (*Queue, error) {
 	const owner = "QueueConfig"
+	e.mustBeMade()
 	switch err := cmp.Or(
 		notNegative(owner, "Capacity", c.Capacity), notNegative(owner, "Concurrency", c.Concurrency), notNegative(owner, "MaxAge", c.MaxAge),
 	); {
@@ -115,6 +117,12 @@ func (e *Executor) NewQueue(c QueueConfig) (*Queue, error) {
 	return q, nil
 }
 
+func (q *Queue) mustBeMade() {
+	if q.e == nil {
+		panic("executor: the zero Queue is not usable: make one with Executor.NewQueue")
+	}
+}
+
 // Submit queues t. It never blocks, and fails as [Executor.Submit] does.
 // Tasks of one key and one priority start in the order in which they came.
 func (q *Queue) Submit(t Task, opts ...Option) (Handle, error) {
@@ -136,7 +144,7 @@ func (q *Queue) Submit(t Task, opts ...Option) (Handle, error) {
 	case e.reportsLag() || !q.dropOldest():
 		err = e.reject(task, ErrFull)
 	default:
-		e.enrol(task) // It takes the dropped task's room, even if retries have overdrawn the executor's.
+		e.countAccepted(q, 1) // It takes the dropped task's room, even if retries have overdrawn the executor's.
 		q.enqueue(task)
 	}
 	if err != nil {
@@ -146,13 +154,14 @@ func (q *Queue) Submit(t Task, opts ...Option) (Handle, error) {
 }
 
 func (q *Queue) newTask(run Task, opts []Option) (*task, error) {
+	q.mustBeMade()
 	if run != nil && len(opts) == 0 && q.keepsAges() {
 		return newTaskWithSpec(run, &q.plain), nil
 	}
 	return newTask(run, &q.plain, callQueue, opts)
 }
 
-func (q *Queue) isFull() bool { return q.stats.Pending >= q.capacity }
+func (q *Queue) isFull() bool { return q.counts.pending() >= q.capacity }
 
 func (q *Queue) admit(t *task) error {
 	err := q.e.accept(t)
@@ -185,8 +194,8 @@ func (q *Queue) remove(t *task) {
 	}
 	q.leave(l, t)
 	if hadPermit {
-		if heir := l.heir(t.spec.cost); heir != nil {
-			l.permit(heir, t.at)
+		if recipient := l.recipient(t.spec.cost); recipient != nil {
+			l.permit(recipient, t.at)
 		}
 	}
 	l.refresh()
@@ -218,12 +227,13 @@ func (q *Queue) dropUnpermitted() {
 	}
 }
 
-func (q *Queue) addPending(delta int) {
-	switch q.stats.Pending += int64(delta); {
-	case q.stats.Pending == 0:
+// pendingChanged is told by how much the number of pending tasks has just changed.
+func (q *Queue) pendingChanged(delta int) {
+	switch {
+	case q.counts.pending() == 0:
 		q.e.active.Delete(q)
-		q.owed = false
-	case q.stats.Pending == int64(delta):
+		q.mayKeepPermit = false
+	case q.counts.pending() == int64(delta):
 		q.e.active.Put(q, struct{}{})
 	}
 	q.offerRoom()
@@ -246,8 +256,8 @@ func (q *Queue) seekWorker() {
 	}
 }
 
-// vacate gives back a place of the queue's Concurrency.
-func (q *Queue) vacate() {
+// freeSlot gives back a place of the queue's Concurrency.
+func (q *Queue) freeSlot() {
 	q.busy--
 	q.seekWorker()
 }

@@ -55,7 +55,8 @@ func TestFastProducerIsRefusedAndLosesNothing(t *testing.T) {
 			if _, err := q.Submit(nothing); err != nil {
 				check.Is(t, err, executor.ErrFull)
 			}
-			if r.sleep(250 * ms); i == 100 {
+			r.sleep(250 * ms)
+			if i == 100 {
 				heap = check.Heap()
 			}
 		}

@@ -47,7 +47,8 @@ var retryOption = optionKind{"Retry", anyCall &^ callEvery, func(s *spec, a argu
 	r := &retry{Backoff: b}
 	r.Base = cmp.Or(b.Base, min(100*time.Millisecond, cmp.Or(b.Max, tick.Never)))
 	r.Max = cmp.Or(b.Max, max(30*time.Second, r.Base))
-	switch s.retry = r; {
+	s.retry = r
+	switch {
 	case r.Attempts < 1:
 		return fmt.Errorf("%w option: Retry's Attempts is %d, want at least 1", pawl.ErrInvalid, r.Attempts)
 	case r.Max < r.Base:
@@ -100,15 +101,16 @@ func (r *retry) consider(err error) {
 	r.wait = full - rand.N(full/2+1)
 }
 
-// retry makes a failed task pending again, if it has an attempt left. It was accepted once, so no bound refuses it now.
-func (e *Executor) retry(t *task) bool {
+// willRetry reports whether a task whose run has failed gets another.
+func (e *Executor) willRetry(t *task) bool {
 	r := t.spec.retry
-	if r == nil || r.wait < 0 || t.stopped || e.phase != open {
-		return false
-	}
+	return r != nil && r.wait >= 0 && !t.stopped && e.phase == open
+}
+
+// retry makes a failed task pending again. It was accepted once, so no bound refuses it now.
+func (e *Executor) retry(t *task) {
 	e.recallExpress() // The task takes room that may have been lent.
-	e.count(t, func(s *Stats) { s.Retries++ })
-	e.addPending(t, 1)
-	e.await(t, tick.Add(e.now, r.wait))
-	return true
+	e.countRetry(t)
+	e.move(t.spec.queue, stageRunning, stagePending, 1)
+	e.await(t, tick.Add(e.now, t.spec.retry.wait))
 }

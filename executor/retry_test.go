@@ -33,7 +33,8 @@ func TestBackoffDoublesUpToItsCap(t *testing.T) {
 		gaps := map[time.Duration]bool{}
 		for i := range 79 {
 			gap, full := starts[i+1]-starts[i], min(time.Second<<min(i, 3), 5*time.Second)
-			if gaps[gap] = true; gap < full/2 || gap > full {
+			gaps[gap] = true
+			if gap < full/2 || gap > full {
 				t.Errorf("wait %d is %v, want half to all of %v", i+1, gap, full)
 			}
 		}

@@ -28,6 +28,7 @@ func (e *Executor) Wait(ctx context.Context) error {
 // It returns nil once all tasks, reports and goroutines have ended, and may be repeated. If ctx ends first, it cancels
 // the contexts of the running tasks, drops the rest, and returns ctx's error.
 func (e *Executor) Shutdown(ctx context.Context) error {
+	e.mustBeMade()
 	e.lock(e.clock.Now())
 	if e.phase == open {
 		e.close()

@@ -37,15 +37,16 @@ func (e *Executor) Stats() Stats {
 	defer e.unlock()
 	e.collect()
 	e.recallExpress()
-	return e.stats
+	return e.counts.stats()
 }
 
 // Stats returns the counts of the queue's tasks.
 func (q *Queue) Stats() Stats {
+	q.mustBeMade()
 	q.e.mu.Lock()
 	defer q.e.unlock()
 	q.recallExpress()
-	return q.stats
+	return q.counts.stats()
 }
 
 // Run describes one run of a task, to Config.OnRun.
@@ -72,7 +73,8 @@ type Histogram struct {
 func (h *Histogram) record(d time.Duration) {
 	micros := uint64(max(d-1, 0) / time.Microsecond)
 	h.counts[min(bits.Len64(micros), len(h.counts)-1)]++
-	if h.rest += d; h.rest >= time.Hour {
+	h.rest += d
+	if h.rest >= time.Hour {
 		h.seconds, h.rest = h.seconds+int64(h.rest/time.Second), h.rest%time.Second
 	}
 }
@@ -108,7 +110,8 @@ func (h Histogram) Quantile(q float64) time.Duration {
 	total := h.Count()
 	rank := min(max(int64(math.Ceil(min(q, 1)*float64(total))), 1), total)
 	for bound, count := range h.Buckets() {
-		if rank -= count; rank <= 0 && count > 0 {
+		rank -= count
+		if rank <= 0 && count > 0 {
 			return bound
 		}
 	}

@@ -83,7 +83,8 @@ type taskList struct {
 }
 
 func (l *taskList) push(t *task) {
-	if t.prev = l.tail; t.prev == nil {
+	t.prev = l.tail
+	if t.prev == nil {
 		l.head = t
 	} else {
 		t.prev.next = t

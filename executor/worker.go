@@ -6,8 +6,22 @@ import (
 	"time"
 )
 
-// worker is a goroutine of the executor. It runs a chain of steps, each of which ends by naming the next and calling
-// the user's code without the lock. If that code panics or calls runtime.Goexit, a new goroutine takes the chain up.
+// How the workers work
+//
+// The executor keeps no idle goroutines. Whoever changes something under the executor's lock releases it through unlock, which starts
+// a worker if there is work and Workers allows one more. Only one starts at a time, and it starts the next if work is still left.
+// So a burst of short tasks is served by a few workers, and tasks that block get one each.
+//
+// A worker takes the lock, chooses its next piece of work, and releases the lock to run it. Work comes from three places, in dispatch.go:
+// timers that are due, the backlog of submitted tasks, and the queues. For a queue, it may first have to visit the gate (queue_serve.go).
+// A worker that finds nothing ends.
+//
+// The user's code (a task, a gate, OnError, OnRun) never runs under the lock, and it may panic or call runtime.Goexit.
+// A Goexit cannot be stopped, so a loop around the call would not do. Instead, a worker is a chain of steps. Each step names
+// the next, and calls the user's code last. If that call does not return, a deferred function starts a new goroutine on the next step,
+// with the panic as its error.
+
+// worker is one such goroutine.
 type worker struct {
 	e *Executor
 	// next is nil while the executor's own code runs, so that a fault there is not taken for the user's.
@@ -43,7 +57,8 @@ func (w *worker) run(err error) {
 // lock takes the lock with a clock reading that does not count the wait for it.
 func (w *worker) lock(now time.Duration) (contended bool) {
 	e := w.e
-	if contended = !e.mu.TryLock(); contended {
+	contended = !e.mu.TryLock()
+	if contended {
 		e.mu.Lock()
 		now = e.recently()
 	}
@@ -74,7 +89,7 @@ func (w *worker) seek() error {
 			return w.start(t)
 		}
 		if w.visit.lane != nil {
-			return w.setOut()
+			return w.startVisit()
 		}
 		e.unlock() // A task had expired, and any number may follow it.
 		w.lock(e.recently())
@@ -93,7 +108,7 @@ func (w *worker) start(t *task) error {
 	}
 	w.next = (*worker).ran
 	if t == &w.standIn && e.onRun == nil {
-		return w.sprint(t.run(ctx))
+		return w.runPlainTasks(t.run(ctx))
 	}
 	return t.run(ctx)
 }
@@ -145,8 +160,8 @@ func (w *worker) settle(now time.Duration) error {
 		w.e.inOnError++
 		return w.report(w.task.report(w.outcome.Err), (*worker).reportedFailure)
 	}
-	if e := w.e; contended && w.outcome.Duration < briefTask && e.stats.Pending > longBacklog && e.workers > 1 {
-		return w.standBy()
+	if e := w.e; contended && w.outcome.Duration < briefTask && e.counts.pending() > longBacklog && e.workers > 1 {
+		return w.yieldToPeer()
 	}
 	return w.seek()
 }
@@ -164,7 +179,7 @@ func (w *worker) afterReport(err error) {
 	w.e.log.callbackFailed("OnError", err)
 	w.lock(w.e.recently())
 	if w.task != nil {
-		w.e.finish(w.task)
+		w.e.countFinished(w.task)
 	}
 }
 
@@ -215,15 +230,15 @@ func (w *worker) reportDrop() error {
 	return nil
 }
 
-// setOut does the worker's errand for a lane. It is called with the lock, and releases it.
-func (w *worker) setOut() error {
+// startVisit does the worker's errand for a lane. It is called with the lock, and releases it.
+func (w *worker) startVisit() error {
 	w.e.unlock()
-	w.next = (*worker).cameBack
+	w.next = (*worker).endVisit
 	return w.visit.run()
 }
 
-// cameBack goes on with the same queue if it can: the permit that the worker went for must not wait behind other work.
-func (w *worker) cameBack(err error) error {
+// endVisit goes on with the same queue if it can: the permit that the worker went for must not wait behind other work.
+func (w *worker) endVisit(err error) error {
 	now := w.e.clock.Now()
 	w.lock(now)
 	q, t := w.visit.lane.queue, w.visit.end(now, err)
@@ -240,7 +255,7 @@ func (w *worker) cameBack(err error) error {
 	case t != nil:
 		return w.start(t)
 	case w.visit.lane != nil:
-		return w.setOut()
+		return w.startVisit()
 	}
 	return w.seek()
 }

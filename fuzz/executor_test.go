@@ -74,7 +74,8 @@ type flaky struct {
 }
 
 func (g *flaky) Decide(ctx context.Context, r pawl.Request) (pawl.Decision, error) {
-	if time.Sleep(g.delay); g.calls.Add(1)%3 == 0 {
+	time.Sleep(g.delay)
+	if g.calls.Add(1)%3 == 0 {
 		return pawl.Decision{}, errTask
 	}
 	return g.Gate.Decide(ctx, r)
@@ -93,7 +94,8 @@ func (x *mix) task(j *job) executor.Task {
 		if x.running.Add(1) > x.workers || j.running.Add(1) > 1 || time.Now().Before(j.notBefore) {
 			x.t.Error("a task started beyond Workers, beside itself, or early")
 		}
-		switch time.Sleep(takes); ending {
+		time.Sleep(takes)
+		switch ending {
 		case 0:
 			return errTask
 		case 1:

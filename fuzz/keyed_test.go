@@ -53,7 +53,8 @@ func FuzzKeyed(f *testing.F) {
 				check.Same(t, "AllowBatch", allowed, l.Allow(), plain[keys[0]].Allow(), l.Allow())
 			case 7, 8:
 				ours, theirs := table.Reserve(key, n, span), l.Reserve(n, span)
-				if check.Equal(t, "Reserve", ours.Decision, theirs.Decision); n%2 == 1 {
+				check.Equal(t, "Reserve", ours.Decision, theirs.Decision)
+				if n%2 == 1 {
 					ours.Cancel()
 					theirs.Cancel()
 				}

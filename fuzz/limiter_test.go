@@ -191,7 +191,8 @@ func (tr *trial) step(policy func(*script) pawl.Policy) {
 		tr.follow(peek, 1, 0)
 	case 9, 10, 11:
 		before, r := tr.state, l.Reserve(n, 2*span)
-		if tr.follow(r.Decision, n, 2*span); r.Delay > 0 {
+		tr.follow(r.Decision, n, 2*span)
+		if r.Delay > 0 {
 			tr.bookings = append(tr.bookings, booking{r, now + r.Delay, before, tr.version})
 		}
 	default:
@@ -210,7 +211,8 @@ func (tr *trial) setPolicy(p pawl.Policy) {
 		return
 	}
 	rules, now := p.Rules(), tr.now()
-	switch tr.bookings = nil; {
+	tr.bookings = nil
+	switch {
 	case p == pawl.Unlimited():
 		tr.state = state{}
 	case len(tr.strict) > 0:
@@ -233,7 +235,8 @@ func (tr *trial) cancel() {
 	}
 	i := len(tr.bookings) - int(tr.s.Scaled(int64(len(tr.bookings))))
 	b := tr.bookings[i]
-	if b.Cancel(); b.version == tr.version && tr.now() < b.act {
+	b.Cancel()
+	if b.version == tr.version && tr.now() < b.act {
 		tr.state = b.before
 	}
 	tr.bookings[i].version = -1
@@ -242,7 +245,8 @@ func (tr *trial) cancel() {
 // probeRetry checks that RetryAfter is the least wait, to the nanosecond.
 func (tr *trial) probeRetry(n int64) {
 	d := tr.limiter.Take(n)
-	if tr.follow(d, n, 0); d.RetryAfter == 0 || d.RetryAfter > horizon {
+	tr.follow(d, n, 0)
+	if d.RetryAfter == 0 || d.RetryAfter > horizon {
 		return
 	}
 	time.Sleep(d.RetryAfter - 1)

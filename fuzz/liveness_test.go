@@ -207,7 +207,8 @@ func (c *crowd) submit(r *request, q trialQueue) {
 }
 
 func (c *crowd) wait(r *request) {
-	if r.owner = c.byKey[r.key]; r.owner == nil {
+	r.owner = c.byKey[r.key]
+	if r.owner == nil {
 		r.owner = new(owner)
 	}
 	ctx, cancel := context.WithDeadline(c.t.Context(), c.start.Add(r.expires))

@@ -126,7 +126,8 @@ func (b bucket) refund(now time.Duration, n int64) model {
 
 func (b bucket) carry(now time.Duration, to pawl.Rule) model {
 	used := greater(sub(b.fullAt, b.accrued(now, -b.bias)), whole(0))
-	if b.rule = to; b.stepped() || to.Rate.Count == 0 {
+	b.rule = to
+	if b.stepped() || to.Rate.Count == 0 {
 		used = ceil(used) // Such a bucket counts whole tokens.
 	} else if b.bias == strict {
 		used = add(used, big.NewRat(to.Rate.Count, int64(to.Rate.Per)))
@@ -183,7 +184,8 @@ func (w window) carry(now time.Duration, to pawl.Rule) model {
 	var next model = window{rule: to}
 	head := max(w.head, w.segment(now))
 	for _, segment := range w.log {
-		if segment = min(segment, head); segment == w.segment(now) && segment == head {
+		segment = min(segment, head)
+		if segment == w.segment(now) && segment == head {
 			next = next.charge(now, 1)
 		} else if segment >= head-w.rule.Param {
 			next = next.charge(w.start(segment+1)-1, 1)

@@ -55,7 +55,8 @@ func FuzzWheel(f *testing.F) {
 				check.Equal(t, "Remove", ok && value == id, want)
 			case 3:
 				_, want := remove(id)
-				if check.Equal(t, "Reschedule", wheel.Reschedule(handles[id], deadline), want); want {
+				check.Equal(t, "Reschedule", wheel.Reschedule(handles[id], deadline), want)
+				if want {
 					insert(id, deadline)
 				}
 			default:

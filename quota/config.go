@@ -66,7 +66,8 @@ func (c Config) clean() (Config, error) {
 			return c, fmt.Errorf("quota: tier %.40q: %w", tier.Name, err)
 		}
 	}
-	if c.Default = cleanName(c.Default); c.Default == "" && len(c.Tiers) == 1 {
+	c.Default = cleanName(c.Default)
+	if c.Default == "" && len(c.Tiers) == 1 {
 		c.Default = c.Tiers[0].Name
 	}
 	if !slices.Contains(c.names(), c.Default) {

@@ -67,10 +67,18 @@ func New(c Config) (*Quota, error) {
 			q.headroom[tier.Name] = tier.Headroom
 		}
 	}
-	if q.ledger, err = open(c); err != nil {
+	q.ledger, err = open(c)
+	if err != nil {
 		return nil, err
 	}
 	return q, nil
+}
+
+func (q *Quota) store() Ledger {
+	if q.ledger == nil {
+		panic("quota: the zero Quota is not usable: make one with quota.New")
+	}
+	return q.ledger
 }
 
 // Decide charges the request's Cost to the account named by its Key: to the allowance as far as that goes, and the rest
@@ -79,10 +87,11 @@ func New(c Config) (*Quota, error) {
 // Limit and Remaining count the credit, and are at most what the shared capacity offers the tier.
 // Never means that only a top-up or another tier can help, if anything can.
 func (q *Quota) Decide(ctx context.Context, r pawl.Request) (pawl.Decision, error) {
-	if r.MaxWait = 0; r.Cost == 0 {
+	r.MaxWait = 0
+	if r.Cost == 0 {
 		r.Cost = 1
 	}
-	d, err := q.ledger.Decide(ctx, r)
+	d, err := q.store().Decide(ctx, r)
 	if err == nil && !d.Allowed && !d.Never && !d.Full {
 		q.tellCause(ctx, r, d.RetryAfter)
 	}
@@ -102,7 +111,7 @@ func (q *Quota) tellCause(ctx context.Context, r pawl.Request, retryAfter time.D
 		return
 	}
 	if q.headroom != nil {
-		if b, err := q.ledger.Balance(ctx, r.Key); err == nil && b.Allowance >= r.Cost-b.Credit {
+		if b, err := q.store().Balance(ctx, r.Key); err == nil && b.Allowance >= r.Cost-b.Credit {
 			listener.Tell(line.Cause{Limit: q, Headroom: q.headroom[b.Tier], RetryAfter: retryAfter})
 			return
 		}
@@ -112,7 +121,7 @@ func (q *Quota) tellCause(ctx context.Context, r pawl.Request, retryAfter time.D
 
 // Balance returns an account's standing. An account that was never seen has the default tier's whole allowance.
 func (q *Quota) Balance(ctx context.Context, account string) (Balance, error) {
-	return q.ledger.Balance(ctx, account)
+	return q.store().Balance(ctx, account)
 }
 
 // TopUp adds credit, which does not expire. An amount that is not positive, or would take the credit above 2^53-1,
@@ -127,17 +136,17 @@ func (q *Quota) TopUp(ctx context.Context, account string, amount int64, id stri
 	case len(id) > maxName:
 		return fmt.Errorf("%w top-up: the id has %d bytes, want at most %d", pawl.ErrInvalid, len(id), maxName)
 	}
-	return q.ledger.TopUp(ctx, account, amount, id)
+	return q.store().TopUp(ctx, account, amount, id)
 }
 
 // Move puts an account in a tier. It keeps its credit, and what it has used of the old allowance counts against the new,
 // into debt if need be: a move mints nothing, and loses at most the part of one token that had not yet accrued whole.
 func (q *Quota) Move(ctx context.Context, account, tier string) error {
-	name := cleanName(tier)
+	store, name := q.store(), cleanName(tier)
 	if !slices.Contains(q.tiers, name) {
 		return unknownTier(tier, q.tiers)
 	}
-	return q.ledger.Move(ctx, account, name)
+	return store.Move(ctx, account, name)
 }
 
 func unknownTier(name string, known []string) error {

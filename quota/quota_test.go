@@ -139,7 +139,8 @@ func TestOverloadShedsRegularTrafficFirst(t *testing.T) {
 		for time.Since(start) < time.Minute {
 			time.Sleep(time.Duration(random.ExpFloat64() * float64(time.Second) / 2000))
 			if random.IntN(10) < 4 {
-				if vipAsked++; q.spend(fmt.Sprint("vip", random.IntN(20)), 1).Allowed {
+				vipAsked++
+				if q.spend(fmt.Sprint("vip", random.IntN(20)), 1).Allowed {
 					vipPassed++
 					total++
 				}

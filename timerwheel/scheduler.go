@@ -38,15 +38,15 @@ type Config struct {
 // Scheduler calls functions after delays: never early, and late by up to a tick plus the time that earlier callbacks take.
 //
 // Each operation takes a short lock on one of several wheels. A wheel has a goroutine only while it has work,
-// and sleeps until its next occupied slot.
+// and sleeps until its next occupied slot. Make one with [NewScheduler].
 type Scheduler struct {
 	clock   *wheel.Clock
-	sectors []sector
+	shards []wheelShard
 	picker  cacheline.Picker
 }
 
-// sector is one shard: a wheel, its driver and its lock.
-type sector struct {
+// wheelShard is a wheel, its driver and its lock.
+type wheelShard struct {
 	mu     sync.Mutex
 	clock  *wheel.Clock
 	last   serial
@@ -60,21 +60,22 @@ func NewScheduler(c Config) (*Scheduler, error) {
 	clock, err := wheel.NewClock(c.Tick)
 	plan := shard.Detect().Plan()
 	plan.Shards = cmp.Or(c.Shards, plan.Shards)
-	if err = cmp.Or(err, plan.Validate()); err == nil && c.MaxPending < 0 {
+	err = cmp.Or(err, plan.Validate())
+	if err == nil && c.MaxPending < 0 {
 		err = fmt.Errorf("its MaxPending is %d, want at least 0", c.MaxPending)
 	}
 	if err != nil {
 		return nil, fmt.Errorf("timerwheel: invalid Config: %w", err)
 	}
-	s := &Scheduler{clock: clock, sectors: make([]sector, plan.Shards)}
+	s := &Scheduler{clock: clock, shards: make([]wheelShard, plan.Shards)}
 	// The limit is dealt out, so that no counter is shared.
 	left := min(cmp.Or(c.MaxPending, defaultMaxPending), wheel.MaxLen)
-	for i := range s.sectors {
-		sec := &s.sectors[i]
-		sec.clock, sec.limit = clock, left/(len(s.sectors)-i)
-		left -= sec.limit
-		sec.driver.Init(clock, &sec.mu, sec.fire)
-		sec.driver.Prefetch = prefetchClosure
+	for i := range s.shards {
+		sh := &s.shards[i]
+		sh.clock, sh.limit = clock, left/(len(s.shards)-i)
+		left -= sh.limit
+		sh.driver.Init(clock, &sh.mu, sh.fire)
+		sh.driver.Prefetch = prefetchClosure
 	}
 	return s, nil
 }
@@ -87,32 +88,36 @@ func (s *Scheduler) AfterFunc(d time.Duration, f func()) (Timer, error) {
 	if f == nil {
 		return Timer{}, errNilFunc
 	}
+	if s.clock == nil {
+		panic("timerwheel: the zero Scheduler is not usable: make one with timerwheel.NewScheduler")
+	}
 	now, at := s.clock.After(d)
-	caller, count := cacheline.Self(), uint32(len(s.sectors))
+	caller, count := cacheline.Self(), uint32(len(s.shards))
 	home := s.picker.Shard(caller, count)
-	if !s.sectors[home].mu.TryLock() {
+	if !s.shards[home].mu.TryLock() {
 		s.picker.Move(caller)
 		home = s.picker.Shard(caller, count)
-		s.sectors[home].mu.Lock()
+		s.shards[home].mu.Lock()
 	}
 	for i := home; ; {
-		sec := &s.sectors[i]
-		if sec.driver.Stopped() {
-			sec.mu.Unlock()
+		sh := &s.shards[i]
+		if sh.driver.Stopped() {
+			sh.mu.Unlock()
 			return Timer{}, ErrClosed
 		}
-		if sec.driver.Len() < sec.limit {
-			sec.last++
-			h := Handle{sec.last, sec.driver.Schedule(now, at, entry[func()]{f, sec.last})}
-			sec.mu.Unlock()
-			return Timer{sec, h}, nil
+		if sh.driver.Len() < sh.limit {
+			sh.last++
+			h := Handle{sh.last, sh.driver.Schedule(now, at, entry[func()]{f, sh.last})}
+			sh.mu.Unlock()
+			return Timer{sh, h}, nil
 		}
-		sec.mu.Unlock()
-		if i = (i + 1) % count; i == home {
+		sh.mu.Unlock()
+		i = (i + 1) % count
+		if i == home {
 			return Timer{}, ErrFull
 		}
 		s.picker.Move(caller)
-		s.sectors[i].mu.Lock()
+		s.shards[i].mu.Lock()
 	}
 }
 
@@ -123,19 +128,19 @@ func prefetchClosure(e entry[func()]) {
 }
 
 // fire runs a callback without the lock. The timer has left the wheel by then, which is the instant from which Stop is false.
-func (sec *sector) fire(due entry[func()]) {
-	sec.mu.Unlock()
-	defer sec.mu.Lock()
+func (sh *wheelShard) fire(due entry[func()]) {
+	sh.mu.Unlock()
+	defer sh.mu.Lock()
 	due.value()
 }
 
 // Len returns the number of pending timers.
 func (s *Scheduler) Len() (total int) {
-	for i := range s.sectors {
-		sec := &s.sectors[i]
-		sec.mu.Lock()
-		total += sec.driver.Len()
-		sec.mu.Unlock()
+	for i := range s.shards {
+		sh := &s.shards[i]
+		sh.mu.Lock()
+		total += sh.driver.Len()
+		sh.mu.Unlock()
 	}
 	return total
 }
@@ -143,50 +148,50 @@ func (s *Scheduler) Len() (total int) {
 // Close discards the pending timers, which become stale, and waits for running callbacks.
 // It may be repeated. A callback must not call it.
 func (s *Scheduler) Close() {
-	for i := range s.sectors {
-		sec := &s.sectors[i]
-		sec.mu.Lock()
-		sec.driver.Stop()
-		sec.mu.Unlock()
+	for i := range s.shards {
+		sh := &s.shards[i]
+		sh.mu.Lock()
+		sh.driver.Stop()
+		sh.mu.Unlock()
 	}
-	for i := range s.sectors {
-		s.sectors[i].driver.Wait()
+	for i := range s.shards {
+		s.shards[i].driver.Wait()
 	}
 }
 
 // Timer names one call of [Scheduler.AfterFunc]. It is a small value, and a zero or stale one is harmless.
 type Timer struct {
-	sector *sector
+	shard *wheelShard
 	handle Handle
 }
 
 // Stop reports whether this call kept the function from running. If so, the function is released at once.
 func (t Timer) Stop() bool {
-	sec := t.sector
-	if sec == nil {
+	sh := t.shard
+	if sh == nil {
 		return false
 	}
-	sec.mu.Lock()
-	ok := pending(&sec.driver.Wheel, t.handle)
+	sh.mu.Lock()
+	ok := pending(&sh.driver.Wheel, t.handle)
 	if ok {
-		sec.driver.Remove(t.handle.index)
+		sh.driver.Remove(t.handle.index)
 	}
-	sec.mu.Unlock()
+	sh.mu.Unlock()
 	return ok
 }
 
 // Reschedule moves the deadline to d from now. It reports false if the timer had fired or been stopped, and then it stays so.
 func (t Timer) Reschedule(d time.Duration) bool {
-	sec := t.sector
-	if sec == nil {
+	sh := t.shard
+	if sh == nil {
 		return false
 	}
-	now, at := sec.clock.After(d)
-	sec.mu.Lock()
-	ok := pending(&sec.driver.Wheel, t.handle)
+	now, at := sh.clock.After(d)
+	sh.mu.Lock()
+	ok := pending(&sh.driver.Wheel, t.handle)
 	if ok {
-		sec.driver.Reschedule(t.handle.index, now, at)
+		sh.driver.Reschedule(t.handle.index, now, at)
 	}
-	sec.mu.Unlock()
+	sh.mu.Unlock()
 	return ok
 }

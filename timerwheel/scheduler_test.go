@@ -98,7 +98,8 @@ func TestArmAndStopAgainstCascades(t *testing.T) {
 					d := time.Duration(4000+i%200) * ms
 					due := elapsed() + d
 					check.Must(s.AfterFunc(d, func() {
-						if runs.Add(1); elapsed() != due {
+						runs.Add(1)
+						if elapsed() != due {
 							t.Errorf("due at %v, ran at %v", due, elapsed())
 						}
 					}))

@@ -1,6 +1,6 @@
 // Package timerwheel keeps millions of timers at 32 bytes each, and arms, moves and stops one in constant time.
 //
-// [Scheduler] is the ready-made replacement for time.AfterFunc. [Wheel] is the passive structure under it,
+// [Scheduler] is the ready-made replacement for time.AfterFunc. [Wheel] is the same structure without a clock or a lock,
 // for programs that have an event loop and a clock of their own. For callbacks that block, use package executor.
 package timerwheel
 

@@ -129,7 +129,8 @@ func PerMessage() Option {
 // MaxWait has a server hold a call for up to d if it can then pass, as [pawl.Admit] does.
 func MaxWait(d time.Duration) Option {
 	return func(c *config) error {
-		if c.maxWait = d; c.client {
+		c.maxWait = d
+		if c.client {
 			return errors.New("MaxWait is for a server: a client waits until the call's deadline")
 		}
 		return notNegative("MaxWait", d)
@@ -139,7 +140,8 @@ func MaxWait(d time.Duration) Option {
 // MaxPause caps the pause that a server can ask of a client. The default is a minute, and 0 ignores RetryInfo.
 func MaxPause(d time.Duration) Option {
 	return func(c *config) error {
-		if c.maxPause = d; !c.client {
+		c.maxPause = d
+		if !c.client {
 			return errors.New("MaxPause is for a client")
 		}
 		return notNegative("MaxPause", d)

@@ -100,7 +100,8 @@ func (p *proxies) forwarded(h http.Header, peer netip.Addr) netip.Addr {
 		for line != "" {
 			comma := strings.LastIndexByte(line, ',')
 			hop := strings.TrimSpace(line[comma+1:])
-			if line = line[:max(comma, 0)]; hop == "" {
+			line = line[:max(comma, 0)]
+			if hop == "" {
 				continue
 			}
 			if p.header == "Forwarded" {
@@ -110,7 +111,8 @@ func (p *proxies) forwarded(h http.Header, peer netip.Addr) netip.Addr {
 			if !addr.IsValid() {
 				return peer
 			}
-			if peer = addr; !p.trusts(peer) {
+			peer = addr
+			if !p.trusts(peer) {
 				return peer
 			}
 		}

@@ -52,7 +52,8 @@ func (k *keying) usualKey(r *http.Request) string {
 	if k.header == "Host" { // net/http moves it out of the header.
 		value = strings.ToLower(r.Host)
 	}
-	if value = strings.TrimSpace(value); value != "" && !strings.HasPrefix(value, addressPrefix) {
+	value = strings.TrimSpace(value)
+	if value != "" && !strings.HasPrefix(value, addressPrefix) {
 		return value
 	}
 	return addressPrefix + k.proxies.client(r)

@@ -58,7 +58,8 @@ func needs(option string, isNil bool) error {
 // Bytes outside printable ASCII are sent percent-encoded.
 func Name(name string) Option {
 	return func(c *config) error {
-		if c.name = strings.TrimSpace(name); c.name == "" || len(c.name) > maxName {
+		c.name = strings.TrimSpace(name)
+		if c.name == "" || len(c.name) > maxName {
 			return fmt.Errorf("the Name has %d bytes, want 1 to %d", len(c.name), maxName)
 		}
 		return nil
@@ -104,7 +105,8 @@ func Skip(f func(*http.Request) bool) Option {
 // An HTTP/1 body of up to 64 KiB is read into memory meanwhile, as only then does the server notice if the client leaves.
 func MaxWait(d time.Duration) Option {
 	return func(c *config) error {
-		if c.maxWait = d; d < 0 {
+		c.maxWait = d
+		if d < 0 {
 			return fmt.Errorf("MaxWait is %v, want at least 0", d)
 		}
 		return nil

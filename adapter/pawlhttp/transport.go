@@ -22,7 +22,8 @@ type TransportOption func(*transport) error
 // MaxPause caps the pause that one answer can ask for. The default is a minute, and 0 ignores Retry-After.
 func MaxPause(d time.Duration) TransportOption {
 	return func(t *transport) error {
-		if t.maxPause = d; d < 0 {
+		t.maxPause = d
+		if d < 0 {
 			return fmt.Errorf("MaxPause is %v, want at least 0", d)
 		}
 		return nil

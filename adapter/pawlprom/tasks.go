@@ -60,7 +60,8 @@ func histogram(d *prometheus.Desc, h executor.Histogram) prometheus.Metric {
 	var total uint64
 	keep := true
 	for bound, count := range h.Buckets() {
-		if total += uint64(count); keep && bound < math.MaxInt64 {
+		total += uint64(count)
+		if keep && bound < math.MaxInt64 {
 			cumulative[bound.Seconds()] = total
 		}
 		keep = !keep

@@ -136,7 +136,8 @@ func (b *bank) beginPurchase(w *wallet, q question) *purchase {
 	p := &purchase{done: make(chan struct{})}
 	b.work.Go(func() {
 		var size int64
-		if p.decision, size, p.err = b.limiter.run(context.Background(), w.key, q.policy, o); size > 0 {
+		p.decision, size, p.err = b.limiter.run(context.Background(), w.key, q.policy, o)
+		if size > 0 {
 			bought := &block{id: o.block, size: size, policy: q.policy, era: era, receipt: p.decision, asked: asked}
 			bought.left.Store(size)
 			w.block.Store(bought)

@@ -89,7 +89,7 @@ func TestDeadlineHoldsWhateverTheClientsOptions(t *testing.T) {
 		func(ctx context.Context) error { return check.Error(l.Peek(ctx, "key")) },
 		func(ctx context.Context) error { return l.Refund(ctx, "key", 1) },
 		func(ctx context.Context) error { return l.Charge(ctx, "key", 1) },
-		func(ctx context.Context) error { return l.Reset(ctx, "key") }, // No more flights can leave now.
+		func(ctx context.Context) error { return l.Reset(ctx, "key") }, // No more batches can leave now.
 		func(ctx context.Context) error { return check.Error(l.Decide(ctx, pawl.Request{Key: "unsent"})) },
 		func(ctx context.Context) error { return check.Error(prepaid.Decide(ctx, pawl.Request{Key: "key"})) },
 		func(ctx context.Context) error { return q.TopUp(ctx, "key", 1, "") },

@@ -103,7 +103,8 @@ func runFleet(t *testing.T, mode string, addrs []string, during func()) {
 	}
 	// No node held a permit at the start, so prepaying adds nothing to the bound of this span.
 	most := int(fleetBurst + fleetRate*time.Since(start).Seconds())
-	if t.Logf("the fleet admitted %d of at most %d", total, most); total > most || total < fleetBurst {
+	t.Logf("the fleet admitted %d of at most %d", total, most)
+	if total > most || total < fleetBurst {
 		t.Errorf("want %d to %d", fleetBurst, most)
 	}
 }

@@ -99,7 +99,8 @@ func compareWithLocal(f *testing.F, choose func(*choice.Script) regime) {
 		l, history := stage.limiter(t, p), []string{p.String()}
 		for _, step := range steps {
 			history = append(history, fmt.Sprintf("+%v %+v %v", step.sleep, step.op, step.policy))
-			if stage.sleep(step.sleep); step.policy != (pawl.Policy{}) {
+			stage.sleep(step.sleep)
+			if step.policy != (pawl.Policy{}) {
 				check.Must(0, l.SetPolicy(step.policy))
 			}
 			got, _, err := l.run(ctx, "key", l.current.Load(), step.op)

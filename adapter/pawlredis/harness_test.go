@@ -14,7 +14,7 @@ import (
 	"github.com/redis/go-redis/v9/logging"
 
 	"github.com/pawl/pawl"
-	"github.com/pawl/pawl/adapter/pawlredis/internal/courier"
+	"github.com/pawl/pawl/adapter/pawlredis/internal/batcher"
 	"github.com/pawl/pawl/adapter/pawlredis/internal/redistest"
 	"github.com/pawl/pawl/internal/testkit/check"
 	"github.com/pawl/pawl/quota"
@@ -82,8 +82,8 @@ func (s *stage) sleep(d time.Duration) {
 
 func (s *stage) now() time.Time { return stageEpoch.Add(time.Duration(s.elapsed.Load())) }
 
-func staged(source string, answerSize int, merges bool) *courier.Script {
-	return courier.NewScript(strings.Replace(source, "redis.call('TIME')", "redis.call('HMGET', 'clock', 'seconds', 'micros')", 1), answerSize, merges)
+func staged(source string, answerSize int, merges bool) *batcher.Script {
+	return batcher.NewScript(strings.Replace(source, "redis.call('TIME')", "redis.call('HMGET', 'clock', 'seconds', 'micros')", 1), answerSize, merges)
 }
 
 var stagedLimiter, stagedAccount = staged(limiterLua, limiterAnswer, true), staged(accountLua, accountAnswer, false)

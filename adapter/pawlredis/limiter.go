@@ -11,11 +11,11 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/pawl/pawl"
-	"github.com/pawl/pawl/adapter/pawlredis/internal/courier"
+	"github.com/pawl/pawl/adapter/pawlredis/internal/batcher"
 )
 
 // ErrClosed is the error of a call on a closed [Limiter].
-var ErrClosed = courier.ErrClosed
+var ErrClosed = batcher.ErrClosed
 
 // Limiter enforces one policy for each key, across all nodes that use its name on the same servers. A key decides as
 // a [pawl.Limiter] would, on the server's clock and in whole microseconds. Make one with [New].
@@ -24,8 +24,8 @@ var ErrClosed = courier.ErrClosed
 // No call outlasts its context. One that fails after it was sent may have taken effect, but never twice.
 type Limiter struct {
 	config  config
-	courier *courier.Courier
-	script  *courier.Script
+	batcher *batcher.Batcher
+	script  *batcher.Script
 	prefix  string
 	current atomic.Pointer[compiled]
 	// now is a monotonic clock. It only ages what the node remembers: the server never hears of it.
@@ -48,7 +48,7 @@ func New(c redis.UniversalClient, name string, p pawl.Policy, opts ...Option) (*
 	}
 	epoch := time.Now()
 	l := &Limiter{
-		config: config, courier: courier.New(c, config.timeout), script: limiterScript, prefix: keyPrefix(limiterKeys, name),
+		config: config, batcher: batcher.New(c, config.timeout), script: limiterScript, prefix: keyPrefix(limiterKeys, name),
 		now: func() time.Duration { return time.Since(epoch) },
 	}
 	if err := l.SetPolicy(p); err != nil {
@@ -173,14 +173,14 @@ func (l *Limiter) usable(ctx context.Context) error {
 }
 
 func (l *Limiter) run(ctx context.Context, redisKey string, policy *compiled, o op) (d pawl.Decision, bought int64, err error) {
-	reply, err := call(ctx, l.courier, courier.Target{Script: l.script, Key: redisKey, Header: policy.header}, o.pack())
+	reply, err := call(ctx, l.batcher, batcher.Target{Script: l.script, Key: redisKey, Header: policy.header}, o.pack())
 	if err != nil {
 		return pawl.Decision{}, 0, err
 	}
 	return decisionOf(reply, policy.limit), boughtOf(reply), nil
 }
 
-func call(ctx context.Context, c *courier.Courier, target courier.Target, body []byte) (string, error) {
+func call(ctx context.Context, c *batcher.Batcher, target batcher.Target, body []byte) (string, error) {
 	reply, err := c.Do(ctx, target, body)
 	if err != nil {
 		return "", fmt.Errorf("pawlredis: key %s: %w", target.Key, err)
@@ -196,7 +196,7 @@ func (l *Limiter) Close() (err error) {
 		if l.bank != nil {
 			err = l.bank.close()
 		}
-		l.courier.Close()
+		l.batcher.Close()
 	})
 	return err
 }

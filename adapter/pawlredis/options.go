@@ -41,7 +41,8 @@ func Prepaid() Option {
 // Timeout sets how long a round trip may take before its server is taken for down. The default is a second.
 func Timeout(d time.Duration) Option {
 	return func(c *config) error {
-		if c.timeout = d; d <= 0 {
+		c.timeout = d
+		if d <= 0 {
 			return fmt.Errorf("Timeout is %v, want more than 0", d)
 		}
 		return nil
@@ -88,7 +89,8 @@ func substitute(decide func(context.Context, pawl.Request, int64) (pawl.Decision
 // The default logs one in ten seconds to log/slog.
 func OnError(f func(error)) Option {
 	return func(c *config) error {
-		if c.onError = f; f == nil {
+		c.onError = f
+		if f == nil {
 			return errors.New("the function of OnError is nil")
 		}
 		return nil

@@ -5,7 +5,7 @@ import (
 	"strings"
 	"text/template"
 
-	"github.com/pawl/pawl/adapter/pawlredis/internal/courier"
+	"github.com/pawl/pawl/adapter/pawlredis/internal/batcher"
 )
 
 // The bytes in an answer of each script.
@@ -18,8 +18,8 @@ var (
 	limiterLua = assemble("limiter.lua")
 	accountLua = assemble("account.lua")
 
-	limiterScript = courier.NewScript(limiterLua, limiterAnswer, true)
-	accountScript = courier.NewScript(accountLua, accountAnswer, false)
+	limiterScript = batcher.NewScript(limiterLua, limiterAnswer, true)
+	accountScript = batcher.NewScript(accountLua, accountAnswer, false)
 )
 
 // assemble returns a Lua file with those that it names put in their places, as a script cannot import.

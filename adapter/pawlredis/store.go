@@ -11,7 +11,7 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/pawl/pawl"
-	"github.com/pawl/pawl/adapter/pawlredis/internal/courier"
+	"github.com/pawl/pawl/adapter/pawlredis/internal/batcher"
 	"github.com/pawl/pawl/quota"
 )
 
@@ -33,10 +33,11 @@ func Store(c redis.UniversalClient, name string, opts ...Option) quota.Store {
 			return nil, fmt.Errorf("pawlredis: a Store cannot be Prepaid: %w", errors.ErrUnsupported)
 		}
 		l := &ledger{
-			config: config, courier: courier.New(c, config.timeout), accountScript: accountScript, sharedScript: limiterScript,
+			config: config, batcher: batcher.New(c, config.timeout), accountScript: accountScript, sharedScript: limiterScript,
 			prefix: keyPrefix(accountKeys, name), sharedKey: keyPrefix(sharedKeys, name),
 		}
-		if l.shared, err = compile(plan.Shared); err != nil {
+		l.shared, err = compile(plan.Shared)
+		if err != nil {
 			return nil, fmt.Errorf("quota: Shared: %w", err)
 		}
 		return l, l.addTiers(plan)
@@ -45,8 +46,8 @@ func Store(c redis.UniversalClient, name string, opts ...Option) quota.Store {
 
 type ledger struct {
 	config                      config
-	courier                     *courier.Courier
-	accountScript, sharedScript *courier.Script
+	batcher                     *batcher.Batcher
+	accountScript, sharedScript *batcher.Script
 	prefix, sharedKey           string
 	shared                      *compiled
 	// tiers has the default first. header lists them for account.lua: each is a rule, the length of its name, and that name.
@@ -98,8 +99,8 @@ type standing struct {
 
 // ask sends an op: a verb, an amount, and the text of an ID or a tier.
 func (l *ledger) ask(ctx context.Context, account string, v accountVerb, n int64, text string) (standing, error) {
-	target := courier.Target{Script: l.accountScript, Key: l.prefix + keyPart(account), Header: l.header}
-	reply, err := call(ctx, l.courier, target, append(pack(nil, float64(v), amount(n)), text...))
+	target := batcher.Target{Script: l.accountScript, Key: l.prefix + keyPart(account), Header: l.header}
+	reply, err := call(ctx, l.batcher, target, append(pack(nil, float64(v), amount(n)), text...))
 	if err != nil {
 		return standing{}, err
 	}
@@ -119,7 +120,7 @@ func (s standing) decision(shared pawl.Decision) pawl.Decision {
 }
 
 func (l *ledger) askShared(ctx context.Context, o op) (pawl.Decision, error) {
-	reply, err := call(ctx, l.courier, courier.Target{Script: l.sharedScript, Key: l.sharedKey, Header: l.shared.header}, o.pack())
+	reply, err := call(ctx, l.batcher, batcher.Target{Script: l.sharedScript, Key: l.sharedKey, Header: l.shared.header}, o.pack())
 	if err != nil {
 		return pawl.Decision{}, err
 	}
@@ -151,7 +152,8 @@ func (l *ledger) spend(ctx context.Context, r pawl.Request) (pawl.Decision, erro
 		if quote.decision(shared).Allowed {
 			o.verb = verbTake
 		}
-		if shared, err = l.askShared(ctx, o); err != nil || !shared.Allowed || o.verb == verbPeek {
+		shared, err = l.askShared(ctx, o)
+		if err != nil || !shared.Allowed || o.verb == verbPeek {
 			return quote.decision(shared), err
 		}
 	}

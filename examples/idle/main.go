@@ -42,7 +42,8 @@ func serve(connections []connection) error {
 	start := time.Now()
 	for i := range connections {
 		c := &connections[i]
-		if c.idle, err = wheel.AfterFunc(timeout, c.close); err != nil {
+		c.idle, err = wheel.AfterFunc(timeout, c.close)
+		if err != nil {
 			return err
 		}
 	}

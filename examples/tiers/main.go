@@ -47,7 +47,8 @@ func overload(ctx context.Context) error {
 		if err != nil {
 			return err
 		}
-		if asked[class]++; d.Allowed {
+		asked[class]++
+		if d.Allowed {
 			passed[class]++
 		}
 	}

@@ -49,7 +49,8 @@ func (b bucket) step(in input) (bucket, output) {
 	switch in.verb {
 	case allow, take, peek, book:
 		short := max(b.used+in.n-b.burst, 0)
-		if out.allowed = in.n <= b.burst && (short == 0 || in.verb == book && short <= 2); out.allowed && in.verb != peek {
+		out.allowed = in.n <= b.burst && (short == 0 || in.verb == book && short <= 2)
+		if out.allowed && in.verb != peek {
 			b.used += in.n
 			out.delay = time.Duration(short) * time.Second
 		}

@@ -35,7 +35,8 @@ func (w *witness) saw(admitted bool, broken func(string, ...any)) {
 	defer w.mu.Unlock()
 	now := time.Now()
 	w.used, w.at = max(w.used-now.Sub(w.at).Seconds()*perSecond, 0)+1, now
-	if w.admitted++; w.used > burst+w.late {
+	w.admitted++
+	if w.used > burst+w.late {
 		broken("%s has %.0f tokens in use, with a burst of %d", w.name, w.used, burst)
 	}
 }

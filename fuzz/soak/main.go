@@ -56,7 +56,8 @@ func soak(span time.Duration, loads ...load) error {
 		fmt.Printf("%5.0fs %6.1f MB %4d goroutines\n", time.Since(start).Seconds(), float64(heap[len(heap)-1])/1e6, goroutines[len(heap)-1])
 	}
 	stop(nil)
-	if running.Wait(); fault != nil {
+	running.Wait()
+	if fault != nil {
 		return fault
 	}
 	time.Sleep(time.Second)

@@ -26,14 +26,16 @@ func timers(ctx context.Context, broken func(string, ...any)) string {
 	hammer(ctx, func() {
 		var over atomic.Bool
 		end := func() {
-			if ended.Add(1); over.Swap(true) {
+			ended.Add(1)
+			if over.Swap(true) {
 				broken("a timer ended twice")
 			}
 		}
 		delay := rand.N(longestDelay)
 		due := time.Now().Add(delay)
 		timer, err := s.AfterFunc(delay, func() {
-			if end(); time.Now().Before(due) {
+			end()
+			if time.Now().Before(due) {
 				broken("a timer fired early")
 			}
 		})
@@ -56,7 +58,8 @@ func timers(ctx context.Context, broken func(string, ...any)) string {
 	for deadline := time.Now().Add(10 * time.Second); s.Len() > 0 && time.Now().Before(deadline); {
 		time.Sleep(longestDelay)
 	}
-	if s.Close(); armed.Load() != ended.Load() {
+	s.Close()
+	if armed.Load() != ended.Load() {
 		broken("%d timers were armed, and %d fired or were stopped", armed.Load(), ended.Load())
 	}
 	return fmt.Sprintf("timers: armed %d", armed.Load())
@@ -100,7 +103,8 @@ func tasks(ctx context.Context, broken func(string, ...any)) string {
 			return
 		}
 		check.Must(handle, err)
-		if accepted.Add(1); rand.N(10) == 0 && handle.Cancel() {
+		accepted.Add(1)
+		if rand.N(10) == 0 && handle.Cancel() {
 			cancelled.Add(1)
 		}
 		if rand.N(100) > 0 {

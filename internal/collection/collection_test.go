@@ -22,7 +22,8 @@ func TestHeapGivesTheLeastThroughMovesAndRemovals(t *testing.T) {
 	held := map[*number]bool{}
 	for range 5000 {
 		n := &numbers[random.IntN(len(numbers))]
-		if held[n] = random.IntN(3) > 0; held[n] {
+		held[n] = random.IntN(3) > 0
+		if held[n] {
 			n.value = random.IntN(1000)
 			h.Place(n)
 		} else {
@@ -30,11 +31,13 @@ func TestHeapGivesTheLeastThroughMovesAndRemovals(t *testing.T) {
 		}
 		var values []int
 		for n, in := range held {
-			if check.Equal(t, "InHeap", n.InHeap(), in); in {
+			check.Equal(t, "InHeap", n.InHeap(), in)
+			if in {
 				values = append(values, n.value)
 			}
 		}
-		if check.Equal(t, "Len", h.Len(), len(values)); len(values) > 0 {
+		check.Equal(t, "Len", h.Len(), len(values))
+		if len(values) > 0 {
 			check.Equal(t, "the first", h.First().value, slices.Min(values))
 		}
 	}

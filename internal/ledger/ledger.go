@@ -49,7 +49,8 @@ func New(plan Plan) (b *Book, err error) {
 	b.clock.Start()
 	b.accounts = table.New[string]((*accountPolicy)(b), plan.MaxAccounts, shard.Detect().Plan(), b.clock)
 	for i, tier := range plan.Tiers {
-		if b.allowances[i], err = newBucket(tier.Allowance, b.clock.Epoch()); err != nil {
+		b.allowances[i], err = newBucket(tier.Allowance, b.clock.Epoch())
+		if err != nil {
 			return nil, err
 		}
 	}
@@ -120,7 +121,8 @@ func (b *Book) debit(a *account, now time.Duration, cost int64) {
 	own := b.allowances[a.tier]
 	covered := min(cost, own.remaining(a.used, now))
 	a.used = own.charge(a.used, now, covered)
-	if a.credit -= cost - covered; covered < cost && a.credit == 0 {
+	a.credit -= cost - covered
+	if covered < cost && a.credit == 0 {
 		b.accounts.ScheduleSweep()
 	}
 }

@@ -232,7 +232,8 @@ func (g *callers) Ask() Asker {
 func (g *callers) Grant(now time.Duration, p Permit) bool {
 	c := callerAt(g.waiting.Front())
 	for p.Claimed {
-		if c = g.heir(p); c == nil {
+		c = g.recipient(p)
+		if c == nil {
 			if g.questions != nil && g.len() == 0 && p.Delay == 0 {
 				g.questions.leftOver.Store(new(p))
 			}
@@ -249,17 +250,17 @@ func (g *callers) Grant(now time.Duration, p Permit) bool {
 	return true
 }
 
-// heirsToTry bounds the search for a caller who can use a permit that was meant for another.
-const heirsToTry = 64
+// recipientsToTry bounds the search for a caller who can use a permit that was meant for another.
+const recipientsToTry = 64
 
-// heir returns the oldest claim that a permit is for. Failing that, it returns the caller near the front who wastes least of it.
-func (g *callers) heir(p Permit) (best *caller) {
+// recipient returns the oldest claim that a permit is for. Failing that, it returns the caller near the front who wastes least of it.
+func (g *callers) recipient(p Permit) (best *caller) {
 	for e := g.claimed.Front(); e != nil; e = e.Next() {
 		if c := callerAt(e); c.claimedCost == p.Cost {
 			return c
 		}
 	}
-	for e, tried := g.waiting.Front(), 0; e != nil && tried < heirsToTry; e, tried = e.Next(), tried+1 {
+	for e, tried := g.waiting.Front(), 0; e != nil && tried < recipientsToTry; e, tried = e.Next(), tried+1 {
 		c := callerAt(e)
 		if c.Cost == p.Cost {
 			return c

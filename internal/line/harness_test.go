@@ -307,7 +307,8 @@ func (s *scene) possible() (tokens int64) {
 	at = at.Add(time.Second - span%time.Second)
 	for end := at.Add(span); !at.After(end); {
 		d := l.TakeAt(at, 1)
-		if at = at.Add(d.RetryAfter); d.Allowed {
+		at = at.Add(d.RetryAfter)
+		if d.Allowed {
 			tokens++
 		}
 	}

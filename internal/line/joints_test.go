@@ -79,7 +79,8 @@ func playWeb(s *scene, random *rand.Rand) {
 		case 2:
 			s.running.Go(func() {
 				start := time.Now()
-				if r.MaxWait = span; check.Must(pawl.Admit(s.ctx, gates[i], r)).Allowed {
+				r.MaxWait = span
+				if check.Must(pawl.Admit(s.ctx, gates[i], r)).Allowed {
 					served()
 				}
 				between(s, "the time in Admit", time.Since(start), 0, span)

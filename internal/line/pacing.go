@@ -293,7 +293,8 @@ func (r *Remote) route(h *Hub, key *remoteKey, q *question) {
 		key.limit = key
 	}
 	if from != nil && from.limit == (contested{}) && key.limit != from.limit {
-		if from.credit--; from.credit < 0 {
+		from.credit--
+		if from.credit < 0 {
 			from.credit = 0
 			from.sleep(q, contestedPause)
 			from.whole = false

@@ -108,7 +108,8 @@ func (r *Remote) newWaiter(q *Queue, lane Lane, key string) *Waiter {
 }
 
 func (r *Remote) attach(w *Waiter) {
-	if w.key = r.keys.Get(w.keyName); w.key == nil {
+	w.key = r.keys.Get(w.keyName)
+	if w.key == nil {
 		w.key = new(remoteKey)
 		r.keys.Put(w.keyName, w.key)
 		r.keyCount.Add(1)

@@ -132,11 +132,11 @@ func TestQuestionOutlivesItsWaiter(t *testing.T) {
 		leaving, leave := context.WithCancel(traced)
 		s.enter(leaving, "leaver", 1)
 		s.sleep(300 * ms)
-		s.enter(traced, "heir", 1)
+		s.enter(traced, "recipient", 1)
 		s.sleep(720 * ms)
 		leave()
 		s.running.Wait()
-		check.Same(s, "uses", s.uses, use{"heir", 1, 1050 * ms})
+		check.Same(s, "uses", s.uses, use{"recipient", 1, 1050 * ms})
 	})
 }
 
@@ -287,7 +287,8 @@ func TestWaitingKeepsNoGateAlive(t *testing.T) {
 		}
 	})
 	check.Eventually(t, func() error {
-		if runtime.GC(); gate.Value() != nil {
+		runtime.GC()
+		if gate.Value() != nil {
 			return errors.New("the gate is still reachable")
 		}
 		return nil

@@ -87,7 +87,8 @@ func TestJointTakesTurnsWithLoopsOnItsParts(t *testing.T) {
 				var parts []pawl.Gate
 				for i, text := range texts {
 					s.sleep(3 * ms) // Their permits never fall together.
-					if parts = append(parts, limiter(text)); text != wide {
+					parts = append(parts, limiter(text))
+					if text != wide {
 						s.loop(parts[i], strconv.Itoa(i), pawl.Request{})
 					}
 				}

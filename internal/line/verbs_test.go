@@ -184,9 +184,9 @@ func TestBookedPermitPassesOnAtNoGreaterCost(t *testing.T) {
 			s.book(7)
 			leave()
 			s.sleep(time.Second)
-			s.enter(s.ctx, "heir", cost)
+			s.enter(s.ctx, "recipient", cost)
 			s.sleep(time.Hour)
-			check.Same(s, "the heir", s.times("heir"), want)
+			check.Same(s, "the recipient", s.times("recipient"), want)
 			s.keptTheLimit(0)
 		})
 	}

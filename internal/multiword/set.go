@@ -135,10 +135,10 @@ func (set *Set) RemainingOf(member int, s []uint64, now time.Duration) int64 {
 }
 
 // Carry fills s, which is zero, with the use recorded in old, a state of from, as it is at now.
-// Member i follows the member heirOf[i] of from, which has its type. It may alter old.
-func (set *Set) Carry(s []uint64, now time.Duration, from *Set, old []uint64, heirOf []int) {
+// Member i follows the member predecessors[i] of from, which has its type. It may alter old.
+func (set *Set) Carry(s []uint64, now time.Duration, from *Set, old []uint64, predecessors []int) {
 	for i, m := range set.members {
-		was := from.members[heirOf[i]]
+		was := from.members[predecessors[i]]
 		m.Carry(s[m.start:m.end], now, was.Member, old[was.start:was.end])
 	}
 }

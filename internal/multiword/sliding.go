@@ -145,7 +145,8 @@ func (w *sliding[C]) advance(s []uint64, now time.Duration) {
 	}
 	for i := head % w.segments; head < to; head++ {
 		base, ring[i] = whole(base, ring[i]), C(min(base+w.count, total))
-		if i++; i == w.segments {
+		i++
+		if i == w.segments {
 			i = 0
 		}
 	}

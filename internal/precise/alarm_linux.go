@@ -36,7 +36,8 @@ func (a *Alarm) Set(d time.Duration) {
 		return
 	}
 	if a.timer == nil {
-		if a.timer = borrow(); a.timer == nil {
+		a.timer = borrow()
+		if a.timer == nil {
 			return
 		}
 	}

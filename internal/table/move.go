@@ -118,7 +118,8 @@ func (m *move[K, P]) place(from *segment[K, P], slot int) uint32 {
 	to := m.successor(from, h)
 	place := to.home(h)
 	for to.words[place+highAt] != 0 {
-		if place += to.stride; place == len(to.words) {
+		place += to.stride
+		if place == len(to.words) {
 			place = 0
 		}
 	}
@@ -174,7 +175,8 @@ func (t *Table[K, P]) walk(visit func(*keyShard[K, P], *segment[K, P], hash)) {
 			s := sh.segment(h)
 			visit(sh, s, h)
 			h += 1 << (64 - s.depth)
-			if last = h == 0; last && sh.live == 0 && s.depth > 0 {
+			last = h == 0
+			if last && sh.live == 0 && s.depth > 0 {
 				sh.clear(sh.segment(h).policy)
 			}
 			sh.mu.Unlock()

@@ -138,7 +138,8 @@ func probe(words []uint64, stride, slot int, id identity) int {
 		if (high^id.high)|(words[slot+lowAt]^id.low) == 0 {
 			return slot
 		}
-		if slot += stride; slot == len(words) {
+		slot += stride
+		if slot == len(words) {
 			slot = 0
 		}
 	}

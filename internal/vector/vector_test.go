@@ -27,7 +27,8 @@ func FuzzIdle(f *testing.F) {
 		limit >>= 1
 		words, want := make([]uint64, len(picks)), make([]uint64, (len(picks)+Group-1)/Group)
 		for i, pick := range picks {
-			if words[i] = []uint64{0, limit, 1 << 63, limit | 1<<63}[pick%4] + uint64(int8(pick)>>5); words[i] <= limit {
+			words[i] = []uint64{0, limit, 1 << 63, limit | 1<<63}[pick%4] + uint64(int8(pick)>>5)
+			if words[i] <= limit {
 				want[i/Group] |= 1 << (i % Group)
 			}
 		}

@@ -79,7 +79,8 @@ func (a *arena[T]) nextSlab() {
 		a.current, a.slabs = uint32(len(a.slabs)), append(a.slabs, slab[T]{})
 	}
 	if s := &a.slabs[a.current]; s.nodes == nil {
-		if s.nodes, a.spare = a.spare, nil; s.nodes == nil {
+		s.nodes, a.spare = a.spare, nil
+		if s.nodes == nil {
 			s.nodes = new([slabNodes]node[T])
 		}
 	}

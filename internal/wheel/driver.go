@@ -27,7 +27,8 @@ type Clock struct {
 
 // NewClock returns a clock that starts now. A tick of 0 means a millisecond.
 func NewClock(tick time.Duration) (*Clock, error) {
-	if tick = cmp.Or(tick, time.Millisecond); tick < time.Microsecond || tick > time.Hour {
+	tick = cmp.Or(tick, time.Millisecond)
+	if tick < time.Microsecond || tick > time.Hour {
 		return nil, fmt.Errorf("its Tick is %v, want 1µs to 1h, or 0 for 1ms", tick)
 	}
 	c := &Clock{Tick: tick}

@@ -128,7 +128,8 @@ func (w *Wheel[T]) step(now int64) (slot Index, ok bool) {
 			next, early = at, slotAt(level, position)
 		}
 	}
-	if w.now = min(start, now); start <= now {
+	w.now = min(start, now)
+	if start <= now {
 		return first, true
 	}
 	if next > now {

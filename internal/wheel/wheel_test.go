@@ -18,7 +18,8 @@ func TestBigSlotIsSpreadAheadInBoundedSteps(t *testing.T) {
 	steps := map[int64]int{}
 	for w.Next() < deadline {
 		now := w.Next()
-		if steps[now]++; steps[now] == 2 {
+		steps[now]++
+		if steps[now] == 2 {
 			w.Add(now, -1)
 			probe, _ := w.Advance(now)
 			check.Equal(t, "a near timer goes ahead of the spreading", probe, -1)
@@ -74,7 +75,8 @@ func TestStaleReadingLosesNoTimer(t *testing.T) {
 		var d Driver[int]
 		var fired []int
 		d.Init(check.Must(NewClock(0)), &lock, func(value int) {
-			if fired = append(fired, value); value == 1 {
+			fired = append(fired, value)
+			if value == 1 {
 				d.Schedule(9*time.Millisecond, 11*time.Millisecond, 3) // This caller read the clock a tick ago.
 			}
 		})

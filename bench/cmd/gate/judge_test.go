@@ -37,7 +37,8 @@ func TestJudgeWatchesEveryUnit(t *testing.T) {
 	} {
 		_, fault := judge(name, results(c.unit, 1000), results(c.unit, 1000*c.passes))
 		check.Is(t, fault, nil)
-		if _, fault = judge(name, results(c.unit, 1000), results(c.unit, 1000*c.fails)); fault == nil {
+		_, fault = judge(name, results(c.unit, 1000), results(c.unit, 1000*c.fails))
+		if fault == nil {
 			t.Errorf("%v times the %s passes", c.fails, c.unit)
 		}
 	}
@@ -59,7 +60,8 @@ func TestJudge(t *testing.T) {
 		{nil, nil, false, "MISSING"},
 	} {
 		suspect, fault := judge(name, c.base, c.head)
-		if check.Equal(t, "suspect", suspect, c.suspect); c.fault == "" {
+		check.Equal(t, "suspect", suspect, c.suspect)
+		if c.fault == "" {
 			check.Is(t, fault, nil)
 		} else {
 			check.Mentions(t, fault, c.fault, name)

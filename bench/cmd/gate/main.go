@@ -94,7 +94,8 @@ func buildBoth(ref string) (base, head *version, err error) {
 	if _, err := suite.Output("tar", "-xf", archive, "-C", dir); err != nil {
 		return nil, nil, err
 	}
-	if base, err = build(filepath.Join(dir, "bench"), "out/base.test"); err != nil {
+	base, err = build(filepath.Join(dir, "bench"), "out/base.test")
+	if err != nil {
 		return nil, nil, err
 	}
 	head, err = build(".", "out/head.test")
@@ -103,7 +104,8 @@ func buildBoth(ref string) (base, head *version, err error) {
 
 func build(dir, out string) (v *version, err error) {
 	v = new(version)
-	if v.binary, err = suite.Build(dir, out); err == nil {
+	v.binary, err = suite.Build(dir, out)
+	if err == nil {
 		v.names, err = v.binary.Names(regexp.MustCompile(""), nil)
 	}
 	return v, err

@@ -64,7 +64,8 @@ func (f *figures) line(r row, mostRivals int) string {
 		if isRate(r.unit) {
 			ratio = 1 / ratio
 		}
-		if lead = digits(ratio, 2) + "x"; ratio < 0.995 {
+		lead = digits(ratio, 2) + "x"
+		if ratio < 0.995 {
 			lead = "**loses: " + lead + "**"
 		}
 	}

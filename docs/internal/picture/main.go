@@ -42,7 +42,8 @@ func permits(p pawl.Policy, start time.Time) (times []time.Duration, err error) 
 	for _, at := range traffic() {
 		act := at
 		if rule.Kind == pawl.KindLeakyBucket {
-			if act = max(at, next); act-at > time.Duration(rule.Param)*rule.Rate.Per/time.Duration(rule.Rate.Count) {
+			act = max(at, next)
+			if act-at > time.Duration(rule.Param)*rule.Rate.Per/time.Duration(rule.Rate.Count) {
 				continue
 			}
 		}

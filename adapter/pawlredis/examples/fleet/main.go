@@ -62,7 +62,8 @@ func offer(gate pawl.Gate, gap time.Duration) (asked, passed int, err error) {
 		if err != nil {
 			return asked, passed, err
 		}
-		if asked++; d.Allowed {
+		asked++
+		if d.Allowed {
 			passed++
 		}
 	}

@@ -76,7 +76,8 @@ func (q *Queue) offerRoom() {
 func (e *Executor) admitProducers() {
 	for e.admitting.Len() > 0 && e.phase == open && e.canAdmit() {
 		q := e.admitting.Remove(e.admitting.Front()).(*Queue)
-		if q.admission = nil; q.producers.Len() > 0 && !q.isFull() {
+		q.admission = nil
+		if q.producers.Len() > 0 && !q.isFull() {
 			p := q.producers.Remove(q.producers.Front()).(*producer)
 			e.now = max(e.now, e.clock.Now()) // A Cancel brings no reading, and the task's age starts here.
 			_ = q.admit(p.task)               // Every cause of failure has just been ruled out.

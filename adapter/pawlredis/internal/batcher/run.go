@@ -1,4 +1,4 @@
-package courier
+package batcher
 
 import (
 	"context"
@@ -9,9 +9,9 @@ import (
 
 var errNoReply = errors.New("the reply is not the script's")
 
-// run is one run of a script, on parcels that differ only in key and body.
+// run is one run of a script, on keyBatches that differ only in key and body.
 type run struct {
-	parcels []parcel
+	keyBatches []keyBatch
 	cmd     once
 }
 
@@ -20,14 +20,14 @@ type once struct{ *redis.SliceCmd }
 
 func (once) NoRetry() bool { return true }
 
-// arrange gives each parcel a run, which it shares with its like neighbours if keys may go together.
-func arrange(parcels []parcel, together bool) (runs []*run) {
-	for len(parcels) > 0 {
-		first, n := parcels[0], 1
-		for together && first.Script.merges && n < len(parcels) && parcels[n].Script == first.Script && parcels[n].Header == first.Header {
+// arrange gives each keyBatch a run, which it shares with its like neighbours if keys may go together.
+func arrange(keyBatches []keyBatch, together bool) (runs []*run) {
+	for len(keyBatches) > 0 {
+		first, n := keyBatches[0], 1
+		for together && first.Script.merges && n < len(keyBatches) && keyBatches[n].Script == first.Script && keyBatches[n].Header == first.Header {
 			n++
 		}
-		runs, parcels = append(runs, &run{parcels: parcels[:n]}), parcels[n:]
+		runs, keyBatches = append(runs, &run{keyBatches: keyBatches[:n]}), keyBatches[n:]
 	}
 	return runs
 }
@@ -36,26 +36,26 @@ func arrange(parcels []parcel, together bool) (runs []*run) {
 func execute(ctx context.Context, client redis.UniversalClient, runs []*run) {
 	commands := make([]redis.Cmder, len(runs))
 	for i, r := range runs {
-		commands[i] = r.prepare(ctx, "evalsha", r.parcels[0].Script.hash)
+		commands[i] = r.prepare(ctx, "evalsha", r.keyBatches[0].Script.hash)
 	}
 	pipeline(ctx, client, commands)
 	commands = nil
 	for _, r := range runs {
 		if err := r.cmd.Err(); err != nil && redis.HasErrorPrefix(err, "NOSCRIPT") {
-			commands = append(commands, r.prepare(ctx, "eval", r.parcels[0].Script.source))
+			commands = append(commands, r.prepare(ctx, "eval", r.keyBatches[0].Script.source))
 		}
 	}
 	pipeline(ctx, client, commands)
 }
 
 func (r *run) prepare(ctx context.Context, command, script any) once {
-	args := append(make([]any, 0, 4+2*len(r.parcels)), command, script, len(r.parcels))
-	for i := range r.parcels {
-		args = append(args, r.parcels[i].Key)
+	args := append(make([]any, 0, 4+2*len(r.keyBatches)), command, script, len(r.keyBatches))
+	for i := range r.keyBatches {
+		args = append(args, r.keyBatches[i].Key)
 	}
-	args = append(args, r.parcels[0].Header)
-	for i := range r.parcels {
-		args = append(args, r.parcels[i].body)
+	args = append(args, r.keyBatches[0].Header)
+	for i := range r.keyBatches {
+		args = append(args, r.keyBatches[i].body)
 	}
 	r.cmd = once{redis.NewSliceCmd(ctx, args...)}
 	r.cmd.SetFirstKeyPos(3)
@@ -76,19 +76,21 @@ func pipeline(ctx context.Context, client redis.UniversalClient, commands []redi
 	}
 }
 
-// deliver gives each parcel its result, and returns the error of the run as a whole.
+// deliver gives each keyBatch its result, and returns the error of the run as a whole.
 func (r *run) deliver() error {
 	replies, err := r.cmd.Result()
-	if err == nil && len(replies) != len(r.parcels) {
+	if err == nil && len(replies) != len(r.keyBatches) {
 		err = errNoReply
 	}
-	for i := range r.parcels {
-		p := &r.parcels[i]
-		if p.err = err; err != nil {
+	for i := range r.keyBatches {
+		p := &r.keyBatches[i]
+		p.err = err
+		if err != nil {
 			continue
 		}
 		p.reply, _ = replies[i].(string)
-		if p.err, _ = replies[i].(error); p.err == nil && len(p.reply) != p.calls*p.Script.answerSize {
+		p.err, _ = replies[i].(error)
+		if p.err == nil && len(p.reply) != p.calls*p.Script.answerSize {
 			p.err = errNoReply
 		}
 	}

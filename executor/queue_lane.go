@@ -9,7 +9,11 @@ import (
 	"github.com/pawl/pawl/internal/wheel"
 )
 
-// lane is the tasks of one key in one queue. It is ready for a worker, stands in the line of its limit, or is held back for a while.
+// lane is the tasks of one key in one queue. A queue has a lane for each key that has tasks waiting, so that one key cannot hold up another.
+//
+// A lane is in one of three states. It is ready, if a worker should ask the gate for its next task. If the gate refuses, it stands in
+// the line of that limit, which then gives it permits as they fall due (queue_line.go). After an error of the gate, it is held back for a while.
+// A task that has its permit moves to Queue.permitted, where it waits only for a worker.
 type lane struct {
 	queue *Queue
 	key   string
@@ -20,7 +24,7 @@ type lane struct {
 	firstRank [1]rank
 	// permitted counts the lane's tasks in Queue.permitted.
 	permitted int
-	standing
+	lineState
 
 	readiness
 
@@ -111,8 +115,8 @@ func (l *lane) firstUnexpired() *task {
 	return t
 }
 
-// heir returns the task that is to have a permit of the given cost, or nil.
-func (l *lane) heir(cost int64) *task {
+// recipient returns the task that is to have a permit of the given cost, or nil.
+func (l *lane) recipient(cost int64) *task {
 	t := l.claimed.head
 	if t == nil {
 		t = l.firstUnexpired()

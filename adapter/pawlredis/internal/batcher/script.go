@@ -1,4 +1,4 @@
-package courier
+package batcher
 
 import "github.com/redis/go-redis/v9"
 

@@ -5,13 +5,14 @@ import (
 	"time"
 )
 
-// This file is the path of submitted tasks that have no record.
+// This file is the short path of plain tasks: those that were submitted without options, and that nobody has asked about.
+// Such a task has no record of its own, only its function in a slot of the backlog. The worker runs it under a stand-in record.
 
 const (
 	briefTask   = 500 * time.Nanosecond
 	longBacklog = 256
-	// standByYields takes about as long as one worker needs for a long backlog of brief tasks.
-	standByYields = 128
+	// peerYields takes about as long as one worker needs for a long backlog of brief tasks.
+	peerYields = 128
 )
 
 func (w *worker) borrowRecord(s slot) *task {
@@ -32,9 +33,9 @@ func (w *worker) returnRecord() {
 	w.slot.block = nil
 }
 
-// sprint follows a task without a record. While nothing happens but that one such task succeeds and another is next,
-// it does the net effect of settle, seek and start. It returns, like a step, as soon as anything else does.
-func (w *worker) sprint(err error) error {
+// runPlainTasks is given the error of a plain task that has run. For as long as each succeeds and another is next, it runs them
+// with only the net effect of settle, seek and start. As soon as anything else happens, it returns the last one's error.
+func (w *worker) runPlainTasks(err error) error {
 	e := w.e
 	for ; err == nil; err = w.standIn.run(e.alive.ctx) {
 		now := e.recently()
@@ -47,15 +48,14 @@ func (w *worker) sprint(err error) error {
 			break
 		}
 		b.runs[w.slot.index] = nil
-		e.stats.RunTime.record(max(now-w.started, 0))
-		e.stats.Succeeded++
-		e.stats.Pending--
-		e.unfinished--
-		e.room++
+		// One task ends and the next starts, so the number that are running stays.
+		e.countRunTime(&w.standIn, max(now-w.started, 0))
+		e.move(nil, stagePending, stageSucceeded, 1)
+		e.countFinished(&w.standIn)
 		e.backlog.len--
 		w.slot.index, w.standIn.run, w.started = b.taken, b.runs[b.taken], now
 		b.taken++
-		// Work was left and still is, so whoever could be hired has been. Only the room can call for anyone.
+		// There was work left before too, so unlock has no worker to start. It is needed only for a producer that waits for room.
 		if e.admitting.Len() > 0 {
 			e.unlock()
 		} else {
@@ -65,9 +65,9 @@ func (w *worker) sprint(err error) error {
 	return err
 }
 
-// standBy keeps a worker out of the way of another: tasks that are briefer than a handover of the lock go fastest on one.
+// yieldToPeer keeps a worker out of the way of another: tasks that are briefer than a handover of the lock go fastest on one.
 // It comes back as the worker that is starting, in case the other blocks, or ends if there is one already.
-func (w *worker) standBy() error {
+func (w *worker) yieldToPeer() error {
 	e := w.e
 	if e.starting {
 		e.workers--
@@ -76,7 +76,7 @@ func (w *worker) standBy() error {
 	}
 	e.starting = true
 	e.unlock()
-	for range standByYields {
+	for range peerYields {
 		runtime.Gosched()
 	}
 	w.next = (*worker).begin

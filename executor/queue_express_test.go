@@ -102,7 +102,8 @@ func TestExpressTasksAreAllAccountedFor(t *testing.T) {
 					for range 1500 {
 						takes, fails := time.Duration(random.IntN(40)/39)*3*ms, random.IntN(200) == 0
 						h, err := queues[id%2].Submit(func(context.Context) error {
-							if time.Sleep(takes); fails {
+							time.Sleep(takes)
+							if fails {
 								fails = false
 								return errBoom
 							}

@@ -1,4 +1,4 @@
-package courier
+package batcher
 
 import (
 	"context"
@@ -7,9 +7,9 @@ import (
 	"github.com/redis/go-redis/v9"
 )
 
-// flight is the calls that share one round trip.
-type flight struct {
-	// calls grows under the lane's lock, until the flight leaves the queue.
+// batch is the calls that share one round trip.
+type batch struct {
+	// calls grows under the lane's lock, until the batch leaves the queue.
 	calls []call
 	// done is closed once results or err is set.
 	done    chan struct{}
@@ -28,8 +28,8 @@ type result struct {
 	err   error
 }
 
-// parcel is the calls for one key that a script is given as one.
-type parcel struct {
+// keyBatch is the calls for one key that a script is given as one.
+type keyBatch struct {
 	*Target
 	body []byte
 	// calls counts those that it carries, and answered those that have had their share of the reply.
@@ -38,11 +38,11 @@ type parcel struct {
 }
 
 // send makes the round trip. Its error is set only if the server gave no reply at all.
-func (c *Courier) send(ctx context.Context, client redis.UniversalClient, calls []call) ([]result, error) {
-	together := len(calls) > 1 && c.keyspace.isWhole(ctx, calls[0].Key)
+func (b *Batcher) send(ctx context.Context, client redis.UniversalClient, calls []call) ([]result, error) {
+	together := len(calls) > 1 && b.keyspace.isWhole(ctx, calls[0].Key)
 	results := make([]result, len(calls))
-	parcels, parcelOf := wrap(calls, results)
-	runs := arrange(parcels, together)
+	keyBatches, keyBatchOf := groupByKey(calls, results)
+	runs := arrange(keyBatches, together)
 	execute(ctx, client, runs)
 
 	var silence error
@@ -54,11 +54,11 @@ func (c *Courier) send(ctx context.Context, client redis.UniversalClient, calls 
 		} else {
 			silence = err
 		}
-		if err != nil && len(r.parcels) > 1 {
-			c.keyspace.doubt()
+		if err != nil && len(r.keyBatches) > 1 {
+			b.keyspace.doubt()
 		}
 	}
-	for i, p := range parcelOf {
+	for i, p := range keyBatchOf {
 		if p != nil {
 			size := len(p.reply) / p.calls
 			results[i] = result{p.reply[p.answered*size:][:size], p.err}
@@ -71,25 +71,26 @@ func (c *Courier) send(ctx context.Context, client redis.UniversalClient, calls 
 	return results, silence
 }
 
-// wrap gives each call a parcel. One that nobody waits for any more gets its result instead.
-func wrap(calls []call, results []result) (parcels []parcel, parcelOf []*parcel) {
-	parcels, parcelOf = make([]parcel, 0, len(calls)), make([]*parcel, len(calls))
-	latest := make(map[string]*parcel, len(calls))
+// groupByKey gives each call a keyBatch. One that nobody waits for any more gets its result instead.
+func groupByKey(calls []call, results []result) (keyBatches []keyBatch, keyBatchOf []*keyBatch) {
+	keyBatches, keyBatchOf = make([]keyBatch, 0, len(calls)), make([]*keyBatch, len(calls))
+	latest := make(map[string]*keyBatch, len(calls))
 	for i := range calls {
 		c := &calls[i]
-		if results[i].err = c.ctx.Err(); results[i].err != nil {
+		results[i].err = c.ctx.Err()
+		if results[i].err != nil {
 			continue
 		}
 		p := latest[c.Key]
 		if p != nil && c.Script.merges && *p.Target == c.Target {
 			p.body = append(p.body, c.body...)
 		} else {
-			parcels = append(parcels, parcel{Target: &c.Target, body: c.body})
-			p = &parcels[len(parcels)-1]
+			keyBatches = append(keyBatches, keyBatch{Target: &c.Target, body: c.body})
+			p = &keyBatches[len(keyBatches)-1]
 			latest[c.Key] = p
 		}
 		p.calls++
-		parcelOf[i] = p
+		keyBatchOf[i] = p
 	}
-	return parcels, parcelOf
+	return keyBatches, keyBatchOf
 }

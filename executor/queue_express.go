@@ -82,7 +82,7 @@ func (q *Queue) affordableLoan() int {
 	if q.streak < expressStreak || !q.lanes.isIdle() || q.producers.Len() > 0 || e.phase != open || e.reportsLag() {
 		return 0
 	}
-	free := min(e.room, int(q.capacity-q.stats.Pending), q.freeSlots(), min(e.freeWorkers(), e.maxWorkers-e.workers)-e.backlog.len-e.due.len)
+	free := min(e.room, int(q.capacity-q.counts.pending()), q.freeSlots(), min(e.freeWorkers(), e.maxWorkers-e.workers)-e.backlog.len-e.due.len)
 	return min(free/2, mostLoan)
 }
 
@@ -117,7 +117,7 @@ func (q *Queue) collectExpress(recall bool) {
 	if arrived.len > 0 {
 		q.express.append(arrived)
 		q.e.permitted += arrived.len
-		q.e.enrolAll(q, arrived.len)
+		q.e.countAccepted(q, arrived.len)
 		q.seekWorker()
 	}
 }

@@ -1,4 +1,4 @@
-package courier
+package batcher
 
 import (
 	"context"

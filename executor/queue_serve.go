@@ -6,7 +6,8 @@ import (
 	"github.com/pawl/pawl/internal/line"
 )
 
-// This file is what a worker does for a queue.
+// This file is what a worker does for a queue: it starts a task that has a permit, or gets a permit for one. If that could run
+// the user's code or needs the line's lock, the worker must first release the executor's. Such a trip is a visit, and its purpose an errand.
 
 // staleTicks is how long, besides line.Lookback, a permit can wait for a worker and still count as fresh.
 const staleTicks = 2
@@ -17,7 +18,7 @@ type errand uint8
 const (
 	// findKey runs the key through the gate's wrappers.
 	findKey errand = iota
-	// tryGate asks a local gate for the next task, without standing in line.
+	// tryGate asks a local gate for the next task, without lineState in line.
 	tryGate
 	// joinLine has the lane stand in line, or tells the line that a worker is free.
 	joinLine
@@ -55,7 +56,7 @@ func (q *Queue) serve(v *visit) *task {
 	case !l.hasGateKey:
 		q.send(v, l, findKey, t)
 	case l.inLine:
-		l.stalled, l.escorted = false, true
+		l.stalled, l.workerWaits = false, true
 		q.send(v, l, joinLine, t)
 	case q.gate.TakeNow != nil && q.permitted.len == 0 && q.gate.TakeNow(l.gateKey, t.spec.cost):
 		l.notePermit(t, q.e.now)
@@ -163,8 +164,8 @@ func (v *visit) end(at time.Duration, err error) (start *task) {
 	case v.errand == renew:
 		start = v.renewed(at, err)
 	case v.errand == joinLine: // The line has dealt with any error.
-		q.owed = q.owed || l.escorted && l.lackedWorker
-		l.escorted, l.lackedWorker = false, false
+		q.mayKeepPermit = q.mayKeepPermit || l.workerWaits && l.lackedWorker
+		l.workerWaits, l.lackedWorker = false, false
 	case err != nil:
 		l.gateFailed(v.task, err)
 	case v.errand == findKey:
@@ -186,15 +187,15 @@ func (v *visit) tried(at time.Duration) {
 	l, q, t := v.lane, v.lane.queue, v.task
 	switch {
 	case v.answer.Allowed:
-		if heir := l.heir(t.spec.cost); heir != nil {
-			t = heir
+		if recipient := l.recipient(t.spec.cost); recipient != nil {
+			t = recipient
 		}
 		if t.place == inLane {
 			l.permit(t, at)
 			q.observeLater(t, v.answer, nil)
 		}
 	case !v.answer.Never:
-		l.waiter, l.inLine, l.stalled, l.shown = v.waiter, true, true, l.glimpse(l.first())
+		l.waiter, l.inLine, l.stalled, l.shown = v.waiter, true, true, l.preview(l.first())
 	case t.place == inLane:
 		q.observeLater(t, v.answer, nil)
 		q.dropNever(t, v.answer)
@@ -213,7 +214,7 @@ func (v *visit) renewed(at time.Duration, err error) *task {
 		q.revokePermits(func(other *lane, _ *task) bool { return other == l })
 		return nil
 	case v.answer.Allowed:
-		q.owed = false
+		q.mayKeepPermit = false
 	case err == nil:
 		l.holdBack(at + min(max(v.answer.RetryAfter, 0), lastBackoff) + min(at-t.at, l.spacing))
 		q.revokeExcess(l, t, &v.answer, at)

@@ -20,8 +20,8 @@ const (
 	lastBackoff  = time.Second
 )
 
-// standing is how a lane stands with the line of its limit.
-type standing struct {
+// lineState is the part of a lane that concerns the line of its limit.
+type lineState struct {
 	// waiter is nil until the lane has had to wait. gateKey is set once hasGateKey is.
 	waiter     *line.Waiter
 	gateKey    string
@@ -30,14 +30,14 @@ type standing struct {
 	inLine bool
 	// stalled is set if the line waits to hear that a worker is free. lackedWorker is set if Concurrency was not the reason.
 	stalled, lackedWorker bool
-	// visiting is set while a worker has gone to the gate or the line for the lane. escorted is set until it has a permit to use.
-	visiting, escorted bool
+	// visiting is set while a worker has gone to the gate or the line for the lane. workerWaits is set until that worker has a permit to use.
+	visiting, workerWaits bool
 	// locked is set while the line has the executor's lock for the lane, and changed while the lane is in Executor.changed.
 	locked, changed bool
 	// bookedAhead is set if the latest permit was booked ahead of its time.
 	bookedAhead bool
 	// shown is what the line knows of the next task.
-	shown glimpse
+	shown preview
 
 	// claimed holds the tasks whose permits are on the way. claims counts those permits, which all have the cost claimCost.
 	claimed   taskList
@@ -47,22 +47,22 @@ type standing struct {
 	abandoned chan struct{}
 }
 
-// glimpse is the cost and the priority of a lane's next task. It is zero if the lane wants no permit.
-type glimpse struct {
+// preview is the cost and the priority of a lane's next task. It is zero if the lane wants no permit.
+type preview struct {
 	cost     int64
 	priority int
 }
 
-func (l *lane) glimpse(first *task) glimpse {
+func (l *lane) preview(first *task) preview {
 	// A task must not overtake a claimed one. That is certain only if their permits are interchangeable.
 	if first == nil || l.isHeld() || l.claims > 0 && (first.spec.cost != l.claimCost || l.queue.gate.Remote == nil) {
-		return glimpse{}
+		return preview{}
 	}
-	return glimpse{first.spec.cost, first.spec.priority}
+	return preview{first.spec.cost, first.spec.priority}
 }
 
 func (l *lane) tellLineOfChange(first *task) {
-	if !l.locked && !l.changed && l.glimpse(first) != l.shown {
+	if !l.locked && !l.changed && l.preview(first) != l.shown {
 		l.changed = true
 		l.queue.e.changed = append(l.queue.e.changed, l)
 	}
@@ -108,22 +108,22 @@ func (l *lane) Next(time.Duration) line.Want {
 	if !l.inLine {
 		return line.Want{}
 	}
-	l.shown, l.stalled = l.glimpse(l.firstUnexpired()), false
-	if l.shown == (glimpse{}) {
+	l.shown, l.stalled = l.preview(l.firstUnexpired()), false
+	if l.shown == (preview{}) {
 		l.inLine = l.claims > 0
 		return line.Want{}
 	}
 	want := line.Want{State: line.Ready, Cost: l.shown.cost, Priority: l.shown.priority, Deadline: tick.Never, Describe: q.gate.Observe != nil}
 	ahead := l.mayBookAhead()
 	slots, workers := q.freeSlots()+ahead, q.e.freeWorkers()+ahead
-	if q.owed && q.permitted.len == 0 && q.claims == 0 {
+	if q.mayKeepPermit && q.permitted.len == 0 && q.claims == 0 {
 		workers = max(workers, 1)
 	}
-	if min(slots, workers) <= 0 && !l.escorted {
+	if min(slots, workers) <= 0 && !l.workerWaits {
 		want.State, l.stalled, l.lackedWorker = line.Busy, true, slots > 0
 	}
 	if q.e.clock.Tick >= line.Batch {
-		want.AtOnce = min(int64(max(min(slots, workers), 1)), q.stats.Pending)
+		want.AtOnce = min(int64(max(min(slots, workers), 1)), q.counts.pending())
 	}
 	return want
 }
@@ -144,7 +144,7 @@ func (l *lane) Claim(int64) {
 	t.place = inClaims
 	l.claimed.push(t)
 	l.claims++
-	l.claimCost, l.escorted = t.spec.cost, false
+	l.claimCost, l.workerWaits = t.spec.cost, false
 	if l.queue.gate.Remote != nil {
 		l.queue.claims++
 	}
@@ -186,12 +186,12 @@ func (l *lane) Grant(_ time.Duration, p line.Permit) bool {
 	t := l.first()
 	if p.Claimed {
 		l.endClaim()
-		t = l.heir(p.Cost)
+		t = l.recipient(p.Cost)
 	}
 	if t == nil {
 		return false
 	}
-	l.escorted, l.bookedAhead = false, p.Delay > 0
+	l.workerWaits, l.bookedAhead = false, p.Delay > 0
 	l.permit(t, p.At-q.e.epoch)
 	p.Delay = l.spacing
 	q.observeLater(t, p.Decision, nil)

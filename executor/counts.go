@@ -1,0 +1,98 @@
+package executor
+
+import "time"
+
+// This file is the only one that counts tasks. A count changes only when tasks move from one stage to another,
+// so the sum that Stats promises holds by construction.
+
+// stage is where a task is in its life.
+type stage uint8
+
+const (
+	// stageNew is that of a task not yet accepted. Its count starts at 0, and so is minus the tasks accepted.
+	stageNew stage = iota
+	stagePending
+	stageRunning
+	stageSucceeded
+	stageFailed
+	stageCancelled
+	stageDropped
+	stageCount
+)
+
+// counts is the source of the Stats of an executor or a queue. The executor's lock guards it.
+type counts struct {
+	tasks                       [stageCount]int64
+	rejected, retries, overruns int64
+	lateness, runTime           Histogram
+}
+
+func (c *counts) pending() int64 { return c.tasks[stagePending] }
+
+func (c *counts) running() int64 { return c.tasks[stageRunning] }
+
+func (c *counts) move(from, to stage, tasks int) {
+	c.tasks[from] -= int64(tasks)
+	c.tasks[to] += int64(tasks)
+}
+
+func (c *counts) stats() Stats {
+	return Stats{
+		Accepted: -c.tasks[stageNew], Pending: c.pending(), Running: c.running(),
+		Succeeded: c.tasks[stageSucceeded], Failed: c.tasks[stageFailed], Cancelled: c.tasks[stageCancelled], Dropped: c.tasks[stageDropped],
+		Rejected: c.rejected, Retries: c.retries, Overruns: c.overruns, Lateness: c.lateness, RunTime: c.runTime,
+	}
+}
+
+// move counts tasks into their next stage, for the executor and for their queue, which may be nil. Pending tasks take up room.
+func (e *Executor) move(q *Queue, from, to stage, tasks int) {
+	morePending := 0
+	if to == stagePending {
+		morePending = tasks
+	} else if from == stagePending {
+		morePending = -tasks
+	}
+	e.counts.move(from, to, tasks)
+	e.room -= morePending
+	if q != nil {
+		q.counts.move(from, to, tasks)
+		if morePending != 0 {
+			q.pendingChanged(morePending)
+		}
+	}
+}
+
+// countAccepted makes new one-shot tasks pending, and has Wait wait for them.
+func (e *Executor) countAccepted(q *Queue, tasks int) {
+	e.move(q, stageNew, stagePending, tasks)
+	e.unfinished += tasks
+}
+
+// countFinished stops Wait from waiting for a task that has ended and been reported.
+func (e *Executor) countFinished(t *task) {
+	if t.spec.series == nil {
+		e.unfinished--
+	}
+}
+
+// record applies a change that moves no task to the executor's counts, and to those of the task's queue.
+func (e *Executor) record(t *task, change func(*counts)) {
+	change(&e.counts)
+	if q := t.spec.queue; q != nil {
+		change(&q.counts)
+	}
+}
+
+func (e *Executor) countRejected(t *task) { e.record(t, func(c *counts) { c.rejected++ }) }
+
+func (e *Executor) countRetry(t *task) { e.record(t, func(c *counts) { c.retries++ }) }
+
+func (e *Executor) countOverruns(missed int64) { e.counts.overruns += missed }
+
+func (e *Executor) countLateness(t *task, d time.Duration) {
+	e.record(t, func(c *counts) { c.lateness.record(d) })
+}
+
+func (e *Executor) countRunTime(t *task, d time.Duration) {
+	e.record(t, func(c *counts) { c.runTime.record(d) })
+}
