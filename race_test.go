@@ -11,7 +11,7 @@ import (
 	"github.com/pawl/pawl/internal/testkit/check"
 )
 
-// These tests press on one narrow race each, on the real clock.
+// These tests press on one narrow race each, on the real clock. interleaving_test.go has those that can be scheduled.
 
 // together runs a function on several goroutines, which all start at once.
 func together(goroutines int, run func(i int)) {
@@ -51,35 +51,6 @@ func TestLoserOfARaceIsNotRefusedOnItsOldReading(t *testing.T) {
 		}
 	})
 	check.Equal(t, "refused", refused.Load(), 0)
-}
-
-// A new key has a full table forget its idle keys. One that is debited just after the scan must stay.
-func TestKeyThatIsDebitedDuringTheScanIsKept(t *testing.T) {
-	const keys = 800
-	for range check.Size(300) {
-		k := check.Must(pawl.NewKeyed[int](pawl.GCRA(pawl.PerHour(1), 1), pawl.MaxKeys(keys)))
-		for key := range keys {
-			k.Allow(key)
-			k.Refund(key, 1)
-		}
-		time.Sleep(time.Millisecond) // A younger table does not scan.
-		var spent []int
-		together(2, func(i int) {
-			if i == 0 {
-				k.Allow(-1)
-			}
-			for key := range i * keys {
-				if k.Allow(key) {
-					spent = append(spent, key)
-				}
-			}
-		})
-		for _, key := range spent {
-			if k.Allow(key) {
-				t.Fatalf("key %d was admitted twice", key)
-			}
-		}
-	}
 }
 
 func TestShardsThatRaceForTheLastPlaceKeepToMaxKeys(t *testing.T) {

@@ -3,6 +3,8 @@ package atomic
 import (
 	"math"
 	"sync/atomic"
+
+	"github.com/pawl/pawl/internal/yield"
 )
 
 // State is the instant at which a bucket is full again, in the ticks of one [Meter], and a seal bit.
@@ -23,18 +25,34 @@ type Word struct {
 }
 
 // Load returns the state.
-func (w *Word) Load() State { return State(w.state.Load()) }
+func (w *Word) Load() State {
+	if yield.Enabled {
+		yield.Point()
+	}
+	return State(w.state.Load())
+}
 
 // Store sets the state. It is for a word that is sealed or not yet shared: on any other it could lose a debit.
-func (w *Word) Store(s State) { w.state.Store(uint64(s)) }
+func (w *Word) Store(s State) {
+	if yield.Enabled {
+		yield.Point()
+	}
+	w.state.Store(uint64(s))
+}
 
 // CompareAndSwap sets the state to next if it is still seen.
 func (w *Word) CompareAndSwap(seen, next State) bool {
+	if yield.Enabled {
+		yield.Point()
+	}
 	return w.state.CompareAndSwap(uint64(seen), uint64(next))
 }
 
 // Seal freezes the word and returns its last state, without the seal.
 // Every caller gets the same answer, so any of them can finish a move.
 func (w *Word) Seal() State {
+	if yield.Enabled {
+		yield.Point()
+	}
 	return State(w.state.Or(uint64(sealBit))) &^ sealBit
 }

@@ -1,14 +1,39 @@
-// Package latch lets one goroutine hold a limiter's word for a moment: to change the extra words of its state, or several states as one.
+// Package latch has the two ways in which a limiter's word is taken out of use: a seal, which is for ever, and a hold, which is for a moment.
 //
-// The holder swaps the word for [Held], and stores the new value when it is done. That takes no mutex, so a state needs no room for one.
-// Whoever finds a word held for longer takes the mutex of the limiter or the table's shard, and waits under it.
+// The state of a bucket is one 64-bit word, which any goroutine changes by compare-and-swap (CAS). That needs no lock as long as
+// the word is the whole state and stays where it is. Both ways set the word's top bit, so that every CAS on an earlier value fails,
+// and the one test for that bit sends a caller off the fast path.
+//
+// # The seal
+//
+// A word has to move when its table grows, or its policy changes. To copy it would lose any debit that lands on the old word
+// just after the copy. To lock it would make every decision pay for a rare event. So the mover does this:
+//
+//  1. It makes the new word, with the marker atomic.Unset, and publishes where that is.
+//  2. It seals the old word: it sets the top bit and keeps the other 63. The value can then never change again.
+//  3. It offers that value to the new word, by a CAS from Unset.
+//
+// A debit that raced with step 2 either won, and is in the sealed value, or lost, and finds the seal. Whoever finds the seal
+// does step 3 too, and then tries again on the new word. All offer the same sealed value, and only the first CAS succeeds.
+// So nobody waits for the mover, even if that is preempted, and no debit is lost or counted twice.
+// limiter.Generation moves a limiter's word in this way, and table.move those of keys.
+//
+// # The hold
+//
+// One CAS cannot change a state that has extra words, such as a sliding window, or the states of a joint's parts together.
+// For those, a goroutine swaps the word for the marker [Held], works on the state, and stores the word's new value.
+// That is a spin lock which needs no room of its own.
+//
+// Whoever finds a word held for longer takes the [Mutex] of the limiter or of the table's shard, and waits under it.
 // So a crowd sleeps on that mutex, and only one goroutine polls. The holder of a word must therefore never wait for that mutex.
 package latch
 
 import (
 	"runtime"
+	"sync"
 
 	"github.com/pawl/pawl/atomic"
+	"github.com/pawl/pawl/internal/yield"
 )
 
 // Markers are sealed values that no bucket reaches, like atomic.Unset.
@@ -31,7 +56,8 @@ func Try(w *atomic.Word) (atomic.State, bool) {
 		if !seen.Sealed() && w.CompareAndSwap(seen, Held) {
 			return seen, true
 		}
-		if seen.Sealed() && seen != Held {
+		// Under the race detector, each spin would be one more interleaving to test.
+		if seen.Sealed() && (seen != Held || yield.Enabled) {
 			break
 		}
 	}
@@ -43,6 +69,9 @@ func Await(w *atomic.Word) atomic.State {
 	for {
 		if seen := w.Load(); seen != Held {
 			return seen
+		}
+		if yield.Enabled {
+			yield.Waiting()
 		}
 		runtime.Gosched()
 	}
@@ -68,3 +97,21 @@ func Seal(w *atomic.Word) atomic.State {
 
 // Sealed returns a state with its seal.
 func Sealed(s atomic.State) atomic.State { return s | sealBit }
+
+// Mutex is the mutex under which a word is sealed, or awaited. A test's scheduler can switch away from one who waits for it.
+type Mutex struct{ sync.Mutex }
+
+// Lock is as in sync.Mutex.
+func (m *Mutex) Lock() {
+	if yield.Enabled {
+		yield.Point()
+		for !m.TryLock() {
+			if !yield.Waiting() {
+				m.Mutex.Lock()
+				return
+			}
+		}
+		return
+	}
+	m.Mutex.Lock()
+}

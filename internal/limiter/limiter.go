@@ -2,7 +2,6 @@ package limiter
 
 import (
 	"context"
-	"sync"
 	stdatomic "sync/atomic"
 	"time"
 
@@ -28,7 +27,7 @@ type Limiter struct {
 	Config Config
 	rank   rank
 	// mu is held by SetPolicy, and by whoever waits for a word that is held.
-	mu sync.Mutex
+	mu latch.Mutex
 	// The fields that every decision reads come last, next to the first generation.
 	clock clock.Clock
 	// current is set by Init. After that, only the holder of mu writes it.

@@ -1,10 +1,17 @@
 // Package line makes goroutines and queues take turns at a limit, so that no permit is wasted and nobody starves.
 //
+// The usual way to wait for a rate limit is to book the next free permit on arrival, and sleep until it is due. That fails under overload.
+// Bookings reach far ahead, most callers give up before theirs is due, and a booking in the middle cannot be handed back, so the limit
+// runs idle. Here a caller books nothing. It stands in a line, and one timer gives each permit to whoever is then at the front.
+// Say that A, B and C wait at a limit of one a second, and B leaves: A goes after 1 s, and C after 2 s, not 3.
+//
 // # Words
 //
-// A [Line] is those who wait for one limit, and exists only while somebody does. What stands in it is a [Waiter]: one goroutine,
-// the goroutines of one key, or one key of a queue. A waiter gets its requests from a [Lane]. Lines are ordered by turn, a number
-// that a waiter draws when it arrives and again after each permit. A [Hub] is the lock and the timer of lines that can affect one another.
+//   - A [Line] is those who wait for one limit. It exists only while somebody does.
+//   - A [Waiter] is what stands in it: one goroutine, the goroutines of one key, or one key of a queue.
+//   - A [Lane] is the requests behind a waiter, of which the line sees only the first.
+//   - A turn is a number that a waiter draws when it arrives, and again after each permit. The lowest is at the front.
+//   - A [Hub] is the lock and the timer of lines that can affect one another, as those of a joint's parts do.
 //
 // # Local limits
 //

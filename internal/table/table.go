@@ -1,8 +1,29 @@
 // Package table maps keys to limiter states. Finding a known key takes no lock, even while the table grows or shrinks.
 //
-// The table is a fixed number of shards. Each has a lock for adding and forgetting keys, and a directory of small segments
-// (extendible hashing), so no step of growth touches more than one segment. A slot has a key's identity, which is 16 bytes
-// however long the key, and then its state: one word, and any extra words, which only the holder of that one may touch.
+// # Finding a key
+//
+// With a million keys, a decision costs little more than its misses to memory, so the layout aims at one. A key is first reduced
+// to an identity of 16 bytes: the key itself if it is short, and otherwise a keyed hash (identity.go). The identity lies in a slot
+// right beside the state, which is one word and any extra words. So the miss that finds the key has also fetched its state.
+//
+// Slots lie in segments, which are small open-addressed tables (segment.go). The low bits of a key's hash choose one of a fixed number
+// of shards, and its top bits choose a segment in that shard's directory. This is extendible hashing: a segment that is too large
+// splits in two, so no step of growth touches more than about 900 keys.
+//
+// # Changing the table
+//
+// Each shard has a mutex, for adding, forgetting and moving keys (entry.go). Readers can do without it because a slot never gets
+// another key: once a reader has found a key's slot, the word there is that key's, or a marker that says to look again.
+//
+// To grow, shrink or change its policy, a segment is replaced by a new one, and each word is moved by a seal, as package latch
+// explains (move.go). A reader who meets a sealed word calls [Table.Follow], which leads to the new slot.
+//
+// # Forgetting
+//
+// A key whose state is as good as new carries no information. A timer sweeps such keys out, by a compare-and-swap to the marker
+// latch.Vacant, which fails if the key has just been debited (sweep.go). A caller with an old time might then spend again
+// what the forgotten key had spent. So each shard keeps a floor, the latest time until which a forgotten key was in use,
+// and a new key does not count as full before it.
 package table
 
 import (
@@ -15,6 +36,7 @@ import (
 	"github.com/pawl/pawl/atomic"
 	"github.com/pawl/pawl/internal/cacheline"
 	"github.com/pawl/pawl/internal/clock"
+	"github.com/pawl/pawl/internal/latch"
 	"github.com/pawl/pawl/shard"
 )
 
@@ -48,7 +70,7 @@ type keyShard[K comparable, P Policy] struct {
 	directory stdatomic.Pointer[directory[K, P]]
 	_         cacheline.Pad
 	// mu guards the rest, and every change to the directory and its segments but that of a live state.
-	mu   sync.Mutex
+	mu   latch.Mutex
 	live int
 	// floor is the latest time until which a forgotten key was in use.
 	floor time.Duration

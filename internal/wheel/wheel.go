@@ -1,8 +1,23 @@
 // Package wheel is the hierarchical timer wheel under packages timerwheel and executor, and its driver.
 //
-// A slot of level L spans 64^L ticks, and 64 slots make a lap. Each level holds two laps, the current one and the next.
-// That second buffer lets a slot be spread over the level below during the whole span before it starts, a little at a time,
-// instead of all at once when its first timer is already due.
+// # The wheel
+//
+// A heap of timers costs a logarithm for each operation. A wheel costs a constant: time is cut into ticks, each tick has a slot,
+// and a timer is linked into the list of its deadline's slot. To reach far deadlines with few slots, there are levels, like the hands
+// of a clock. A slot of level L spans 64^L ticks, and 64 slots make a lap. A far timer starts at a coarse level. As its time nears,
+// its slot is spread over the level below, until it is in level 0, where a slot is one tick and its timers fire.
+//
+// A usual wheel spreads a slot when its time has come. With millions of timers in it, that takes long, and delays those that are due.
+// Here each level holds two laps, the current one and the next. So the level below has room for a slot during the whole span
+// before it starts, and it is spread then, 256 timers at a time.
+//
+// A bitmap of the occupied slots gives the next tick that has work, so empty ticks cost nothing. Timers are nodes in slabs,
+// and link to one another by index (arena.go).
+//
+// # The driver
+//
+// [Wheel] has no clock and no lock. [Driver] adds the clock (driver.go). It keeps one runtime timer, set for the wheel's next work,
+// and so holds no goroutine while nothing is due. The lock is its owner's, which is a scheduler's shard or an executor.
 package wheel
 
 import (
