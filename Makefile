@@ -3,8 +3,6 @@ PUBLISHED := ./ $(dir $(wildcard adapter/*/go.mod))
 LINT_VERSION := 2.12.2
 LINT_HOME := $(CURDIR)/.tools/golangci-lint-$(LINT_VERSION)
 LINT := $(LINT_HOME)/bin/golangci-lint
-APIDIFF_VERSION := v0.0.0-20261121134650-e1094eeca1b5
-export APIDIFF := $(CURDIR)/.tools/$(APIDIFF_VERSION)/apidiff
 FUZZTIME ?= 10s
 SOAKTIME ?= 2m
 
@@ -41,10 +39,10 @@ platforms: redis ## On Linux on amd64 with qemu-user: test without assembly, on 
 	@$(call each,GOARCH=arm64 PAWL_TEST_EXEC=qemu-aarch64 go test -exec qemu-aarch64 ./...,$(PUBLISHED))
 	@$(call each,GOOS=darwin GOARCH=arm64 go vet ./... && GOOS=windows go vet ./...,$(PUBLISHED))
 
-api-check: $(APIDIFF) ## Fail if the API differs from its record.
+api-check: ## Fail if the API differs from its record.
 	@scripts/api
 
-api-record: $(APIDIFF) ## Record additions to the API.
+api-record: ## Record additions to the API.
 	@scripts/api record
 
 install-check: redis ## Install and use each published module outside the checkout.
@@ -73,6 +71,3 @@ redis:
 $(LINT):
 	{ command -v micromamba && micromamba create -qy -p $(LINT_HOME) --override-channels -c conda-forge golangci-lint=$(LINT_VERSION); } || \
 		GOBIN=$(LINT_HOME)/bin go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v$(LINT_VERSION)
-
-$(APIDIFF):
-	GOBIN=$(dir $(APIDIFF)) go install golang.org/x/exp/cmd/apidiff@$(APIDIFF_VERSION)

@@ -29,30 +29,33 @@ type Keyed[K comparable] struct {
 // KeyedOption configures a [Keyed].
 type KeyedOption func(*keyedConfig)
 
-type keyedConfig limiter.KeyedConfig
+type keyedConfig struct {
+	core limiter.KeyedConfig
+}
 
 // MaxKeys sets the most keys that are remembered at once. The default is 1<<24.
 //
 // No key is ever reset to make room. At a full table, a request of a new key is refused with Full,
 // and a Charge of one is not recorded.
-func MaxKeys(n int) KeyedOption { return func(c *keyedConfig) { c.MaxKeys = n } }
+func MaxKeys(n int) KeyedOption { return func(c *keyedConfig) { c.core.MaxKeys = n } }
 
 // AdmitWhenFull has a full table decide for a new key as for a fresh one, with Full set, and record nothing.
 // Whoever can invent keys can then escape the limit, but cannot lock new users out.
-func AdmitWhenFull() KeyedOption { return func(c *keyedConfig) { c.AdmitWhenFull = true } }
+func AdmitWhenFull() KeyedOption { return func(c *keyedConfig) { c.core.AdmitWhenFull = true } }
 
 // TableBy spreads the table over the plan's shards in place of those detected.
-func TableBy(plan shard.Plan) KeyedOption { return func(c *keyedConfig) { c.Plan = plan } }
+func TableBy(plan shard.Plan) KeyedOption { return func(c *keyedConfig) { c.core.Plan = plan } }
 
 // NewKeyed returns a limiter without keys. Its error wraps [ErrInvalid].
 func NewKeyed[K comparable](p Policy, opts ...KeyedOption) (*Keyed[K], error) {
-	config := keyedConfig{MaxKeys: defaultMaxKeys, Plan: shard.Detect().Plan()}
+	options := keyedConfig{limiter.KeyedConfig{MaxKeys: defaultMaxKeys, Plan: shard.Detect().Plan()}}
 	for _, apply := range opts {
 		if apply == nil {
 			return nil, errNilOption
 		}
-		apply(&config)
+		apply(&options)
 	}
+	config := options.core
 	if config.MaxKeys < 1 {
 		return nil, fmt.Errorf("%w option: MaxKeys is %d, want at least 1", ErrInvalid, config.MaxKeys)
 	}
@@ -60,7 +63,7 @@ func NewKeyed[K comparable](p Policy, opts ...KeyedOption) (*Keyed[K], error) {
 		return nil, fmt.Errorf("%w shard plan: %w", ErrInvalid, err)
 	}
 	k := new(Keyed[K])
-	if err := k.core.Init(p.rules, limiter.KeyedConfig(config)); err != nil {
+	if err := k.core.Init(p.rules, config); err != nil {
 		return nil, err
 	}
 	return k, nil

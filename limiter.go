@@ -22,7 +22,8 @@ type Limiter struct {
 // Option configures a [Limiter].
 type Option func(*limiterConfig)
 
-type limiterConfig limiter.Config
+// limiterConfig is a limiter that is being made.
+type limiterConfig Limiter
 
 // New returns a full limiter. Its error wraps [ErrInvalid], or [errors.ErrUnsupported] for an option that the policy does not offer.
 func New(p Policy, opts ...Option) (*Limiter, error) {
@@ -32,7 +33,7 @@ func New(p Policy, opts ...Option) (*Limiter, error) {
 		if apply == nil {
 			return nil, errNilOption
 		}
-		apply((*limiterConfig)(&l.core.Config))
+		apply((*limiterConfig)(l))
 	}
 	if err := l.core.Init(&block.First, p.rules); err != nil {
 		return nil, err

@@ -18,5 +18,5 @@ func Sharded() Option { return ShardedBy(shard.Detect().Plan()) }
 
 // ShardedBy is [Sharded] with a plan in place of the one detected.
 func ShardedBy(plan shard.Plan) Option {
-	return func(c *limiterConfig) { c.Plan = &plan }
+	return func(c *limiterConfig) { c.core.Config.Plan = &plan }
 }

@@ -42,6 +42,7 @@ type optionKind struct {
 
 // argument has the fields that its option's kind needs.
 type argument struct {
+	_             [0]func() // Keeps Option from being comparable, so that what it holds is free to change.
 	text          string
 	tag           any
 	number        int64

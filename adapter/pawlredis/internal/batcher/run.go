@@ -12,7 +12,7 @@ var errNoReply = errors.New("the reply is not the script's")
 // run is one run of a script, on keyBatches that differ only in key and body.
 type run struct {
 	keyBatches []keyBatch
-	cmd     once
+	cmd        once
 }
 
 // once is a command that the client must not send again after a lost reply: it may have run.
