@@ -40,3 +40,28 @@ jobs:
           name: failing inputs of ${{ matrix.name }}
           path: "**/testdata/fuzz"
           if-no-files-found: ignore
+
+  elsewhere:
+    name: ${{ matrix.os }}, Go ${{ matrix.go }}
+    runs-on: ${{ matrix.os }}
+    timeout-minutes: 40
+    strategy:
+      fail-fast: false
+      matrix:
+        include:
+          - {os: macos-latest, go: 1.26.x, install: brew install redis}
+          - {os: windows-latest, go: 1.26.x} # The tests that need Redis are built for Unix only.
+          - {os: ubuntu-latest, go: stable, install: make redis}
+    defaults:
+      run:
+        shell: bash
+    steps:
+      - uses: actions/checkout@v5
+      - uses: actions/setup-go@v6
+        with:
+          go-version: ${{ matrix.go }}
+          check-latest: true
+          cache-dependency-path: "**/go.sum"
+      - if: matrix.install
+        run: ${{ matrix.install }}
+      - run: for module in go.mod adapter/*/go.mod; do go test -C "$(dirname "$module")" ./...; done
