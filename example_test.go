@@ -2,8 +2,11 @@ package pawl_test
 
 import (
 	"context"
+	"errors"
 	"fmt"
+	"io"
 	"log"
+	"os"
 	"strings"
 	"time"
 
@@ -22,7 +25,123 @@ func ExampleLimiter() {
 	// 1m0s
 }
 
+func ExampleLimiter_Take() {
+	limiter, _ := pawl.New(pawl.GCRA(pawl.PerHour(1), 10))
+	d := limiter.Take(8)
+	fmt.Println("allowed:", d.Allowed, "remaining:", d.Remaining)
+	d = limiter.Take(5)
+	fmt.Println("allowed:", d.Allowed, "retry after:", d.RetryAfter.Round(time.Hour))
+	d = limiter.Take(11)
+	fmt.Println("allowed:", d.Allowed, "never:", d.Never)
+	// Output:
+	// allowed: true remaining: 2
+	// allowed: false retry after: 3h0m0s
+	// allowed: false never: true
+}
+
+func ExampleLimiter_Wait() {
+	limiter, _ := pawl.New(pawl.GCRA(pawl.PerHour(1), 1))
+	ctx, cancel := context.WithTimeout(context.Background(), time.Minute)
+	defer cancel()
+	fmt.Println(limiter.Wait(ctx))
+	// The next token is an hour away, so this fails at once.
+	fmt.Println(errors.Is(limiter.Wait(ctx), context.DeadlineExceeded))
+	// Output:
+	// <nil>
+	// true
+}
+
+func ExampleLimiter_Reserve() {
+	limiter, _ := pawl.New(pawl.GCRA(pawl.PerHour(1), 1))
+	limiter.Allow()
+	booking := limiter.Reserve(1, 2*time.Hour)
+	fmt.Println(booking.Allowed, "after", booking.Delay.Round(time.Hour))
+	booking.Cancel() // The permit is not needed after all.
+	fmt.Println("the next is after", limiter.Peek().RetryAfter.Round(time.Hour))
+	// Output:
+	// true after 1h0m0s
+	// the next is after 1h0m0s
+}
+
+func ExampleLimiter_Charge() {
+	limiter, _ := pawl.New(pawl.GCRA(pawl.PerHour(1), 10))
+	limiter.Charge(12) // The work is done already, and cost more than was there.
+	fmt.Println(limiter.Peek().RetryAfter.Round(time.Hour))
+	limiter.Refund(5)
+	fmt.Println(limiter.Peek().Remaining)
+	// Output:
+	// 3h0m0s
+	// 3
+}
+
+func ExampleLimiter_SetPolicy() {
+	limiter, _ := pawl.New(pawl.GCRA(pawl.PerHour(1), 10))
+	limiter.Take(4)
+	if err := limiter.SetPolicy(pawl.GCRA(pawl.PerHour(2), 100)); err != nil {
+		log.Fatal(err)
+	}
+	fmt.Println(limiter.Peek().Remaining) // The four tokens are still in use.
+	// Output: 96
+}
+
+func ExampleAll() {
+	policy := pawl.All(pawl.GCRA(pawl.PerSecond(10), 20), pawl.FixedWindow(pawl.PerHour(1000)))
+	fmt.Println(policy)
+	fmt.Println(policy.Limit())
+	// Output:
+	// 10/s burst 20 and fixed-window 1000/h
+	// 20
+}
+
+func ExamplePolicy_Validate() {
+	fmt.Println(pawl.GCRA(pawl.PerSecond(10), 0).Validate())
+	// Output: pawl: invalid policy: gcra: burst is 0, want at least 1
+}
+
+func ExampleAdmit() {
+	limiter, _ := pawl.New(pawl.GCRA(pawl.PerSecond(100), 1))
+	for range 3 {
+		// Each request is held for 10 ms, rather than refused.
+		d, err := pawl.Admit(context.Background(), limiter, pawl.Request{MaxWait: time.Minute})
+		fmt.Println(d.Allowed, err)
+	}
+	// Output:
+	// true <nil>
+	// true <nil>
+	// true <nil>
+}
+
+func ExampleNewReader() {
+	bandwidth, _ := pawl.New(pawl.GCRA(pawl.PerSecond(1000), 4)) // A token is a byte.
+	if _, err := io.Copy(os.Stdout, pawl.NewReader(context.Background(), strings.NewReader("four bytes at a time"), bandwidth)); err != nil {
+		log.Fatal(err)
+	}
+	// Output: four bytes at a time
+}
+
+func ExampleKeyedGate() {
+	users, _ := pawl.NewKeyed[string](pawl.GCRA(pawl.PerHour(1), 5))
+	gate := pawl.KeyedGate(users)
+	for _, user := range []string{"ann", "ann", "bob"} {
+		d, err := gate.Decide(context.Background(), pawl.Request{Key: user, Cost: 3})
+		fmt.Println(user, d.Allowed, err)
+	}
+	// Output:
+	// ann true <nil>
+	// ann false <nil>
+	// bob true <nil>
+}
+
 func ExampleKeyed() {
+	clients, err := pawl.NewKeyed[string](pawl.GCRA(pawl.PerHour(1), 1))
+	if err != nil {
+		log.Fatal(err)
+	}
+	fmt.Println(clients.Allow("ann"), clients.Allow("ann"), clients.Allow("bob"))
+	// Output: true false true
+}
+
+func ExampleKeyed_AllowBatch() {
 	clients, err := pawl.NewKeyed[string](pawl.GCRA(pawl.PerHour(1), 1))
 	if err != nil {
 		log.Fatal(err)

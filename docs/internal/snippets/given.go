@@ -5,9 +5,13 @@ package snippets
 
 import (
 	"context"
+	"errors"
+	"fmt"
 	"log"
 	"net/http"
 	"strings"
+	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
@@ -39,6 +43,9 @@ var (
 	fetch                                      func(context.Context, string) ([]byte, error)
 	show                                       func(done int)
 	conn                                       struct{ expire func() }
+	t                                          *testing.T
+	passwordMatches                            func(account, password string) bool
+	cors                                       func(http.Handler) http.Handler
 	handler                                    http.Handler
 	credentials                                grpc.DialOption
 	client                                     *redis.Client
@@ -46,3 +53,5 @@ var (
 )
 
 var _, _, _, _, _, _, _, _, _ = log.Print, strings.ToLower, time.Now, prometheus.Register, pawlgrpc.Cost, pawlhttp.Cost, pawlprom.Queue, pawlredis.New, timerwheel.NewScheduler
+
+var _, _, _ = errors.New, fmt.Errorf, synctest.Test
