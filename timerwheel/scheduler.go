@@ -40,9 +40,9 @@ type Config struct {
 // Each operation takes a short lock on one of several wheels. A wheel has a goroutine only while it has work,
 // and sleeps until its next occupied slot. Make one with [NewScheduler].
 type Scheduler struct {
-	clock   *wheel.Clock
+	clock  *wheel.Clock
 	shards []wheelShard
-	picker  cacheline.Picker
+	picker cacheline.Picker
 }
 
 // wheelShard is a wheel, its driver and its lock.
@@ -161,7 +161,7 @@ func (s *Scheduler) Close() {
 
 // Timer names one call of [Scheduler.AfterFunc]. It is a small value, and a zero or stale one is harmless.
 type Timer struct {
-	shard *wheelShard
+	shard  *wheelShard
 	handle Handle
 }
 

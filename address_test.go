@@ -1,0 +1,23 @@
+package pawl_test
+
+import (
+	"net/netip"
+	"testing"
+
+	"github.com/pawl/pawl"
+	"github.com/pawl/pawl/internal/testkit/check"
+)
+
+func TestAddressKeyIsOneForEachSubscriber(t *testing.T) {
+	for address, want := range map[string]string{
+		"192.0.2.1":            "192.0.2.1",
+		"::ffff:192.0.2.1":     "192.0.2.1",
+		"2001:DB8:0:1:a:b:c:d": "2001:db8:0:1::/64",
+		"2001:db8:0:1::1":      "2001:db8:0:1::/64",
+		"2001:db8:0:2::1":      "2001:db8:0:2::/64",
+		"fe80::1%eth0":         "fe80::/64",
+	} {
+		check.Equal(t, address, pawl.AddressKey(netip.MustParseAddr(address)), want)
+	}
+	check.Equal(t, "no address", pawl.AddressKey(netip.Addr{}), "unknown")
+}

@@ -1,0 +1,37 @@
+package examples_test
+
+import (
+	"os"
+	"strings"
+	"testing"
+
+	"github.com/pawl/pawl/internal/testkit/check"
+	"github.com/pawl/pawl/internal/testkit/program"
+)
+
+// runs has the arguments and input of each program, and what it must print. None of that depends on the machine's speed.
+var runs = map[string]struct{ args, input, want string }{
+	"crawler":   {want: `\n[12]\d pages fetched`},
+	"gateway":   {want: `(?s)bob: +\d+ served.*ann: 30 served,  0 refused`},
+	"idle":      {args: "-connections 1000", want: ` ([5-9]\d\d|1000) closed +\d+ MB\n$`},
+	"modelapi":  {want: `40 calls used \d+ tokens`},
+	"pace":      {args: "-tasks 5000", want: `ran 5000 and dropped 0`},
+	"perclient": {args: "-limit 2/hour", input: "ann\nann\nbob\nann\n", want: `^"ann" passes, with 1 left\n"ann" passes, with 0 left\n"bob" passes, with 1 left\n"ann" must wait`},
+	"tiers":     {want: `vip +500 of  500 passed\nregular +\d+ of 1500 passed`},
+}
+
+func TestEveryProgramRuns(t *testing.T) {
+	for _, entry := range check.Must(os.ReadDir(".")) {
+		if !entry.IsDir() {
+			continue
+		}
+		t.Run(entry.Name(), func(t *testing.T) {
+			t.Parallel()
+			run, ok := runs[entry.Name()]
+			if !ok {
+				t.Fatal("add the program to runs")
+			}
+			program.Run(t, entry.Name(), strings.Fields(run.args), run.input, run.want)
+		})
+	}
+}
