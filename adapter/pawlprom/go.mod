@@ -7,7 +7,7 @@ replace github.com/pawl/pawl => ../..
 require (
 	github.com/prometheus/client_golang v1.25.0
 	github.com/prometheus/common v0.72.0
-	github.com/pawl/pawl v0.0.0-20261227000300-eec1b55e9c5c
+	github.com/pawl/pawl v0.0.0-20261227055957-40d67cf7ceca
 )
 
 require (
