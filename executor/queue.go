@@ -62,7 +62,7 @@ type Queue struct {
 	// permitted holds the tasks that have a permit, and need only a worker. renewing is set while the first must not start.
 	permitted taskList
 	renewing  bool
-	// staleBefore is the date before which permits have waited for a worker. revokedAt is when some were last given up for that.
+	// staleBefore is the date before which permits have waited for a worker. revokedAt is when some were last given up for that, at a shared limit.
 	staleBefore, revokedAt time.Duration
 	// express holds the tasks that come before those, and have no lane. streak counts the latest that did not have to wait for a permit.
 	express taskList
@@ -190,7 +190,7 @@ func (q *Queue) remove(t *task) {
 	}
 	l, hadPermit := q.laneOf(t), t.place == inPermitted
 	if t.place == inClaims {
-		l.abandonQuestions()
+		l.abandonQuestion()
 	}
 	q.leave(l, t)
 	if hadPermit {

@@ -3,6 +3,7 @@ package executor
 import (
 	"errors"
 	"fmt"
+	"math"
 	"time"
 
 	"github.com/pawl/pawl/internal/limiter"
@@ -43,7 +44,7 @@ type lineState struct {
 	claimed   taskList
 	claims    int
 	claimCost int64
-	// abandoned is the line.Asker.Left of the lane's questions, or nil.
+	// abandoned is the line.Asker.Left of the lane's questions, or nil. It holds a value for each claim whose task has left, at most.
 	abandoned chan struct{}
 }
 
@@ -93,6 +94,7 @@ func (l *lane) Lock() {
 func (l *lane) Unlock() {
 	e := l.queue.e
 	l.locked = false
+	l.keepQuestions()
 	l.refresh()
 	if e.admitting.Len() > 0 {
 		e.admitProducers()
@@ -162,16 +164,25 @@ func (l *lane) Ask() line.Asker {
 	e := l.queue.e
 	e.questions++
 	if l.abandoned == nil {
-		l.abandoned = make(chan struct{})
+		l.abandoned = make(chan struct{}, math.MaxInt32) // Its values take no memory.
 	}
 	return line.Asker{Scope: e.open.ctx, Request: e.open.ctx, Left: l.abandoned, Done: e.answered}
 }
 
-// abandonQuestions is for a claimed task that leaves the queue. It lets the line cancel the lane's questions once they are overdue.
-func (l *lane) abandonQuestions() {
+// abandonQuestion is for a claimed task that leaves the queue. It lets the line cancel one of the lane's questions, once that is overdue.
+func (l *lane) abandonQuestion() {
 	if l.abandoned != nil {
-		close(l.abandoned)
-		l.abandoned = nil
+		l.abandoned <- struct{}{}
+	}
+}
+
+// keepQuestions takes back the leave to cancel, as far as every question now has a task again.
+func (l *lane) keepQuestions() {
+	for len(l.abandoned) > max(l.claims-l.claimed.len, 0) {
+		select {
+		case <-l.abandoned:
+		default: // A question has just taken it.
+		}
 	}
 }
 

@@ -18,7 +18,7 @@ type errand uint8
 const (
 	// findKey runs the key through the gate's wrappers.
 	findKey errand = iota
-	// tryGate asks a local gate for the next task, without lineState in line.
+	// tryGate asks a local gate for the next task, without standing in line.
 	tryGate
 	// joinLine has the lane stand in line, or tells the line that a worker is free.
 	joinLine
@@ -33,12 +33,17 @@ type visit struct {
 	errand errand
 	// task is the one that the errand is for. It may leave the lane before the worker is back.
 	task *task
+	// date is that of the task's permit, if it has one.
+	date time.Duration
 
 	// These are what the worker brings back.
 	gateKey string
 	answer  line.Decision
 	waiter  *line.Waiter
 	paused  bool
+	// respent and shared are the results of line.Limits.Respent, for a permit that was not renewed.
+	respent int64
+	shared  bool
 }
 
 // serve gives a worker a task that may start, or an errand, or neither if it found an expired task.
@@ -127,7 +132,7 @@ func (q *Queue) release(l *lane, t *task) *task {
 }
 
 func (q *Queue) send(v *visit, l *lane, why errand, t *task) {
-	*v = visit{lane: l, errand: why, task: t, gateKey: l.gateKey, waiter: l.waiter}
+	*v = visit{lane: l, errand: why, task: t, date: t.at, gateKey: l.gateKey, waiter: l.waiter}
 	l.visiting = true
 	q.busy++
 	l.refresh()
@@ -153,6 +158,9 @@ func (v *visit) run() (err error) {
 	case renew:
 		v.answer, err = q.gate.Ask(ctx, v.gateKey, spec.cost)
 		v.paused = !v.answer.Allowed && q.gate.Paused(v.gateKey)
+		if !v.answer.Allowed && q.gate.Remote == nil {
+			v.respent, v.shared = q.gate.Limits(v.gateKey).Respent(v.date+q.e.epoch, spec.cost)
+		}
 	}
 	return err
 }
@@ -217,26 +225,34 @@ func (v *visit) renewed(at time.Duration, err error) *task {
 		q.mayKeepPermit = false
 	case err == nil:
 		l.holdBack(at + min(max(v.answer.RetryAfter, 0), lastBackoff) + min(at-t.at, l.spacing))
-		q.revokeExcess(l, t, &v.answer, at)
+		v.revokeExcess(at)
 	}
 	return t
 }
 
-// revokeExcess is for a stall after which the limit has refused to renew t's permit. The tokens that the limit regained meanwhile
-// have been spent, and the stall's other permits would come on top of them. So as many of those are given up, the youngest first.
-func (q *Queue) revokeExcess(l *lane, t *task, refusal *line.Decision, now time.Duration) {
-	if t.at < q.revokedAt || refusal.ResetAfter <= 0 || q.gate.Remote != nil || q.e.phase != open {
+// revokeExcess is for a stall after which the limit has refused to renew a permit. If tokens that it regained meanwhile have been spent,
+// the stall's other permits would come on top of them. So as many of those are given up, the youngest first, and once for each stall.
+func (v *visit) revokeExcess(now time.Duration) {
+	l, q, excess := v.lane, v.lane.queue, v.respent
+	revokedAt := &l.revokedAt
+	if v.shared {
+		revokedAt = &q.revokedAt
+	}
+	if excess <= 0 || v.date < *revokedAt || q.e.phase != open {
 		return
 	}
-	q.revokedAt = now
-	regained := int64(float64(refusal.Limit) * min(float64(now-t.at)/float64(refusal.ResetAfter), 1))
-	q.revokePermits(func(other *lane, next *task) bool {
-		// No task may go back behind a younger one of its lane.
-		inOrder := other.claims == 0 && (other == l || other.permitted == 1 && q.isStale(next))
-		if next == t || !inOrder || regained <= 0 {
+	*revokedAt = now
+	// No task may go back behind a younger one of its lane.
+	keepsYounger := map[*lane]bool{}
+	q.revokePermits(func(other *lane, t *task) bool {
+		if excess <= 0 || t == v.task || other.gateKey != l.gateKey && !v.shared {
 			return false
 		}
-		regained -= next.spec.cost
+		if other.claims > 0 || keepsYounger[other] || other != l && !q.isStale(t) {
+			keepsYounger[other] = true
+			return false
+		}
+		excess -= t.spec.cost
 		return true
 	})
 }

@@ -2,6 +2,7 @@ package executor_test
 
 import (
 	"context"
+	"fmt"
 	"runtime"
 	"slices"
 	"strconv"
@@ -59,23 +60,46 @@ func TestWorkersInOnErrorAreNotFree(t *testing.T) {
 
 func TestPermitsFromBeforeAStallMakeNoFlood(t *testing.T) {
 	defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(1))
-	bubble(t, executor.Config{Workers: stallWorkers}, func(t *testing.T, r *rig) {
-		l := limiter("100/s burst 300")
-		q := r.warmQueue(executor.QueueConfig{Gate: l})
-		for range 200 {
-			check.Must(q.Submit(r.task("", 0)))
+	for _, policy := range []string{"100/s burst 300", "100/s burst 300 and 1000/day", "fixed-window 300/40s", "sliding-window 300/30s"} {
+		for _, c := range []struct {
+			keys   int
+			shared bool
+			starts int
+		}{{1, false, 1}, {4, false, 4}, {50, true, 1}} {
+			bubble(t, executor.Config{Workers: stallWorkers}, func(t *testing.T, r *rig) {
+				users, global := check.Must(pawl.NewKeyed[string](check.Must(pawl.ParsePolicy(policy)))), limiter(policy)
+				gate := pawl.KeyedGate(users)
+				if c.shared {
+					users = check.Must(pawl.NewKeyed[string](pawl.GCRA(pawl.PerSecond(1000), 1000)))
+					for i := range 100 { // A joint gives the permits of known keys ahead of a worker.
+						users.Allow(strconv.Itoa(i))
+						users.Allow("warm" + strconv.Itoa(i))
+					}
+					gate = check.Must(pawl.Join(pawl.Part{Gate: pawl.KeyedGate(users)}, pawl.Part{Gate: global}))
+				}
+				q := r.warmQueue(executor.QueueConfig{Gate: gate})
+				for i := range 200 {
+					check.Must(q.Submit(r.task("", 0), executor.Key(strconv.Itoa(i%c.keys))))
+				}
+				r.stall()
+				r.sleep(time.Minute - ms)
+				global.Take(300)
+				for key := range c.keys {
+					users.Take(strconv.Itoa(key), 300)
+				}
+				r.drain()
+				check.Equal(t, fmt.Sprintf("starts at the end of the stall, under %s for %+v", policy, c), r.startsAt("60000"), c.starts)
+			})
 		}
-		r.stall()
-		r.sleep(time.Minute - ms)
-		l.Take(300)
-		r.drain()
-		check.Equal(t, "starts at the end of the stall", r.startsAt("60000"), 1)
-	})
+	}
 }
 
 func TestPermitsFromBeforeAStallStandAsFarAsTheLimitHasNotRegainedThem(t *testing.T) {
 	defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(1))
-	for policy, end := range map[string]time.Duration{"1/61s burst 200": time.Minute, "1/50s burst 200": 100 * time.Second} {
+	for policy, end := range map[string]time.Duration{
+		"1/61s burst 200": time.Minute, "1/50s burst 200": 100 * time.Second, "fixed-window 200/3min": time.Minute,
+		"sliding-window 200/5min": time.Minute, "1000/s and 200/day": time.Minute,
+	} {
 		bubble(t, executor.Config{Workers: stallWorkers}, func(t *testing.T, r *rig) {
 			q := r.warmQueue(executor.QueueConfig{Gate: limiter(policy)})
 			for range 100 {

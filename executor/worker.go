@@ -13,11 +13,11 @@ import (
 // So a burst of short tasks is served by a few workers, and tasks that block get one each.
 //
 // A worker takes the lock, chooses its next piece of work, and releases the lock to run it. Work comes from three places, in dispatch.go:
-// timers that are due, the backlog of submitted tasks, and the queues. For a queue, it may first have to visit the gate (queue_serve.go).
+// timers that are due, the backlog of submitted tasks, and the queues. For a queue, it may first have to ask the gate for a permit (queue_serve.go).
 // A worker that finds nothing ends.
 //
 // The user's code (a task, a gate, OnError, OnRun) never runs under the lock, and it may panic or call runtime.Goexit.
-// A Goexit cannot be stopped, so a loop around the call would not do. Instead, a worker is a chain of steps. Each step names
+// After a Goexit, recover cannot keep the goroutine alive. So a worker is a chain of steps. Each step names
 // the next, and calls the user's code last. If that call does not return, a deferred function starts a new goroutine on the next step,
 // with the panic as its error.
 

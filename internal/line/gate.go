@@ -93,6 +93,9 @@ type Limits interface {
 	// Forecast decides, and charges nothing, as if each part first had to give the tokens that are ahead there.
 	// Its error is nil if the permit would come within maxWait.
 	Forecast(c *Call, maxWait time.Duration, ahead [MaxParts]int64) (Decision, error)
+	// Respent returns how many tokens a part has regained since the given time and given out again, as a sum of requests of that cost.
+	// shared is set if that part is the same for all keys. It needs no lock.
+	Respent(since time.Duration, cost int64) (tokens int64, shared bool)
 }
 
 // Attempt is a request to [Limits.Take]. Its times are those of [Now].

@@ -21,6 +21,8 @@ const (
 	lateBookings = 100
 	// A question is overdue after so long and four round trips. The line then goes on without its answer.
 	overdueAfter = 500 * time.Millisecond
+	// lostAfter is the least time that an overdue question still gets once a later one has been answered.
+	lostAfter = 5 * time.Second
 	// nearby is the longest round trip of a gate that is asked one question at a time.
 	nearby = 20 * time.Microsecond
 
@@ -192,6 +194,10 @@ func (p *pacing) answered(h *Hub, q *question, err error) {
 	}
 	q.state = answered
 	p.unanswered--
+	if err == nil {
+		w.latestAnswered = max(w.latestAnswered, q.askedAt)
+	}
+	w.noteOvertaken()
 	// A question that was overdue counts though it was cancelled. Otherwise a gate that has become slow would never get the time to answer.
 	if took := h.now - q.askedAt; q.ctx.Err() == nil || took >= q.patience {
 		p.roundTrip = took

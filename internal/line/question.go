@@ -4,6 +4,7 @@ import (
 	"context"
 	"runtime"
 	"runtime/debug"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -31,6 +32,8 @@ type question struct {
 	answer     Decision
 	// running is done once the line has acted on the answer.
 	running sync.WaitGroup
+	// overtaken is made when the question is overdue, and closed once one that was asked no earlier has been answered.
+	overtaken chan struct{}
 }
 
 type questionState uint8
@@ -74,6 +77,7 @@ func (q *question) ask() (next []*question) {
 	ctx, cancel := context.WithCancel(q.asker.Scope)
 	defer cancel()
 	q.ctx = listen(scopedContext{ctx, q.asker.Request})
+	q.askedAt = Now()
 	defer time.AfterFunc(q.patience, func() { q.giveUp(ctx, cancel) }).Stop()
 	defer func() {
 		if !returned {
@@ -95,27 +99,50 @@ func (q *question) ask() (next []*question) {
 			q.asker.Done()
 		}
 	}()
-	q.askedAt = Now()
 	q.answer, err = w.remote.ask(q.ctx, w.keyName, q.cost, q.maxWait)
 	returned = true
 	return nil
 }
 
 // giveUp lets the line go on without a question that is overdue, whose reply may have been lost. It then ends with its request.
+// If the gate answers a later question, it ends after lostAfter, as it would otherwise keep a claim from the requests that follow.
 func (q *question) giveUp(ctx context.Context, cancel context.CancelFunc) {
-	h := q.waiter.hub.lock()
+	w := q.waiter
+	h := w.hub.lock()
 	if q.state == awaited {
-		q.state = overdue
+		q.state, q.overtaken = overdue, make(chan struct{})
 		q.stopAwaiting()
 		q.line.pacing.count(-1)
 		h.touch(q.line)
+		w.overdue = append(w.overdue, q)
+		w.noteOvertaken()
 	}
+	overtaken := q.overtaken
 	h.unlock()
-	select {
-	case <-q.asker.Left:
+	var lost <-chan time.Time
+	for {
+		select {
+		case <-overtaken:
+			overtaken, lost = nil, time.After(max(lostAfter, Now()-q.askedAt))
+			continue
+		case <-lost:
+		case <-q.asker.Left:
+		case <-ctx.Done():
+		}
 		cancel()
-	case <-ctx.Done():
+		return
 	}
+}
+
+// noteOvertaken signals the overdue questions that a later one has overtaken, and forgets those and the ones that have ended.
+func (w *Waiter) noteOvertaken() {
+	w.overdue = slices.DeleteFunc(w.overdue, func(q *question) bool {
+		overtaken := q.askedAt <= w.latestAnswered
+		if overtaken {
+			close(q.overtaken)
+		}
+		return overtaken || q.state == answered
+	})
 }
 
 func (q *question) stopAwaiting() {

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"math/rand/v2"
+	"slices"
 	"strconv"
 	"strings"
 	"sync/atomic"
@@ -310,5 +311,47 @@ func TestQueueReportsAGateThatAnswersLaterThanItsTasksExpire(t *testing.T) {
 			s.sleep(100 * ms)
 		}
 		between(s, "reports", reports.Load(), 3, 200)
+	})
+}
+
+func TestLostReplyStrandsNoTaskWhileTheGateAnswersOthers(t *testing.T) {
+	play(t, func(s *scene) {
+		var asked atomic.Int64
+		s.gate = obeying(limiter(wide), func() time.Duration {
+			if asked.Add(1) == 3 {
+				return 24 * time.Hour
+			}
+			return ms
+		})
+		e := s.executor(executor.Config{OnError: func(err *executor.TaskError) { check.Is(s, err, executor.ErrGate, "no answer in") }})
+		q := check.Must(e.NewQueue(executor.QueueConfig{Gate: s.gate}))
+		for i := range 15 {
+			s.submit(q, "", 1+int64(i/10), 0)
+		}
+		s.sleep(10 * time.Second)
+		check.Equal(s, "tasks that ran", q.Stats().Succeeded, 15)
+	})
+}
+
+func TestTaskThatLeavesCancelsOneSlowQuestionAtMost(t *testing.T) {
+	play(t, func(s *scene) {
+		s.gate = obeying(limiter("500/s burst 50"), func() time.Duration {
+			if s.elapsed()/(200*ms) == 10 {
+				return 2 * time.Second
+			}
+			return 50 * ms
+		})
+		var reports atomic.Int64
+		e := s.executor(executor.Config{OnError: func(*executor.TaskError) { reports.Add(1) }})
+		q := check.Must(e.NewQueue(executor.QueueConfig{Gate: s.gate}))
+		handles := make([]executor.Handle, 2000)
+		for i := range handles {
+			handles[i] = check.Must(q.Submit(func(context.Context) error { return nil }))
+		}
+		s.sleep(2300 * ms)
+		check.Equal(s, "a task was cancelled", slices.ContainsFunc(handles, executor.Handle.Cancel), true)
+		s.sleep(time.Minute)
+		between(s, "reports", reports.Load(), 0, 1)
+		check.Equal(s, "tasks that ran", q.Stats().Succeeded, 1999)
 	})
 }

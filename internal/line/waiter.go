@@ -31,7 +31,7 @@ type Lane interface {
 type Asker struct {
 	// The question ends with Scope, and has the values of Request.
 	Scope, Request context.Context
-	// Left is closed when the request no longer needs the answer.
+	// Left can be received from when the answer is no longer needed.
 	Left <-chan struct{}
 	// Done, if set, is called once the question has been answered.
 	Done func()
@@ -106,6 +106,10 @@ type Waiter struct {
 	key     *remoteKey
 	// headroom is as in [Cause].
 	headroom int64
+	// overdue is the waiter's questions that are overdue, and have not been overtaken.
+	overdue []*question
+	// latestAnswered is when the latest question that has been answered was asked.
+	latestAnswered time.Duration
 }
 
 // NewWaiter returns the waiter for one key of a queue. It stands in no line until it is refreshed.

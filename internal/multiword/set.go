@@ -134,6 +134,17 @@ func (set *Set) RemainingOf(member int, s []uint64, now time.Duration) int64 {
 	return m.Remaining(s[m.start:m.end], now)
 }
 
+// Respent is as in policy.State.
+func (set *Set) Respent(s []uint64, since, now time.Duration) (most int64) {
+	for _, m := range set.members {
+		spent := make([]uint64, m.Size())
+		m.Reset(spent, 0)
+		m.Charge(spent, since, m.Limit())
+		most = max(most, m.Remaining(spent, now)-m.Remaining(s[m.start:m.end], now))
+	}
+	return most
+}
+
 // Carry fills s, which is zero, with the use recorded in old, a state of from, as it is at now.
 // Member i follows the member predecessors[i] of from, which has its type. It may alter old.
 func (set *Set) Carry(s []uint64, now time.Duration, from *Set, old []uint64, predecessors []int) {
