@@ -3,10 +3,10 @@
 // The system clock is most of the cost of a decision, as it waits for the processor's pipeline to drain. The processor's cycle
 // counter is cheaper, but has a speed of its own. So the process keeps an anchor: one reading of both, and the counter's speed.
 // For about 200 µs, the anchor turns a reading of the counter into an early and a late bound on the present.
-// Whoever finds it expired reads the system clock, and sets the next.
+// Whoever finds it expired reads the system clock, and sets the next. A limiter admits by the early bound, and refuses only after the late.
 //
-// Each new anchor also checks the speed. If that has changed, as when the system clock is slewed, there is no anchor until
-// the speed has been steady for 20 ms. See tracker.go.
+// Each new anchor also checks the speed. If that has changed, as when NTP speeds the system clock up to correct it, callers read
+// the system clock until the speed has been steady for 20 ms. See tracker.go.
 package clock
 
 import "time"

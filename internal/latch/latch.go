@@ -6,25 +6,27 @@
 //
 // # The seal
 //
-// A word has to move when its table grows, or its policy changes. To copy it would lose any debit that lands on the old word
-// just after the copy. To lock it would make every decision pay for a rare event. So the mover does this:
+// A word has to move when its table grows, or its policy changes. To copy it would lose any debit (a taking of tokens) that lands
+// on the old word just after the copy. To lock it would make every decision pay for a rare event. So the mover does this:
 //
-//  1. It makes the new word, with the marker atomic.Unset, and publishes where that is.
+//  1. It makes the new word, and publishes where that is. Its value is pawl's atomic.Unset, which has the top bit and is no bucket's.
 //  2. It seals the old word: it sets the top bit and keeps the other 63. The value can then never change again.
-//  3. It offers that value to the new word, by a CAS from Unset.
+//  3. It offers that value, converted if the policy has changed, to the new word, by a CAS from Unset.
 //
-// A debit that raced with step 2 either won, and is in the sealed value, or lost, and finds the seal. Whoever finds the seal
-// does step 3 too, and then tries again on the new word. All offer the same sealed value, and only the first CAS succeeds.
+// A debit that raced with step 2 either won, and is in the sealed value, or lost, and finds the seal. Whoever finds the seal, or Unset,
+// does steps 2 and 3 too, and then tries again on the new word. All offer the same sealed value, and only the first CAS succeeds.
 // So nobody waits for the mover, even if that is preempted, and no debit is lost or counted twice.
 // limiter.Generation moves a limiter's word in this way, and table.move those of keys.
 //
+// That is for a state of one word. One with extra words is copied by the mover alone, under a hold, and others wait for that long.
+//
 // # The hold
 //
-// One CAS cannot change a state that has extra words, such as a sliding window, or the states of a joint's parts together.
+// One CAS cannot change a state that has extra words, such as a sliding window, or several limiters' states together, as a pawl.Joint must.
 // For those, a goroutine swaps the word for the marker [Held], works on the state, and stores the word's new value.
 // That is a spin lock which needs no room of its own.
 //
-// Whoever finds a word held for longer takes the [Mutex] of the limiter or of the table's shard, and waits under it.
+// Whoever finds a word still held after 200 tries takes the [Mutex] of the limiter or of the table's shard, and waits under it.
 // So a crowd sleeps on that mutex, and only one goroutine polls. The holder of a word must therefore never wait for that mutex.
 package latch
 

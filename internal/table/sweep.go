@@ -14,6 +14,7 @@ import (
 )
 
 const (
+	// The docs of pawl.Keyed and docs/keys.md promise the sum of sweepInterval and grace.
 	sweepInterval = 30 * time.Second
 	// grace is how long a key stays after it is as good as new, so that a regular caller is not added again and again.
 	grace = 10 * time.Second

@@ -3,7 +3,8 @@
 // # Finding a key
 //
 // With a million keys, a decision costs little more than its misses to memory, so the layout aims at one. A key is first reduced
-// to an identity of 16 bytes: the key itself if it is short, and otherwise a keyed hash (identity.go). The identity lies in a slot
+// to an identity of 16 bytes: the key itself if it is short, and otherwise 120 bits of a hash with a secret seed,
+// which no two keys share but for odds of 1 in 10^18 among a billion (identity.go). The identity lies in a slot
 // right beside the state, which is one word and any extra words. So the miss that finds the key has also fetched its state.
 //
 // Slots lie in segments, which are small open-addressed tables (segment.go). The low bits of a key's hash choose one of a fixed number
@@ -21,9 +22,9 @@
 // # Forgetting
 //
 // A key whose state is as good as new carries no information. A timer sweeps such keys out, by a compare-and-swap to the marker
-// latch.Vacant, which fails if the key has just been debited (sweep.go). A caller with an old time might then spend again
+// latch.Vacant, which fails if the key has just been debited (sweep.go). A caller who gives TakeAt an old time might then spend again
 // what the forgotten key had spent. So each shard keeps a floor, the latest time until which a forgotten key was in use,
-// and a new key does not count as full before it.
+// and before that a new key's bucket counts as still refilling.
 package table
 
 import (

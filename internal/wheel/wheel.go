@@ -8,8 +8,8 @@
 // its slot is spread over the level below, until it is in level 0, where a slot is one tick and its timers fire.
 //
 // A usual wheel spreads a slot when its time has come. With millions of timers in it, that takes long, and delays those that are due.
-// Here each level holds two laps, the current one and the next. So the level below has room for a slot during the whole span
-// before it starts, and it is spread then, 256 timers at a time.
+// Here each level holds two laps, the current one and the next. So a slot can be spread early, 256 timers at a time:
+// the slot of level 1 for the ticks 128 to 191 is spread over level 0's next lap while the ticks 64 to 127 pass.
 //
 // A bitmap of the occupied slots gives the next tick that has work, so empty ticks cost nothing. Timers are nodes in slabs,
 // and link to one another by index (arena.go).
