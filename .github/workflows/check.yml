@@ -19,6 +19,8 @@ jobs:
         include:
           - name: tests, lint and API
             run: .ci/run
+          - name: race detector
+            run: make race
           - name: fuzz and soak
             run: make fuzz soak
           - name: platforms
