@@ -75,6 +75,13 @@ func (e *Executor) countFinished(t *task) {
 	}
 }
 
+// countPlainRun is the net effect of one plain task succeeding and the next starting. It is small enough to be inlined.
+func (e *Executor) countPlainRun() {
+	e.counts.move(stagePending, stageSucceeded, 1)
+	e.room++
+	e.unfinished--
+}
+
 // record applies a change that moves no task to the executor's counts, and to those of the task's queue.
 func (e *Executor) record(t *task, change func(*counts)) {
 	change(&e.counts)

@@ -48,10 +48,8 @@ func (w *worker) runPlainTasks(err error) error {
 			break
 		}
 		b.runs[w.slot.index] = nil
-		// One task ends and the next starts, so the number that are running stays.
-		e.countRunTime(&w.standIn, max(now-w.started, 0))
-		e.move(nil, stagePending, stageSucceeded, 1)
-		e.countFinished(&w.standIn)
+		e.counts.runTime.record(max(now-w.started, 0))
+		e.countPlainRun()
 		e.backlog.len--
 		w.slot.index, w.standIn.run, w.started = b.taken, b.runs[b.taken], now
 		b.taken++

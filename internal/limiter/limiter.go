@@ -62,8 +62,27 @@ func (l *Limiter) mustBeMade() { l.generation() }
 // Policy returns the policy in force.
 func (l *Limiter) Policy() *policy.Compiled { return &l.generation().policy }
 
-// Allow takes one token if it is there.
-func (l *Limiter) Allow() bool { return l.takeNow(1, nil) == admitted }
+// Allow takes one token if it is there. It has the first try of takeNow written out, as a call more would cost it up to a half.
+func (l *Limiter) Allow() bool {
+	v := undecided
+	switch g := l.generation(); {
+	case l.pause.mayHold(), l.line.Load() != nil: // As mayHoldBack, in fewer instructions.
+	case g.stripes != nil:
+		if g.stripes.Spend() {
+			return true
+		}
+	case g.policy.Shape == policy.OneWord:
+		v = takeFromWord(&g.policy, &g.word, &l.clock, 1, nil)
+	case g.policy.Shape == policy.MultiWord:
+		v = takeFromMultiWord(&g.policy, &g.word, g.extra, &l.clock, 1, nil)
+	default:
+		return true
+	}
+	if v == undecided {
+		v = l.takeFromAny(1, nil)
+	}
+	return v == admitted
+}
 
 // Take fills in d, which is zero. A large result is quicker to write in place than to return through two calls.
 func (l *Limiter) Take(n int64, d *Decision) {

@@ -37,18 +37,34 @@ func (v verdict) settles(maxWait time.Duration) bool {
 func takeFromWord(p *policy.Compiled, word *atomic.Word, clk *clock.Clock, n int64, d *Decision) verdict {
 	seen := word.Load() // Linearizes: refusal.
 	// With a burst of 1, a Decision needs the exact time whether it admits or refuses.
+	var early, late time.Duration
 	if !p.Smooth && (p.NeedsExactTime || d != nil && p.Limit == 1) {
-		now := clk.Now()
-		return takeFromWordSlow(p, word, seen, clk, now, now, n, d)
+		early = clk.Now()
+		late = early
+	} else {
+		early, late = clk.Bounds()
 	}
-	early, late := clk.Bounds()
 	if bucket := p.Bucket(); p.Smooth {
 		ticks := bucket.Ticks(early)
+		for latest := seen; ; latest = word.Load() {
+			next, ok := bucket.Take(uint64(latest), ticks, n)
+			if !ok {
+				break
+			}
+			if word.CompareAndSwap(latest, atomic.State(next)) { // Linearizes: admission.
+				if d != nil {
+					d.Allowed, d.Limit, d.Remaining = true, p.Limit, bucket.Left(next, ticks)
+					d.ResetAfter = bucket.UntilFull(next, early)
+				}
+				return admitted
+			}
+		}
+	} else if ticks, same := bucket.Scale().Between(early, late); same {
 		next, ok := bucket.Take(uint64(seen), ticks, n)
 		if ok && word.CompareAndSwap(seen, atomic.State(next)) { // Linearizes: admission.
 			if d != nil {
-				d.Allowed, d.Limit, d.Remaining = true, p.Limit, bucket.Left(next, ticks)
-				d.ResetAfter = bucket.UntilFull(next, early)
+				d.Allowed = true
+				describeTaken(p, d, atomic.State(next), early)
 			}
 			return admitted
 		}
@@ -65,7 +81,9 @@ func takeFromWordSlow(p *policy.Compiled, word *atomic.Word, seen atomic.State, 
 			return refused
 		}
 	}
-	for timeIsFresh := true; ; {
+	// The caller may have lost a race for the state seen.
+	latest := word.Load()
+	for seen, timeIsFresh := latest, latest == seen; ; {
 		switch next, ok := takeWithin(p, seen, early, late, n); {
 		case ok && word.CompareAndSwap(seen, next): // Linearizes: admission.
 			if d != nil {

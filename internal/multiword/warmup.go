@@ -65,7 +65,7 @@ func (w *warmUp) warmthAt(s []uint64, ticks uint64) uint64 {
 func (w *warmUp) Reset(s []uint64, floor time.Duration) { s[nextWord] = w.scale.At(floor) }
 
 func (w *warmUp) Admits(s []uint64, early, late time.Duration, n int64) bool {
-	return early == late && n <= w.Remaining(s, early)
+	return early == late && n == 1 && s[nextWord] <= w.scale.At(early)
 }
 
 func (w *warmUp) Remaining(s []uint64, now time.Duration) int64 {

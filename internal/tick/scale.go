@@ -82,6 +82,15 @@ func (s *Scale) At(now time.Duration) uint64 {
 	return s.at(uint64(max(min(now, s.Horizon), 0)))
 }
 
+// Between returns At(early), and reports whether the scale surely stands still from then until late. Neither time is negative.
+func (s *Scale) Between(early, late time.Duration) (ticks uint64, same bool) {
+	now := uint64(min(early, s.Horizon))
+	if !s.stepped {
+		return s.at(now), early == late
+	}
+	return (now + s.phase) / s.nanos * s.ticks, (now+s.phase)%s.nanos+uint64(late-early) < s.nanos
+}
+
 func (s *Scale) at(now uint64) uint64 {
 	if s.stepped {
 		return (now + s.phase) / s.nanos * s.ticks
