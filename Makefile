@@ -9,7 +9,7 @@ SOAKTIME ?= 2m
 # $(call each,COMMAND,MODULES) runs a command in each of the modules, by default in all.
 each = set -e; for module in $(or $(2),$(MODULES)); do (cd $$module && $(1)); done
 
-.PHONY: test race vet lint fuzz soak platforms api-check api-record install-check bench bench-cores bench-compare bench-report docs redis
+.PHONY: test race vet lint fuzz soak platforms api-check api-record install-check bench bench-cores bench-compare bench-report docs redis redis-long
 
 test: redis ## Run the tests of every module.
 	@$(call each,go test ./...)
@@ -32,6 +32,9 @@ fuzz: redis ## Run each fuzz target for FUZZTIME.
 
 soak: ## Check the promises under mixed load for SOAKTIME.
 	go run ./fuzz/soak -for $(SOAKTIME)
+
+redis-long: redis ## Flood Redis at several distances, and share it with the first release. It needs an idle machine and the git history.
+	cd adapter/pawlredis && PAWL_TEST_LONG=1 go test -count 1 -timeout 30m -v -run 'TestLong' .
 
 platforms: redis ## On Linux on amd64 with qemu-user: test without assembly, on 386 and on arm64, and build for darwin and windows.
 	go test -tags purego ./...

@@ -11,8 +11,11 @@ type Decision struct {
 	Allowed bool
 	// Never marks a refusal that waiting cannot help: the cost is negative or above Limit, or the rate is 0 and the tokens are spent.
 	Never bool
-	// Full marks a new key that met a full table. Unless [AdmitWhenFull] let it pass, RetryAfter is a positive guess.
+	// Full marks a request for which there was no room: a new key at a full table, or a call that Redis could not answer in time.
+	// Unless [AdmitWhenFull] let it pass, RetryAfter is a positive guess.
 	Full bool
+	// Degraded marks a decision that the limit's store did not make, as it was down or overloaded. It says nothing of the key's true state.
+	Degraded bool
 	// Delay is how long to wait before acting on a permit that was booked ahead.
 	Delay time.Duration
 	// RetryAfter is the least wait after which the same request, MaxWait included, passes if no one else takes.

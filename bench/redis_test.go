@@ -21,10 +21,21 @@ import (
 // At this rate and burst every request passes, and every key is still stored when it is next asked for.
 const redisPerHour, redisBurst = 3_600, 100_000_000
 
-// onRedis has goroutines ask a server on loopback for keys in turn. Each has a connection to itself if it wants one.
-func onRedis(b *testing.B, name string, goroutines, keyCount int, open func(*testing.B, *redis.Client) func(ctx context.Context, key string) bool) {
+// redisLoad is so many goroutines that ask for so many keys in turn, through a proxy that adds the distance unless that is 0.
+type redisLoad struct {
+	goroutines, keyCount int
+	distance             time.Duration
+}
+
+// onRedis puts a load on a server on loopback. The client has a connection for each goroutine, up to 64.
+func onRedis(b *testing.B, name string, load redisLoad, open func(*testing.B, *redis.Client) func(ctx context.Context, key string) bool) {
 	impl(b, name, func(b *testing.B) {
-		allow := open(b, redis.NewClient(&redis.Options{Addr: redisserver.Start(b).Addr, PoolSize: goroutines}))
+		goroutines, keyCount, server := load.goroutines, load.keyCount, redisserver.Start(b)
+		options := &redis.Options{Addr: server.Addr, PoolSize: min(goroutines, 64)}
+		if load.distance > 0 {
+			options.Addr = server.Proxy(load.distance).Addr
+		}
+		allow := open(b, redis.NewClient(options))
 		keys := make([]string, keyCount)
 		for i := range keys {
 			keys[i] = address(i)
@@ -53,16 +64,16 @@ func onRedis(b *testing.B, name string, goroutines, keyCount int, open func(*tes
 			wg.Wait()
 			return admitted.Load()
 		}
-		run(max(keyCount/64, 10)) // Connect, load the script, and store the keys.
+		run(max(keyCount/goroutines, 10)) // Connect, load the script, and store the keys.
 		b.ResetTimer()
 		each := b.N/goroutines + 1
 		b.ReportMetric(float64(run(each))/float64(each*goroutines), "admitted/op")
 	})
 }
 
-func redisLimiters(b *testing.B, goroutines, keyCount int, prepaid bool) {
+func redisLimiters(b *testing.B, load redisLoad, prepaid bool) {
 	ours := func(name string, opts ...pawlredis.Option) {
-		onRedis(b, name, goroutines, keyCount, func(b *testing.B, client *redis.Client) func(context.Context, string) bool {
+		onRedis(b, name, load, func(b *testing.B, client *redis.Client) func(context.Context, string) bool {
 			l := check.Must(pawlredis.New(client, "bench", pawl.GCRA(pawl.PerHour(redisPerHour), redisBurst), opts...))
 			b.Cleanup(func() { check.Must(0, l.Close()) })
 			return func(ctx context.Context, key string) bool {
@@ -74,12 +85,16 @@ func redisLimiters(b *testing.B, goroutines, keyCount int, prepaid bool) {
 	if prepaid {
 		ours("pawl-prepaid", pawlredis.Prepaid())
 	}
-	onRedis(b, "redis_rate", goroutines, keyCount, func(_ *testing.B, client *redis.Client) func(context.Context, string) bool {
+	onRedis(b, "redis_rate", load, func(_ *testing.B, client *redis.Client) func(context.Context, string) bool {
 		l, limit := redis_rate.NewLimiter(client), redis_rate.Limit{Rate: redisPerHour, Period: time.Hour, Burst: redisBurst}
 		return func(ctx context.Context, key string) bool { return check.Must(l.Allow(ctx, key, limit)).Allowed == 1 }
 	})
 }
 
-func BenchmarkRedisManyKeys(b *testing.B) { redisLimiters(b, 64, 10_000, false) }
-func BenchmarkRedisHotKey(b *testing.B)   { redisLimiters(b, 64, 1, true) }
-func BenchmarkRedisLoneCall(b *testing.B) { redisLimiters(b, 1, 1, false) }
+func BenchmarkRedisManyKeys(b *testing.B) { redisLimiters(b, redisLoad{64, 10_000, 0}, false) }
+func BenchmarkRedisHotKey(b *testing.B)   { redisLimiters(b, redisLoad{64, 1, 0}, true) }
+func BenchmarkRedisLoneCall(b *testing.B) { redisLimiters(b, redisLoad{1, 1, 0}, false) }
+
+func BenchmarkRedisDistant(b *testing.B) {
+	redisLimiters(b, redisLoad{1024, 10_000, 2 * time.Millisecond}, false)
+}

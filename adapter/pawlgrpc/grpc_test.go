@@ -205,6 +205,16 @@ func TestServerKeys(t *testing.T) {
 	}
 }
 
+func TestDegradedRefusalSaysSo(t *testing.T) {
+	eachKind(t, func(t *testing.T, do call) {
+		closed := gateFunc(func(pawl.Request) (pawl.Decision, error) {
+			return pawl.Decision{Degraded: true, RetryAfter: time.Second}, nil
+		})
+		refused := status.Convert(do(connect(t, check.Must(pawlgrpc.NewServer(closed))), t.Context()))
+		check.Equal(t, "the status", fmt.Sprint(refused.Code(), ": ", refused.Message()), "ResourceExhausted: the rate limit could not be checked")
+	})
+}
+
 func TestGateErrorIsReportedAndNotSent(t *testing.T) {
 	eachKind(t, func(t *testing.T, do call) {
 		secret, reports := errors.New("secret"), make(chan error, 1)

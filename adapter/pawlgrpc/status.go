@@ -27,7 +27,11 @@ func refusal(d pawl.Decision) (trailer metadata.MD, err error) {
 	// Round up: a client may come back late, never early. It reads an int32.
 	wait := max(d.RetryAfter, 1)
 	millis := min((wait-1).Milliseconds()+1, math.MaxInt32)
-	refused, err := status.New(codes.ResourceExhausted, "rate limit exceeded").WithDetails(&errdetails.RetryInfo{RetryDelay: durationpb.New(wait)})
+	message := "rate limit exceeded"
+	if d.Degraded {
+		message = "the rate limit could not be checked"
+	}
+	refused, err := status.New(codes.ResourceExhausted, message).WithDetails(&errdetails.RetryInfo{RetryDelay: durationpb.New(wait)})
 	if err != nil {
 		return nil, err
 	}

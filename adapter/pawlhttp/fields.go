@@ -57,7 +57,7 @@ func (w *fieldWriter) write(h http.Header, d *pawl.Decision) {
 	} else if d.Never {
 		window = 0
 	}
-	if d.Limit == math.MaxInt64 {
+	if d.Limit == math.MaxInt64 || d.Degraded { // A degraded decision does not know where the client stands.
 		return
 	}
 	if w.fields&RateLimit != 0 {

@@ -14,7 +14,7 @@ import (
 )
 
 // Middleware asks g about each request, by default under the client's address. It answers a refusal with 429 and Retry-After,
-// and an error of the gate with 503. Admissions and refusals both carry the RateLimit fields.
+// and an error of the gate with 503. Admissions and refusals both carry the RateLimit fields, unless the decision is Degraded.
 //
 // It panics on a nil gate or a bad option. For options that come from a configuration, use [NewMiddleware].
 func Middleware(g pawl.Gate, opts ...Option) func(http.Handler) http.Handler {
@@ -90,6 +90,8 @@ func (m *middleware) serve(w http.ResponseWriter, r *http.Request, next http.Han
 		m.onRefusal(w, r, d)
 	case d.Never:
 		http.Error(w, "Too Many Requests: waiting will not help", http.StatusTooManyRequests)
+	case d.Degraded:
+		http.Error(w, "Too Many Requests: the limit could not be checked", http.StatusTooManyRequests)
 	default:
 		http.Error(w, "Too Many Requests", http.StatusTooManyRequests)
 	}

@@ -208,3 +208,14 @@ func TestClientsWhoHangUpLeaveTheRate(t *testing.T) {
 		check.Equal(t, "served in 12 s", served.Load(), 20+119)
 	})
 }
+
+func TestDegradedDecisionSendsNoFields(t *testing.T) {
+	for d, want := range map[pawl.Decision]string{
+		{Allowed: true, Degraded: true, Limit: 10}:                   "204 [] ",
+		{Full: true, Degraded: true, RetryAfter: 50 * ms, Limit: 10}: "429 [1] Too Many Requests: the limit could not be checked\n",
+	} {
+		w := get(limited(gateFunc(func(pawl.Request) (pawl.Decision, error) { return d, nil }), pawlhttp.Headers(pawlhttp.RateLimit, pawlhttp.XRateLimit)))
+		check.Equal(t, "the response", fmt.Sprint(w.Code, " ", w.Header()["Retry-After"], " ", w.Body), want)
+		check.Equal(t, "the fields", w.Header().Get("RateLimit")+w.Header().Get("X-RateLimit-Remaining"), "")
+	}
+}

@@ -30,7 +30,9 @@ func Observe(name string, g pawl.Gate) Gate {
 		tokens: prometheus.NewCounter(counter("admitted_tokens_total", "Cost of the requests that were admitted.")),
 		delay:  prometheus.NewCounter(counter("delay_seconds_total", "Sum of the delays of permits that were waited for or booked ahead.")),
 	}
-	o.collectors = collectors{decisions, o.tokens, o.delay}
+	degraded := prometheus.NewCounterVec(counter("degraded_total", "Decisions that the limit's store did not make, by their outcome."), []string{"outcome"})
+	o.degradedAllowed, o.degradedRefused = degraded.WithLabelValues("allowed"), degraded.WithLabelValues("refused")
+	o.collectors = collectors{decisions, degraded, o.tokens, o.delay}
 	o.Gate = pawl.Wrap(g, pawl.Hooks{Observe: o.count})
 	if _, ok := pawl.PolicyOf(g); ok {
 		return observedWithPolicy{o}
@@ -49,6 +51,7 @@ type observed struct {
 	collectors
 	pawl.Gate
 	allowed, delayed, refused, never, full, untracked, failed prometheus.Counter
+	degradedAllowed, degradedRefused                          prometheus.Counter
 	tokens, delay                                             prometheus.Counter
 }
 
@@ -72,6 +75,11 @@ func (o *observed) count(_ context.Context, r pawl.Request, d pawl.Decision, err
 		o.full.Inc()
 	default:
 		o.refused.Inc()
+	}
+	if d.Degraded && d.Allowed {
+		o.degradedAllowed.Inc()
+	} else if d.Degraded {
+		o.degradedRefused.Inc()
 	}
 	if err == nil && d.Allowed {
 		o.tokens.Add(float64(max(r.Cost, 1)))

@@ -185,3 +185,22 @@ func TestBadArgumentsFailWhenBuilt(t *testing.T) {
 	registry.MustRegister(pawlprom.Observe("a", downGate{}))
 	check.Mentions(t, registry.Register(pawlprom.Observe("a", downGate{})), "duplicate")
 }
+
+// degradedGate admits a cost of 1, as a gate does that fails open.
+type degradedGate struct{}
+
+func (degradedGate) Decide(_ context.Context, r pawl.Request) (pawl.Decision, error) {
+	return pawl.Decision{Allowed: r.Cost == 1, Degraded: r.Key == "down"}, nil
+}
+
+func TestDegradedDecisionsAreCountedApart(t *testing.T) {
+	gate := pawlprom.Observe("api", degradedGate{})
+	for _, r := range []pawl.Request{{Cost: 1}, {Cost: 2}, {Key: "down", Cost: 1}, {Key: "down", Cost: 1}, {Key: "down", Cost: 2}} {
+		check.Must(gate.Decide(t.Context(), r))
+	}
+	has(t, scrape(exposed(t, gate)), map[string]float64{
+		`pawl_gate_degraded_total{gate="api", outcome="allowed"}`:  2,
+		`pawl_gate_degraded_total{gate="api", outcome="refused"}`:  1,
+		`pawl_gate_decisions_total{gate="api", outcome="allowed"}`: 3,
+	})
+}

@@ -10,7 +10,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/pawl/pawl"
+	"github.com/pawl/pawl/adapter/pawlredis/internal/batcher"
 )
 
 const (
@@ -89,34 +89,53 @@ func (b *bank) isClosed() bool {
 
 // take answers a question that the wallet could not pay for. One caller buys the next block along with its own tokens,
 // and the others, rather than wait for that, ask for their own.
-func (b *bank) take(ctx context.Context, w *wallet, q question) (d pawl.Decision, err error) {
-	if p := b.beginPurchase(w, q); p == nil {
-		d, err = b.limiter.take(ctx, q)
+func (b *bank) take(ctx context.Context, w *wallet, q question) (v verdict, err error) {
+	if p := b.beginPurchase(ctx, w, q); p == nil {
+		v, err = b.limiter.take(ctx, q)
 	} else {
-		select {
-		case <-p.done:
-			d, err = p.decision, p.err
-		case <-ctx.Done():
-			return d, fmt.Errorf("pawlredis: key %s: %w", q.key, ctx.Err())
-		}
+		v, err = b.await(ctx, p, q)
 	}
-	if d.Allowed {
+	if v.Allowed {
 		w.demand.Add(q.cost)
 	} else if paid, ok := w.spend(q, b.limiter.now()); ok { // The tokens that were missing may have come here.
-		return paid, nil
+		return verdict{Decision: paid}, nil
 	}
-	return d, err
+	return v, err
 }
 
 // purchase outlives its caller's context: a block that arrives late has still been paid for.
 type purchase struct {
-	done     chan struct{}
-	decision pawl.Decision
-	err      error
+	done    chan struct{}
+	verdict verdict
+	err     error
+	// halfOver is set by the first of two events: the answer has come, or the caller has left without its own tokens.
+	halfOver atomic.Bool
+}
+
+func (b *bank) await(ctx context.Context, p *purchase, q question) (verdict, error) {
+	l := b.limiter
+	since := l.batcher.Now()
+	select {
+	case <-p.done:
+		return p.verdict, p.err
+	case <-ctx.Done():
+	}
+	err := keyError(q.key, l.batcher.Explain(ctx, q.key, since))
+	if !l.config.failsOpen || !isOutage(ctx, err) {
+		b.settle(p, q)
+	}
+	return verdict{}, err
+}
+
+// settle gives the caller's own tokens back at the second of the purchase's two events.
+func (b *bank) settle(p *purchase, q question) {
+	if p.halfOver.Swap(true) && p.verdict.Allowed && p.verdict.Delay == 0 {
+		b.limiter.batcher.Post(b.limiter.target(q.key, q.policy), giveBack(q.cost, p.verdict.answer))
+	}
 }
 
 // beginPurchase returns nil if one is under way, or there is nothing to buy or hand back.
-func (b *bank) beginPurchase(w *wallet, q question) *purchase {
+func (b *bank) beginPurchase(ctx context.Context, w *wallet, q question) *purchase {
 	if w.busy.Load() {
 		return nil
 	}
@@ -134,15 +153,20 @@ func (b *bank) beginPurchase(w *wallet, q question) *purchase {
 		return nil
 	}
 	p := &purchase{done: make(chan struct{})}
+	var terms batcher.Terms
+	if o.unspent == 0 { // A call that hands tokens back is not refused for overload.
+		terms = b.limiter.config.decisionTerms(ctx, 1)
+	}
 	b.work.Go(func() {
-		var size int64
-		p.decision, size, p.err = b.limiter.run(context.Background(), w.key, q.policy, o)
-		if size > 0 {
-			bought := &block{id: o.block, size: size, policy: q.policy, era: era, receipt: p.decision, asked: asked}
+		p.verdict, p.err = b.limiter.run(context.WithoutCancel(ctx), w.key, q.policy, o, terms)
+		if p.err == nil && numberAt(p.verdict.answer.Text, boughtAt) > 0 {
+			size := numberAt(p.verdict.answer.Text, boughtAt)
+			bought := &block{id: o.block, size: size, policy: q.policy, era: era, receipt: p.verdict.Decision, asked: asked}
 			bought.left.Store(size)
 			w.block.Store(bought)
-			p.decision = bought.decision(size, asked)
+			p.verdict.Decision = bought.decision(size, asked)
 		}
+		b.settle(p, q)
 		w.busy.Store(false)
 		close(p.done)
 	})
@@ -192,7 +216,8 @@ func (b *bank) retire(idleSince time.Duration) error {
 			returns.Go(func() {
 				defer func() { <-room }()
 				defer b.limiter.refusals.forget(w.key)
-				if _, _, err := b.limiter.run(context.Background(), w.key, b.limiter.current.Load(), op{verb: verbPeek, returned: id, unspent: unspent}); err != nil {
+				handBack := op{verb: verbPeek, returned: id, unspent: unspent}
+				if _, err := b.limiter.run(context.Background(), w.key, b.limiter.current.Load(), handBack, batcher.Terms{}); err != nil {
 					failure.Store(&err)
 				}
 			})

@@ -66,17 +66,36 @@ func keyOn(cluster *redistest.Cluster, same bool) string {
 	}
 }
 
-func TestNodeThatStartsWhileAMasterIsDownUsesTheOthers(t *testing.T) {
+func TestDeadMasterTakesNoOtherWithIt(t *testing.T) {
 	t.Parallel()
 	cluster := redistest.StartCluster(t)
-	spared, client := keyOn(cluster, false), cluster.Client()
-	check.Is(t, client.Ping(ctx).Err(), nil)
-	cluster.Owner(testKey).Kill()
-	l := open(t, client, "test", policy("1000/s"), Timeout(time.Second))
-	for range 2 {
-		check.Mentions(t, ask(l, "key"), testKey)
+	spared, dead := keyOn(cluster, false), cluster.Owner(testKey)
+	automatic := check.Must(cluster.Client().AutoPipeline())
+	defer func() { _ = automatic.Close() }() // It may still be asking the dead master.
+	var running []*Limiter
+	for _, client := range []redis.UniversalClient{cluster.Client(), automatic, struct{ redis.UniversalClient }{cluster.Client()}} {
+		l := open(t, client, "test", policy("1000/s"), Timeout(2*time.Second))
+		recovers(t, l, spared)
+		running = append(running, l)
 	}
-	recovers(t, l, spared)
+	spares := func(l *Limiter) {
+		atOnce(40, func(i int) {
+			if i%2 == 0 {
+				check.Mentions(t, ask(l, "key"), testKey)
+			} else {
+				check.Is(t, ask(l, spared), nil)
+			}
+		})
+		check.Is(t, ask(l, spared), nil)
+	}
+	dead.Freeze()
+	atOnce(len(running), func(i int) { spares(running[i]) })
+
+	dead.Kill()
+	cluster.AwaitFailure(dead)
+	starting := open(t, cluster.Client(), "test", policy("1000/s"), Timeout(5*time.Second))
+	check.Mentions(t, ask(starting, "key"), testKey)
+	spares(starting)
 }
 
 func TestMasterIsNotBlamedForAKeyThatHasLeftIt(t *testing.T) {

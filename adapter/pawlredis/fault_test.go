@@ -89,8 +89,8 @@ func TestDeadlineHoldsWhateverTheClientsOptions(t *testing.T) {
 		func(ctx context.Context) error { return check.Error(l.Peek(ctx, "key")) },
 		func(ctx context.Context) error { return l.Refund(ctx, "key", 1) },
 		func(ctx context.Context) error { return l.Charge(ctx, "key", 1) },
-		func(ctx context.Context) error { return l.Reset(ctx, "key") }, // No more batches can leave now.
-		func(ctx context.Context) error { return check.Error(l.Decide(ctx, pawl.Request{Key: "unsent"})) },
+		func(ctx context.Context) error { return l.Reset(ctx, "key") },
+		func(ctx context.Context) error { return check.Error(l.Decide(ctx, pawl.Request{Key: "abandoned"})) },
 		func(ctx context.Context) error { return check.Error(prepaid.Decide(ctx, pawl.Request{Key: "key"})) },
 		func(ctx context.Context) error { return q.TopUp(ctx, "key", 1, "") },
 	} {
@@ -99,7 +99,7 @@ func TestDeadlineHoldsWhateverTheClientsOptions(t *testing.T) {
 		cancel()
 	}
 	s.Thaw()
-	check.Equal(t, "a call that had not left is not sent", remaining(l, "unsent"), 100)
+	becomes(t, "left to a key whose caller has gone", func() int64 { return remaining(l, "abandoned") }, 100)
 }
 
 func TestFailureModes(t *testing.T) {
@@ -111,9 +111,9 @@ func TestFailureModes(t *testing.T) {
 		return open(t, client, "test", policy("10/s"), mode, OnError(func(error) { reports.Add(1) }))
 	}
 	failOpen := with(FailOpen())
-	check.Equal(t, "open", take(failOpen, "key", 1), pawl.Decision{Allowed: true, Limit: 10})
-	check.Equal(t, "open, but impossible", take(failOpen, "key", 11), pawl.Decision{Never: true, Limit: 10})
-	check.Equal(t, "closed", take(with(FailClosed()), "key", 1), pawl.Decision{RetryAfter: time.Second, Limit: 10})
+	check.Equal(t, "open", take(failOpen, "key", 1), pawl.Decision{Allowed: true, Degraded: true, Limit: 10})
+	check.Equal(t, "open, but impossible", take(failOpen, "key", 11), pawl.Decision{Never: true, Degraded: true, Limit: 10})
+	check.Equal(t, "closed", take(with(FailClosed()), "key", 1), pawl.Decision{Degraded: true, RetryAfter: time.Second, Limit: 10})
 	fallBack := with(FallBack(pawl.KeyedGate(check.Must(pawl.NewKeyed[string](policy("1/h burst 2"))))))
 	check.Equal(t, "local", admitted(fallBack, "a", 3)+admitted(fallBack, "b", 3), 4)
 	check.Equal(t, "reports", reports.Load(), 9)
@@ -126,7 +126,7 @@ func TestFailureModes(t *testing.T) {
 
 func TestDroppedReplyIsNotSentAgain(t *testing.T) {
 	s := redistest.Start(t)
-	proxy := s.Proxy()
+	proxy := s.Proxy(0)
 	client := s.Client(&redis.Options{Addr: proxy.Addr, MaxRetries: 5})
 	l := open(t, client, "test", policy("0/s burst 100"))
 	take(l, "key", 50)
@@ -208,7 +208,90 @@ func TestQueueLosesNoTaskWhileTheServerIsDown(t *testing.T) {
 func TestReplyThatIsNotTheScriptsIsAnError(t *testing.T) {
 	l := open(t, redistest.Start(t).Admin, "test", policy("1/s"))
 	for _, source := range []string{"return {'OK'}", "return {1}", "return {}"} {
-		l.script = staged(source, limiterAnswer, true)
+		l.script = staged(source, limiterAnswer, undoTake)
 		check.Mentions(t, ask(l, "key"), "not the script's")
 	}
+}
+
+func TestServerOutOfMemoryStillRefusesSpentKeys(t *testing.T) {
+	s := redistest.Start(t)
+	l := surveyed(t, s, open(t, s.Admin, "test", policy("0/s burst 1"), FailOpen(), OnError(func(error) {})))
+	deployed := open(t, s.Admin, "test", policy("1/h burst 1"), FailOpen(), OnError(func(error) {}))
+	q := onCredit(s.Admin, pawl.Unlimited(), FailOpen(), OnError(func(error) {}))
+	for i := 0; i < crowdKeys; i += 2 {
+		take(l, fmt.Sprint(i), 1)
+		check.Is(t, q.TopUp(ctx, fmt.Sprint(i+1), 1, ""), nil)
+	}
+	s.Do("config", "set", "maxmemory", "1")
+	for _, g := range []pawl.Gate{l, deployed, q} {
+		atOnce(crowdKeys, func(i int) {
+			d := take(g, fmt.Sprint(i), 1)
+			check.Same(t, "allowed and degraded", []bool{d.Allowed, d.Degraded}, i%2 == 1, i%2 == 1)
+		})
+	}
+}
+
+func TestFallBackHearsOfChargesAndRefunds(t *testing.T) {
+	s := redistest.Start(t)
+	client, local := s.Client(&redis.Options{DialerRetries: 1}), check.Must(pawl.NewKeyed[string](policy("1/h burst 10")))
+	l := open(t, client, "test", policy("1/h burst 100"), FallBack(pawl.Wrap(pawl.KeyedGate(local), pawl.Hooks{})), OnError(func(error) {}))
+	check.Is(t, l.Charge(ctx, "key", 3), nil)
+	check.Equal(t, "while Redis is up", local.Peek("key").Remaining, 10)
+	s.Kill()
+	check.Is(t, errors.Join(l.Charge(ctx, "key", 7), l.Refund(ctx, "key", 2)), nil)
+	d := take(l, "key", 1)
+	check.Equal(t, "the decision", d, pawl.Decision{Allowed: true, Degraded: true, Limit: 10, Remaining: 4, ResetAfter: d.ResetAfter})
+
+	onlyDecide := struct{ pawl.Gate }{pawl.KeyedGate(local)}
+	check.Is(t, open(t, client, "test", policy("1/h"), FallBack(onlyDecide)).Charge(ctx, "key", 1), errors.ErrUnsupported, testKey)
+}
+
+func TestCallThatHasNotRunIsTriedAgain(t *testing.T) {
+	s := redistest.Start(t, "--cluster-enabled", "yes")
+	s.AddSlots(0, 16384)
+	client := s.Client(&redis.Options{})
+	l := open(t, client, "test", policy("0/s burst 10"))
+	recovers(t, l, "key")
+	slot, tries := s.Do("cluster", "keyslot", testKey).Val(), 0
+	s.Do("cluster", "delslots", slot)
+	client.AddHook(watcher(func(context.Context, []redis.Cmder) {
+		tries++
+		if tries == 3 {
+			s.Do("cluster", "addslots", slot)
+			check.Eventually(t, func() error { return s.Admin.Exists(ctx, testKey).Err() })
+		}
+	}))
+	check.Equal(t, "remaining after CLUSTERDOWN", take(l, "key", 1).Remaining, 9)
+
+	s.Do("cluster", "delslots", slot)
+	check.Mentions(t, ask(l, "key"), "CLUSTERDOWN")
+	before := tries
+	check.Mentions(t, ask(l, "key"), "CLUSTERDOWN")
+	check.Equal(t, "tries of a call once retries have not helped", tries-before, 1)
+}
+
+func TestFrozenServerFailsOpenByEachDeadline(t *testing.T) {
+	s := redistest.Start(t)
+	l := open(t, deaf(s), "test", policy("0/s burst 100"), Timeout(time.Hour), FailOpen(), OnError(func(error) {}))
+	for range 20 {
+		recovers(t, l, "key")
+	}
+	s.Freeze()
+	defer s.Thaw()
+	check.Equal(t, "the decision", check.Must(within(500*ms, l, "key")), pawl.Decision{Allowed: true, Degraded: true, Limit: 100})
+	s.Thaw()
+	check.Is(t, l.Close(), nil)
+	check.Equal(t, "the request that was served stays charged", remaining(open(t, s.Admin, "test", l.Policy()), "key"), 99)
+}
+
+func TestSentinelFailoverKeepsTheLimit(t *testing.T) {
+	t.Parallel()
+	w := redistest.StartWatched(t)
+	l := open(t, w.Client(), "test", policy("0/s burst 5"), Timeout(time.Second))
+	recovers(t, l, "key")
+	take(l, "key", 3)
+	becomes(t, "the replica's keys", func() int64 { return w.Replica.Admin.DBSize(ctx).Val() }, 1)
+	w.Master.Kill()
+	check.Eventually(t, func() error { return l.Charge(ctx, "other", 1) })
+	check.Equal(t, "admitted by the replica", admitted(l, "key", 5), 2)
 }

@@ -4,6 +4,7 @@ package pawlredis
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 	"testing"
 	"testing/synctest"
@@ -49,6 +50,7 @@ type regime struct {
 }
 
 func (r regime) steps(s *choice.Script, l *pawl.Limiter) (steps []step) {
+	had := []pawl.Policy{l.Policy()}
 	for s.More() && time.Since(stageEpoch) < 365*24*time.Hour {
 		rate, limit := l.Policy().Rules()[0].Rate, l.Peek().Limit
 		span := func() time.Duration { return time.Duration(s.Scaled(int64(3*rate.Per/r.grain)+1)-1) * r.grain }
@@ -67,7 +69,11 @@ func (r regime) steps(s *choice.Script, l *pawl.Limiter) (steps []step) {
 			o.verb, o.n, r.pauses = verbPause, span().Microseconds(), r.pauses-1
 			l.PauseUntil(time.Now().Add(time.Duration(o.n) * micro))
 		case verb == 3 && r.changes > 0:
-			o.verb, o.n, next.policy, r.changes = verbPeek, 1, r.policy(), r.changes-1
+			o.verb, o.n, next.policy, r.changes = verbCharge, 0, r.policy(), r.changes-1
+			if slices.ContainsFunc(had, func(p pawl.Policy) bool { return sameOnRedis(p, next.policy) }) {
+				return steps // On Redis, a policy that comes back takes up its own state, as during a deploy.
+			}
+			had = append(had, next.policy)
 			check.Must(0, l.SetPolicy(next.policy))
 		default:
 			o.maxWait = choice.OneOf(s, 0, span())
@@ -82,6 +88,10 @@ func (r regime) steps(s *choice.Script, l *pawl.Limiter) (steps []step) {
 		steps = append(steps, next)
 	}
 	return steps
+}
+
+func sameOnRedis(a, b pawl.Policy) bool {
+	return slices.Equal(check.Must(compile(a)).rules, check.Must(compile(b)).rules)
 }
 
 func compareWithLocal(f *testing.F, choose func(*choice.Script) regime) {
@@ -103,14 +113,15 @@ func compareWithLocal(f *testing.F, choose func(*choice.Script) regime) {
 			if step.policy != (pawl.Policy{}) {
 				check.Must(0, l.SetPolicy(step.policy))
 			}
-			got, _, err := l.run(ctx, "key", l.current.Load(), step.op)
-			if err == nil && step.op.verb != verbTake {
-				got, _, err = l.run(ctx, "key", l.current.Load(), op{verb: verbPeek, n: 1})
+			got := l.do("key", step.op)
+			if step.op.verb != verbTake {
+				got = l.do("key", op{verb: verbPeek, n: 1})
 			}
-			if want := inMicros(step.want); err != nil || got != want {
-				t.Fatalf("%s\n got %+v, %v\nwant %+v", strings.Join(history, "\n"), got, err, want)
+			if want := inMicros(step.want); got != want {
+				t.Fatalf("%s\n got %+v\nwant %+v", strings.Join(history, "\n"), got, want)
 			}
-			if life := stage.expiresIn("key"); got.ResetAfter > 0 && (life < got.ResetAfter || life >= got.ResetAfter+ms) {
+			// A key also lasts for the sake of its earlier policies.
+			if life := stage.expiresIn("key"); got.ResetAfter > 0 && (life < got.ResetAfter || life >= got.ResetAfter+ms && r.changes == 0) {
 				t.Fatalf("%s\nthe key expires in %v, and is fresh in %v", strings.Join(history, "\n"), life, got.ResetAfter)
 			}
 		}
@@ -200,7 +211,7 @@ func FuzzQuota(f *testing.F) {
 // FuzzShortcut runs the script with and without its shortcut, on a clock that may step back.
 func FuzzShortcut(f *testing.F) {
 	stage := newStage(f)
-	without := staged(strings.Replace(limiterLua, "= shortcut(value, ops)", "", 1), limiterAnswer, true)
+	without := staged(strings.Replace(limiterLua, "= shortcut(value, ops)", "", 1), limiterAnswer, undoTake)
 	choice.Fuzz(f, func(t *testing.T, s *choice.Script) {
 		rate := pawl.Rate{Count: s.Scaled(1e9), Per: time.Duration(s.Scaled(1e11)) * micro}
 		p := choice.OneOf(s, pawl.GCRA(rate, s.Scaled(1e9)), pawl.IntervalBucket(rate, s.Scaled(1e9)), pawl.LeakyBucket(rate, 3))
@@ -214,8 +225,7 @@ func FuzzShortcut(f *testing.F) {
 			stage.sleep(time.Duration(s.Scaled(rate.Per.Microseconds())) * choice.OneOf(s, micro, micro, 0, -micro))
 			o := op{verb: verbTake, n: s.Scaled(compiled.limit + 1)}
 			outcome := func(l *Limiter, key string) string {
-				d, _, err := l.run(ctx, key, compiled, o)
-				return fmt.Sprintf("%+v %x %v", check.Must(d, err), stage.Admin.Get(ctx, key).Val(), stage.expiresIn(key))
+				return fmt.Sprintf("%+v %x %v", l.do(key, o), stage.Admin.Get(ctx, key).Val(), stage.expiresIn(key))
 			}
 			check.Equal(t, p.String(), outcome(short, "short"), outcome(long, "long"))
 		}

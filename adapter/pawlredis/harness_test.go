@@ -4,8 +4,11 @@ package pawlredis
 
 import (
 	"context"
+	"fmt"
+	"os"
 	"strconv"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -80,24 +83,26 @@ func (s *stage) sleep(d time.Duration) {
 	s.Do("hset", "clock", "seconds", s.now().Unix(), "micros", s.now().Nanosecond()/1000)
 }
 
+func (s *stage) since() time.Duration { return time.Duration(s.elapsed.Load()) }
+
 func (s *stage) now() time.Time { return stageEpoch.Add(time.Duration(s.elapsed.Load())) }
 
-func staged(source string, answerSize int, merges bool) *batcher.Script {
-	return batcher.NewScript(strings.Replace(source, "redis.call('TIME')", "redis.call('HMGET', 'clock', 'seconds', 'micros')", 1), answerSize, merges)
+func staged(source string, answerSize int, undo batcher.Undo) *batcher.Script {
+	return batcher.NewScript(strings.Replace(source, "redis.call('TIME')", "redis.call('HMGET', 'clock', 'seconds', 'micros')", 1), answerSize, undo)
 }
 
-var stagedLimiter, stagedAccount = staged(limiterLua, limiterAnswer, true), staged(accountLua, accountAnswer, false)
+var stagedLimiter, stagedAccount = staged(limiterLua, limiterAnswer, undoTake), staged(accountLua, accountAnswer, undoSpend)
 
 func (s *stage) limiter(t testing.TB, p pawl.Policy, opts ...Option) *Limiter {
 	l := open(t, s.Admin, "test", p, opts...)
-	l.script, l.now = stagedLimiter, func() time.Duration { return time.Duration(s.elapsed.Load()) }
+	l.script, l.now = stagedLimiter, s.since
 	return l
 }
 
-func (s *stage) quota(c quota.Config) *quota.Quota {
+func (s *stage) quota(c quota.Config, opts ...Option) *quota.Quota {
 	c.Store = func(c quota.Config) (quota.Ledger, error) {
-		l := check.Must(Store(s.Admin, "test", Timeout(20*time.Second))(c)).(*ledger)
-		l.accountScript, l.sharedScript = stagedAccount, stagedLimiter
+		l := check.Must(Store(s.Admin, "test", append(opts, Timeout(20*time.Second))...)(c)).(*ledger)
+		l.accountScript, l.sharedScript, l.now = stagedAccount, stagedLimiter, s.since
 		return l, nil
 	}
 	return check.Must(quota.New(c))
@@ -105,9 +110,56 @@ func (s *stage) quota(c quota.Config) *quota.Quota {
 
 // expiresIn returns how long a key has to live on the stage's clock, or 0 if it is not there.
 func (s *stage) expiresIn(key string) time.Duration {
-	at := check.Must(s.Do("pexpiretime", key).Int64())
-	if at == -2 {
-		return 0
+	// Redis 6 has no PEXPIRETIME. A time to live counts from a millisecond that is known if the clock shows it before and after.
+	for {
+		p := s.Admin.Pipeline()
+		before, ttl, after := p.Time(ctx), p.Do(ctx, "pttl", key), p.Time(ctx)
+		check.Must(p.Exec(ctx))
+		left, at := check.Must(ttl.Int64()), before.Val().UnixMilli()
+		if left == -2 {
+			return 0
+		}
+		if after.Val().UnixMilli() == at {
+			return time.UnixMilli(at + left).Sub(s.now())
+		}
 	}
-	return time.UnixMilli(at).Sub(s.now())
+}
+
+// do runs an op on a key of Redis.
+func (l *Limiter) do(redisKey string, o op) pawl.Decision {
+	return check.Must(l.run(ctx, redisKey, l.current.Load(), o, batcher.Terms{})).Decision
+}
+
+// atOnce runs a function on so many goroutines, and waits for them.
+func atOnce(goroutines int, run func(i int)) {
+	var running sync.WaitGroup
+	for i := range goroutines {
+		running.Go(func() { run(i) })
+	}
+	running.Wait()
+}
+
+// within asks a gate with a deadline.
+func within(d time.Duration, g pawl.Gate, key string) (pawl.Decision, error) {
+	ctx, cancel := context.WithTimeout(ctx, d)
+	defer cancel()
+	return g.Decide(ctx, pawl.Request{Key: key})
+}
+
+// becomes waits for a value that changes in the background.
+func becomes(t *testing.T, what string, get func() int64, want int64) {
+	t.Helper()
+	check.Eventually(t, func() error {
+		if got := get(); got != want {
+			return fmt.Errorf("%s: got %d, want %d", what, got, want)
+		}
+		return nil
+	})
+}
+
+// needsLong skips a test that takes long, or needs a machine that does nothing else. make redis-long runs those.
+func needsLong(t *testing.T) {
+	if os.Getenv("PAWL_TEST_LONG") == "" {
+		t.Skip("make redis-long runs it")
+	}
 }

@@ -4,6 +4,7 @@ package pawlredis
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"hash/crc32"
 	"net"
@@ -19,7 +20,6 @@ import (
 	"github.com/pawl/pawl"
 	"github.com/pawl/pawl/adapter/pawlredis/internal/redistest"
 	"github.com/pawl/pawl/internal/testkit/check"
-	"github.com/pawl/pawl/internal/testkit/redisserver"
 )
 
 const crowdKeys = 200
@@ -48,18 +48,29 @@ func crowd(g pawl.Gate) (passed int64, failed map[string]bool) {
 	return passed, failed
 }
 
+// surveyed returns the limiter once it has found that keys can share a run.
+func surveyed(t *testing.T, s *redistest.Server, l *Limiter) *Limiter {
+	check.Eventually(t, func() error {
+		atOnce(crowdKeys, func(i int) { check.Must(l.Peek(ctx, fmt.Sprint("unused", i))) })
+		if !strings.Contains(s.Admin.Info(ctx, "commandstats").Val(), "cmdstat_mget") {
+			return errors.New("no keys have been read together")
+		}
+		return nil
+	})
+	return l
+}
+
 func TestKeysOnOneServerShareARunAndFailAlone(t *testing.T) {
 	for _, text := range []string{"1/h burst 6", "sliding-window 6/h"} {
 		s := redistest.Start(t)
 		s.Do("rpush", "pawl:limit:test:7", "a list")
 		s.Do("set", "pawl:limit:test:8", "pawl1m\x01")
 		s.Do("set", "pawl:limit:test:9", strings.Repeat("x", 62))
-		passed, failed := crowd(open(t, s.Admin, "test", policy(text)))
+		passed, failed := crowd(surveyed(t, s, open(t, s.Admin, "test", policy(text))))
 		check.Equal(t, "passed", passed, 6*(crowdKeys-3))
 		check.Equal(t, "only the foreign keys failed", len(failed) == 3 && failed["7"] && failed["8"] && failed["9"], true)
 		check.Equal(t, "the list", s.Admin.Type(ctx, "pawl:limit:test:7").Val(), "list")
 		check.Equal(t, "keys that are left", s.Admin.DBSize(ctx).Val(), crowdKeys)
-		check.Equal(t, "keys were read together", strings.Contains(s.Admin.Info(ctx, "commandstats").Val(), "cmdstat_mget"), true)
 	}
 }
 
@@ -99,8 +110,8 @@ func TestKeysBehindAShardingProxyHaveOneStateEach(t *testing.T) {
 
 // Some hosted services show one address, and refuse a script whose keys are in different slots.
 func TestKeysGoAloneWhereSlotsMustNotMix(t *testing.T) {
-	s := redistest.Start(t, "--cluster-enabled", "yes", "--cluster-port", redisserver.FreePort())
-	s.Do("cluster", "addslotsrange", 0, 16383)
+	s := redistest.Start(t, "--cluster-enabled", "yes")
+	s.AddSlots(0, 16384)
 	l := open(t, s.Admin, "test", policy("1/h burst 6"))
 	recovers(t, l, "key")
 	passed, failed := crowd(l)

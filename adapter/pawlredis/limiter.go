@@ -3,6 +3,7 @@ package pawlredis
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"sync"
 	"sync/atomic"
@@ -20,8 +21,9 @@ var ErrClosed = batcher.ErrClosed
 // Limiter enforces one policy for each key, across all nodes that use its name on the same servers. A key decides as
 // a [pawl.Limiter] would, on the server's clock and in whole microseconds. Make one with [New].
 //
-// A decision is one round trip, which concurrent calls share. A refusal is repeated from memory for up to 100 ms.
+// A decision is one round trip, which concurrent calls share. A refusal is repeated from memory for about 100 ms.
 // No call outlasts its context. One that fails after it was sent may have taken effect, but never twice.
+// The tokens of a Decide whose caller has left go to another, or back.
 type Limiter struct {
 	config  config
 	batcher *batcher.Batcher
@@ -31,6 +33,7 @@ type Limiter struct {
 	// now is a monotonic clock. It only ages what the node remembers: the server never hears of it.
 	now      func() time.Duration
 	refusals refusals
+	rivalry  rivalry
 	// bank is nil unless the limiter is prepaid.
 	bank *bank
 
@@ -63,18 +66,25 @@ func New(c redis.UniversalClient, name string, p pawl.Policy, opts ...Option) (*
 // Policy returns this node's policy.
 func (l *Limiter) Policy() pawl.Policy { return l.current.Load().policy }
 
-// SetPolicy changes this node's policy, as a restart with another would. A key passes to it at the node's next call for that key,
-// with its tokens in use. Any policy can follow any other. On an error the old one stays in force.
+// SetPolicy changes this node's policy, as a restart with another would. A key passes to it, with its tokens in use,
+// at the node's next call for that key other than Peek. Any policy can follow any other. On an error the old one stays in force.
+// While nodes differ, the fleet admits about what the laxer policy does.
 func (l *Limiter) SetPolicy(p pawl.Policy) error {
 	c, err := compile(p)
-	if err == nil {
-		l.current.Store(c)
+	if err != nil {
+		return err
 	}
-	return err
+	if old := l.current.Swap(c); old != nil && old.policy != p {
+		l.rivalry.forget()
+	}
+	return nil
 }
 
 // Decide takes the request's Cost from its Key, or books it up to MaxWait ahead. A booking cannot be cancelled.
-// If Redis gives no answer by ctx's deadline, it returns the error, or does what [FailOpen], [FailClosed] or [FallBack] say.
+//
+// If Redis is at work but cannot answer by ctx's deadline, or within the [Timeout], the request is refused with Full and not charged.
+// If Redis is silent or fails, Decide returns the error, or does what [FailOpen], [FailClosed] or [FallBack] say.
+// Either way, the decision is Degraded.
 func (l *Limiter) Decide(ctx context.Context, r pawl.Request) (pawl.Decision, error) {
 	if err := l.usable(ctx); err != nil {
 		return pawl.Decision{}, err
@@ -89,56 +99,73 @@ func (l *Limiter) Decide(ctx context.Context, r pawl.Request) (pawl.Decision, er
 		}
 	}
 	q.key = l.prefix + keyPart(r.Key)
-	slot := l.refusals.slot(q.key)
-	known := slot.Load()
-	if d, ok := known.recall(q, now); ok {
+	spent := l.refusals.find(q)
+	if d, ok := spent.recall(now); ok {
 		return d, nil
 	}
-	var d pawl.Decision
+	var v verdict
 	var err error
 	if w != nil {
-		d, err = l.bank.take(ctx, w, q)
+		v, err = l.bank.take(ctx, w, q)
 	} else {
-		d, err = l.take(ctx, q)
+		v, err = l.take(ctx, q)
 	}
+	spent.note(q, &v, err, now, l.now)
 	if err != nil {
 		return l.config.failed(ctx, r, policy.limit, err)
 	}
-	if !d.Allowed {
-		slot.CompareAndSwap(known, &refusal{question: q, decision: d, asked: now, answered: l.now()})
-	}
-	return d, nil
+	return v.Decision, nil
 }
 
-func (l *Limiter) take(ctx context.Context, q question) (pawl.Decision, error) {
-	d, _, err := l.run(ctx, q.key, q.policy, op{verb: verbTake, n: q.cost, maxWait: q.maxWait})
-	return d, err
+// verdict is a decision of the server, and the answer that it was read from.
+type verdict struct {
+	pawl.Decision
+	answer batcher.Answer
 }
 
-// Peek answers as a request of cost 1 would be answered by the server, but takes nothing: Remaining is as it stands.
+func (l *Limiter) take(ctx context.Context, q question) (verdict, error) {
+	return l.run(ctx, q.key, q.policy, op{verb: verbTake, n: q.cost, maxWait: q.maxWait}, l.config.decisionTerms(ctx, 1))
+}
+
+// Peek answers as a request of cost 1 would be answered by the server, but changes nothing, whatever this node's policy.
+// Remaining is as it stands.
 func (l *Limiter) Peek(ctx context.Context, key string) (pawl.Decision, error) {
 	if err := l.usable(ctx); err != nil {
 		return pawl.Decision{}, err
 	}
-	d, _, err := l.run(ctx, l.prefix+keyPart(key), l.current.Load(), op{verb: verbPeek, n: 1})
-	return d, err
+	v, err := l.run(ctx, l.prefix+keyPart(key), l.current.Load(), op{verb: verbPeek, n: 1}, batcher.Terms{})
+	return v.Decision, err
 }
 
 // Refund gives n tokens back on the caller's word, up to a full limit. It does nothing if n is not positive.
-// After an error it may have been applied, so calling again can refund twice.
+// After an error it may have been applied, so calling again can refund twice. See also [FallBack].
 func (l *Limiter) Refund(ctx context.Context, key string, n int64) error {
 	if n <= 0 {
 		return nil
 	}
-	return l.alter(ctx, key, op{verb: verbCharge, n: -n})
+	return l.adjust(ctx, key, -n)
 }
 
 // Charge takes n tokens whatever the balance. Later requests wait until the debt is repaid. It does nothing if n is not positive.
+// See also [FallBack].
 func (l *Limiter) Charge(ctx context.Context, key string, n int64) error {
 	if n <= 0 {
 		return nil
 	}
-	return l.alter(ctx, key, op{verb: verbCharge, n: n})
+	return l.adjust(ctx, key, n)
+}
+
+// adjust charges a positive n and refunds a negative one, at the gate that is making the decisions.
+func (l *Limiter) adjust(ctx context.Context, key string, n int64) error {
+	err := l.alter(ctx, key, op{verb: verbCharge, n: n})
+	if err == nil || l.config.fallBack == nil || !isOutage(ctx, err) {
+		return err
+	}
+	if failure := pawl.Adjust(context.WithoutCancel(ctx), l.config.fallBack, key, n); failure != nil {
+		return errors.Join(err, failure)
+	}
+	l.config.onError(err)
+	return nil
 }
 
 // PauseUntil admits nothing for the key before t, by this node's clock. It never shortens a pause.
@@ -161,7 +188,7 @@ func (l *Limiter) alter(ctx context.Context, key string, o op) error {
 		defer l.bank.era(key).Add(1)
 	}
 	defer l.refusals.forget(key)
-	_, _, err := l.run(ctx, key, l.current.Load(), o)
+	_, err := l.run(ctx, key, l.current.Load(), o, batcher.Terms{})
 	return err
 }
 
@@ -172,20 +199,31 @@ func (l *Limiter) usable(ctx context.Context) error {
 	return ctx.Err()
 }
 
-func (l *Limiter) run(ctx context.Context, redisKey string, policy *compiled, o op) (d pawl.Decision, bought int64, err error) {
-	reply, err := call(ctx, l.batcher, batcher.Target{Script: l.script, Key: redisKey, Header: policy.header}, o.pack())
-	if err != nil {
-		return pawl.Decision{}, 0, err
-	}
-	return decisionOf(reply, policy.limit), boughtOf(reply), nil
+func (l *Limiter) target(redisKey string, policy *compiled) batcher.Target {
+	return batcher.Target{Script: l.script, Key: redisKey, Header: policy.header}
 }
 
-func call(ctx context.Context, c *batcher.Batcher, target batcher.Target, body []byte) (string, error) {
-	reply, err := c.Do(ctx, target, body)
+func (l *Limiter) run(ctx context.Context, redisKey string, policy *compiled, o op, terms batcher.Terms) (verdict, error) {
+	a, err := call(ctx, l.batcher, l.target(redisKey, policy), o.pack(), terms)
 	if err != nil {
-		return "", fmt.Errorf("pawlredis: key %s: %w", target.Key, err)
+		return verdict{}, err
 	}
-	return reply, nil
+	if isContested(a) && l.rivalry.note(l.now()) {
+		l.config.onError(rivalError(redisKey, policy.policy))
+	}
+	return verdict{o.decision(a, policy.limit), a}, nil
+}
+
+func call(ctx context.Context, b *batcher.Batcher, target batcher.Target, op string, terms batcher.Terms) (batcher.Answer, error) {
+	a, err := b.Do(ctx, target, op, terms)
+	if err != nil && !errors.Is(err, batcher.ErrBusy) { // A flood of those must be cheap.
+		err = keyError(target.Key, err)
+	}
+	return a, err
+}
+
+func keyError(redisKey string, err error) error {
+	return fmt.Errorf("pawlredis: key %s: %w", redisKey, err)
 }
 
 // Close hands back the prepaid permits that the node holds, and waits for the calls under way. Its error says that some

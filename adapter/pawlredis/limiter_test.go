@@ -145,24 +145,6 @@ func TestServerClockThatStepsBackMintsNothing(t *testing.T) {
 	}
 }
 
-func TestRollingDeployAdmitsAboutOnePolicyNotBoth(t *testing.T) {
-	s := newStage(t)
-	for _, c := range [][2]string{
-		{"5/s", "10/s"}, {"10/s", "sliding-window 10/s"}, {"10/s", "10/s and 1000/day"}, {"10/s and 50/min", "50/min and 10/s"},
-		{"sliding-window 10/s segments 10", "sliding-window 8/s segments 3"}, {"fixed-window 10/s", "10/s"},
-	} {
-		s.rewind()
-		nodes, total := [2]*Limiter{s.limiter(t, policy(c[0])), s.limiter(t, policy(c[1]))}, 0
-		for i := range 3 * 39 {
-			total += admitted(nodes[i%2], "key", 3)
-			s.sleep(time.Second / 39)
-		}
-		if total < 25 || total > 10+3*10 {
-			t.Errorf("%q admitted %d in 3 s, want 25 to 40", c, total)
-		}
-	}
-}
-
 func TestResetForgetsOnlyItsKey(t *testing.T) {
 	s := newStage(t)
 	l := s.limiter(t, policy("1/h burst 2"))

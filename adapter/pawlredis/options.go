@@ -23,7 +23,10 @@ type config struct {
 	timeout time.Duration
 	// substitute decides in place of Redis, under a policy with the given limit. It is nil if the error is returned.
 	substitute func(ctx context.Context, r pawl.Request, limit int64) (pawl.Decision, error)
-	onError    func(error)
+	// failsOpen and fallBack say which substitute that is.
+	failsOpen bool
+	fallBack  pawl.Gate
+	onError   func(error)
 }
 
 // Prepaid has each node buy permits in blocks sized to its traffic, and spend them without a round trip.
@@ -38,7 +41,9 @@ func Prepaid() Option {
 	}
 }
 
-// Timeout sets how long a round trip may take before its server is taken for down. The default is a second.
+// Timeout sets how long a server may take to accept a connection, and again to reply, before it is taken for down.
+// The default is a second. It should be at least five round trips, which a new connection can need.
+// A request without a deadline is refused if the backlog would keep it longer.
 func Timeout(d time.Duration) Option {
 	return func(c *config) error {
 		c.timeout = d
@@ -49,43 +54,49 @@ func Timeout(d time.Duration) Option {
 	}
 }
 
-// FailOpen has Decide admit when Redis gives no answer, unless the cost could never pass.
+// FailOpen has Decide admit when Redis is silent or fails, unless the cost could never pass. Overload admits nothing: see [Limiter.Decide].
 func FailOpen() Option { return failWith(pawl.Decision{Allowed: true}) }
 
-// FailClosed has Decide refuse when Redis gives no answer, with a RetryAfter of a second.
+// FailClosed has Decide refuse when Redis is silent or fails, with a RetryAfter of a second.
 func FailClosed() Option { return failWith(pawl.Decision{RetryAfter: time.Second}) }
 
 func failWith(verdict pawl.Decision) Option {
-	return substitute(func(_ context.Context, r pawl.Request, limit int64) (pawl.Decision, error) {
-		d := verdict
-		if r.Cost < 0 || r.Cost > limit {
-			d = pawl.Decision{Never: true}
-		}
-		d.Limit = limit
-		return d, nil
-	})
-}
-
-// FallBack has Decide ask g when Redis gives no answer. Give it a local limiter with this node's share of the limit.
-func FallBack(g pawl.Gate) Option {
-	if isNil(g) {
-		return func(*config) error { return errors.New("the gate of FallBack is nil") }
-	}
-	return substitute(func(ctx context.Context, r pawl.Request, _ int64) (pawl.Decision, error) { return g.Decide(ctx, r) })
-}
-
-func substitute(decide func(context.Context, pawl.Request, int64) (pawl.Decision, error)) Option {
 	return func(c *config) error {
-		if c.substitute != nil {
-			return errors.New("FailOpen, FailClosed and FallBack exclude one another")
-		}
-		c.substitute = decide
-		return nil
+		c.failsOpen = verdict.Allowed
+		return c.setSubstitute(func(_ context.Context, r pawl.Request, limit int64) (pawl.Decision, error) {
+			d := verdict
+			if r.Cost < 0 || r.Cost > limit {
+				d = pawl.Decision{Never: true}
+			}
+			d.Limit = limit
+			return d, nil
+		})
 	}
+}
+
+// FallBack has Decide ask g when Redis is silent or fails. Give it a local limiter with this node's share of the limit.
+// A Charge or a Refund then goes to g too, and is no error if [pawl.Adjust] can apply it there.
+func FallBack(g pawl.Gate) Option {
+	return func(c *config) error {
+		if isNil(g) {
+			return errors.New("the gate of FallBack is nil")
+		}
+		c.fallBack = g
+		return c.setSubstitute(func(ctx context.Context, r pawl.Request, _ int64) (pawl.Decision, error) { return g.Decide(ctx, r) })
+	}
+}
+
+func (c *config) setSubstitute(decide func(context.Context, pawl.Request, int64) (pawl.Decision, error)) error {
+	if c.substitute != nil {
+		return errors.New("FailOpen, FailClosed and FallBack exclude one another")
+	}
+	c.substitute = decide
+	return nil
 }
 
 // OnError has f called with each error that no caller gets: those that [FailOpen], [FailClosed] or [FallBack] hide,
-// and a failure to hand prepaid permits back. It may run concurrently, and must not call Close.
+// a failure to hand prepaid permits back, and, once, that another policy has been in use under the same name for ten minutes.
+// It may run concurrently, and must not call Close.
 // The default logs one in ten seconds to log/slog.
 func OnError(f func(error)) Option {
 	return func(c *config) error {
@@ -103,7 +114,9 @@ func configure(client redis.UniversalClient, opts []Option) (config, error) {
 	}
 	logs, err := pawl.New(pawl.GCRA(pawl.Every(10*time.Second), 1))
 	c := config{timeout: defaultTimeout, onError: func(err error) {
-		if logs.Allow() {
+		if errors.Is(err, errRival) {
+			slog.Warn("pawlredis: two limits may have one name", "error", err)
+		} else if logs.Allow() {
 			slog.Warn("pawlredis: carrying on without Redis", "error", err)
 		}
 	}}
@@ -121,13 +134,4 @@ func configure(client redis.UniversalClient, opts []Option) (config, error) {
 func isNil[Interface any](i Interface) bool {
 	v := reflect.ValueOf(i)
 	return !v.IsValid() || v.Kind() == reflect.Pointer && v.IsNil()
-}
-
-// failed answers a request that Redis did not. A caller who has gone away, or closed the limiter, gets no substitute.
-func (c *config) failed(ctx context.Context, r pawl.Request, limit int64, err error) (pawl.Decision, error) {
-	if c.substitute == nil || errors.Is(ctx.Err(), context.Canceled) || errors.Is(err, ErrClosed) {
-		return pawl.Decision{}, err
-	}
-	c.onError(err)
-	return c.substitute(ctx, r, limit)
 }

@@ -75,10 +75,7 @@ func TestIdleNodeHandsItsBlockBackAndForgetsTheKey(t *testing.T) {
 func TestBlockIsTakenBackOnceAndOnlyWhileOnRecord(t *testing.T) {
 	s := newStage(t)
 	l := s.limiter(t, policy("0/s burst 1000"))
-	run := func(o op) int64 {
-		d, _, err := l.run(ctx, testKey, l.current.Load(), o)
-		return check.Must(d, err).Remaining
-	}
+	run := func(o op) int64 { return l.do(testKey, o).Remaining }
 	check.Equal(t, "bought", run(op{verb: verbTake, n: 100, want: 20, block: 1}), 880)
 	check.Equal(t, "bought", run(op{verb: verbTake, n: 100, want: 20, block: 2}), 760)
 	for range 2 {

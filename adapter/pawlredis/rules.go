@@ -43,6 +43,9 @@ type compiled struct {
 	header string
 	// maxWait is the furthest that a booking can be counted exactly.
 	maxWait time.Duration
+	// pace is the tokens that the fastest rule regains in a nanosecond, and step the most that a rule regains at once.
+	pace float64
+	step int64
 }
 
 func compile(p pawl.Policy) (*compiled, error) {
@@ -60,6 +63,10 @@ func compile(p pawl.Policy) (*compiled, error) {
 			return nil, fmt.Errorf("pawlredis: %v at %v: %w", r.Kind, r.Rate, err)
 		}
 		c.rules = append(c.rules, converted)
+		c.pace = max(c.pace, 1/timeFor(1, r.Rate))
+		if converted.kind != ruleSmooth {
+			c.step = max(c.step, r.Rate.Count)
+		}
 		if far := timeFor(2*maxTokens, r.Rate); far < float64(c.maxWait) {
 			c.maxWait = time.Duration(far)
 		}

@@ -9,7 +9,7 @@ import (
 )
 
 // The bytes in an answer of each script.
-const limiterAnswer, accountAnswer = 5 * 8, 6 * 8
+const limiterAnswer, accountAnswer = 7 * 8, 9 * 8
 
 //go:embed lua
 var luaFiles embed.FS
@@ -18,8 +18,8 @@ var (
 	limiterLua = assemble("limiter.lua")
 	accountLua = assemble("account.lua")
 
-	limiterScript = batcher.NewScript(limiterLua, limiterAnswer, true)
-	accountScript = batcher.NewScript(accountLua, accountAnswer, false)
+	limiterScript = batcher.NewScript(limiterLua, limiterAnswer, undoTake)
+	accountScript = batcher.NewScript(accountLua, accountAnswer, undoSpend)
 )
 
 // assemble returns a Lua file with those that it names put in their places, as a script cannot import.

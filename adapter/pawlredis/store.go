@@ -18,7 +18,7 @@ import (
 // Store returns the store that keeps the accounts of the named quota in Redis, for all nodes that use the name.
 // It takes every option but [Prepaid] and every client but a ring, and needs no closing.
 //
-// An account's key has no expiry while it has credit or is outside the default tier. A decision is one round trip,
+// An account's key has no expiry while it has credit, or has been moved to a tier. A decision is one round trip,
 // or three under a Shared limit: accounts and the shared capacity are separate keys, so that a cluster can spread them.
 func Store(c redis.UniversalClient, name string, opts ...Option) quota.Store {
 	return func(plan quota.Config) (quota.Ledger, error) {
@@ -36,6 +36,7 @@ func Store(c redis.UniversalClient, name string, opts ...Option) quota.Store {
 			config: config, batcher: batcher.New(c, config.timeout), accountScript: accountScript, sharedScript: limiterScript,
 			prefix: keyPrefix(accountKeys, name), sharedKey: keyPrefix(sharedKeys, name),
 		}
+		l.now = l.batcher.Now
 		l.shared, err = compile(plan.Shared)
 		if err != nil {
 			return nil, fmt.Errorf("quota: Shared: %w", err)
@@ -53,10 +54,14 @@ type ledger struct {
 	// tiers has the default first. header lists them for account.lua: each is a rule, the length of its name, and that name.
 	tiers  []tier
 	header string
+	// now is as in Limiter.
+	now     func() time.Duration
+	rivalry rivalry
 }
 
 type tier struct {
 	name            string
+	allowance       pawl.Policy
 	limit, headroom int64
 }
 
@@ -74,57 +79,26 @@ func (l *ledger) addTiers(plan quota.Config) error {
 			}
 			allowance = c.rules[0]
 		}
-		l.tiers = append(l.tiers, tier{t.Name, allowance.limit, t.Headroom})
+		l.tiers = append(l.tiers, tier{t.Name, t.Allowance, allowance.limit, t.Headroom})
 		header = append(append(allowance.pack(header), byte(len(t.Name))), t.Name...)
 	}
 	l.header = string(header)
 	return nil
 }
 
-type accountVerb uint8
-
-const (
-	accountSpend accountVerb = iota + 1
-	accountQuote             // Answers as accountSpend would, and spends nothing.
-	accountTopUp
-	accountMove
-)
-
-// standing is an answer of account.lua: what every answer starts with, then the index of the tier, and the credit.
-type standing struct {
-	reply string
-	tier
-	allowance, credit int64
+func (l *ledger) sharedTarget() batcher.Target {
+	return batcher.Target{Script: l.sharedScript, Key: l.sharedKey, Header: l.shared.header}
 }
 
-// ask sends an op: a verb, an amount, and the text of an ID or a tier.
-func (l *ledger) ask(ctx context.Context, account string, v accountVerb, n int64, text string) (standing, error) {
-	target := batcher.Target{Script: l.accountScript, Key: l.prefix + keyPart(account), Header: l.header}
-	reply, err := call(ctx, l.batcher, target, append(pack(nil, float64(v), amount(n)), text...))
+func (l *ledger) askShared(ctx context.Context, o op) (verdict, error) {
+	a, err := call(ctx, l.batcher, l.sharedTarget(), o.pack(), batcher.Terms{StandsInOutage: l.config.failsOpen})
 	if err != nil {
-		return standing{}, err
+		return verdict{}, err
 	}
-	return standing{reply: reply, tier: l.tiers[numberAt(reply, 4)], allowance: numberAt(reply, 2), credit: numberAt(reply, 5)}, nil
-}
-
-// decision counts the credit in, and the shared capacity's answer.
-func (s standing) decision(shared pawl.Decision) pawl.Decision {
-	plusCredit := func(n int64) int64 { return n + min(s.credit, math.MaxInt64-n) }
-	d := decisionOf(s.reply, min(plusCredit(s.limit), shared.Limit-s.headroom))
-	d.Remaining = min(plusCredit(d.Remaining), max(shared.Remaining-s.headroom, 0))
-	d.Allowed, d.Never, d.RetryAfter = d.Allowed && shared.Allowed, d.Never || shared.Never, max(d.RetryAfter, shared.RetryAfter)
-	if d.Never {
-		d.RetryAfter = 0
+	if isContested(a) && l.rivalry.note(l.now()) {
+		l.config.onError(rivalError(l.sharedKey, l.shared.policy))
 	}
-	return d
-}
-
-func (l *ledger) askShared(ctx context.Context, o op) (pawl.Decision, error) {
-	reply, err := call(ctx, l.batcher, batcher.Target{Script: l.sharedScript, Key: l.sharedKey, Header: l.shared.header}, o.pack())
-	if err != nil {
-		return pawl.Decision{}, err
-	}
-	return decisionOf(reply, l.shared.limit), nil
+	return verdict{o.decision(a, l.shared.limit), a}, nil
 }
 
 func (l *ledger) Decide(ctx context.Context, r pawl.Request) (pawl.Decision, error) {
@@ -141,59 +115,55 @@ func (l *ledger) Decide(ctx context.Context, r pawl.Request) (pawl.Decision, err
 // spend charges the account last, so that a failure on the way costs it nothing. It asks the account first,
 // so that one which is spent cannot take the shared capacity from others even for a moment.
 func (l *ledger) spend(ctx context.Context, r pawl.Request) (pawl.Decision, error) {
-	shared, limited := pawl.Decision{Allowed: true, Limit: math.MaxInt64, Remaining: math.MaxInt64}, len(l.shared.rules) > 0
-	start := time.Now()
-	if limited {
-		quote, err := l.ask(ctx, r.Key, accountQuote, r.Cost, "")
-		if err != nil {
-			return pawl.Decision{}, err
-		}
-		o := op{verb: verbPeek, n: r.Cost, headroom: quote.headroom}
-		if quote.decision(shared).Allowed {
-			o.verb = verbTake
-		}
-		shared, err = l.askShared(ctx, o)
-		if err != nil || !shared.Allowed || o.verb == verbPeek {
-			return quote.decision(shared), err
-		}
+	unlimited := pawl.Decision{Allowed: true, Limit: math.MaxInt64, Remaining: math.MaxInt64}
+	if len(l.shared.rules) == 0 {
+		spent, err := l.ask(ctx, r.Key, accountOp{verb: accountSpend, n: r.Cost}, l.config.decisionTerms(ctx, 1))
+		return spent.decision(unlimited), err
 	}
-	spent, err := l.ask(ctx, r.Key, accountSpend, r.Cost, "")
+	quote, err := l.ask(ctx, r.Key, accountOp{verb: accountQuote, n: r.Cost}, l.config.decisionTerms(ctx, 3))
 	if err != nil {
 		return pawl.Decision{}, err
 	}
-	d := spent.decision(shared)
-	// Another request may have spent what was quoted. Once the shared tokens have refilled, a refund would cancel others' use.
-	if limited && !d.Allowed && (shared.ResetAfter == 0 || time.Since(start) < shared.ResetAfter) {
-		if _, err := l.askShared(ctx, op{verb: verbCharge, n: -r.Cost}); err != nil {
+	o := op{verb: verbPeek, n: r.Cost, headroom: quote.headroom}
+	if quote.decision(unlimited).Allowed {
+		o.verb = verbTake
+	}
+	shared, err := l.askShared(ctx, o)
+	if err != nil || !shared.Allowed || o.verb == verbPeek {
+		return quote.decision(shared.Decision), err
+	}
+	spent, err := l.ask(ctx, r.Key, accountOp{verb: accountSpend, n: r.Cost}, batcher.Terms{StandsInOutage: l.config.failsOpen})
+	d := spent.decision(shared.Decision)
+	// Another request may have spent what was quoted, or the caller has left.
+	if err == nil && !d.Allowed || err != nil && (!l.config.failsOpen || !isOutage(ctx, err)) {
+		if _, err := call(ctx, l.batcher, l.sharedTarget(), giveBack(r.Cost, shared.answer), batcher.Terms{Stands: true}); err != nil && ctx.Err() == nil {
 			l.config.onError(err)
 		}
 	}
-	return d, nil
+	return d, err
 }
 
 func (l *ledger) Balance(ctx context.Context, account string) (quota.Balance, error) {
-	s, err := l.ask(ctx, account, accountQuote, 0, "")
-	return quota.Balance{Tier: s.name, Allowance: s.allowance, Credit: s.credit}, err
+	s, err := l.ask(ctx, account, accountOp{verb: accountLook}, batcher.Terms{})
+	return quota.Balance{Tier: s.name, Allowance: s.Remaining, Credit: s.credit}, err
 }
 
 func (l *ledger) TopUp(ctx context.Context, account string, n int64, id string) error {
-	s, err := l.ask(ctx, account, accountTopUp, n, id)
+	s, err := l.ask(ctx, account, accountOp{verb: accountTopUp, n: n, text: id}, batcher.Terms{})
 	if err != nil {
 		return err
 	}
-	switch numberAt(s.reply, 0) {
+	switch numberAt(s.reply, verdictAt) {
 	case verdictOtherAmount:
-		return fmt.Errorf("%w top-up: the id %q was used for an amount of %d, not %d", pawl.ErrInvalid, id, numberAt(s.reply, 1), n)
+		return fmt.Errorf("%w top-up: the id %q was used for an amount of %d, not %d", pawl.ErrInvalid, id, numberAt(s.reply, waitAt), n)
 	case verdictTooMuch:
 		return fmt.Errorf("%w top-up: %d more would take the credit of %d above 2^53-1", pawl.ErrInvalid, n, s.credit)
 	}
 	return nil
 }
 
+// Move stores the name of the default tier too, so that the account stays in it when another becomes the default.
 func (l *ledger) Move(ctx context.Context, account, name string) error {
-	if name == l.tiers[0].name {
-		name = ""
-	}
-	_, err := l.ask(ctx, account, accountMove, 0, name)
+	_, err := l.ask(ctx, account, accountOp{verb: accountMove, text: name}, batcher.Terms{})
 	return err
 }

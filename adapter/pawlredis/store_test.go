@@ -48,7 +48,17 @@ func TestAccountExpiresOnlyIfItHasNothingToLose(t *testing.T) {
 	check.Is(t, q.Move(ctx, "key", "VIP "), nil)
 	check.Equal(t, "with a tier", persists(), true)
 	check.Is(t, q.Move(ctx, "key", "regular"), nil)
-	check.Equal(t, "back in the default", s.expiresIn(accountKey), 30*day)
+	check.Equal(t, "moved to the default", persists(), true)
+}
+
+func TestAccountStaysInItsTierWhenTheDefaultChanges(t *testing.T) {
+	s, config := newStage(t), twoTiers()
+	before := s.quota(config)
+	check.Is(t, before.Move(ctx, "moved", "regular"), nil)
+	take(before, "unmoved", 1)
+	config.Default = "vip"
+	after := s.quota(config)
+	check.Same(t, "tiers", []string{balance(after, "moved").Tier, balance(after, "unmoved").Tier}, "regular", "vip")
 }
 
 func TestAccountRemembersItsLastThousandTopUps(t *testing.T) {

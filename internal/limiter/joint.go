@@ -102,7 +102,7 @@ func (j *Joint) Adjust(key string, n int64) {
 	j.mustBeMade()
 	for _, p := range j.parts {
 		if p.cost == 0 {
-			p.adjust(p.key(key), n)
+			p.Adjust(p.key(key), n)
 		}
 	}
 }

@@ -112,7 +112,8 @@ func (g *KeyedGate[K]) cancel(key string, r *receipt) {
 	g.keyed().giveBack(K(key), &op{verb: verbCancel, receipt: r})
 }
 
-func (g *KeyedGate[K]) adjust(key string, n int64) {
+// Adjust is as in [Gate].
+func (g *KeyedGate[K]) Adjust(key string, n int64) {
 	g.keyed().Charge(K(key), n)
 	g.keyed().Refund(K(key), -n)
 }

@@ -70,7 +70,8 @@ func (l *Limiter) cancel(_ string, r *receipt) {
 	l.wake()
 }
 
-func (l *Limiter) adjust(_ string, n int64) {
+// Adjust is as in [Gate].
+func (l *Limiter) Adjust(_ string, n int64) {
 	l.Charge(n)
 	l.Refund(-n)
 }

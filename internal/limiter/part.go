@@ -19,6 +19,8 @@ type Gate interface {
 	Taker() (takeNow func(key string, cost int64) bool)
 	// Limits returns what a request for the key must wait for.
 	Limits(key string) line.Limits
+	// Adjust charges a positive n and refunds a negative one.
+	Adjust(key string, n int64)
 }
 
 // Joinable is a [Limiter] or a [KeyedGate], as a [Joint] sees it. A Limiter ignores the keys.
@@ -32,8 +34,6 @@ type Joinable interface {
 	// The word is nil if the policy is stateless.
 	find(key string) (p *policy.Compiled, word *atomic.Word, extra []uint64)
 	cancel(key string, r *receipt)
-	// adjust charges a positive n and refunds a negative one.
-	adjust(key string, n int64)
 	limit(key string) localLimit
 	lineOf(key string) *line.Line
 }

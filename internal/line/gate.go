@@ -8,10 +8,10 @@ import (
 
 // Decision has the fields of pawl.Decision, and converts to it.
 type Decision struct {
-	Allowed, Never, Full bool
-	Delay, RetryAfter    time.Duration
-	Limit, Remaining     int64
-	ResetAfter           time.Duration
+	Allowed, Never, Full, Degraded bool
+	Delay, RetryAfter              time.Duration
+	Limit, Remaining               int64
+	ResetAfter                     time.Duration
 }
 
 // IsFinal reports whether waiting would not change the decision.

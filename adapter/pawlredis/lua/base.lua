@@ -1,6 +1,9 @@
 -- What every script starts with. Numbers are doubles, so each one here is an integer below 2^53, or NEVER.
 -- Times are Unix microseconds on the server's clock, and waits are microseconds from now.
 
+-- A node blanks the header of a run that it has given up on before it could be sent.
+if ARGV[1] == '' then return {} end
+
 local floor, ceil = math.floor, math.ceil
 local NEVER = math.huge
 
@@ -18,4 +21,11 @@ local clock = time[1] * 1000000 + time[2]
 local function expiry(at)
 	local millis = ceil((at < 2^53 and at or 2^53) / 1000)
 	return string.format('%d%06d', millis / 1000000, millis % 1000000)
+end
+
+-- write runs a command, and returns its error if it fails. That fails only its key, as a server that is out of memory can still refuse.
+-- But the script must end with a READONLY, which a client has to see to look for the new master. Nothing has been written by then.
+local function write(...)
+	local result = redis.pcall(...)
+	if type(result) == 'table' and result.err then return result, result.err:find('READONLY') end
 end

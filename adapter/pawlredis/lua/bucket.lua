@@ -77,6 +77,16 @@ function bucket.book(b, now, delay, n)
 	b[5] = b[5] + n
 end
 
+-- giveBack undoes a take of n tokens at the time at. Those that can have been regained since may now be another's, and stay.
+function bucket.giveBack(b, now, at, n)
+	local whole, part = gain(b, math.min(at, now), now)
+	if whole >= n then return end
+	whole, part = b[5] - n + whole, b[6] + part
+	if part >= b[3] then whole, part = whole + 1, part - b[3] end
+	if whole < 0 then whole, part = 0, 0 end
+	b[5], b[6] = whole, part
+end
+
 -- inherit gives a fresh bucket the tokens that another rule has in use at the time at, which is now or later.
 function bucket.inherit(b, now, at, old)
 	local whole, part = gain(b, now, at)

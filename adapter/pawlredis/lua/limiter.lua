@@ -4,6 +4,7 @@
 --[[template "base.lua"]]
 
 local policy = ARGV[1]
+local OP_SIZE = 80
 
 -- A key with one bucket and nothing else to remember has the short form: SHORT, the rule's four constants,
 -- the time of writing, and the tokens in use as a whole and a part.
@@ -39,16 +40,18 @@ local function serve(i)
 	return run(value, ops)
 end
 
--- A value that cannot be read fails only its key. A write that fails ends the script: it is the server that is amiss,
--- and a client must see READONLY to look for the new master.
+-- A value that cannot be read fails only its key.
 local reply = {}
 for i = 1, #KEYS do
-	local ok, answers, successor, lasts = pcall(serve, i)
+	local ok, answers, successor, lasts, optional = pcall(serve, i)
 	reply[i] = (ok or type(answers) == 'table') and answers or {err = answers}
+	local failure, fatal
 	if successor then
-		redis.call('SET', KEYS[i], successor, 'PXAT', expiry(lasts))
+		failure, fatal = write('SET', KEYS[i], successor, 'PXAT', expiry(lasts))
 	elseif successor == false then
-		redis.call('DEL', KEYS[i])
+		failure, fatal = write('DEL', KEYS[i])
 	end
+	if fatal then return failure end
+	if failure and not optional then reply[i] = failure end
 end
 return reply

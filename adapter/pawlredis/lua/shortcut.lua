@@ -1,4 +1,4 @@
--- shortcut answers the commonest call, a plain take that the one bucket of a policy admits at once, and returns nil for any other.
+-- shortcut answers the commonest call, plain takes that the one bucket of a policy all admits at once, and returns nil for any other.
 -- What it returns is what run, in verbs.lua, would.
 local shortcut
 do
@@ -8,14 +8,14 @@ do
 		kind, tokens, micros, limit = unpack('<dddd', policy, 9)
 		head = SHORT .. policy:sub(9)
 	end
-	-- The keys of a run mostly have the same ops. n is the cost of the latest, or 0 if those are not a plain take.
-	local latest, n
+	-- The keys of a run mostly have the same ops. n is the cost of all the calls of the latest, or 0 if those are not a plain take.
+	local latest, calls, n
 
 	function shortcut(value, ops)
 		if kind == SLIDING or tokens == 0 then return end
 		if ops ~= latest then
-			local verb, cost, _, headroom, want, _, returned = unpack('<ddddddd', ops)
-			latest, n = ops, #ops == 64 and verb == 1 and headroom + want + returned == 0 and cost or 0
+			local times, verb, cost, _, headroom, want, _, returned = unpack('<dddddddd', ops)
+			latest, calls, n = ops, times, #ops == OP_SIZE and verb == 1 and headroom + want + returned == 0 and cost * times or 0
 		end
 		if n < 1 or value and #value ~= SHORT_SIZE then return end
 
@@ -38,6 +38,6 @@ do
 		end
 		local remaining = limit - whole - (part > 0 and 1 or 0)
 		if remaining < 0 then return end
-		return pack('<ddddd', 1, 0, remaining, reset, 0), head .. pack('<ddd', clock, whole, part), clock + reset
+		return pack('<dddddddd', calls, 1, 0, remaining, reset, clock, 0, 0), head .. pack('<ddd', clock, whole, part), clock + reset
 	end
 end

@@ -85,6 +85,21 @@ local function newWindow()
 		settle(w, w[7])
 	end
 
+	-- giveBack takes n tokens out of the segment of the time at. Under debt, they may not have entered it.
+	function window.giveBack(w, _, at, n)
+		local log, index = w[8], segment(w, at)
+		for i = #log - 1, w[6] > 0 and #log or 1, -2 do
+			if segment(w, log[i]) == index then
+				local back = min(n, log[i + 1])
+				w[5], log[i + 1] = w[5] - back, log[i + 1] - back
+				if log[i + 1] == 0 then
+					table.remove(log, i)
+					table.remove(log, i)
+				end
+			end
+		end
+	end
+
 	function window.book(w, now, delay, n)
 		window.advance(w, now, now + delay)
 		window.charge(w, now + delay, n)

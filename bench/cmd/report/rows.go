@@ -114,6 +114,7 @@ var sections = []struct {
 		{"Redis, 64 goroutines on 10,000 keys", "RedisManyKeys", "pawl", perOp, true, "Redis, 64 goroutines, 10,000 keys"},
 		{"On one key", "RedisHotKey", "pawl", perOp, false, ""},
 		{"On one key, `Prepaid`", "RedisHotKey", "pawl-prepaid", perOp, false, ""},
+		{"1,024 goroutines on 10,000 keys, at a round trip of 2 ms", "RedisDistant", "pawl", perOp, false, ""},
 		{"A lone call", "RedisLoneCall", "pawl", perOp, false, ""},
 	}},
 }

@@ -12,7 +12,9 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strconv"
+	"strings"
 	"sync/atomic"
 	"syscall"
 	"testing"
@@ -33,16 +35,29 @@ type Server struct {
 // Start runs a server with the given arguments. If there is no program, it skips the test, or fails it in CI.
 func Start(t testing.TB, args ...string) *Server {
 	t.Helper()
+	return start(t, nil, append([]string{"--save", "", "--repl-diskless-sync-delay", "0"}, args...))
+}
+
+// StartSentinel runs a Sentinel with the given lines of configuration. Debian's redis-sentinel is this same program under another name.
+func StartSentinel(t testing.TB, lines ...string) *Server {
+	t.Helper()
+	file := filepath.Join(t.TempDir(), "sentinel.conf")
+	check.Must(0, os.WriteFile(file, []byte(strings.Join(lines, "\n")+"\n"), 0o600))
+	return start(t, []string{file, "--sentinel"}, nil)
+}
+
+// start puts the arguments that all servers have between first and last.
+func start(t testing.TB, first, last []string) *Server {
+	t.Helper()
 	program, err := exec.LookPath(cmp.Or(os.Getenv("PAWL_REDIS_SERVER"), "redis-server"))
 	if err != nil && os.Getenv("CI")+os.Getenv("PAWL_REDIS_SERVER") != "" {
 		t.Fatal(err)
 	} else if err != nil {
 		t.Skipf("%v; install it with: sudo apt-get install redis-server", err)
 	}
-	dir, port := t.TempDir(), FreePort()
+	dir, port := t.TempDir(), freePort()
 	s := &Server{Addr: "127.0.0.1:" + port, t: t, log: filepath.Join(dir, "log")}
-	s.args = append([]string{program, "--bind", "127.0.0.1", "--port", port, "--dir", dir, "--logfile", s.log,
-		"--save", "", "--repl-diskless-sync-delay", "0"}, args...)
+	s.args = slices.Concat([]string{program}, first, []string{"--bind", "127.0.0.1", "--port", port, "--dir", dir, "--logfile", s.log}, last)
 	t.Cleanup(s.Kill)
 	s.Run()
 	return s
@@ -50,14 +65,22 @@ func Start(t testing.TB, args ...string) *Server {
 
 var portsTried atomic.Int64
 
-// FreePort stays below the range that the kernel deals to clients, so a port is still free when its server restarts.
-func FreePort() string {
+// busOffset is how far above its port a server of a cluster listens for the others.
+const busOffset = 10000
+
+// freePort stays below the range that the kernel deals to clients, so a port is still free when its server restarts.
+func freePort() string {
 	for {
-		port := strconv.Itoa(12000 + (os.Getpid()*211+int(portsTried.Add(1)))%20000)
-		if listener, err := net.Listen("tcp", "127.0.0.1:"+port); err == nil && listener.Close() == nil {
-			return port
+		port := 12000 + (os.Getpid()*211+int(portsTried.Add(1)))%busOffset
+		if isFree(port) && isFree(port+busOffset) {
+			return strconv.Itoa(port)
 		}
 	}
+}
+
+func isFree(port int) bool {
+	listener, err := net.Listen("tcp", "127.0.0.1:"+strconv.Itoa(port))
+	return err == nil && listener.Close() == nil
 }
 
 // Run starts the process, after a Kill, and waits until it listens.

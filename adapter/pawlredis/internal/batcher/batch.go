@@ -2,95 +2,115 @@ package batcher
 
 import (
 	"context"
-	"errors"
-
-	"github.com/redis/go-redis/v9"
+	"time"
 )
 
-// batch is the calls that share one round trip.
+// batch is the calls that share one round trip. It grows under its lane's lock until it leaves.
 type batch struct {
-	// calls grows under the lane's lock, until the batch leaves the queue.
-	calls []call
-	// done is closed once results or err is set.
-	done    chan struct{}
-	results []result
-	err     error
-}
+	keys []*keyBatch
+	// byKey has the latest keyBatch of each key. It is made for the second call.
+	byKey map[string]*keyBatch
+	// calls counts the callers, and requests what the server has to do for them.
+	calls, requests int
+	// values is the context of the first caller, whose values the client's hooks see if it is the only one.
+	values context.Context
 
-type call struct {
-	Target
-	ctx  context.Context
-	body []byte
-}
-
-type result struct {
-	reply string
-	err   error
+	begunAt, leftAt time.Duration
+	// backlog is the gauge's when the batch left.
+	backlog int
+	// done is closed once the requests have their answers, or err is set.
+	done chan struct{}
+	err  error
 }
 
 // keyBatch is the calls for one key that a script is given as one.
 type keyBatch struct {
-	*Target
-	body []byte
-	// calls counts those that it carries, and answered those that have had their share of the reply.
-	calls, answered int
-	result
+	Target
+	lane *lane
+	// repeats is set if the batch has the key under another target too. A run must not have it twice.
+	repeats bool
+	// first begins the list of the requests, and last ends it. byOp has those after the first.
+	first request
+	last  *request
+	byOp  map[string]*request
+	body  []byte
 }
 
-// send makes the round trip. Its error is set only if the server gave no reply at all.
-func (b *Batcher) send(ctx context.Context, client redis.UniversalClient, calls []call) ([]result, error) {
-	together := len(calls) > 1 && b.keyspace.isWhole(ctx, calls[0].Key)
-	results := make([]result, len(calls))
-	keyBatches, keyBatchOf := groupByKey(calls, results)
-	runs := arrange(keyBatches, together)
-	execute(ctx, client, runs)
-
-	var silence error
-	answered := false
-	for _, r := range runs {
-		err := r.deliver()
-		if _, refusal := errors.AsType[redis.Error](err); err == nil || refusal {
-			answered = true
-		} else {
-			silence = err
-		}
-		if err != nil && len(r.keyBatches) > 1 {
-			b.keyspace.doubt()
-		}
+// find returns the batch's calls for a target, and its request for an op. Either may be nil.
+func (b *batch) find(target *Target, op string) (*keyBatch, *request) {
+	if b == nil {
+		return nil, nil
 	}
-	for i, p := range keyBatchOf {
-		if p != nil {
-			size := len(p.reply) / p.calls
-			results[i] = result{p.reply[p.answered*size:][:size], p.err}
-			p.answered++
-		}
+	k := b.keys[0]
+	if b.byKey != nil {
+		k = b.byKey[target.Key]
 	}
-	if answered {
-		return results, nil
+	switch {
+	case k == nil || k.Target != *target:
+		return nil, nil
+	case k.first.op == op:
+		return k, &k.first
 	}
-	return results, silence
+	return k, k.byOp[op]
 }
 
-// groupByKey gives each call a keyBatch. One that nobody waits for any more gets its result instead.
-func groupByKey(calls []call, results []result) (keyBatches []keyBatch, keyBatchOf []*keyBatch) {
-	keyBatches, keyBatchOf = make([]keyBatch, 0, len(calls)), make([]*keyBatch, len(calls))
-	latest := make(map[string]*keyBatch, len(calls))
-	for i := range calls {
-		c := &calls[i]
-		results[i].err = c.ctx.Err()
-		if results[i].err != nil {
-			continue
-		}
-		p := latest[c.Key]
-		if p != nil && c.Script.merges && *p.Target == c.Target {
-			p.body = append(p.body, c.body...)
-		} else {
-			keyBatches = append(keyBatches, keyBatch{Target: &c.Target, body: c.body})
-			p = &keyBatches[len(keyBatches)-1]
-			latest[c.Key] = p
-		}
-		p.calls++
-		keyBatchOf[i] = p
+// addKey returns the first request of a new keyBatch.
+func (b *batch) addKey(l *lane, target *Target, op string) *request {
+	k := &keyBatch{Target: *target, lane: l}
+	k.first.key, k.first.op, k.last = k, op, &k.first
+	if len(b.keys) == 1 {
+		b.byKey = make(map[string]*keyBatch, cap(b.keys))
+		b.byKey[b.keys[0].Key] = b.keys[0]
 	}
-	return keyBatches, keyBatchOf
+	if b.byKey != nil {
+		known := len(b.byKey)
+		b.byKey[k.Key] = k
+		k.repeats = len(b.byKey) == known
+	}
+	b.keys = append(b.keys, k)
+	return k.last
+}
+
+func (k *keyBatch) addRequest(op string) *request {
+	if k.byOp == nil {
+		k.byOp = map[string]*request{}
+	}
+	r := &request{key: k, op: op}
+	k.last.next, k.last, k.byOp[op] = r, r, r
+	return r
+}
+
+// pack writes the body of each key, and returns the keys for which somebody still waits.
+func (b *batch) pack() []*keyBatch {
+	first := &b.keys[0].first
+	bodies := make([]byte, 0, b.requests*(countSize+len(first.op)))
+	wanted := b.keys[:0]
+	for _, k := range b.keys {
+		start := len(bodies)
+		for r := &k.first; r != nil; r = r.next {
+			if calls := r.depart(); calls > 0 {
+				bodies = append(appendCount(bodies, calls), r.op...)
+			}
+		}
+		k.body = bodies[start:]
+		if len(k.body) > 0 {
+			wanted = append(wanted, k)
+		}
+	}
+	return wanted
+}
+
+// deliver hands a key's reply, or its error, to its requests.
+func (k *keyBatch) deliver(reply string, err error) {
+	for r := &k.first; r != nil; r = r.next {
+		if err == nil {
+			var ok bool
+			reply, ok = r.resolve(reply)
+			if ok {
+				continue
+			}
+			err = errNoReply
+		}
+		r.fail(err)
+	}
 }

@@ -1,35 +1,55 @@
 // Package batcher runs scripts on Redis for many goroutines at once.
 //
-// A call leaves at once if it can, and otherwise shares the next round trip with all that came meanwhile. It runs at most once.
+// A call leaves at once if it can, and otherwise shares the next round trip with all that came meanwhile (lane.go). Identical calls
+// for one key become one request, so a flood on a key costs the server no more than one call does (request.go). A call runs at most once.
 // Its caller never waits on a socket, so a context holds whatever the client's options are.
+//
+// # Overload and outage
+//
+// A caller must be able to tell the two apart, as it may choose to admit everything during an outage. Each lane measures its server
+// (gauge.go), and refuses with [ErrBusy] a call that would not be answered in time. A call whose time runs out all the same counts
+// as overload too, if the server has been answering others: see [IsBusy]. Any other error is the server's own, or its silence.
 package batcher
 
 import (
 	"context"
 	"errors"
 	"fmt"
-	"os"
+	"math"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	"github.com/redis/go-redis/v9"
+
+	"github.com/pawl/pawl"
 )
 
-// ErrClosed is the error of a call after Close.
-var ErrClosed = errors.New("pawlredis: the limiter is closed")
+var (
+	// ErrClosed is the error of a call after Close.
+	ErrClosed = errors.New("pawlredis: the limiter is closed")
+	// ErrBusy means that a call was not sent, as it could not have been answered in time.
+	ErrBusy = fmt.Errorf("%w: Redis cannot answer in time", pawl.ErrFull)
+)
+
+// lateError is why a call has run out of time, though its server was answering others.
+type lateError struct{ cause error }
+
+func (e *lateError) Error() string { return e.cause.Error() }
+func (e *lateError) Unwrap() error { return e.cause }
+
+// IsBusy reports whether an error comes from overload, and not from an outage.
+func IsBusy(err error) bool {
+	_, late := errors.AsType[*lateError](err)
+	return late || errors.Is(err, ErrBusy)
+}
 
 // Batcher has goroutines only while there are calls under way, or a server is down.
 type Batcher struct {
 	client   redis.UniversalClient
 	timeout  time.Duration
+	epoch    time.Time
 	keyspace keyspace
-
-	// first serves a single server, and a cluster until mapped says that the client has learned its slots.
-	first  lane
-	mapped atomic.Bool
-	// lanes maps the address of a server to its *lane.
-	lanes sync.Map
+	routes   routes
 
 	// mu keeps a goroutine from starting while closed is being closed.
 	mu         sync.Mutex
@@ -37,76 +57,79 @@ type Batcher struct {
 	goroutines sync.WaitGroup
 }
 
-// New returns a batcher that gives up on a round trip after the timeout.
+// New returns a batcher that gives up on a step of a round trip after the timeout.
 func New(client redis.UniversalClient, timeout time.Duration) *Batcher {
-	b := &Batcher{client: client, timeout: timeout, closed: make(chan struct{})}
-	b.first.batcher = b
+	b := &Batcher{client: client, timeout: timeout, epoch: time.Now(), closed: make(chan struct{})}
 	b.keyspace.client, _ = client.(*redis.Client)
+	b.routes.init(b)
 	return b
 }
 
-// Do runs a script and returns its reply. It keeps body. If ctx ends before the call has left, it never does.
-func (b *Batcher) Do(ctx context.Context, target Target, body []byte) (string, error) {
-	l, _ := b.laneOf(target.Key)
-	sent, place, err := l.enqueue(call{Target: target, ctx: ctx, body: body})
+// Now is the batcher's clock.
+func (b *Batcher) Now() time.Duration { return time.Since(b.epoch) }
+
+// Terms say what becomes of a call under overload, and when its caller leaves. By the zero Terms, it is refused only at the backlog's cap,
+// and is withdrawn or undone with its caller.
+type Terms struct {
+	// Trips, unless it is 0, is how many calls in a row the caller has to make by Deadline. The first is refused if they would not fit.
+	// Without a Deadline, each has the timeout.
+	Trips    int
+	Deadline time.Time
+	// Stands is set if the call is to take effect whether or not its caller waits for that.
+	Stands bool
+	// StandsInOutage is set if the caller acts as if admitted when the server is silent. A call that was sent is then not undone.
+	StandsInOutage bool
+}
+
+// Do runs an op and returns its answer.
+func (b *Batcher) Do(ctx context.Context, target Target, op string, terms Terms) (Answer, error) {
+	if err := b.routes.await(ctx); err != nil {
+		return Answer{}, err
+	}
+	l, _ := b.routes.laneOf(target.Key)
+	now, left := b.Now(), time.Duration(math.MaxInt64)
+	if terms.Trips > 0 {
+		left = b.timeout
+		if !terms.Deadline.IsZero() {
+			left = min(left, (terms.Deadline.Sub(b.epoch)-now)/time.Duration(terms.Trips))
+		}
+	}
+	sent, r, err := l.enqueue(ctx, &target, op, now, left)
 	if err != nil {
-		return "", err
+		return Answer{}, err
 	}
 	select {
 	case <-sent.done:
+		if sent.err == nil {
+			return r.take()
+		}
+		err = sent.err
 	case <-ctx.Done():
-		return "", ctx.Err()
+		err = l.explain(ctx, now)
 	}
-	if sent.err != nil {
-		return "", sent.err
-	}
-	r := sent.results[place]
-	return r.reply, r.err
+	r.leave(terms.Stands, terms.StandsInOutage && !IsBusy(err) && !errors.Is(err, context.Canceled))
+	return Answer{}, err
 }
 
-// laneOf does not block. The lane only groups calls: the client routes each, and follows a slot that has moved.
-// own is the client of the lane's server alone.
-func (b *Batcher) laneOf(key string) (l *lane, own redis.UniversalClient) {
-	var server *redis.Client
-	switch client := b.client.(type) {
-	case *redis.ClusterClient:
-		if b.mapped.Load() {
-			server, _ = client.MasterForKey(context.Background(), key) // The call itself will meet the error.
-		}
-	case *redis.Ring:
-		server, _ = client.GetShardClientForKey(key)
-	}
-	if server == nil {
-		return &b.first, b.client
-	}
-	address := server.Options().Addr
-	known, ok := b.lanes.Load(address)
-	if !ok {
-		known, _ = b.lanes.LoadOrStore(address, &lane{batcher: b})
-	}
-	return known.(*lane), server
-}
-
-// learnSlots may block until a cluster has said where its slots are.
-func (b *Batcher) learnSlots(ctx context.Context, key string) {
-	if cluster, ok := b.client.(*redis.ClusterClient); ok && !b.mapped.Load() {
-		if _, err := cluster.MasterForKey(ctx, key); err == nil {
-			b.mapped.Store(true)
-		}
+// Post has an op run, and waits for nothing. It is lost if the server is down, the backlog is at its cap, or the batcher is closed.
+func (b *Batcher) Post(target Target, op string) {
+	l, _ := b.routes.laneOf(target.Key)
+	if _, r, err := l.enqueue(context.Background(), &target, op, b.Now(), math.MaxInt64); err == nil {
+		r.leave(true, false)
 	}
 }
 
-// roundTrip sends the calls. If that takes too long it calls overdue, on another goroutine, and later reports that it was not in time.
-func (b *Batcher) roundTrip(client redis.UniversalClient, calls []call, overdue func(error)) (results []result, inTime bool, err error) {
-	ctx, cancel := context.WithCancel(context.Background())
-	defer cancel()
-	watchdog := time.AfterFunc(b.timeout, func() {
-		cancel()
-		overdue(fmt.Errorf("no reply within %v: %w", b.timeout, os.ErrDeadlineExceeded))
-	})
-	b.learnSlots(ctx, calls[0].Key)
-	results, err = b.send(ctx, client, calls)
-	return results, watchdog.Stop(), err
+// Explain returns the error for a caller whose context has ended, and who has waited for a key since the given time.
+func (b *Batcher) Explain(ctx context.Context, key string, since time.Duration) error {
+	l, _ := b.routes.laneOf(key)
+	return l.explain(ctx, since)
+}
+
+func (l *lane) explain(ctx context.Context, since time.Duration) error {
+	if errors.Is(ctx.Err(), context.DeadlineExceeded) && l.isServing(since) {
+		return &lateError{ctx.Err()}
+	}
+	return ctx.Err()
 }
 
 // start runs work on a goroutine, unless the batcher is closed. Close waits until work has called finished.

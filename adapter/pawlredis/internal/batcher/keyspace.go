@@ -29,19 +29,21 @@ type keyspace struct {
 	surveyed time.Time
 }
 
-// isWhole may make a round trip, with keys that begin like the given one. Meanwhile, others are told no.
-func (k *keyspace) isWhole(ctx context.Context, key string) bool {
+// isWhole gives the result of the last survey, and no before the first. It may begin one, with keys that begin like the given one.
+func (k *keyspace) isWhole(key string) bool {
 	if k.client == nil {
 		return false
 	}
 	k.mu.Lock()
 	defer k.mu.Unlock()
 	if time.Since(k.surveyed) > surveyLife {
-		k.whole, k.surveyed = false, time.Now()
-		k.mu.Unlock()
-		whole := k.survey(ctx, key)
-		k.mu.Lock()
-		k.whole = whole
+		k.whole, k.surveyed = k.whole && time.Since(k.surveyed) < 2*surveyLife, time.Now()
+		go func() {
+			whole := k.survey(context.Background(), key)
+			k.mu.Lock()
+			defer k.mu.Unlock()
+			k.whole = whole
+		}()
 	}
 	return k.whole
 }

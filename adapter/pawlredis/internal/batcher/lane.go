@@ -2,163 +2,224 @@ package batcher
 
 import (
 	"context"
-	"fmt"
 	"runtime"
-	"slices"
 	"sync"
 	"time"
-
-	"github.com/redis/go-redis/v9"
 )
 
 const (
-	// maxSenders round trips are under way at once, so that the server has work while the client reads replies.
-	maxSenders = 4
-	// maxCalls bounds the time for which one batch occupies the server.
-	maxCalls = 128
-
-	probeGap = 100 * time.Millisecond
-	// A lane that nobody has asked for this long stops probing, and lets the next call find out.
-	probeLife = 10 * time.Second
+	// So many round trips are under way at once. For a near server, that is so that it has work while the client reads replies.
+	// For a distant one, they leave at even gaps, and a call waits for one gap at most.
+	nearSenders, distantSenders = 4, 8
+	// near is the longest round trip of a near server. A gap below shortestGap is not worth a timer.
+	near, shortestGap = time.Millisecond, time.Millisecond
+	// ownWeight is how much more a key's own requests count against it than those of others, so that its flood is refused first.
+	ownWeight = 4 * distantSenders
 )
 
-var probeScript = NewScript("return {'up'}", 2, false)
-
 // lane carries the calls for one server, so that a dead one delays no other's.
+//
+// All calls that wait form one batch, however many they are, and the next free sender takes it whole.
+// So the calls that a lane can carry in a second do not depend on the round trip.
 type lane struct {
 	batcher *Batcher
 
 	mu sync.Mutex
-	// queue has the batches that have not left. Only the last can have room.
-	queue   []*batch
+	// pending is the batch that has not left, or nil.
+	pending *batch
 	senders int
-	// lastSize is the number of calls in the batch that left last, and a guess at the next.
+	// fetching is set while a sender is on its way to take pending.
+	fetching bool
+	gauge    gauge
+	// lastSize is the number of keys in the batch that left last, and a guess at the next. shared is set if it had several calls.
 	lastSize int
-	// failed is set if the last batch got no reply.
-	failed bool
-	// down is what calls fail with, at once, while the server is taken for dead. refusedAt is when the last one did.
-	down      error
-	refusedAt time.Time
+	shared   bool
+	leftAt   time.Duration
+	health
 }
 
-// enqueue puts a call in the next batch, and returns its place there.
-func (l *lane) enqueue(c call) (*batch, int, error) {
+func (b *Batcher) newLane() *lane { return &lane{batcher: b, gauge: gauge{cost: firstCost}} }
+
+// enqueue puts a call in the next batch, unless that would not be answered within the time left.
+func (l *lane) enqueue(ctx context.Context, target *Target, op string, now, left time.Duration) (*batch, *request, error) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if l.down != nil {
-		l.refusedAt = time.Now()
-		return nil, 0, l.down
+		l.refusedAt = now
+		return nil, nil, l.down
 	}
-	if len(l.queue) == 0 || len(l.queue[len(l.queue)-1].calls) == maxCalls {
-		if l.senders < maxSenders {
-			if !l.batcher.start(l.sendAll) {
-				return nil, 0, ErrClosed
-			}
-			l.senders++
+	k, r := l.pending.find(target, op)
+	if !l.hasRoom(k, r, now, left) {
+		l.measure(target.Key)
+		return nil, nil, ErrBusy
+	}
+	if l.pending == nil {
+		l.pending = &batch{keys: make([]*keyBatch, 0, l.lastSize), values: ctx, begunAt: now, done: make(chan struct{})}
+		if !l.callSender() {
+			l.pending = nil
+			return nil, nil, ErrClosed
 		}
-		l.queue = append(l.queue, &batch{calls: make([]call, 0, l.lastSize), done: make(chan struct{})})
 	}
-	b := l.queue[len(l.queue)-1]
-	b.calls = append(b.calls, c)
-	return b, len(b.calls) - 1, nil
+	b := l.pending
+	if r == nil {
+		if k == nil {
+			r = b.addKey(l, target, op)
+		} else {
+			r = k.addRequest(op)
+		}
+		b.requests++
+		l.gauge.outstanding++
+	}
+	b.calls++
+	l.gauge.calls++
+	r.join()
+	return b, r, nil
+}
+
+// hasRoom is given what the pending batch has for the call already.
+func (l *lane) hasRoom(k *keyBatch, r *request, now, left time.Duration) bool {
+	if r != nil { // The call adds no work.
+		return l.gauge.fits(now, left, l.gap(), 1, 0)
+	}
+	own := 0
+	if k != nil {
+		own = ownWeight * len(k.byOp)
+	}
+	// The backlog may take half of the time that there is, which leaves the other half for what the gauge gets wrong.
+	return l.gauge.outstanding < maxOutstanding && l.gauge.fits(now, left, l.gap(), 2, own)
+}
+
+// gap returns the least time between two batches that are under way together.
+func (l *lane) gap() time.Duration {
+	if gap := l.gauge.roundTrip / distantSenders; gap >= shortestGap {
+		return gap
+	}
+	return 0
+}
+
+// callSender sees to it that a sender will take the pending batch. It reports false if there is none, and the batcher is closed.
+func (l *lane) callSender() bool {
+	most := distantSenders
+	if 0 < l.gauge.roundTrip && l.gauge.roundTrip <= near {
+		most = nearSenders
+	}
+	if !l.fetching && l.senders < most && l.batcher.start(l.sendAll) {
+		l.senders++
+		l.fetching = true
+	}
+	return l.senders > 0
 }
 
 // sendAll is a sender. It calls finished when it has no more to do, or is given up on.
 func (l *lane) sendAll(finished func()) {
-	for b := l.next(); b != nil; b = l.next() {
-		results, inTime, err := l.batcher.roundTrip(l.batcher.client, b.calls, func(err error) {
-			l.complete(b, nil, err, true)
+	for b := l.next(true); b != nil; b = l.next(false) {
+		key := b.keys[0].Key
+		t := &trip{batcher: l.batcher, overdue: func(err error) {
+			l.giveUp(b, key, err)
 			finished()
-		})
-		if !inTime {
+		}}
+		ctx := context.Background()
+		if b.calls == 1 {
+			ctx = context.WithoutCancel(b.values)
+		}
+		o := outcome{inTime: true}
+		keys := b.pack()
+		if len(keys) > 0 {
+			o = t.travel(ctx, l.batcher.client, keys, l.isReady())
+		}
+		if !o.inTime {
 			return
 		}
-		l.complete(b, results, err, false)
+		l.complete(b, key, &o, len(keys) > 0)
 	}
 	finished()
 }
 
-func (l *lane) next() *batch {
+// next returns the batch for a sender, once that may leave, or nil if the sender is to end.
+func (l *lane) next(isNew bool) *batch {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if l.lastSize > 1 || l.senders > 1 {
+	if !isNew && l.fetching {
+		l.senders--
+		return nil
+	}
+	l.fetching = true
+	pause := l.leftAt + l.gap() - l.batcher.Now()
+	if l.senders > 1 && pause > 0 && l.pending != nil {
+		l.mu.Unlock()
+		time.Sleep(pause)
+		l.mu.Lock()
+	} else if l.shared || l.senders > 1 {
 		// The callers that a batch has just woken may be about to ask again. Without this, the first would be sent alone.
 		l.mu.Unlock()
 		runtime.Gosched()
 		l.mu.Lock()
 	}
-	if len(l.queue) == 0 {
+	b, now := l.pending, l.batcher.Now()
+	l.pending, l.fetching = nil, false
+	if b == nil {
 		l.senders--
 		return nil
 	}
-	b := l.queue[0]
-	l.queue, l.lastSize = slices.Delete(l.queue, 0, 1), len(b.calls)
+	b.leftAt, b.backlog = now, l.gauge.backlog(now)
+	l.leftAt, l.lastSize, l.shared = now, len(b.keys), b.calls > 1
 	return b
 }
 
-// complete ends a batch. One lost connection is no outage, but a second in a row is, and so is a batch that is overdue.
-func (l *lane) complete(b *batch, results []result, err error, overdue bool) {
-	defer close(b.done)
-	b.results, b.err = results, err
+// complete ends a batch whose trip has, or that nobody waited for any more.
+func (l *lane) complete(b *batch, key string, o *outcome, sent bool) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	outage := overdue || err != nil && l.failed
-	l.failed = err != nil
-	if overdue {
-		l.senders--
+	l.end(b, o.silence)
+	if o.served {
+		l.gauge.observe(b, l.batcher.Now(), o.roundTrip, max(b.leftAt-b.begunAt-l.gap(), 0))
 	}
-	if !outage || l.down != nil {
+	if sent {
+		l.noteOutcome(key, o)
+	}
+}
+
+// giveUp ends a batch that is overdue, and its sender.
+func (l *lane) giveUp(b *batch, key string, err error) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.senders--
+	if l.gauge.servedAt == 0 || !l.gauge.isServing(l.batcher.Now(), l.batcher.Now()-l.batcher.timeout) {
+		l.end(b, err)
+		l.markDown(key, err)
 		return
 	}
-	l.down, l.refusedAt = fmt.Errorf("the server is taken for down until it answers again: %w", err), time.Now()
-	for _, waiting := range l.queue {
-		waiting.err = l.down
-		close(waiting.done)
-	}
-	l.queue = nil
-	key := b.calls[0].Key
-	l.batcher.start(func(finished func()) {
-		defer finished()
-		l.probe(key)
-	})
-}
-
-// probe asks for a sign of life in the background, by a key that was the server's, until the lane may be used again.
-func (l *lane) probe(key string) {
-	for !l.reopen(l.answers(key)) {
-		if cluster, ok := l.batcher.client.(*redis.ClusterClient); ok {
-			cluster.ReloadState(context.Background()) // A replica may have taken over.
-		}
-		select {
-		case <-time.After(probeGap):
-		case <-l.batcher.closed:
-			return
-		}
+	// Other batches are getting through, so there is no outage.
+	l.end(b, &lateError{err})
+	if l.pending != nil && !l.callSender() {
+		l.failPending(ErrClosed)
 	}
 }
 
-// answers is also true if the key has gone to another lane. This one's next call then finds out.
-func (l *lane) answers(key string) bool {
-	current, server := l.batcher.laneOf(key)
-	if current != l {
-		return true
-	}
-	outcome := make(chan error, 1)
-	go func() {
-		calls := []call{{Target: Target{Script: probeScript, Key: key}, ctx: context.Background()}}
-		if _, inTime, err := l.batcher.roundTrip(server, calls, func(err error) { outcome <- err }); inTime {
-			outcome <- err
-		}
-	}()
-	return <-outcome == nil
+func (l *lane) end(b *batch, err error) {
+	b.err = err
+	l.gauge.outstanding -= b.requests
+	l.gauge.calls -= b.calls
+	close(b.done)
 }
 
-func (l *lane) reopen(alive bool) bool {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	if !alive && time.Since(l.refusedAt) < probeLife {
-		return false
+func (l *lane) failPending(err error) {
+	if l.pending != nil {
+		l.end(l.pending, err)
+		l.pending = nil
 	}
-	l.down, l.failed = nil, !alive
-	return true
+}
+
+// isServing is as in gauge.
+func (l *lane) isServing(since time.Duration) bool {
+	for yielded := false; ; yielded = true {
+		l.mu.Lock()
+		serving := l.down == nil && l.gauge.isServing(l.batcher.Now(), since)
+		l.mu.Unlock()
+		if serving || yielded {
+			return serving
+		}
+		// In a process that is short of CPU, a reply may have come and its sender not yet have run.
+		runtime.Gosched()
+	}
 }

@@ -3,16 +3,24 @@ package batcher
 import (
 	"context"
 	"errors"
+	"slices"
+	"strings"
 
 	"github.com/redis/go-redis/v9"
 )
+
+// maxKeys bounds the time for which one run of a script occupies the server.
+const maxKeys = 128
 
 var errNoReply = errors.New("the reply is not the script's")
 
 // run is one run of a script, on keyBatches that differ only in key and body.
 type run struct {
-	keyBatches []keyBatch
-	cmd        once
+	keys []*keyBatch
+	trip *trip
+	cmd  once
+	// inFull is set once the server has said that it lacks the script.
+	inFull bool
 }
 
 // once is a command that the client must not send again after a lost reply: it may have run.
@@ -21,78 +29,101 @@ type once struct{ *redis.SliceCmd }
 func (once) NoRetry() bool { return true }
 
 // arrange gives each keyBatch a run, which it shares with its like neighbours if keys may go together.
-func arrange(keyBatches []keyBatch, together bool) (runs []*run) {
-	for len(keyBatches) > 0 {
-		first, n := keyBatches[0], 1
-		for together && first.Script.merges && n < len(keyBatches) && keyBatches[n].Script == first.Script && keyBatches[n].Header == first.Header {
+func (t *trip) arrange(keys []*keyBatch, together bool) (runs []*run) {
+	for len(keys) > 0 {
+		first, n := keys[0], 1
+		for together && n < min(len(keys), maxKeys) && !keys[n].repeats && keys[n].Script == first.Script && keys[n].Header == first.Header {
 			n++
 		}
-		runs, keyBatches = append(runs, &run{keyBatches: keyBatches[:n]}), keyBatches[n:]
+		runs, keys = append(runs, &run{keys: keys[:n], trip: t}), keys[n:]
 	}
 	return runs
 }
 
-// execute leaves the outcome of each run in its command. A script that the server has lost has not run, and is sent in full.
-func execute(ctx context.Context, client redis.UniversalClient, runs []*run) {
-	commands := make([]redis.Cmder, len(runs))
-	for i, r := range runs {
-		commands[i] = r.prepare(ctx, "evalsha", r.keyBatches[0].Script.hash)
+func (r *run) prepare(ctx context.Context) once {
+	command, script := any("evalsha"), r.keys[0].Script.hash
+	if r.inFull {
+		command, script = "eval", r.keys[0].Script.source
 	}
-	pipeline(ctx, client, commands)
-	commands = nil
-	for _, r := range runs {
-		if err := r.cmd.Err(); err != nil && redis.HasErrorPrefix(err, "NOSCRIPT") {
-			commands = append(commands, r.prepare(ctx, "eval", r.keyBatches[0].Script.source))
-		}
+	args := append(make([]any, 0, 4+2*len(r.keys)), command, script, len(r.keys))
+	for _, k := range r.keys {
+		args = append(args, k.Key)
 	}
-	pipeline(ctx, client, commands)
-}
-
-func (r *run) prepare(ctx context.Context, command, script any) once {
-	args := append(make([]any, 0, 4+2*len(r.keyBatches)), command, script, len(r.keyBatches))
-	for i := range r.keyBatches {
-		args = append(args, r.keyBatches[i].Key)
-	}
-	args = append(args, r.keyBatches[0].Header)
-	for i := range r.keyBatches {
-		args = append(args, r.keyBatches[i].body)
+	args = append(args, header{r})
+	for _, k := range r.keys {
+		args = append(args, k.body)
 	}
 	r.cmd = once{redis.NewSliceCmd(ctx, args...)}
 	r.cmd.SetFirstKeyPos(3)
 	return r.cmd
 }
 
-func pipeline(ctx context.Context, client redis.UniversalClient, commands []redis.Cmder) {
-	if len(commands) == 0 {
-		return
+// header is a run's argument of that name. The client marshals it once it has a connection, which tells the trip that it is being sent.
+type header struct{ run *run }
+
+func (h header) MarshalBinary() ([]byte, error) {
+	if !h.run.trip.noteSending() {
+		return nil, nil
+	}
+	return []byte(h.String()), nil
+}
+
+func (h header) String() string { return h.run.keys[0].Header }
+
+// exchange sends the runs in one pipeline, and leaves the outcome of each in its command.
+func exchange(ctx context.Context, client redis.UniversalClient, runs []*run) {
+	commands := make([]redis.Cmder, len(runs))
+	for i, r := range runs {
+		commands[i] = r.prepare(ctx)
 	}
 	p := client.Pipeline()
 	_ = p.BatchProcess(ctx, commands...) // It only queues them.
 	_, err := p.Exec(ctx)
-	for _, command := range commands {
-		if command.Err() == nil && command.(once).Val() == nil {
-			command.SetErr(errors.Join(errNoReply, err)) // A hook can end a pipeline without a word to its commands.
+	for _, r := range runs {
+		if r.cmd.Err() == nil && r.cmd.Val() == nil {
+			r.cmd.SetErr(errors.Join(errNoReply, err)) // A hook can end a pipeline without a word to its commands.
 		}
 	}
+}
+
+// lacksScript reports whether the run is to be sent again in full.
+func (r *run) lacksScript() bool {
+	err := r.cmd.Err()
+	return err != nil && !r.inFull && redis.HasErrorPrefix(err, "NOSCRIPT")
+}
+
+// notNow are the replies of a server that has run nothing, and may be ready in a moment.
+var notNow = []string{"LOADING", "CLUSTERDOWN", "MASTERDOWN", "TRYAGAIN", "BUSY ", "READONLY"}
+
+// mayRetry reports whether the run has surely had no effect, and is worth another try.
+func (r *run) mayRetry() bool { return r.cmd.Err() != nil && isNotNow(r.cmd.Err()) }
+
+func isNotNow(err error) bool {
+	return slices.ContainsFunc(notNow, func(word string) bool {
+		// Redis 6 wraps what a script's command has met.
+		return redis.HasErrorPrefix(err, word) || isReply(err) && strings.Contains(err.Error(), " -"+word)
+	})
+}
+
+// isReply reports whether an error came from the server.
+func isReply(err error) bool {
+	_, ok := errors.AsType[redis.Error](err)
+	return ok
 }
 
 // deliver gives each keyBatch its result, and returns the error of the run as a whole.
 func (r *run) deliver() error {
 	replies, err := r.cmd.Result()
-	if err == nil && len(replies) != len(r.keyBatches) {
+	if err == nil && len(replies) != len(r.keys) {
 		err = errNoReply
 	}
-	for i := range r.keyBatches {
-		p := &r.keyBatches[i]
-		p.err = err
-		if err != nil {
-			continue
+	for i, k := range r.keys {
+		reply, failure := "", err
+		if err == nil {
+			reply, _ = replies[i].(string)
+			failure, _ = replies[i].(error)
 		}
-		p.reply, _ = replies[i].(string)
-		p.err, _ = replies[i].(error)
-		if p.err == nil && len(p.reply) != p.calls*p.Script.answerSize {
-			p.err = errNoReply
-		}
+		k.deliver(reply, failure)
 	}
 	return err
 }

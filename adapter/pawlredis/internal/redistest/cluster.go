@@ -13,7 +13,6 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/pawl/pawl/internal/testkit/check"
-	"github.com/pawl/pawl/internal/testkit/redisserver"
 )
 
 const slots = 16384
@@ -22,16 +21,14 @@ const slots = 16384
 type Cluster struct {
 	Masters []*Server
 	t       testing.TB
-	// busPort is that of the first master.
-	busPort string
 }
 
 // StartCluster returns once every master serves.
 func StartCluster(t testing.TB) *Cluster {
-	c := &Cluster{t: t, busPort: redisserver.FreePort()}
+	c := &Cluster{t: t}
 	for i := range 3 {
 		master := c.join()
-		master.Do("cluster", "addslotsrange", i*slots/3, (i+1)*slots/3-1)
+		master.AddSlots(i*slots/3, (i+1)*slots/3)
 		c.Masters = append(c.Masters, master)
 	}
 	for _, master := range c.Masters {
@@ -42,15 +39,20 @@ func StartCluster(t testing.TB) *Cluster {
 }
 
 func (c *Cluster) join() *Server {
-	busPort := c.busPort
+	s := Start(c.t, "--cluster-enabled", "yes", "--cluster-node-timeout", "1500", "--cluster-require-full-coverage", "no")
 	if len(c.Masters) > 0 {
-		busPort = redisserver.FreePort()
-	}
-	s := Start(c.t, "--cluster-enabled", "yes", "--cluster-port", busPort, "--cluster-node-timeout", "1500", "--cluster-require-full-coverage", "no")
-	if len(c.Masters) > 0 {
-		s.Do("cluster", "meet", "127.0.0.1", c.Masters[0].port(), c.busPort)
+		s.Do("cluster", "meet", "127.0.0.1", c.Masters[0].port())
 	}
 	return s
+}
+
+// AddSlots gives a server the slots from first up to end.
+func (s *Server) AddSlots(first, end int) {
+	command := []any{"cluster", "addslots"}
+	for slot := first; slot < end; slot++ {
+		command = append(command, slot)
+	}
+	s.Do(command...)
 }
 
 // AddReplica returns a replica that has caught up with its master, and that all masters know as such.
@@ -62,6 +64,15 @@ func (c *Cluster) AddReplica(of *Server) *Server {
 		master.awaitText("slave "+of.id(), "cluster", "nodes")
 	}
 	return replica
+}
+
+// AwaitFailure returns once the other masters have marked one as failed.
+func (c *Cluster) AwaitFailure(dead *Server) {
+	for _, master := range c.Masters {
+		if master != dead {
+			master.awaitText("master,fail ", "cluster", "nodes")
+		}
+	}
 }
 
 // Addrs returns the addresses of the masters.

@@ -8,6 +8,7 @@ import (
 	"context"
 	"fmt"
 	"testing"
+	"time"
 
 	"github.com/redis/go-redis/v9"
 
@@ -24,7 +25,11 @@ type Server struct {
 // Start is redisserver.Start.
 func Start(t testing.TB, args ...string) *Server {
 	t.Helper()
-	s := &Server{Server: redisserver.Start(t, args...), t: t}
+	return withClient(t, redisserver.Start(t, args...))
+}
+
+func withClient(t testing.TB, process *redisserver.Server) *Server {
+	s := &Server{Server: process, t: t}
 	s.Admin = s.Client(&redis.Options{})
 	return s
 }
@@ -44,4 +49,10 @@ func (s *Server) Do(args ...any) *redis.Cmd {
 		panic(fmt.Sprint(args, cmd.Err())) // A fuzz target may not use the TB that started the server.
 	}
 	return cmd
+}
+
+// Distant returns a new client whose round trips take so much longer, and the proxy that sees to that.
+func (s *Server) Distant(roundTrip time.Duration) (*redis.Client, *redisserver.Proxy) {
+	proxy := s.Proxy(roundTrip)
+	return s.Client(&redis.Options{Addr: proxy.Addr}), proxy
 }

@@ -1,0 +1,103 @@
+package pawlredis
+
+import (
+	"context"
+	"math"
+
+	"github.com/pawl/pawl"
+	"github.com/pawl/pawl/adapter/pawlredis/internal/batcher"
+)
+
+// This file is the ops and the answers of account.lua.
+
+type accountVerb uint8
+
+const (
+	accountSpend accountVerb = iota + 1
+	accountQuote             // Answers as accountSpend would, and spends nothing.
+	accountTopUp
+	accountMove
+	accountLook     // Unlike accountQuote, it does not even record this node's rule.
+	accountGiveBack // Undoes a spend: all of its credit, and its allowance as verbGiveBack does.
+)
+
+type accountOp struct {
+	verb accountVerb
+	// n is tokens. For accountGiveBack, they are those of the allowance, and takenAt is the server's time of the spend.
+	n, credit, takenAt int64
+	// text is the ID of a top-up, or the name of a tier.
+	text string
+}
+
+func (o *accountOp) pack() string {
+	numbers := pack(make([]byte, 0, 40), float64(o.verb), amount(o.n), float64(o.credit), float64(o.takenAt))
+	return string(append(append(numbers, byte(len(o.text))), o.text...))
+}
+
+// The places of the numbers that follow those of every answer.
+const (
+	tierAt = contestedAt + 1 + iota
+	creditAt
+	// creditUsedAt has the credit that the answer's calls have spent together. They used the allowance first.
+	creditUsedAt
+)
+
+// lastSpent returns the allowance and the credit that the last so many calls of an answer have spent, at a cost of n each.
+func lastSpent(a batcher.Answer, calls int, n int64) (allowance, credit int64) {
+	if numberAt(a.Text, verdictAt) != verdictAllowed || numberAt(a.Text, remainingAt) == math.MaxInt64 {
+		return 0, 0
+	}
+	credit = min(int64(calls)*n, numberAt(a.Text, creditUsedAt))
+	return int64(calls)*n - credit, credit
+}
+
+// undoSpend is the batcher.Undo of account.lua.
+func undoSpend(packed string, a batcher.Answer, calls int) string {
+	o := accountOp{verb: accountGiveBack, takenAt: numberAt(a.Text, timeAt)}
+	if accountVerb(numberAt(packed, 0)) == accountSpend {
+		o.n, o.credit = lastSpent(a, calls, numberAt(packed, 1))
+	}
+	if o.n+o.credit == 0 {
+		return ""
+	}
+	return o.pack()
+}
+
+// standing is an account after one call. Its Decision speaks of the allowance alone.
+type standing struct {
+	pawl.Decision
+	reply string
+	tier
+	credit int64
+}
+
+func (l *ledger) ask(ctx context.Context, account string, o accountOp, terms batcher.Terms) (standing, error) {
+	target := batcher.Target{Script: l.accountScript, Key: l.prefix + keyPart(account), Header: l.header}
+	a, err := call(ctx, l.batcher, target, o.pack(), terms)
+	if err != nil {
+		return standing{}, err
+	}
+	s := standing{reply: a.Text, tier: l.tiers[numberAt(a.Text, tierAt)], credit: numberAt(a.Text, creditAt)}
+	s.Decision = decisionOf(a.Text, s.limit)
+	if o.verb == accountSpend {
+		allowance, credit := lastSpent(a, a.Later, o.n)
+		s.Remaining, s.credit = s.Remaining+allowance, s.credit+credit
+	}
+	if isContested(a) && l.rivalry.note(l.now()) {
+		l.config.onError(rivalError(target.Key, s.allowance))
+	}
+	return s, nil
+}
+
+// decision counts the credit in, and the shared capacity's answer.
+func (s *standing) decision(shared pawl.Decision) pawl.Decision {
+	plusCredit := func(n int64) int64 { return n + min(s.credit, math.MaxInt64-n) }
+	d := s.Decision
+	d.Limit = min(plusCredit(d.Limit), shared.Limit-s.headroom)
+	d.Remaining = min(plusCredit(d.Remaining), max(shared.Remaining-s.headroom, 0))
+	d.Allowed, d.Never, d.RetryAfter = d.Allowed && shared.Allowed, d.Never || shared.Never, max(d.RetryAfter, shared.RetryAfter)
+	if d.Never {
+		d.RetryAfter = 0
+	}
+	return d
+}

@@ -1,0 +1,49 @@
+package pawlredis
+
+import (
+	"errors"
+	"fmt"
+	"sync"
+	"time"
+
+	"github.com/pawl/pawl/adapter/pawlredis/internal/batcher"
+)
+
+// deployTime is how long nodes may differ in their policies before that looks like a mistake.
+const deployTime = 10 * time.Minute
+
+var errRival = errors.New("nodes with different policies have taken turns at this name's keys for longer than a deploy takes")
+
+// rivalry notices two limits that share a name by mistake.
+type rivalry struct {
+	mu sync.Mutex
+	// Keys have been contested from first to last, with no gap of deployTime. Both are unset unless seen is.
+	first, last time.Duration
+	seen, told  bool
+}
+
+func isContested(a batcher.Answer) bool { return numberAt(a.Text, contestedAt) == 1 }
+
+// note is for an answer that is contested. It reports true once, when that has gone on for deployTime.
+func (r *rivalry) note(now time.Duration) bool {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if !r.seen || now-r.last > deployTime {
+		r.first = now
+	}
+	r.last, r.seen = now, true
+	tell := !r.told && now-r.first > deployTime
+	r.told = r.told || tell
+	return tell
+}
+
+// forget is for a node that has changed its policy.
+func (r *rivalry) forget() {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.seen, r.told = false, false
+}
+
+func rivalError(redisKey string, own fmt.Stringer) error {
+	return keyError(redisKey, fmt.Errorf("%w, so the laxer one holds. This node has %q: if the other is another limit, give it another name", errRival, own))
+}
