@@ -37,7 +37,7 @@ jobs:
           cache-dependency-path: "**/go.sum"
       - run: ${{ matrix.run }}
       - if: failure()
-        uses: actions/upload-artifact@v4
+        uses: actions/upload-artifact@v6
         with:
           name: failing inputs of ${{ matrix.name }}
           path: "**/testdata/fuzz"

@@ -20,7 +20,7 @@ jobs:
           cache-dependency-path: "**/go.sum"
       - run: make fuzz FUZZTIME=4m
       - if: failure()
-        uses: actions/upload-artifact@v4
+        uses: actions/upload-artifact@v6
         with:
           name: failing inputs
           path: "**/testdata/fuzz"
