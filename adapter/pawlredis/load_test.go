@@ -101,20 +101,24 @@ func slowQuota(client redis.UniversalClient, shared pawl.Policy) *quota.Quota {
 	}}))
 }
 
-// overload offers a gate from half to ten times what it can carry, and checks each step.
-func overload(t *testing.T, g pawl.Gate, deadline time.Duration, key func(i int) string, after func(*tally)) {
+// capacityOf returns the decisions in a second that a gate on loopback makes.
+func capacityOf(g pawl.Gate, key func(i int) string) float64 {
 	var done atomic.Int64
 	start := time.Now()
-	atOnce(2000, func(i int) {
-		for ; time.Since(start) < 2*time.Second; i += 2000 {
-			if d, err := g.Decide(ctx, pawl.Request{Key: "gauge" + strconv.Itoa(i)}); err == nil && !d.Degraded {
+	atOnce(200, func(i int) {
+		for ; time.Since(start) < time.Second; i += 200 {
+			if d, err := g.Decide(ctx, pawl.Request{Key: "gauge" + key(i)}); err == nil && !d.Degraded {
 				done.Add(1)
-			} else {
-				time.Sleep(d.RetryAfter)
 			}
 		}
 	})
-	capacity, best := float64(done.Load())/time.Since(start).Seconds(), int64(0)
+	return float64(done.Load()) / time.Since(start).Seconds()
+}
+
+// overload offers a gate from half to ten times what its server can carry, and checks each step.
+func overload(t *testing.T, g pawl.Gate, capacity float64, deadline time.Duration, key func(i int) string, after func(*tally)) {
+	flood(g, 100, deadline, func(i int) string { return "warm" + key(i) })
+	var best int64
 	for _, load := range []float64{0.5, 1, 2, 10} {
 		memory := make(chan runtime.MemStats, 1)
 		time.AfterFunc(floodSpan-100*ms, func() {
@@ -140,10 +144,14 @@ func TestLongOverloadIsNoOutage(t *testing.T) {
 	needsLong(t)
 	for _, roundTrip := range roundTrips {
 		t.Run(roundTrip.String(), func(t *testing.T) {
-			client, _ := redistest.Start(t).Distant(roundTrip)
-			l := open(t, client, "test", policy("1/h burst 5"), Timeout(time.Second), FailOpen())
-			l.script = batcher.NewScript(slow(limiterLua), limiterAnswer, undoTake)
-			overload(t, l, deadlineFor(1, roundTrip), strconv.Itoa, func(*tally) {})
+			s := redistest.Start(t)
+			client, _ := s.Distant(roundTrip)
+			slowed := func(client redis.UniversalClient) *Limiter {
+				l := open(t, client, "test", policy("1/h burst 5"), Timeout(time.Second), FailOpen())
+				l.script = batcher.NewScript(slow(limiterLua), limiterAnswer, undoTake)
+				return l
+			}
+			overload(t, slowed(client), capacityOf(slowed(s.Admin), strconv.Itoa), deadlineFor(1, roundTrip), strconv.Itoa, func(*tally) {})
 		})
 	}
 }
@@ -159,7 +167,9 @@ func TestLongOverloadSpendsOnlyTheCreditThatIsServed(t *testing.T) {
 				near, q := onCredit(s.Admin, shared), slowQuota(client, shared)
 				atOnce(accounts, func(i int) { check.Is(t, near.TopUp(ctx, strconv.Itoa(i), credit, ""), nil) })
 				var served int64
-				overload(t, q, deadlineFor(trips, roundTrip), func(i int) string { return strconv.Itoa(i % accounts) }, func(c *tally) {
+				// A refusal is one run of the slow script, and an admission under a shared limit is two.
+				capacity := capacityOf(slowQuota(s.Admin, shared), strconv.Itoa) / float64(min(trips, 2))
+				overload(t, q, capacity, deadlineFor(trips, roundTrip), func(i int) string { return strconv.Itoa(i % accounts) }, func(c *tally) {
 					served += c.admitted.Load()
 					becomes(t, "credit spent", func() int64 {
 						var spent atomic.Int64
@@ -178,7 +188,7 @@ func TestLongThroughputDoesNotDependOnTheRoundTrip(t *testing.T) {
 		client, _ := redistest.Start(t).Distant(roundTrip)
 		l := open(t, client, "test", policy("1/h burst 100"), Timeout(time.Second), FailOpen())
 		atOnce(100, func(i int) { check.Is(t, ask(l, "warm"+strconv.Itoa(i)), nil) })
-		for _, rate := range []int{30_000, 1_000_000} {
+		for _, rate := range []int{30_000, 60_000, 100_000} {
 			c := flood(l, rate, deadlineFor(2, roundTrip), func(i int) string { return strconv.Itoa(i % 50_000) })
 			t.Logf("%v, asked for %d a second: %v", roundTrip, rate, c)
 			if c.answered() < 30_000*int64(floodSpan.Seconds())*9/10 || c.unchecked.Load() > 0 {

@@ -16,8 +16,10 @@ type batch struct {
 	values context.Context
 
 	begunAt, leftAt time.Duration
-	// backlog is the gauge's when the batch left.
-	backlog int
+	// waited is how long the batch was kept from leaving by a lack of senders or of CPU.
+	waited time.Duration
+	// load is the requests that were outstanding when the batch left, and backlog those that the server had to answer with or before it.
+	load, backlog int
 	// done is closed once the requests have their answers, or err is set.
 	done chan struct{}
 	err  error

@@ -1,71 +1,93 @@
 package batcher
 
-import "time"
+import (
+	"math"
+	"time"
+)
 
 const (
 	// maxOutstanding is the most requests for one server that are waiting to leave or under way.
 	maxOutstanding = 1 << 16
-	// A backlog below light delays nobody much, and is never a reason to refuse.
+	// Up to light requests delay nobody much, and are never a reason to refuse.
 	light = 256
-	// firstCost is the time for one request until that has been measured. No server takes less than leastCost.
-	firstCost, leastCost = 10 * time.Microsecond, 2 * time.Microsecond
+	// usualCost is the time for one request on a server that has nothing else to do.
+	usualCost = 10 * time.Microsecond
+	// slowCost is the time for one request that a server may take without being thought silent.
+	slowCost = 250 * time.Microsecond
+	// A delay below jitter says nothing about the server.
+	jitter = 10 * time.Millisecond
 )
 
 // gauge foretells how long a call to a server will take: the round trip without load, and the time to work off the backlog.
+//
+// It takes the server to be as quick as usual, until a batch shows strain by taking longer than that explains. Then it counts only on
+// the rate at which the server has been answering, and on twice as much for each second in which there is no more strain.
 // Its lane's lock guards it.
 type gauge struct {
-	// roundTrip follows the quickest replies under a light load. It is 0 until there has been one.
+	// roundTrip follows the replies under a light load. It is 0 until there has been one.
 	roundTrip time.Duration
-	// cost is the delay that each request of the backlog adds, in this process or on the server.
-	cost time.Duration
 	// outstanding counts the requests that have not been answered, and calls those that they stand for.
 	outstanding, calls int
-	// recent is the batches that were answered within the last round trip, oldest first, and flow the sum of their requests.
-	recent []answered
-	flow   int
-	// servedAt is when a script was last known to run, or 0.
-	servedAt time.Duration
+	// load and latency are running means, over batches under more than a light load, of the requests outstanding and of the time
+	// to the reply. By Little's law, their quotient is the rate of answers.
+	load, latency float64
+	// servedAt is when a script was last known to run, and strainedAt when a batch last showed strain. Both begin as 0.
+	servedAt, strainedAt time.Duration
 }
 
-type answered struct {
-	at       time.Duration
-	requests int
-}
+// rate returns the answers in a nanosecond that the server has shown it can give, or 0.
+func (g *gauge) rate() float64 { return g.load / max(g.latency, 1) }
 
 // backlog returns the requests that are waiting for the server. As many as it answers in a round trip are only on the wire.
-func (g *gauge) backlog(now time.Duration) int {
-	for len(g.recent) > 0 && now-g.recent[0].at > g.roundTrip {
-		g.flow, g.recent = g.flow-g.recent[0].requests, g.recent[1:]
+func (g *gauge) backlog() int { return max(g.outstanding-int(g.rate()*float64(g.roundTrip)), 0) }
+
+// cost returns the delay that each request of the backlog adds.
+func (g *gauge) cost(now time.Duration) time.Duration {
+	if g.strainedAt == 0 {
+		return usualCost
 	}
-	return max(g.outstanding-g.flow, 0)
+	return max(time.Duration(math.Exp2((g.strainedAt-now).Seconds())/g.rate()), usualCost)
 }
 
-// fits reports whether a call would be answered within the time left, if it waits so long to leave.
-// weight is how many times over the backlog counts, and extra is added to it.
-func (g *gauge) fits(now, left, wait time.Duration, weight, extra int) bool {
-	backlog := g.backlog(now) + extra
-	if backlog < light {
+// fits reports whether a call would be answered within the time left, if it waits so long to leave and so many requests go before it.
+func (g *gauge) fits(now, left, wait time.Duration, ahead int) bool {
+	if ahead <= light {
 		return g.roundTrip <= left
 	}
-	return g.roundTrip+wait+time.Duration(weight*backlog)*g.cost <= left
+	return g.roundTrip+wait+time.Duration(ahead)*g.cost(now) <= left
 }
 
-// observe learns from a batch that has been served. waited is how long it was kept from leaving by a lack of senders or of CPU.
-func (g *gauge) observe(b *batch, now, roundTrip, waited time.Duration) {
+// observe learns from a batch that has been served.
+func (g *gauge) observe(b *batch, now, roundTrip time.Duration) {
 	g.servedAt = now
-	g.recent, g.flow = append(g.recent, answered{now, b.requests}), g.flow+b.requests
 	switch {
 	case g.roundTrip == 0 || roundTrip < g.roundTrip:
 		g.roundTrip = max(roundTrip, 1)
-	case b.backlog < light: // Under more load, the rise would be that of the queue.
+	case b.load <= light: // Under more load, the rise would be that of the queue.
 		g.roundTrip += (roundTrip - g.roundTrip) / 8
 	}
-	sample := min(g.cost, firstCost)
-	if b.backlog >= light/2 {
-		// One stall must not count for much.
-		sample = min((roundTrip-g.roundTrip+waited)/time.Duration(b.backlog), 3*g.cost)
+	g.noteLatency(b, now, roundTrip+b.waited)
+}
+
+func (g *gauge) noteLatency(b *batch, now, latency time.Duration) {
+	if b.load < light/2 {
+		return
 	}
-	g.cost = max(g.cost+(sample-g.cost)/4, leastCost)
+	share := float64(b.requests) / float64(2*b.load) // The means cover about two turnovers of the requests outstanding.
+	g.load += share * (float64(b.load) - g.load)
+	g.latency += share * (float64(latency) - g.latency)
+	if b.load > light && latency > g.roundTrip*5/4+jitter+time.Duration(b.load)*usualCost*3/2 {
+		g.strainedAt = now
+	}
+}
+
+// excusedUntil returns the time until which a server that is merely slow may be at work on a batch.
+func (g *gauge) excusedUntil(b *batch) time.Duration {
+	if b.load <= light {
+		return b.leftAt
+	}
+	// A server takes turns between connections, so a run of each later batch may go before it too.
+	return b.leftAt + g.roundTrip + time.Duration(b.backlog+distantSenders*maxKeys)*slowCost
 }
 
 // isServing reports whether the server has been at work lately, for a caller who has waited in vain since the given time.
@@ -74,6 +96,7 @@ func (g *gauge) isServing(now, since time.Duration) bool {
 		// The first connection may still be on its way. A crowd must not be told of an outage that the timeout has yet to show.
 		return g.calls >= light
 	}
+	// Either it has answered since the call reached it, or the wait was too short to tell.
 	waited := now - since
-	return now-g.servedAt < max(waited/2, min(waited, 2*g.roundTrip))
+	return g.servedAt > since+min(g.roundTrip+jitter, waited/2) || now-g.servedAt < min(waited, 2*g.roundTrip)
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"sync"
 	"time"
 )
 
@@ -99,6 +100,24 @@ func (l *lane) measure(key string) {
 	})
 }
 
+// connect has the client open n more connections, by probes that are out together. It needs the lock.
+func (l *lane) connect(key string, n int) {
+	if l.connecting {
+		return
+	}
+	l.connecting = l.batcher.start(func(finished func()) {
+		defer finished()
+		var probes sync.WaitGroup
+		for range n {
+			probes.Go(func() { l.probe(key) })
+		}
+		probes.Wait()
+		l.mu.Lock()
+		defer l.mu.Unlock()
+		l.connections, l.connecting = l.connections+n, false
+	})
+}
+
 // probe reports whether the server of a key replies to a script that does nothing.
 // It is also true if the key has gone to another lane. This one's next call then finds out.
 func (l *lane) probe(key string) bool {
@@ -114,7 +133,7 @@ func (l *lane) probe(key string) bool {
 		o := t.travel(context.Background(), server, b.pack(), false)
 		if o.served {
 			l.mu.Lock()
-			l.gauge.observe(b, l.batcher.Now(), o.roundTrip, 0)
+			l.gauge.observe(b, l.batcher.Now(), o.roundTrip)
 			l.mu.Unlock()
 		}
 		if o.inTime {

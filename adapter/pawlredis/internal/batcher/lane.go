@@ -3,8 +3,11 @@ package batcher
 import (
 	"context"
 	"runtime"
+	"slices"
 	"sync"
 	"time"
+
+	"github.com/redis/go-redis/v9"
 )
 
 const (
@@ -27,7 +30,11 @@ type lane struct {
 	mu sync.Mutex
 	// pending is the batch that has not left, or nil.
 	pending *batch
-	senders int
+	// underWay is the batches that have left and not ended, oldest first.
+	underWay []*batch
+	// connections is how many the client has had open for the lane at once, and poolSize how many it can.
+	senders, connections, poolSize int
+	connecting                     bool
 	// fetching is set while a sender is on its way to take pending.
 	fetching bool
 	gauge    gauge
@@ -38,7 +45,14 @@ type lane struct {
 	health
 }
 
-func (b *Batcher) newLane() *lane { return &lane{batcher: b, gauge: gauge{cost: firstCost}} }
+// newLane is given the client of the server, if that is known.
+func (b *Batcher) newLane(server *redis.Client) *lane {
+	l := &lane{batcher: b, connections: 1, poolSize: distantSenders}
+	if server != nil {
+		l.poolSize = max(server.Options().PoolSize, 1)
+	}
+	return l
+}
 
 // enqueue puts a call in the next batch, unless that would not be answered within the time left.
 func (l *lane) enqueue(ctx context.Context, target *Target, op string, now, left time.Duration) (*batch, *request, error) {
@@ -55,7 +69,7 @@ func (l *lane) enqueue(ctx context.Context, target *Target, op string, now, left
 	}
 	if l.pending == nil {
 		l.pending = &batch{keys: make([]*keyBatch, 0, l.lastSize), values: ctx, begunAt: now, done: make(chan struct{})}
-		if !l.callSender() {
+		if !l.callSender(target.Key) {
 			l.pending = nil
 			return nil, nil, ErrClosed
 		}
@@ -78,15 +92,25 @@ func (l *lane) enqueue(ctx context.Context, target *Target, op string, now, left
 
 // hasRoom is given what the pending batch has for the call already.
 func (l *lane) hasRoom(k *keyBatch, r *request, now, left time.Duration) bool {
-	if r != nil { // The call adds no work.
-		return l.gauge.fits(now, left, l.gap(), 1, 0)
+	ahead := l.gauge.backlog()
+	if l.pending != nil {
+		ahead = max(ahead, l.pending.requests)
 	}
-	own := 0
+	if r != nil { // The call adds no work.
+		return l.gauge.fits(now, left, l.gap(), ahead)
+	}
 	if k != nil {
-		own = ownWeight * len(k.byOp)
+		ahead += ownWeight * len(k.byOp)
+	}
+	if ahead < light {
+		return l.gauge.outstanding < maxOutstanding && l.gauge.roundTrip <= left
+	}
+	if l.pending != nil && l.gauge.cost(now) > usualCost {
+		// One large batch would come back as a whole, and leave the server idle while the next is on its way.
+		ahead = max(ahead, 2*l.pending.requests)
 	}
 	// The backlog may take half of the time that there is, which leaves the other half for what the gauge gets wrong.
-	return l.gauge.outstanding < maxOutstanding && l.gauge.fits(now, left, l.gap(), 2, own)
+	return l.gauge.outstanding < maxOutstanding && l.gauge.fits(now, left, l.gap(), 2*ahead)
 }
 
 // gap returns the least time between two batches that are under way together.
@@ -98,10 +122,17 @@ func (l *lane) gap() time.Duration {
 }
 
 // callSender sees to it that a sender will take the pending batch. It reports false if there is none, and the batcher is closed.
-func (l *lane) callSender() bool {
-	most := distantSenders
-	if 0 < l.gauge.roundTrip && l.gauge.roundTrip <= near {
-		most = nearSenders
+func (l *lane) callSender(key string) bool {
+	most := min(distantSenders, l.poolSize)
+	switch {
+	case 0 < l.gauge.roundTrip && l.gauge.roundTrip <= near:
+		most = min(nearSenders, most)
+	case l.gap() > 0 && l.connections < most:
+		// To connect takes several round trips. A batch is quicker if it waits for a connection that is open.
+		if len(l.underWay) >= l.connections {
+			l.connect(key, most-l.connections)
+		}
+		most = l.connections
 	}
 	if !l.fetching && l.senders < most && l.batcher.start(l.sendAll) {
 		l.senders++
@@ -161,7 +192,11 @@ func (l *lane) next(isNew bool) *batch {
 		l.senders--
 		return nil
 	}
-	b.leftAt, b.backlog = now, l.gauge.backlog(now)
+	b.leftAt, b.load, b.backlog = now, l.gauge.outstanding, max(l.gauge.backlog(), b.requests)
+	if !l.connecting {
+		b.waited = max(now-b.begunAt-l.gap(), 0)
+	}
+	l.underWay = append(l.underWay, b)
 	l.leftAt, l.lastSize, l.shared = now, len(b.keys), b.calls > 1
 	return b
 }
@@ -172,7 +207,7 @@ func (l *lane) complete(b *batch, key string, o *outcome, sent bool) {
 	defer l.mu.Unlock()
 	l.end(b, o.silence)
 	if o.served {
-		l.gauge.observe(b, l.batcher.Now(), o.roundTrip, max(b.leftAt-b.begunAt-l.gap(), 0))
+		l.gauge.observe(b, l.batcher.Now(), o.roundTrip)
 	}
 	if sent {
 		l.noteOutcome(key, o)
@@ -184,20 +219,22 @@ func (l *lane) giveUp(b *batch, key string, err error) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.senders--
-	if l.gauge.servedAt == 0 || !l.gauge.isServing(l.batcher.Now(), l.batcher.Now()-l.batcher.timeout) {
+	if now := l.batcher.Now(); !l.isExcused(now) && (l.gauge.servedAt == 0 || !l.gauge.isServing(now, now-l.batcher.timeout)) {
 		l.end(b, err)
 		l.markDown(key, err)
 		return
 	}
-	// Other batches are getting through, so there is no outage.
+	// Other batches are getting through, or this was too much to ask. So there is no outage.
+	l.gauge.noteLatency(b, l.batcher.Now(), 2*l.batcher.timeout)
 	l.end(b, &lateError{err})
-	if l.pending != nil && !l.callSender() {
+	if l.pending != nil && !l.callSender(key) {
 		l.failPending(ErrClosed)
 	}
 }
 
 func (l *lane) end(b *batch, err error) {
 	b.err = err
+	l.underWay = slices.DeleteFunc(l.underWay, func(other *batch) bool { return other == b })
 	l.gauge.outstanding -= b.requests
 	l.gauge.calls -= b.calls
 	close(b.done)
@@ -210,11 +247,17 @@ func (l *lane) failPending(err error) {
 	}
 }
 
+// isExcused reports whether the lane's own load explains why it has had no reply.
+func (l *lane) isExcused(now time.Duration) bool {
+	return len(l.underWay) > 0 && now < l.gauge.excusedUntil(l.underWay[0])
+}
+
 // isServing is as in gauge.
 func (l *lane) isServing(since time.Duration) bool {
 	for yielded := false; ; yielded = true {
 		l.mu.Lock()
-		serving := l.down == nil && l.gauge.isServing(l.batcher.Now(), since)
+		now := l.batcher.Now()
+		serving := l.down == nil && (l.gauge.isServing(now, since) || l.isExcused(now))
 		l.mu.Unlock()
 		if serving || yielded {
 			return serving

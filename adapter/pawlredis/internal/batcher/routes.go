@@ -45,7 +45,7 @@ type routes struct {
 }
 
 func (r *routes) init(b *Batcher) {
-	r.batcher, r.rest, r.tried = b, b.newLane(), make(chan struct{})
+	r.batcher, r.rest, r.tried = b, b.newLane(b.keyspace.client), make(chan struct{})
 	switch b.client.(type) {
 	case *redis.Client, ringClient:
 		r.known.Store(true)
@@ -97,13 +97,13 @@ func (r *routes) laneOf(key string) (l *lane, own redis.UniversalClient) {
 	if server == nil {
 		return r.rest, r.batcher.client
 	}
-	return r.laneAt(server.Options().Addr), server
+	return r.laneAt(server.Options().Addr, server), server
 }
 
-func (r *routes) laneAt(address string) *lane {
+func (r *routes) laneAt(address string, server *redis.Client) *lane {
 	l, ok := r.lanes.Load(address)
 	if !ok {
-		l, _ = r.lanes.LoadOrStore(address, r.batcher.newLane())
+		l, _ = r.lanes.LoadOrStore(address, r.batcher.newLane(server))
 	}
 	return l.(*lane)
 }
@@ -141,7 +141,7 @@ func (r *routes) learn() {
 		slots := new([slotCount]*lane)
 		for _, owned := range ranges {
 			for slot := max(owned.Start, 0); slot <= min(owned.End, slotCount-1) && len(owned.Nodes) > 0; slot++ {
-				slots[slot] = r.laneAt(owned.Nodes[0].Addr)
+				slots[slot] = r.laneAt(owned.Nodes[0].Addr, nil)
 			}
 		}
 		r.slots.Store(slots)

@@ -17,8 +17,8 @@ func Offer(perSecond int, span time.Duration, call func(i int)) (calls int) {
 	defer running.Wait()
 	start, room := time.Now(), make(chan struct{}, maxRunning)
 	for elapsed := time.Duration(0); elapsed < span; elapsed = time.Since(start) {
-		// After a stall, it makes up for 20 ms at most in one go.
-		for due := min(int(elapsed.Seconds()*float64(perSecond)), calls+perSecond/50+1); calls < due; calls++ {
+		// After a stall, it makes up for 5 ms at most in one go.
+		for due := min(int(elapsed.Seconds()*float64(perSecond)), calls+perSecond/200+1); calls < due; calls++ {
 			i := calls
 			room <- struct{}{}
 			running.Go(func() {
