@@ -28,8 +28,8 @@ type gauge struct {
 	roundTrip time.Duration
 	// outstanding counts the requests that have not been answered, and calls those that they stand for.
 	outstanding, calls int
-	// load and latency are running means, over batches under more than a light load, of the requests outstanding and of the time
-	// to the reply. By Little's law, their quotient is the rate of answers.
+	// load and latency are running means of the requests outstanding and of the time to a reply.
+	// By Little's law, their quotient is the rate of answers.
 	load, latency float64
 	// servedAt is when a script was last known to run, and strainedAt when a batch last showed strain. Both begin as 0.
 	servedAt, strainedAt time.Duration
@@ -70,15 +70,16 @@ func (g *gauge) observe(b *batch, now, roundTrip time.Duration) {
 }
 
 func (g *gauge) noteLatency(b *batch, now, latency time.Duration) {
-	if b.load < light/2 {
+	load := float64(b.load)
+	strained := b.load > light && latency > g.roundTrip*5/4+jitter+time.Duration(b.load)*usualCost*3/2
+	if strained {
+		g.strainedAt = now
+	} else if load <= g.rate()*float64(latency) { // A server that was asked for less has not become slower.
 		return
 	}
-	share := float64(b.requests) / float64(2*b.load) // The means cover about two turnovers of the requests outstanding.
-	g.load += share * (float64(b.load) - g.load)
+	share := float64(b.requests) / (2 * max(load, g.load)) // The means cover about two turnovers of the requests outstanding.
+	g.load += share * (load - g.load)
 	g.latency += share * (float64(latency) - g.latency)
-	if b.load > light && latency > g.roundTrip*5/4+jitter+time.Duration(b.load)*usualCost*3/2 {
-		g.strainedAt = now
-	}
 }
 
 // excusedUntil returns the time until which a server that is merely slow may be at work on a batch.
