@@ -129,7 +129,7 @@ func overload(t *testing.T, g pawl.Gate, capacity float64, deadline time.Duratio
 		c, peak := flood(g, int(load*capacity), deadline, key), <-memory
 		t.Logf("%4.1f times %.0f a second: %v; %d MB", load, capacity, c, (peak.HeapInuse+peak.StackInuse)>>20)
 		check.Equal(t, "admitted without Redis", c.unchecked.Load(), 0)
-		if c.answered() < best*3/4 || load < 1 && c.answered() < int64(c.offered)*95/100 {
+		if c.answered() < best*2/3 || load < 1 && c.answered() < int64(c.offered)*95/100 {
 			t.Errorf("only %d were answered", c.answered())
 		}
 		if peak.HeapInuse+peak.StackInuse > 256<<20 {

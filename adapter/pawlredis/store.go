@@ -91,7 +91,7 @@ func (l *ledger) sharedTarget() batcher.Target {
 }
 
 func (l *ledger) askShared(ctx context.Context, o op) (verdict, error) {
-	a, err := call(ctx, l.batcher, l.sharedTarget(), o.pack(), batcher.Terms{StandsInOutage: l.config.failsOpen})
+	a, err := call(ctx, l.batcher, l.sharedTarget(), o.pack(), batcher.Terms{Leads: o.verb == verbTake, StandsInOutage: l.config.failsOpen})
 	if err != nil {
 		return verdict{}, err
 	}

@@ -75,6 +75,8 @@ type Terms struct {
 	// Without a Deadline, each has the timeout.
 	Trips    int
 	Deadline time.Time
+	// Leads is set if a further call follows that no other is like. The call keeps a place in the backlog for that, even if it is merged.
+	Leads bool
 	// Stands is set if the call is to take effect whether or not its caller waits for that.
 	Stands bool
 	// StandsInOutage is set if the caller acts as if admitted when the server is silent. A call that was sent is then not undone.
@@ -94,7 +96,7 @@ func (b *Batcher) Do(ctx context.Context, target Target, op string, terms Terms)
 			left = min(left, (terms.Deadline.Sub(b.epoch)-now)/time.Duration(terms.Trips))
 		}
 	}
-	sent, r, err := l.enqueue(ctx, &target, op, now, left)
+	sent, r, err := l.enqueue(ctx, &target, op, now, left, terms.Leads)
 	if err != nil {
 		return Answer{}, err
 	}
@@ -114,7 +116,7 @@ func (b *Batcher) Do(ctx context.Context, target Target, op string, terms Terms)
 // Post has an op run, and waits for nothing. It is lost if the server is down, the backlog is at its cap, or the batcher is closed.
 func (b *Batcher) Post(target Target, op string) {
 	l, _ := b.routes.laneOf(target.Key)
-	if _, r, err := l.enqueue(context.Background(), &target, op, b.Now(), math.MaxInt64); err == nil {
+	if _, r, err := l.enqueue(context.Background(), &target, op, b.Now(), math.MaxInt64, false); err == nil {
 		r.leave(true, false)
 	}
 }

@@ -16,13 +16,14 @@ const (
 	slowCost = 250 * time.Microsecond
 	// A delay below jitter says nothing about the server.
 	jitter = 10 * time.Millisecond
+	// Without strain, the rate that is counted on doubles in this time, and so many times faster while calls are being refused.
+	doublingTime, haste = 10 * time.Second, 10
 )
 
 // gauge foretells how long a call to a server will take: the round trip without load, and the time to work off the backlog.
 //
 // It takes the server to be as quick as usual, until a batch shows strain by taking longer than that explains. Then it counts only on
-// the rate at which the server has been answering, and on twice as much for each second in which there is no more strain.
-// Its lane's lock guards it.
+// the rate at which the server has been answering, and slowly on more while there is no more strain. Its lane's lock guards it.
 type gauge struct {
 	// roundTrip follows the replies under a light load. It is 0 until there has been one.
 	roundTrip time.Duration
@@ -33,6 +34,8 @@ type gauge struct {
 	load, latency float64
 	// servedAt is when a script was last known to run, and strainedAt when a batch last showed strain. Both begin as 0.
 	servedAt, strainedAt time.Duration
+	// refusing is the time since strainedAt in which calls were being refused, up to the last of them at busyAt.
+	refusing, busyAt time.Duration
 }
 
 // rate returns the answers in a nanosecond that the server has shown it can give, or 0.
@@ -46,7 +49,14 @@ func (g *gauge) cost(now time.Duration) time.Duration {
 	if g.strainedAt == 0 {
 		return usualCost
 	}
-	return max(time.Duration(math.Exp2((g.strainedAt-now).Seconds())/g.rate()), usualCost)
+	doublings := float64(now-g.strainedAt+haste*g.refusing) / float64(doublingTime)
+	return max(time.Duration(math.Exp2(-doublings)/g.rate()), usualCost)
+}
+
+func (g *gauge) noteRefusal(now time.Duration) {
+	if now > g.busyAt {
+		g.refusing, g.busyAt = g.refusing+min(now-g.busyAt, jitter), now
+	}
 }
 
 // fits reports whether a call would be answered within the time left, if it waits so long to leave and so many requests go before it.
@@ -73,7 +83,7 @@ func (g *gauge) noteLatency(b *batch, now, latency time.Duration) {
 	load := float64(b.load)
 	strained := b.load > light && latency > g.roundTrip*5/4+jitter+time.Duration(b.load)*usualCost*3/2
 	if strained {
-		g.strainedAt = now
+		g.strainedAt, g.refusing = now, 0
 	} else if load <= g.rate()*float64(latency) { // A server that was asked for less has not become slower.
 		return
 	}

@@ -54,8 +54,8 @@ func (b *Batcher) newLane(server *redis.Client) *lane {
 	return l
 }
 
-// enqueue puts a call in the next batch, unless that would not be answered within the time left.
-func (l *lane) enqueue(ctx context.Context, target *Target, op string, now, left time.Duration) (*batch, *request, error) {
+// enqueue puts a call in the next batch, unless that would not be answered within the time left. leads is as in Terms.
+func (l *lane) enqueue(ctx context.Context, target *Target, op string, now, left time.Duration, leads bool) (*batch, *request, error) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if l.down != nil {
@@ -64,6 +64,7 @@ func (l *lane) enqueue(ctx context.Context, target *Target, op string, now, left
 	}
 	k, r := l.pending.find(target, op)
 	if !l.hasRoom(k, r, now, left) {
+		l.gauge.noteRefusal(now)
 		l.measure(target.Key)
 		return nil, nil, ErrBusy
 	}
@@ -75,14 +76,14 @@ func (l *lane) enqueue(ctx context.Context, target *Target, op string, now, left
 		}
 	}
 	b := l.pending
-	if r == nil {
-		if k == nil {
-			r = b.addKey(l, target, op)
-		} else {
-			r = k.addRequest(op)
-		}
+	if r == nil || leads {
 		b.requests++
 		l.gauge.outstanding++
+	}
+	if k == nil {
+		r = b.addKey(l, target, op)
+	} else if r == nil {
+		r = k.addRequest(op)
 	}
 	b.calls++
 	l.gauge.calls++
