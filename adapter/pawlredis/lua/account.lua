@@ -158,9 +158,10 @@ local function store(a)
 	return write('PEXPIREAT', a.key, expiry(math.max(a.now + untilFresh(a), a.receiptsUntil, othersLast(a.others, a.now))))
 end
 
-local reply = {}
+local reply, ops = {}, nil
 for i = 1, #KEYS do
-	local ok, answers, account = pcall(serve, KEYS[i], ARGV[i + 1])
+	if ARGV[i + 1] ~= '' then ops = ARGV[i + 1] end
+	local ok, answers, account = pcall(serve, KEYS[i], ops)
 	reply[i] = (ok or type(answers) == 'table') and answers or {err = answers}
 	if account then
 		local failure, fatal = store(account)

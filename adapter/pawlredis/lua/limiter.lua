@@ -30,9 +30,10 @@ if #KEYS > 1 then
 	if found < #KEYS and found < redis.call('EXISTS', unpack(KEYS)) then values = nil end
 end
 
-local run
+local run, ops
 local function serve(i)
-	local value, ops = values and values[i], ARGV[i + 1]
+	local value, body = values and values[i], ARGV[i + 1]
+	if body ~= '' then ops = body end
 	if not values then value = redis.call('GET', KEYS[i]) end
 	local answers, successor, lasts = shortcut(value, ops)
 	if answers then return answers, successor, lasts end

@@ -38,6 +38,6 @@ do
 		end
 		local remaining = limit - whole - (part > 0 and 1 or 0)
 		if remaining < 0 then return end
-		return pack('<dddddddd', calls, 1, 0, remaining, reset, clock, 0, 0), head .. pack('<ddd', clock, whole, part), clock + reset
+		return pack('<dddddddd', calls, 1, 0, remaining, reset, clock, 0, 0), pack('<c38ddd', head, clock, whole, part), clock + reset
 	end
 end

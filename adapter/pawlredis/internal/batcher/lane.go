@@ -144,6 +144,7 @@ func (l *lane) callSender(key string) bool {
 
 // sendAll is a sender. It calls finished when it has no more to do, or is given up on.
 func (l *lane) sendAll(finished func()) {
+	growStack(0)
 	for b := l.next(true); b != nil; b = l.next(false) {
 		key := b.keys[0].Key
 		t := &trip{batcher: l.batcher, overdue: func(err error) {
@@ -165,6 +166,15 @@ func (l *lane) sendAll(finished func()) {
 		l.complete(b, key, &o, len(keys) > 0)
 	}
 	finished()
+}
+
+// growStack gives a new goroutine the stack that the client needs, while there is little to copy. Growing it in steps, deep in
+// the client, took a tenth of the CPU of a lone call. The index keeps the compiler from dropping the frame.
+//
+//go:noinline
+func growStack(index int) byte {
+	var frame [12 << 10]byte
+	return frame[index]
 }
 
 // next returns the batch for a sender, once that may leave, or nil if the sender is to end.

@@ -1,6 +1,7 @@
 package batcher
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"slices"
@@ -50,8 +51,12 @@ func (r *run) prepare(ctx context.Context) once {
 		args = append(args, k.Key)
 	}
 	args = append(args, header{r})
-	for _, k := range r.keys {
-		args = append(args, k.body)
+	for i, k := range r.keys {
+		if i > 0 && bytes.Equal(k.body, r.keys[i-1].body) {
+			args = append(args, "")
+		} else {
+			args = append(args, k.body)
+		}
 	}
 	r.cmd = once{redis.NewSliceCmd(ctx, args...)}
 	r.cmd.SetFirstKeyPos(3)

@@ -11,7 +11,7 @@ import (
 //
 // A body is any number of ops, each after the number of identical calls that it stands for. The string has their answers in order,
 // each of which begins with the number of calls that it is for. Those numbers are little-endian doubles.
-// Given an empty header, the script must do nothing.
+// An empty body stands for the one before it. Given an empty header, the script must do nothing.
 type Script struct {
 	// These strings are kept in the form of a command's arguments, which saves each call an allocation.
 	source, hash any
