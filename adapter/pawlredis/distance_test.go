@@ -21,7 +21,7 @@ import (
 
 // These tests hold however slow the machine is. load_test.go has those that need it to keep up.
 
-// watcher is a hook that is told of each pipeline before it is sent.
+// watcher is a hook that is told of each pipeline of calls before it is sent.
 type watcher func(ctx context.Context, commands []redis.Cmder)
 
 func (watcher) DialHook(next redis.DialHook) redis.DialHook          { return next }
@@ -29,7 +29,7 @@ func (watcher) ProcessHook(next redis.ProcessHook) redis.ProcessHook { return ne
 
 func (w watcher) ProcessPipelineHook(next redis.ProcessPipelineHook) redis.ProcessPipelineHook {
 	return func(ctx context.Context, commands []redis.Cmder) error {
-		if commands[0].Name() == "evalsha" {
+		if commands[0].Name() == "evalsha" && fmt.Sprint(commands[0].Args()[4]) != "probe" {
 			w(ctx, commands)
 		}
 		return next(ctx, commands)
