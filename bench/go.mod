@@ -15,7 +15,7 @@ require (
 	github.com/panjf2000/ants/v2 v2.12.1
 	github.com/puzpuzpuz/xsync/v4 v4.5.0
 	github.com/redis/go-redis/v9 v9.24.0
-	github.com/pawl/pawl v0.0.0-20261227055957-40d67cf7ceca
+	github.com/pawl/pawl v0.0.0-20261227104550-30305f3e0699
 	github.com/pawl/pawl/adapter/pawlredis v0.0.0-00010101000000-000000000000
 	github.com/sethvargo/go-limiter v1.1.0
 	github.com/throttled/throttled/v2 v2.15.0
