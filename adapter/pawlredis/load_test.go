@@ -64,8 +64,6 @@ func flood(g pawl.Gate, perSecond int, deadline time.Duration, key func(i int) s
 	return c
 }
 
-func oneKey(int) string { return "key" }
-
 func TestLongFloodOnOneKeyKeepsTheLimitAndSparesOthers(t *testing.T) {
 	needsLong(t)
 	for _, roundTrip := range roundTrips {
