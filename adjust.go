@@ -8,7 +8,7 @@ import (
 )
 
 // Adjust charges a key n tokens at a gate, into debt if need be, or refunds them if n is negative. It goes through any [Wrap].
-// At a [Joint], it applies to the parts that charge a request's Cost.
+// At a [Joint], it applies to the parts that charge a request's Cost. A table at its MaxKeys does not record a charge to a new key.
 //
 // A gate that is not one of pawl's local limiters needs the methods Charge and Refund, each of a context, a key and an amount,
 // and with an error as its result. Otherwise the error wraps [errors.ErrUnsupported].

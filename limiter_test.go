@@ -314,3 +314,15 @@ func TestNewAllocatesOnce(t *testing.T) {
 	p := pawl.GCRA(pawl.PerSecond(100), 20)
 	check.Equal(t, "allocations", testing.AllocsPerRun(100, func() { check.Must(pawl.New(p)) }), 1)
 }
+
+func TestLimiterFromOutsideABubbleSurvivesIt(t *testing.T) {
+	for _, p := range []pawl.Policy{pawl.GCRA(pawl.PerHour(5), 5), pawl.FixedWindow(pawl.PerHour(5))} {
+		l := check.Must(pawl.New(p))
+		synctest.Test(t, func(t *testing.T) {
+			for i := range 10 {
+				check.Equal(t, "allowed", l.Allow(), i < 5)
+			}
+		})
+		check.Equal(t, "never", l.Peek().Never, false)
+	}
+}

@@ -62,8 +62,10 @@ type Queue struct {
 	// permitted holds the tasks that have a permit, and need only a worker. renewing is set while the first must not start.
 	permitted taskList
 	renewing  bool
-	// staleBefore is the date before which permits have waited for a worker. revokedAt is when some were last given up for that, at a shared limit.
-	staleBefore, revokedAt time.Duration
+	// staleBefore is the date before which permits have waited for a worker.
+	staleBefore time.Duration
+	// revokedAt has when such permits were last given up at each limit. It belongs to the worker that has set renewing.
+	revokedAt map[line.LimitID]time.Duration
 	// express holds the tasks that come before those, and have no lane. streak counts the latest that did not have to wait for a permit.
 	express taskList
 	streak  int

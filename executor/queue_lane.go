@@ -24,8 +24,6 @@ type lane struct {
 	firstRank [1]rank
 	// permitted counts the lane's tasks in Queue.permitted.
 	permitted int
-	// revokedAt is when some of those were last given up after a stall, for the key's own limit.
-	revokedAt time.Duration
 	lineState
 
 	readiness

@@ -41,9 +41,8 @@ type visit struct {
 	answer  line.Decision
 	waiter  *line.Waiter
 	paused  bool
-	// respent and shared are the results of line.Limits.Respent, for a permit that was not renewed.
-	respent int64
-	shared  bool
+	// excesses is set for a permit that was not renewed.
+	excesses []excess
 }
 
 // serve gives a worker a task that may start, or an errand, or neither if it found an expired task.
@@ -88,6 +87,9 @@ func (q *Queue) servePermitted(v *visit) *task {
 	}
 	l := q.laneOf(t)
 	q.noteStall()
+	if !q.isStale(t) || q.permitted.len == 1 {
+		q.revokedAt = nil // The stall is over.
+	}
 	if q.isStale(t) && e.phase == open && !l.visiting && l.mayRenew() {
 		q.renewing = true
 		q.send(v, l, renew, t)
@@ -159,7 +161,7 @@ func (v *visit) run() (err error) {
 		v.answer, err = q.gate.Ask(ctx, v.gateKey, spec.cost)
 		v.paused = !v.answer.Allowed && q.gate.Paused(v.gateKey)
 		if !v.answer.Allowed && q.gate.Remote == nil {
-			v.respent, v.shared = q.gate.Limits(v.gateKey).Respent(v.date+q.e.epoch, spec.cost)
+			v.findExcesses()
 		}
 	}
 	return err
@@ -228,31 +230,4 @@ func (v *visit) renewed(at time.Duration, err error) *task {
 		v.revokeExcess(at)
 	}
 	return t
-}
-
-// revokeExcess is for a stall after which the limit has refused to renew a permit. If tokens that it regained meanwhile have been spent,
-// the stall's other permits would come on top of them. So as many of those are given up, the youngest first, and once for each stall.
-func (v *visit) revokeExcess(now time.Duration) {
-	l, q, excess := v.lane, v.lane.queue, v.respent
-	revokedAt := &l.revokedAt
-	if v.shared {
-		revokedAt = &q.revokedAt
-	}
-	if excess <= 0 || v.date < *revokedAt || q.e.phase != open {
-		return
-	}
-	*revokedAt = now
-	// No task may go back behind a younger one of its lane.
-	keepsYounger := map[*lane]bool{}
-	q.revokePermits(func(other *lane, t *task) bool {
-		if excess <= 0 || t == v.task || other.gateKey != l.gateKey && !v.shared {
-			return false
-		}
-		if other.claims > 0 || keepsYounger[other] || other != l && !q.isStale(t) {
-			keepsYounger[other] = true
-			return false
-		}
-		excess -= t.spec.cost
-		return true
-	})
 }

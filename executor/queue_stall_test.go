@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -132,4 +133,136 @@ func TestPermitsFromBeforeAStallObeyAPause(t *testing.T) {
 			check.Equal(t, "starts at the end of the stall", r.startsAt("60000"), 0)
 		})
 	}
+}
+
+func keyedBy(policy string, known ...string) *pawl.Keyed[string] {
+	users := check.Must(pawl.NewKeyed[string](check.Must(pawl.ParsePolicy(policy))))
+	for i := range 100 { // A joint gives the permits of known keys ahead of a worker.
+		known = append(known, strconv.Itoa(i), "warm"+strconv.Itoa(i))
+	}
+	for _, key := range known {
+		users.Allow(key)
+	}
+	return users
+}
+
+func TestEachPartThatWasSpentDuringAStallTakesItsOwnPermitsBack(t *testing.T) {
+	defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(1))
+	join := func(parts ...pawl.Part) executor.QueueConfig {
+		return executor.QueueConfig{Gate: check.Must(pawl.Join(parts...))}
+	}
+	// Each case submits tasks, and returns what happens just before the stall ends.
+	for name, submit := range map[string]func(*rig) func(){
+		"a part with a fixed cost": func(r *rig) func() {
+			requests := limiter("100/s burst 300")
+			q := r.warmQueue(join(pawl.Part{Gate: requests, Cost: 1}, pawl.Part{Gate: limiter("1000000/s")}))
+			for i := range int64(200) {
+				check.Must(q.Submit(r.task("", 0), executor.Cost(1+i/100*99)))
+			}
+			return func() { requests.Take(300) }
+		},
+		"a key beside a shared part": func(r *rig) func() {
+			users, global := keyedBy("10/s burst 50", "a"), limiter("100/s burst 300")
+			q := r.warmQueue(join(pawl.Part{Gate: pawl.KeyedGate(users)}, pawl.Part{Gate: global}))
+			for i := range 185 {
+				if i >= 70 && i < 115 {
+					check.Must(q.Submit(r.task("", 0), executor.Key("a")))
+				} else {
+					check.Must(q.Submit(nothing, executor.Key(strconv.Itoa(i%115))))
+				}
+			}
+			return func() { users.Take("a", 50); global.Take(60) }
+		},
+		"a key of a part that many keys share": func(r *rig) func() {
+			tenants := keyedBy("100/s burst 300")
+			tenant := pawl.Wrap(pawl.KeyedGate(tenants), pawl.Hooks{Key: func(string) string { return "t" }})
+			q := r.queue(join(pawl.Part{Gate: tenant}, pawl.Part{Gate: pawl.KeyedGate(keyedBy("1000/s"))}))
+			tenants.PauseUntil("t", time.Now().Add(time.Hour))
+			for i := range 200 {
+				check.Must(q.Submit(r.task("", 0), executor.Key(strconv.Itoa(i))))
+			}
+			r.sleep(time.Second)
+			tenants.Resume("t")
+			return func() { tenants.Take("t", 300) }
+		},
+		"a tighter policy": func(r *rig) func() {
+			l := limiter("100/s burst 300")
+			q := r.warmQueue(executor.QueueConfig{Gate: l})
+			for range 200 {
+				check.Must(q.Submit(r.task("", 0)))
+			}
+			return func() { check.Must(0, l.SetPolicy(pawl.GCRA(pawl.PerSecond(1), 5))); l.Take(5) }
+		},
+	} {
+		bubble(t, executor.Config{Workers: stallWorkers}, func(t *testing.T, r *rig) {
+			spend := submit(r)
+			r.stall()
+			r.sleep(time.Minute - ms)
+			spend()
+			end := r.elapsed() + ms
+			r.drain()
+			check.Equal(t, "starts at the end of the stall, for "+name, r.startsAt(strconv.FormatInt(end.Milliseconds(), 10)), 1)
+		})
+	}
+}
+
+func TestWorkerThatComesFreeEarlyInAStallDoesNotVouchForTheRest(t *testing.T) {
+	defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(1))
+	bubble(t, executor.Config{Workers: stallWorkers}, func(t *testing.T, r *rig) {
+		l := limiter("1/s burst 300")
+		q := r.warmQueue(executor.QueueConfig{Gate: l})
+		for i := range 200 {
+			check.Must(q.Submit(r.task("", time.Duration(min(i/64, 1))*10*time.Minute)))
+		}
+		stall := 3 * time.Second
+		for range 4 {
+			other := r.queue(executor.QueueConfig{})
+			for range stallWorkers / 4 {
+				own := stall
+				check.Must(other.Submit(func(context.Context) error { time.Sleep(own); return nil }))
+				stall = 9 * time.Minute
+			}
+		}
+		r.sleep(3*time.Second - ms)
+		l.Charge(3)
+		r.sleep(9*time.Minute - 3*time.Second)
+		l.Take(l.Peek().Remaining)
+		r.drain()
+		check.Equal(t, "starts at the end of the stall", r.startsAt("540000"), 1)
+	})
+}
+
+// scripted is a gate that answers by the number of the question.
+type scripted struct {
+	asked  atomic.Int64
+	answer func(ctx context.Context, question int64) (pawl.Decision, error)
+}
+
+func (g *scripted) Decide(ctx context.Context, _ pawl.Request) (pawl.Decision, error) {
+	return g.answer(ctx, g.asked.Add(1))
+}
+
+func TestLostQuestionOfACancelledTaskStrandsNoOther(t *testing.T) {
+	bubble(t, executor.Config{Workers: 16}, func(t *testing.T, r *rig) {
+		q := r.queue(executor.QueueConfig{Gate: &scripted{answer: func(ctx context.Context, question int64) (pawl.Decision, error) {
+			switch question {
+			case 19:
+				time.Sleep(300 * ms)
+				return pawl.Decision{Limit: 1000, RetryAfter: 10 * ms}, nil
+			case 20:
+				<-ctx.Done()
+				return pawl.Decision{}, ctx.Err()
+			}
+			time.Sleep(10*ms + time.Duration(question)*ms/10)
+			return pawl.Decision{Allowed: true, Limit: 1000, Remaining: 999}, nil
+		}}})
+		var last executor.Handle
+		for range 20 {
+			last = check.Must(q.Submit(nothing))
+		}
+		r.sleep(200 * ms)
+		check.Equal(t, "cancelled", last.Cancel(), true)
+		r.sleep(time.Minute)
+		check.Equal(t, "pending", q.Stats().Pending, 0)
+	})
 }

@@ -55,7 +55,7 @@ func (c *Clock) Bounds() (early, late time.Duration) {
 			return early, early + Slack
 		}
 	}
-	now := c.Now()
+	now := max(c.Now(), 0) // A synctest bubble's time is before that of a clock from outside.
 	if c.origin >= 0 && now+c.origin >= time.Duration(current.renewAt.Load()) {
 		renew()
 	}

@@ -4,6 +4,7 @@ import (
 	"sync"
 	"sync/atomic"
 	"time"
+	"unsafe"
 
 	"github.com/pawl/pawl/internal/clock"
 	"github.com/pawl/pawl/internal/line"
@@ -51,6 +52,12 @@ func (l *keyLimit[K]) SetLine(waiting *line.Line) {
 		lines.count.Add(-1)
 	}
 }
+
+func (l *keyLimit[K]) ID() line.LimitID {
+	return line.LimitID{Owner: unsafe.Pointer(l.keyed), Key: l.name}
+}
+
+func (l *keyLimit[K]) Respent(since time.Duration) (tokens, limit int64) { return respent(l, since) }
 
 func (l *keyLimit[K]) Refill(tokens int64) time.Duration {
 	return l.keyed.Policy().Rules.RefillTime(tokens)

@@ -2,6 +2,7 @@ package limiter
 
 import (
 	"time"
+	"unsafe"
 
 	"github.com/pawl/pawl/atomic"
 	"github.com/pawl/pawl/internal/clock"
@@ -91,6 +92,12 @@ func (l *Limiter) SetLine(waiting *line.Line) { l.line.Store(waiting) }
 
 // Refill is as in line.Limit.
 func (l *Limiter) Refill(tokens int64) time.Duration { return l.Policy().Rules.RefillTime(tokens) }
+
+// ID is as in line.Limit.
+func (l *Limiter) ID() line.LimitID { return line.LimitID{Owner: unsafe.Pointer(l)} }
+
+// Respent is as in line.Limit.
+func (l *Limiter) Respent(since time.Duration) (tokens, limit int64) { return respent(l, since) }
 
 // Paused is as in line.Limit.
 func (l *Limiter) Paused() bool { return l.pause.holds(&l.clock) }

@@ -129,18 +129,9 @@ func (ls *limits) Forecast(c *line.Call, maxWait time.Duration, ahead tokensAhea
 	return o.Decision, nil
 }
 
-func (ls *limits) Respent(since time.Duration, cost int64) (most int64, shared bool) {
-	for i, limit := range ls.bound {
-		held := limit.holdState()
-		tokens := held.state.Respent(max(since-limit.epoch, 0), line.Now()-limit.epoch)
-		held.release(false)
-		if fixed := ls.parts[i].Cost; fixed != 0 {
-			tokens = tokens / fixed * cost
-		}
-		if tokens > most {
-			_, shared = limit.localLimit.(*Limiter)
-			most = tokens
-		}
-	}
-	return most, shared
+// respent is as in line.Limit.
+func respent(l localLimit, since time.Duration) (tokens, limit int64) {
+	held, epoch := l.holdState(), epochOf(l.timeBase())
+	defer held.release(false)
+	return held.state.Respent(max(since-epoch, 0), line.Now()-epoch), held.state.Policy.Limit
 }

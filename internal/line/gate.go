@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"time"
+	"unsafe"
 )
 
 // Decision has the fields of pawl.Decision, and converts to it.
@@ -58,6 +59,17 @@ type Limit interface {
 	// Refill returns about how long a spent limit takes to have so many tokens again.
 	Refill(tokens int64) time.Duration
 	Paused() bool
+	ID() LimitID
+	// Respent returns how many tokens the limit has regained since the given time and given out again, and the most that it holds.
+	Respent(since time.Duration) (tokens, limit int64)
+}
+
+// LimitID is equal for the same limit only.
+type LimitID struct {
+	// Owner is a limiter or a table.
+	Owner unsafe.Pointer
+	// Key is the caller's own, as its table names it. It is nil for a limiter.
+	Key any
 }
 
 // Part is a limit that a request must pass.
@@ -68,6 +80,9 @@ type Part struct {
 	// Shared is set if the limit must not be booked far ahead of the time at which it could give the permit.
 	Shared bool
 }
+
+// Tokens returns what one request of that cost takes from the part.
+func (p *Part) Tokens(cost int64) int64 { return p.tokens(1, weight(cost)) }
 
 // tokens returns what so many requests, of that cost in all, take from the part.
 func (p *Part) tokens(requests, cost int64) int64 {
@@ -93,9 +108,6 @@ type Limits interface {
 	// Forecast decides, and charges nothing, as if each part first had to give the tokens that are ahead there.
 	// Its error is nil if the permit would come within maxWait.
 	Forecast(c *Call, maxWait time.Duration, ahead [MaxParts]int64) (Decision, error)
-	// Respent returns how many tokens a part has regained since the given time and given out again, as a sum of requests of that cost.
-	// shared is set if that part is the same for all keys. It needs no lock.
-	Respent(since time.Duration, cost int64) (tokens int64, shared bool)
 }
 
 // Attempt is a request to [Limits.Take]. Its times are those of [Now].

@@ -149,6 +149,9 @@ func (w *Waiter) RefreshAndAsk() {
 // seniority is the turn by which the waiter ranks against those of other queues, and goroutines.
 func (w *Waiter) seniority() uint64 { return cmp.Or(w.queuesTurn, w.turn) }
 
+// Parts returns the local limits that the waiter needs, which never change.
+func (w *Waiter) Parts() []Part { return w.limits.Parts() }
+
 // Paused reports whether any of a key's local limits is. It takes no lock.
 func (g *Gate) Paused(key string) bool { return g.Limits != nil && anyPaused(g.Limits(key)) }
 
