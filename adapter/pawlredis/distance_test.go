@@ -218,6 +218,31 @@ func TestColdStartAtADistanceIsNoOutage(t *testing.T) {
 	atOnce(50, func(i int) { check.Is(t, ask(l, strconv.Itoa(i)), nil) })
 }
 
+func TestDeadlineJustOverTheRoundTripIsNoOutage(t *testing.T) {
+	t.Parallel()
+	client, proxy := redistest.Start(t).Distant(400 * ms)
+	q := onCredit(client, pawl.Unlimited(), Timeout(20*time.Second), FailOpen())
+	take(q, "poor", 1)
+	proxy.SetRoundTrip(2 * time.Second)
+	start := time.Now()
+	if d, _ := within(450*ms, q, "poor"); d.Allowed && time.Since(start) < 590*ms { // After that, the server counts as silent.
+		t.Errorf("got %+v", d)
+	}
+}
+
+func TestReplyAfterTheTimeoutGivesCreditBack(t *testing.T) {
+	t.Parallel()
+	s := redistest.Start(t)
+	client, proxy := s.Distant(0)
+	q, near := onCredit(client, pawl.Unlimited(), Timeout(time.Second), FailClosed()), onCredit(s.Admin, pawl.Unlimited(), Timeout(20*time.Second))
+	check.Is(t, near.TopUp(ctx, "key", 10, ""), nil)
+	check.Eventually(t, func() error { return check.Error(q.Balance(ctx, "key")) })
+	proxy.SetRoundTrip(1500 * ms)
+	check.Equal(t, "degraded", take(q, "key", 7).Degraded, true)
+	proxy.SetRoundTrip(0)
+	becomes(t, "credit", func() int64 { return balance(near, "key").Credit }, 10)
+}
+
 func TestHookSeesTheValuesOfALoneCaller(t *testing.T) {
 	type traceKey struct{}
 	client := redistest.Start(t).Admin

@@ -8,7 +8,7 @@
 //
 // A caller must be able to tell the two apart, as it may choose to admit everything during an outage. Each lane measures its server
 // (gauge.go), and refuses with [ErrBusy] a call that would not be answered in time. A call whose time runs out all the same counts
-// as overload too, if the server has been answering others: see [IsBusy]. Any other error is the server's own, or its silence.
+// as overload too, unless the server has fallen silent (health.go): see [IsBusy]. Any other error is the server's own, or its silence.
 package batcher
 
 import (
@@ -16,6 +16,7 @@ import (
 	"errors"
 	"fmt"
 	"math"
+	"runtime"
 	"sync"
 	"time"
 
@@ -31,7 +32,7 @@ var (
 	ErrBusy = fmt.Errorf("%w: Redis cannot answer in time", pawl.ErrFull)
 )
 
-// lateError is why a call has run out of time, though its server was answering others.
+// lateError is why a call has run out of time, though its server was not silent.
 type lateError struct{ cause error }
 
 func (e *lateError) Error() string { return e.cause.Error() }
@@ -81,6 +82,8 @@ type Terms struct {
 	Stands bool
 	// StandsInOutage is set if the caller acts as if admitted when the server is silent. A call that was sent is then not undone.
 	StandsInOutage bool
+	// posted is set for Post.
+	posted bool
 }
 
 // Do runs an op and returns its answer.
@@ -96,7 +99,7 @@ func (b *Batcher) Do(ctx context.Context, target Target, op string, terms Terms)
 			left = min(left, (terms.Deadline.Sub(b.epoch)-now)/time.Duration(terms.Trips))
 		}
 	}
-	sent, r, err := l.enqueue(ctx, &target, op, now, left, terms.Leads)
+	sent, r, err := l.enqueue(ctx, &target, op, now, left, &terms)
 	if err != nil {
 		return Answer{}, err
 	}
@@ -113,10 +116,11 @@ func (b *Batcher) Do(ctx context.Context, target Target, op string, terms Terms)
 	return Answer{}, err
 }
 
-// Post has an op run, and waits for nothing. It is lost if the server is down, the backlog is at its cap, or the batcher is closed.
+// Post has an op run, and waits for nothing. It follows a reply, so it is sent even to a server that is taken for down.
+// It is lost if that fails, the backlog is at its cap, or the batcher is closed.
 func (b *Batcher) Post(target Target, op string) {
 	l, _ := b.routes.laneOf(target.Key)
-	if _, r, err := l.enqueue(context.Background(), &target, op, b.Now(), math.MaxInt64, false); err == nil {
+	if _, r, err := l.enqueue(context.Background(), &target, op, b.Now(), math.MaxInt64, &Terms{posted: true}); err == nil {
 		r.leave(true, false)
 	}
 }
@@ -128,8 +132,17 @@ func (b *Batcher) Explain(ctx context.Context, key string, since time.Duration) 
 }
 
 func (l *lane) explain(ctx context.Context, since time.Duration) error {
-	if errors.Is(ctx.Err(), context.DeadlineExceeded) && l.isServing(since) {
-		return &lateError{ctx.Err()}
+	for yielded := false; errors.Is(ctx.Err(), context.DeadlineExceeded); yielded = true {
+		l.mu.Lock()
+		serving := l.down == nil && l.isServing(l.batcher.Now(), since, false)
+		l.mu.Unlock()
+		if serving {
+			return &lateError{ctx.Err()}
+		}
+		if yielded {
+			break
+		}
+		runtime.Gosched() // In a process that is short of CPU, a reply may have come and its sender not yet have run.
 	}
 	return ctx.Err()
 }

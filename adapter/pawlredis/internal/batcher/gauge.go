@@ -101,13 +101,10 @@ func (g *gauge) excusedUntil(b *batch) time.Duration {
 	return b.leftAt + g.roundTrip + time.Duration(b.backlog+distantSenders*maxKeys)*slowCost
 }
 
-// isServing reports whether the server has been at work lately, for a caller who has waited in vain since the given time.
-func (g *gauge) isServing(now, since time.Duration) bool {
-	if g.servedAt == 0 {
-		// The first connection may still be on its way. A crowd must not be told of an outage that the timeout has yet to show.
-		return g.calls >= light
+// patience returns the shortest silence that can mean an outage. A caller's deadline may be shorter, and proves nothing.
+func (g *gauge) patience() time.Duration {
+	if g.outstanding > light {
+		return 2*g.roundTrip + 10*jitter
 	}
-	// Either it has answered since the call reached it, or the wait was too short to tell.
-	waited := now - since
-	return g.servedAt > since+min(g.roundTrip+jitter, waited/2) || now-g.servedAt < min(waited, 2*g.roundTrip)
+	return g.roundTrip*3/2 + jitter/2
 }

@@ -45,10 +45,21 @@ func TestGaugeTakesAQuickServerAtADistanceForUnstrained(t *testing.T) {
 	check.Equal(t, "most requests are only on the wire", g.backlog() < 1000, true)
 }
 
-func TestGaugeTellsSilenceFromSlowness(t *testing.T) {
-	g := &gauge{roundTrip: 50 * ms, servedAt: time.Second}
-	check.Equal(t, "it answered while the call waited", g.isServing(1500*ms, 900*ms), true)
-	check.Equal(t, "it has been silent since the call reached it", g.isServing(1500*ms, 990*ms), false)
-	check.Equal(t, "a light batch has no excuse", g.excusedUntil(&batch{leftAt: time.Second, load: light}), time.Second)
-	check.Equal(t, "a heavy one has", g.excusedUntil(&batch{leftAt: time.Second, load: 4000, backlog: 4000}) > 2*time.Second, true)
+func TestLaneTellsSilenceFromSlowness(t *testing.T) {
+	const asked = time.Second
+	for name, c := range map[string]struct {
+		servedAt, now time.Duration
+		load          int
+		serving       bool
+	}{
+		"silent since the call":             {asked, asked + 200*ms, 1, false},
+		"an answer while the call waited":   {asked + 70*ms, asked + 500*ms, 1, true},
+		"a deadline just over a round trip": {asked - time.Second/2, asked + 60*ms, 1, true},
+		"a heavy batch":                     {asked, asked + time.Second, 4000, true},
+		"a heavy batch, for too long":       {asked, asked + 2*time.Second, 4000, false},
+	} {
+		l := &lane{gauge: gauge{roundTrip: 50 * ms, servedAt: c.servedAt, outstanding: c.load}}
+		l.underWay = []*batch{{leftAt: asked, load: c.load, backlog: c.load}}
+		check.Equal(t, name, l.isServing(c.now, asked, false), c.serving)
+	}
 }

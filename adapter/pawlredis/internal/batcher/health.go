@@ -4,7 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"sync"
+	"os"
 	"time"
 )
 
@@ -17,6 +17,7 @@ const (
 var (
 	probeScript = NewScript("return {struct.pack('<d', 1)}", 0, func(string, Answer, int) string { return "" })
 	errNoProbe  = errors.New("a probe got no reply")
+	errSilent   = fmt.Errorf("earlier calls have had no reply: %w", os.ErrDeadlineExceeded)
 )
 
 // health is what a lane knows of the state of its server. The lane's lock guards it.
@@ -26,8 +27,38 @@ type health struct {
 	// down is what calls fail with, at once, while the server is taken for dead. refusedAt is when the last one did.
 	down      error
 	refusedAt time.Duration
+	// lost is the first batch that was given up on since the last reply, or nil. The silence has lasted since it left.
+	lost *batch
 	// measuring is set while a probe is out for the round trip.
 	measuring bool
+}
+
+// isServing reports whether the server is at work, for a caller who has waited in vain since the given time. One who is refused
+// at once has only imagined that wait, and needs a silence as long. It needs the lock.
+func (l *lane) isServing(now, since time.Duration, imagined bool) bool {
+	g := &l.gauge
+	switch {
+	case g.servedAt == 0:
+		// The first connection may still be on its way. A crowd must not be told of an outage that the timeout has yet to show.
+		return g.calls >= light || imagined
+	case len(l.underWay) == 0 && l.lost == nil || g.servedAt > since+min(g.roundTrip+jitter, (now-since)/2):
+		return true // Nothing has been asked, or something answered since the call could have reached the server.
+	}
+	oldest := l.lost
+	if oldest == nil {
+		oldest = l.underWay[0]
+	}
+	askedAt := oldest.trip.firstSent()
+	if askedAt == 0 {
+		if l.gap() > 0 && l.handedOut() != oldest.handedOut {
+			return true // It waits for a connection, and others have been done with theirs.
+		}
+		askedAt = oldest.leftAt
+	}
+	if imagined && askedAt > since {
+		return true
+	}
+	return now < g.excusedUntil(oldest) || now-max(askedAt, g.servedAt) < g.patience()
 }
 
 // isReady is false while retries have not helped, as when the server is loading a large file. Calls then fail without them.
@@ -44,6 +75,7 @@ func (l *lane) noteOutcome(key string, o *outcome) {
 	}
 	l.failed, l.unready = o.silence != nil, o.silence == nil && !o.served
 	if o.served {
+		l.lost = nil
 		l.batcher.routes.refreshIfUnknown()
 	}
 }
@@ -100,24 +132,6 @@ func (l *lane) measure(key string) {
 	})
 }
 
-// connect has the client open n more connections, by probes that are out together. It needs the lock.
-func (l *lane) connect(key string, n int) {
-	if l.connecting {
-		return
-	}
-	l.connecting = l.batcher.start(func(finished func()) {
-		defer finished()
-		var probes sync.WaitGroup
-		for range n {
-			probes.Go(func() { l.probe(key) })
-		}
-		probes.Wait()
-		l.mu.Lock()
-		defer l.mu.Unlock()
-		l.connections, l.connecting = l.connections+n, false
-	})
-}
-
 // probe reports whether the server of a key replies to a script that does nothing.
 // It is also true if the key has gone to another lane. This one's next call then finds out.
 func (l *lane) probe(key string) bool {
@@ -133,6 +147,7 @@ func (l *lane) probe(key string) bool {
 		o := t.travel(context.Background(), server, b.pack(), false)
 		if o.served {
 			l.mu.Lock()
+			l.lost = nil
 			l.gauge.observe(b, l.batcher.Now(), o.roundTrip)
 			l.mu.Unlock()
 		}

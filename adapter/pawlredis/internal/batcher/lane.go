@@ -32,9 +32,8 @@ type lane struct {
 	pending *batch
 	// underWay is the batches that have left and not ended, oldest first.
 	underWay []*batch
-	// connections is how many the client has had open for the lane at once, and poolSize how many it can.
-	senders, connections, poolSize int
-	connecting                     bool
+	senders  int
+	connections
 	// fetching is set while a sender is on its way to take pending.
 	fetching bool
 	gauge    gauge
@@ -47,23 +46,22 @@ type lane struct {
 
 // newLane is given the client of the server, if that is known.
 func (b *Batcher) newLane(server *redis.Client) *lane {
-	l := &lane{batcher: b, connections: 1, poolSize: distantSenders}
-	if server != nil {
-		l.poolSize = max(server.Options().PoolSize, 1)
-	}
-	return l
+	return &lane{batcher: b, connections: connections{server: server, usable: 1}}
 }
 
-// enqueue puts a call in the next batch, unless that would not be answered within the time left. leads is as in Terms.
-func (l *lane) enqueue(ctx context.Context, target *Target, op string, now, left time.Duration, leads bool) (*batch, *request, error) {
+// enqueue puts a call in the next batch, unless that would not be answered within the time left.
+func (l *lane) enqueue(ctx context.Context, target *Target, op string, now, left time.Duration, terms *Terms) (*batch, *request, error) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if l.down != nil {
+	if l.down != nil && !terms.posted {
 		l.refusedAt = now
 		return nil, nil, l.down
 	}
 	k, r := l.pending.find(target, op)
 	if !l.hasRoom(k, r, now, left) {
+		if !l.isServing(now, now-min(left, l.batcher.timeout), true) {
+			return nil, nil, errSilent
+		}
 		l.gauge.noteRefusal(now)
 		l.measure(target.Key)
 		return nil, nil, ErrBusy
@@ -76,7 +74,7 @@ func (l *lane) enqueue(ctx context.Context, target *Target, op string, now, left
 		}
 	}
 	b := l.pending
-	if r == nil || leads {
+	if r == nil || terms.Leads {
 		b.requests++
 		l.gauge.outstanding++
 	}
@@ -122,20 +120,22 @@ func (l *lane) gap() time.Duration {
 	return 0
 }
 
-// callSender sees to it that a sender will take the pending batch. It reports false if there is none, and the batcher is closed.
-func (l *lane) callSender(key string) bool {
-	most := min(distantSenders, l.poolSize)
+func (l *lane) mostSenders() int {
 	switch {
 	case 0 < l.gauge.roundTrip && l.gauge.roundTrip <= near:
-		most = min(nearSenders, most)
-	case l.gap() > 0 && l.connections < most:
-		// To connect takes several round trips. A batch is quicker if it waits for a connection that is open.
-		if len(l.underWay) >= l.connections {
-			l.connect(key, most-l.connections)
-		}
-		most = l.connections
+		return nearSenders
+	case l.gap() > 0:
+		return l.usable
 	}
-	if !l.fetching && l.senders < most && l.batcher.start(l.sendAll) {
+	return distantSenders
+}
+
+// callSender sees to it that a sender will take the pending batch. It reports false if there is none, and the batcher is closed.
+func (l *lane) callSender(key string) bool {
+	if l.gap() > 0 && len(l.underWay) >= l.usable {
+		l.connect(key)
+	}
+	if !l.fetching && l.senders < l.mostSenders() && l.batcher.start(l.sendAll) {
 		l.senders++
 		l.fetching = true
 	}
@@ -147,10 +147,11 @@ func (l *lane) sendAll(finished func()) {
 	growStack(0)
 	for b := l.next(true); b != nil; b = l.next(false) {
 		key := b.keys[0].Key
-		t := &trip{batcher: l.batcher, overdue: func(err error) {
+		t := &b.trip
+		t.overdue = func(err error) {
 			l.giveUp(b, key, err)
 			finished()
-		}}
+		}
 		ctx := context.Background()
 		if b.calls == 1 {
 			ctx = context.WithoutCancel(b.values)
@@ -181,7 +182,7 @@ func growStack(index int) byte {
 func (l *lane) next(isNew bool) *batch {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if !isNew && l.fetching {
+	if !isNew && (l.fetching || l.senders > l.mostSenders()) {
 		l.senders--
 		return nil
 	}
@@ -207,7 +208,10 @@ func (l *lane) next(isNew bool) *batch {
 	if !l.connecting {
 		b.waited = max(now-b.begunAt-l.gap(), 0)
 	}
-	l.underWay = append(l.underWay, b)
+	if l.gap() > 0 {
+		b.handedOut = l.handedOut()
+	}
+	b.trip.batcher, l.underWay = l.batcher, append(l.underWay, b)
 	l.leftAt, l.lastSize, l.shared = now, len(b.keys), b.calls > 1
 	return b
 }
@@ -219,6 +223,7 @@ func (l *lane) complete(b *batch, key string, o *outcome, sent bool) {
 	l.end(b, o.silence)
 	if o.served {
 		l.gauge.observe(b, l.batcher.Now(), o.roundTrip)
+		l.noteConnecting(b, o.connecting)
 	}
 	if sent {
 		l.noteOutcome(key, o)
@@ -230,7 +235,7 @@ func (l *lane) giveUp(b *batch, key string, err error) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.senders--
-	if now := l.batcher.Now(); !l.isExcused(now) && (l.gauge.servedAt == 0 || !l.gauge.isServing(now, now-l.batcher.timeout)) {
+	if now := l.batcher.Now(); l.gauge.servedAt == 0 && now >= l.gauge.excusedUntil(b) || !l.isServing(now, now-l.batcher.timeout, false) {
 		l.end(b, err)
 		l.markDown(key, err)
 		return
@@ -238,6 +243,9 @@ func (l *lane) giveUp(b *batch, key string, err error) {
 	// Other batches are getting through, or this was too much to ask. So there is no outage.
 	l.gauge.noteLatency(b, l.batcher.Now(), 2*l.batcher.timeout)
 	l.end(b, &lateError{err})
+	if l.lost == nil && l.gauge.servedAt < b.leftAt+l.gauge.patience() {
+		l.lost = b
+	}
 	if l.pending != nil && !l.callSender(key) {
 		l.failPending(ErrClosed)
 	}
@@ -255,25 +263,5 @@ func (l *lane) failPending(err error) {
 	if l.pending != nil {
 		l.end(l.pending, err)
 		l.pending = nil
-	}
-}
-
-// isExcused reports whether the lane's own load explains why it has had no reply.
-func (l *lane) isExcused(now time.Duration) bool {
-	return len(l.underWay) > 0 && now < l.gauge.excusedUntil(l.underWay[0])
-}
-
-// isServing is as in gauge.
-func (l *lane) isServing(since time.Duration) bool {
-	for yielded := false; ; yielded = true {
-		l.mu.Lock()
-		now := l.batcher.Now()
-		serving := l.down == nil && (l.gauge.isServing(now, since) || l.isExcused(now))
-		l.mu.Unlock()
-		if serving || yielded {
-			return serving
-		}
-		// In a process that is short of CPU, a reply may have come and its sender not yet have run.
-		runtime.Gosched()
 	}
 }

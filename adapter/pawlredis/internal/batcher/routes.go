@@ -72,7 +72,7 @@ func (r *routes) await(ctx context.Context) error {
 	case <-r.tried:
 		return nil
 	case <-ctx.Done():
-		if r.crowd.Load() >= light { // As in gauge.isServing.
+		if r.crowd.Load() >= light { // As in lane.isServing.
 			return &lateError{ctx.Err()}
 		}
 		return ctx.Err()

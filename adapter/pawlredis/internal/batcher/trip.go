@@ -1,6 +1,7 @@
 package batcher
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"os"
@@ -26,7 +27,8 @@ type trip struct {
 
 	mu       sync.Mutex
 	watchdog *time.Timer
-	stepAt   time.Duration
+	// stepAt is when the step began, and sentAt when the first to get a reply did, or 0.
+	stepAt, sentAt time.Duration
 	// sending is set once the step is to get the reply. over is set when the trip has ended or is overdue.
 	sending, over bool
 }
@@ -38,6 +40,8 @@ type outcome struct {
 	// served is set if a script ran, and roundTrip is then the time from sending the last exchange to its reply.
 	served    bool
 	roundTrip time.Duration
+	// connecting is how long it took to get the first connection.
+	connecting time.Duration
 	// inTime is false if overdue has been called.
 	inTime bool
 }
@@ -46,7 +50,8 @@ type outcome struct {
 func (t *trip) travel(ctx context.Context, client redis.UniversalClient, keys []*keyBatch, retries bool) (o outcome) {
 	b := t.batcher
 	t.mu.Lock()
-	t.stepAt, t.watchdog = b.Now(), time.AfterFunc(b.timeout, t.watch)
+	begunAt := b.Now()
+	t.stepAt, t.watchdog = begunAt, time.AfterFunc(b.timeout, t.watch)
 	t.mu.Unlock()
 
 	runs := t.arrange(keys, len(keys) > 1 && b.keyspace.isWhole(keys[0].Key))
@@ -70,7 +75,7 @@ func (t *trip) travel(ctx context.Context, client redis.UniversalClient, keys []
 	}
 
 	t.mu.Lock()
-	o.inTime, t.over = !t.over, true
+	o.inTime, o.connecting, t.over = !t.over, t.sentAt-begunAt, true
 	t.watchdog.Stop()
 	t.mu.Unlock()
 
@@ -97,8 +102,15 @@ func (t *trip) noteSending() bool {
 	defer t.mu.Unlock()
 	if !t.sending {
 		t.sending, t.stepAt = true, t.batcher.Now()
+		t.sentAt = cmp.Or(t.sentAt, t.stepAt)
 	}
 	return !t.over
+}
+
+func (t *trip) firstSent() time.Duration {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return t.sentAt
 }
 
 // nextStep returns how long the step took that has just ended.

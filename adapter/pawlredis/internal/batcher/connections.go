@@ -1,0 +1,68 @@
+package batcher
+
+import (
+	"sync"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+)
+
+// regrowth is the time after a batch has had to wait for a connection until the lane tries one more.
+const regrowth = time.Second
+
+// connections is how many of the client's connections a lane to a distant server uses. To open one takes several round trips,
+// so probes do that while batches keep to those that are open. Other limiters may share the client's pool, so a lane whose
+// batch has had to wait for a connection makes do with fewer. The lane's lock guards it.
+type connections struct {
+	// server is nil if the lane's client is not known.
+	server *redis.Client
+	usable int
+	// connecting is set while the probes are out.
+	connecting bool
+	// changedAt is when usable was last cut or has since grown, or 0.
+	changedAt time.Duration
+}
+
+// connect has the client open more connections, by probes that are out together.
+func (l *lane) connect(key string) {
+	more := distantSenders - l.usable
+	if l.changedAt != 0 {
+		more = min(more, int((l.batcher.Now()-l.changedAt)/regrowth))
+	}
+	if l.connecting || more <= 0 {
+		return
+	}
+	l.connecting = l.batcher.start(func(finished func()) {
+		defer finished()
+		var probes sync.WaitGroup
+		for range more {
+			probes.Go(func() { l.probe(key) })
+		}
+		probes.Wait()
+		l.mu.Lock()
+		defer l.mu.Unlock()
+		l.usable, l.connecting = l.usable+more, false
+		if l.changedAt != 0 {
+			l.changedAt = l.batcher.Now()
+		}
+	})
+}
+
+// noteConnecting takes the time for which a batch has waited for its connection.
+func (l *lane) noteConnecting(b *batch, took time.Duration) {
+	if l.gap() > 0 && l.usable > 1 && b.leftAt > l.changedAt && took > l.gauge.roundTrip/2+jitter {
+		l.usable, l.changedAt = l.usable/2, l.batcher.Now()
+	}
+}
+
+// handedOut counts the times that the client has handed out an open connection. If its server is silent, none comes back to be.
+func (c *connections) handedOut() uint32 {
+	if c.server == nil {
+		return 0
+	}
+	stats := c.server.PoolStats()
+	if stats.PipelineStats != nil {
+		return stats.Hits + stats.PipelineStats.Hits
+	}
+	return stats.Hits
+}
