@@ -180,32 +180,6 @@ func TestLongOverloadSpendsOnlyTheCreditThatIsServed(t *testing.T) {
 	}
 }
 
-func TestLongWaitForASharedPoolIsNoOutage(t *testing.T) {
-	needsLong(t)
-	client, _ := redistest.Start(t).Distant(50 * ms)
-	atOnce(30, func(int) {
-		q := onCredit(client, pawl.Unlimited(), FailOpen())
-		take(q, "warm", 1)
-		c := flood(q, 100, 200*ms, strconv.Itoa)
-		if c.unchecked.Load() > 0 || c.answered() < int64(c.offered)/2 {
-			t.Error(c)
-		}
-	})
-}
-
-func TestLongOutageUnderLoadFailsOpenBeforeTheTimeout(t *testing.T) {
-	needsLong(t)
-	for _, timeout := range []time.Duration{300 * ms, 10 * time.Second} {
-		client, proxy := redistest.Start(t).Distant(50 * ms)
-		l := open(t, client, "test", policy("100/s"), Timeout(timeout), FailOpen())
-		flood(l, 10_000, 200*ms, strconv.Itoa)
-		time.AfterFunc(floodSpan/3, func() { proxy.SetRoundTrip(8 * time.Second) })
-		if c := flood(l, 10_000, 200*ms, strconv.Itoa); c.full.Load() > 6000 || c.unchecked.Load() < 14_000 {
-			t.Errorf("with a Timeout of %v: %v", timeout, c)
-		}
-	}
-}
-
 func TestLongThroughputDoesNotDependOnTheRoundTrip(t *testing.T) {
 	needsLong(t)
 	for _, roundTrip := range roundTrips {

@@ -20,9 +20,10 @@ type batch struct {
 	waited time.Duration
 	// load is the requests that were outstanding when the batch left, and backlog those that the server had to answer with or before it.
 	load, backlog int
-	// handedOut is the pool's count of that name when the batch left for a distant server.
-	handedOut uint32
-	trip      trip
+	// handedOut is the pool's count of that name when the batch left for a distant server, or at poolMovedAt if it has moved since.
+	handedOut   uint32
+	poolMovedAt time.Duration
+	trip        trip
 	// done is closed once the requests have their answers, or err is set.
 	done chan struct{}
 	err  error

@@ -41,7 +41,7 @@ func (l *lane) isServing(now, since time.Duration, imagined bool) bool {
 	case g.servedAt == 0:
 		// The first connection may still be on its way. A crowd must not be told of an outage that the timeout has yet to show.
 		return g.calls >= light || imagined
-	case len(l.underWay) == 0 && l.lost == nil || g.servedAt > since+min(g.roundTrip+jitter, (now-since)/2):
+	case len(l.underWay) == 0 || g.servedAt > since+min(g.roundTrip+jitter, (now-since)/2):
 		return true // Nothing has been asked, or something answered since the call could have reached the server.
 	}
 	oldest := l.lost
@@ -50,10 +50,11 @@ func (l *lane) isServing(now, since time.Duration, imagined bool) bool {
 	}
 	askedAt := oldest.trip.firstSent()
 	if askedAt == 0 {
-		if l.gap() > 0 && l.handedOut() != oldest.handedOut {
-			return true // It waits for a connection, and others have been done with theirs.
+		// It waits for a connection. That is no silence while others keep being done with theirs.
+		if count := l.handedOut(); g.roundTrip > near && count != oldest.handedOut {
+			oldest.handedOut, oldest.poolMovedAt = count, now
 		}
-		askedAt = oldest.leftAt
+		askedAt = max(oldest.leftAt, oldest.poolMovedAt)
 	}
 	if imagined && askedAt > since {
 		return true

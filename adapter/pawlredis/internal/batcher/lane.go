@@ -208,8 +208,11 @@ func (l *lane) next(isNew bool) *batch {
 	if !l.connecting {
 		b.waited = max(now-b.begunAt-l.gap(), 0)
 	}
-	if l.gap() > 0 {
+	if l.gauge.roundTrip > near {
 		b.handedOut = l.handedOut()
+	}
+	if now-l.leftAt > 2*l.batcher.timeout { // Time in which nothing was asked is no silence.
+		l.lost = nil
 	}
 	b.trip.batcher, l.underWay = l.batcher, append(l.underWay, b)
 	l.leftAt, l.lastSize, l.shared = now, len(b.keys), b.calls > 1
@@ -238,13 +241,12 @@ func (l *lane) giveUp(b *batch, key string, err error) {
 	if now := l.batcher.Now(); l.gauge.servedAt == 0 && now >= l.gauge.excusedUntil(b) || !l.isServing(now, now-l.batcher.timeout, false) {
 		l.end(b, err)
 		l.markDown(key, err)
-		return
-	}
-	// Other batches are getting through, or this was too much to ask. So there is no outage.
-	l.gauge.noteLatency(b, l.batcher.Now(), 2*l.batcher.timeout)
-	l.end(b, &lateError{err})
-	if l.lost == nil && l.gauge.servedAt < b.leftAt+l.gauge.patience() {
-		l.lost = b
+	} else { // Other batches are getting through, or this was too much to ask. So there is no outage yet.
+		l.gauge.noteLatency(b, now, 2*l.batcher.timeout)
+		l.end(b, &lateError{err})
+		if l.lost == nil && l.gauge.servedAt < b.leftAt+l.gauge.patience() {
+			l.lost = b
+		}
 	}
 	if l.pending != nil && !l.callSender(key) {
 		l.failPending(ErrClosed)
