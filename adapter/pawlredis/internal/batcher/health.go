@@ -27,9 +27,7 @@ type health struct {
 	// down is what calls fail with, at once, while the server is taken for dead. refusedAt is when the last one did.
 	down      error
 	refusedAt time.Duration
-	// lost is the first batch that was given up on since the last reply, or nil. The silence has lasted since it left.
-	lost *batch
-	// measuring is set while a probe is out for the round trip.
+	// measuring is set while the probe of measure is out.
 	measuring bool
 }
 
@@ -44,10 +42,7 @@ func (l *lane) isServing(now, since time.Duration, imagined bool) bool {
 	case len(l.underWay) == 0 || g.servedAt > since+min(g.roundTrip+jitter, (now-since)/2):
 		return true // Nothing has been asked, or something answered since the call could have reached the server.
 	}
-	oldest := l.lost
-	if oldest == nil {
-		oldest = l.underWay[0]
-	}
+	oldest := l.underWay[0]
 	askedAt := oldest.trip.firstSent()
 	if askedAt == 0 {
 		// It waits for a connection. That is no silence while others keep being done with theirs.
@@ -76,7 +71,6 @@ func (l *lane) noteOutcome(key string, o *outcome) {
 	}
 	l.failed, l.unready = o.silence != nil, o.silence == nil && !o.served
 	if o.served {
-		l.lost = nil
 		l.batcher.routes.refreshIfUnknown()
 	}
 }
@@ -116,9 +110,9 @@ func (l *lane) reopen(alive bool) bool {
 	return true
 }
 
-// measure is for a lane that has refused a call, and needs the lock. If nothing is under way, nothing else would correct its gauge.
+// measure sends a probe, whose reply corrects the gauge, and without which the server is down. It needs the lock.
 func (l *lane) measure(key string) {
-	if l.senders > 0 || l.measuring {
+	if l.measuring {
 		return
 	}
 	l.measuring = l.batcher.start(func(finished func()) {
@@ -148,7 +142,6 @@ func (l *lane) probe(key string) bool {
 		o := t.travel(context.Background(), server, b.pack(), false)
 		if o.served {
 			l.mu.Lock()
-			l.lost = nil
 			l.gauge.observe(b, l.batcher.Now(), o.roundTrip)
 			l.mu.Unlock()
 		}

@@ -63,7 +63,9 @@ func (l *lane) enqueue(ctx context.Context, target *Target, op string, now, left
 			return nil, nil, errSilent
 		}
 		l.gauge.noteRefusal(now)
-		l.measure(target.Key)
+		if l.senders == 0 { // Nothing else would correct the gauge.
+			l.measure(target.Key)
+		}
 		return nil, nil, ErrBusy
 	}
 	if l.pending == nil {
@@ -211,9 +213,6 @@ func (l *lane) next(isNew bool) *batch {
 	if l.gauge.roundTrip > near {
 		b.handedOut = l.handedOut()
 	}
-	if now-l.leftAt > 2*l.batcher.timeout { // Time in which nothing was asked is no silence.
-		l.lost = nil
-	}
 	b.trip.batcher, l.underWay = l.batcher, append(l.underWay, b)
 	l.leftAt, l.lastSize, l.shared = now, len(b.keys), b.calls > 1
 	return b
@@ -244,9 +243,7 @@ func (l *lane) giveUp(b *batch, key string, err error) {
 	} else { // Other batches are getting through, or this was too much to ask. So there is no outage yet.
 		l.gauge.noteLatency(b, now, 2*l.batcher.timeout)
 		l.end(b, &lateError{err})
-		if l.lost == nil && l.gauge.servedAt < b.leftAt+l.gauge.patience() {
-			l.lost = b
-		}
+		l.measure(key) // A server takes turns between connections, so one that is merely slow answers that.
 	}
 	if l.pending != nil && !l.callSender(key) {
 		l.failPending(ErrClosed)
