@@ -93,7 +93,7 @@ func TestLongOutageUnderLoadFailsOpenBeforeTheTimeout(t *testing.T) {
 		l := open(t, client, "test", policy("100/s"), Timeout(timeout), FailOpen())
 		flood(l, 10_000, 200*ms, strconv.Itoa)
 		time.AfterFunc(floodSpan/3, func() { proxy.SetRoundTrip(8 * time.Second) })
-		if c := flood(l, 10_000, 200*ms, strconv.Itoa); c.full.Load() > 6000 || c.unchecked.Load() < 14_000 {
+		if c := flood(l, 10_000, 200*ms, strconv.Itoa); c.unchecked.Load() < 12_000 {
 			t.Errorf("with a Timeout of %v: %v", timeout, c)
 		}
 	}

@@ -8,7 +8,7 @@ import (
 )
 
 // regrowth is the time after a batch has had to wait for a connection until the lane tries one more.
-const regrowth = time.Second
+const regrowth = 5 * time.Second
 
 // connections is how many of the client's connections a lane to a distant server uses. To open one takes several round trips,
 // so probes do that while batches keep to those that are open. Other limiters may share the client's pool, so a lane whose
@@ -51,7 +51,8 @@ func (l *lane) connect(key string) {
 // noteConnecting takes the time for which a batch has waited for its connection.
 func (l *lane) noteConnecting(b *batch, took time.Duration) {
 	if l.gap() > 0 && l.usable > 1 && b.leftAt > l.changedAt && took > l.gauge.roundTrip/2+jitter {
-		l.usable, l.changedAt = l.usable/2, l.batcher.Now()
+		share := time.Duration(l.usable) * l.gauge.roundTrip / (l.gauge.roundTrip + took)
+		l.usable, l.changedAt = max(min(l.usable/2, int(share)), 1), l.batcher.Now()
 	}
 }
 

@@ -54,7 +54,7 @@ func (l *lane) isServing(now, since time.Duration, imagined bool) bool {
 	if imagined && askedAt > since {
 		return true
 	}
-	return now < g.excusedUntil(oldest) || now-max(askedAt, g.servedAt) < g.patience()
+	return now < g.excusedUntil(oldest) || now-max(askedAt, g.servedAt) < max(g.patience(), (now-since)/2)
 }
 
 // isReady is false while retries have not helped, as when the server is loading a large file. Calls then fail without them.
@@ -110,18 +110,19 @@ func (l *lane) reopen(alive bool) bool {
 	return true
 }
 
-// measure sends a probe, whose reply corrects the gauge, and without which the server is down. It needs the lock.
+// measure sends a probe, whose reply corrects the gauge, and without which or any other the server is down. It needs the lock.
 func (l *lane) measure(key string) {
 	if l.measuring {
 		return
 	}
 	l.measuring = l.batcher.start(func(finished func()) {
 		defer finished()
+		askedAt := l.batcher.Now()
 		alive := l.probe(key)
 		l.mu.Lock()
 		defer l.mu.Unlock()
 		l.measuring = false
-		if !alive {
+		if !alive && l.gauge.servedAt < askedAt {
 			l.markDown(key, errNoProbe)
 		}
 	})

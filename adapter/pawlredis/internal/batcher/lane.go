@@ -164,6 +164,7 @@ func (l *lane) sendAll(finished func()) {
 			o = t.travel(ctx, l.batcher.client, keys, l.isReady())
 		}
 		if !o.inTime {
+			l.noteLate(&o)
 			return
 		}
 		l.complete(b, key, &o, len(keys) > 0)
@@ -229,6 +230,15 @@ func (l *lane) complete(b *batch, key string, o *outcome, sent bool) {
 	}
 	if sent {
 		l.noteOutcome(key, o)
+	}
+}
+
+// noteLate takes the outcome of a batch that has been given up on. Its reply still shows that the server is at work.
+func (l *lane) noteLate(o *outcome) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if o.served && l.gauge.servedAt != 0 {
+		l.gauge.servedAt = l.batcher.Now()
 	}
 }
 
