@@ -94,7 +94,7 @@ func (l *lane) Lock() {
 func (l *lane) Unlock() {
 	e := l.queue.e
 	l.locked = false
-	l.keepQuestions(l.claims)
+	l.limitAbandoned(l.claims)
 	l.refresh()
 	if e.admitting.Len() > 0 {
 		e.admitProducers()
@@ -176,9 +176,9 @@ func (l *lane) abandonQuestion() {
 	}
 }
 
-// keepQuestions takes back the leave to cancel, but for so many questions.
-func (l *lane) keepQuestions(but int) {
-	for len(l.abandoned) > max(but, 0) {
+// limitAbandoned undoes calls of abandonQuestion, until the line may cancel at most so many of the lane's questions.
+func (l *lane) limitAbandoned(most int) {
+	for len(l.abandoned) > max(most, 0) {
 		select {
 		case <-l.abandoned:
 		default: // A question has just taken it.
@@ -204,7 +204,7 @@ func (l *lane) Grant(_ time.Duration, p line.Permit) bool {
 	}
 	l.workerWaits, l.bookedAhead = false, p.Delay > 0
 	l.permit(t, p.At-q.e.epoch)
-	l.keepQuestions(l.claims - l.claimed.len) // The others have a task again.
+	l.limitAbandoned(l.claims - l.claimed.len) // Only a question that has no task may still be cancelled.
 	p.Delay = l.spacing
 	q.observeLater(t, p.Decision, nil)
 	return true

@@ -83,9 +83,7 @@ func (l *ledger) ask(ctx context.Context, account string, o accountOp, terms bat
 		allowance, credit := lastSpent(a, a.Later, o.n)
 		s.Remaining, s.credit = s.Remaining+allowance, s.credit+credit
 	}
-	if isContested(a) && l.rivalry.note(l.now()) {
-		l.config.onError(rivalError(target.Key, s.allowance))
-	}
+	l.rivalry.watch(a, l.now, target.Key, s.allowance, l.config.onError)
 	return s, nil
 }
 

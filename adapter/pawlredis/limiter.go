@@ -208,9 +208,7 @@ func (l *Limiter) run(ctx context.Context, redisKey string, policy *compiled, o 
 	if err != nil {
 		return verdict{}, err
 	}
-	if isContested(a) && l.rivalry.note(l.now()) {
-		l.config.onError(rivalError(redisKey, policy.policy))
-	}
+	l.rivalry.watch(a, l.now, redisKey, policy.policy, l.config.onError)
 	return verdict{o.decision(a, policy.limit), a}, nil
 }
 

@@ -6,6 +6,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/pawl/pawl"
 	"github.com/pawl/pawl/adapter/pawlredis/internal/batcher"
 )
 
@@ -22,7 +23,12 @@ type rivalry struct {
 	seen, told  bool
 }
 
-func isContested(a batcher.Answer) bool { return numberAt(a.Text, contestedAt) == 1 }
+// watch is given every answer for a key that this node judges by the policy own, and tells onError of a lasting rival.
+func (r *rivalry) watch(a batcher.Answer, now func() time.Duration, redisKey string, own pawl.Policy, onError func(error)) {
+	if numberAt(a.Text, contestedAt) == 1 && r.note(now()) {
+		onError(keyError(redisKey, fmt.Errorf("%w, so the laxer one holds. This node has %q: if the other is another limit, give it another name", errRival, own)))
+	}
+}
 
 // note is for an answer that is contested. It reports true once, when that has gone on for deployTime.
 func (r *rivalry) note(now time.Duration) bool {
@@ -42,8 +48,4 @@ func (r *rivalry) forget() {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.seen, r.told = false, false
-}
-
-func rivalError(redisKey string, own fmt.Stringer) error {
-	return keyError(redisKey, fmt.Errorf("%w, so the laxer one holds. This node has %q: if the other is another limit, give it another name", errRival, own))
 }

@@ -95,9 +95,7 @@ func (l *ledger) askShared(ctx context.Context, o op) (verdict, error) {
 	if err != nil {
 		return verdict{}, err
 	}
-	if isContested(a) && l.rivalry.note(l.now()) {
-		l.config.onError(rivalError(l.sharedKey, l.shared.policy))
-	}
+	l.rivalry.watch(a, l.now, l.sharedKey, l.shared.policy, l.config.onError)
 	return verdict{o.decision(a, l.shared.limit), a}, nil
 }
 

@@ -56,7 +56,8 @@ func (l *lane) noteConnecting(b *batch, took time.Duration) {
 	}
 }
 
-// handedOut counts the times that the client has handed out an open connection. If its server is silent, none comes back to be.
+// handedOut counts the times that the client has handed out an open connection. The count stands still while the server is silent,
+// as no connection is then returned.
 func (c *connections) handedOut() uint32 {
 	if c.server == nil {
 		return 0

@@ -31,14 +31,14 @@ type health struct {
 	measuring bool
 }
 
-// isServing reports whether the server is at work, for a caller who has waited in vain since the given time. One who is refused
-// at once has only imagined that wait, and needs a silence as long. It needs the lock.
-func (l *lane) isServing(now, since time.Duration, imagined bool) bool {
+// isServing reports whether the server is at work, for a caller who has waited in vain since the given time. It needs the lock.
+// refused is set for a call that is not sent at all. It counts as an outage only if an earlier call has had no reply since that time.
+func (l *lane) isServing(now, since time.Duration, refused bool) bool {
 	g := &l.gauge
 	switch {
 	case g.servedAt == 0:
 		// The first connection may still be on its way. A crowd must not be told of an outage that the timeout has yet to show.
-		return g.calls >= light || imagined
+		return g.calls >= light || refused
 	case len(l.underWay) == 0 || g.servedAt > since+min(g.roundTrip+jitter, (now-since)/2):
 		return true // Nothing has been asked, or something answered since the call could have reached the server.
 	}
@@ -46,12 +46,14 @@ func (l *lane) isServing(now, since time.Duration, imagined bool) bool {
 	askedAt := oldest.trip.firstSent()
 	if askedAt == 0 {
 		// It waits for a connection. That is no silence while others keep being done with theirs.
-		if count := l.handedOut(); g.roundTrip > near && count != oldest.handedOut {
-			oldest.handedOut, oldest.poolMovedAt = count, now
+		if g.roundTrip > near {
+			if count := l.handedOut(); count != oldest.handedOut {
+				oldest.handedOut, oldest.poolMovedAt = count, now
+			}
 		}
 		askedAt = max(oldest.leftAt, oldest.poolMovedAt)
 	}
-	if imagined && askedAt > since {
+	if refused && askedAt > since {
 		return true
 	}
 	return now < g.excusedUntil(oldest) || now-max(askedAt, g.servedAt) < max(g.patience(), (now-since)/2)
@@ -110,7 +112,8 @@ func (l *lane) reopen(alive bool) bool {
 	return true
 }
 
-// measure sends a probe, whose reply corrects the gauge, and without which or any other the server is down. It needs the lock.
+// measure sends a probe, whose reply corrects the gauge. If neither it nor any other call is answered, the server is taken for down.
+// It needs the lock.
 func (l *lane) measure(key string) {
 	if l.measuring {
 		return

@@ -100,18 +100,21 @@ func (l *lane) hasRoom(k *keyBatch, r *request, now, left time.Duration) bool {
 	if r != nil { // The call adds no work.
 		return l.gauge.fits(now, left, l.gap(), ahead)
 	}
+	if l.gauge.outstanding >= maxOutstanding {
+		return false
+	}
 	if k != nil {
 		ahead += ownWeight * len(k.byOp)
 	}
 	if ahead < light {
-		return l.gauge.outstanding < maxOutstanding && l.gauge.roundTrip <= left
+		return l.gauge.roundTrip <= left
 	}
 	if l.pending != nil && l.gauge.cost(now) > usualCost {
 		// One large batch would come back as a whole, and leave the server idle while the next is on its way.
 		ahead = max(ahead, 2*l.pending.requests)
 	}
 	// The backlog may take half of the time that there is, which leaves the other half for what the gauge gets wrong.
-	return l.gauge.outstanding < maxOutstanding && l.gauge.fits(now, left, l.gap(), 2*ahead)
+	return l.gauge.fits(now, left, l.gap(), 2*ahead)
 }
 
 // gap returns the least time between two batches that are under way together.
