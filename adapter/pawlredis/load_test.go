@@ -13,10 +13,8 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/pawl/pawl"
-	"github.com/pawl/pawl/adapter/pawlredis/internal/batcher"
 	"github.com/pawl/pawl/adapter/pawlredis/internal/redistest"
 	"github.com/pawl/pawl/internal/testkit/check"
-	"github.com/pawl/pawl/quota"
 )
 
 const floodSpan = 3 * time.Second
@@ -88,35 +86,18 @@ func TestLongFloodOnOneKeyKeepsTheLimitAndSparesOthers(t *testing.T) {
 	}
 }
 
-// slow makes each key cost the server about 0.1 ms, as one machine cannot offer ten times what a real server can do.
-func slow(source string) string { return "for _ = 1, #KEYS * 25000 do end\n" + source }
+// capacity is the keys in a second that a server can take in the tests of overload.
+const capacity = 8000
 
-func slowQuota(client redis.UniversalClient, shared pawl.Policy) *quota.Quota {
-	return check.Must(quota.New(quota.Config{Shared: shared, Tiers: []quota.Tier{{Name: "a"}}, Store: func(c quota.Config) (quota.Ledger, error) {
-		l := check.Must(Store(client, "test", FailOpen())(c)).(*ledger)
-		l.accountScript = batcher.NewScript(slow(accountLua), accountAnswer, undoSpend)
-		return l, nil
-	}}))
-}
-
-// capacityOf returns the decisions in a second that a gate on loopback makes.
-func capacityOf(g pawl.Gate, key func(i int) string) float64 {
-	var done atomic.Int64
-	start := time.Now()
-	atOnce(200, func(i int) {
-		for ; time.Since(start) < time.Second; i += 200 {
-			if d, err := g.Decide(ctx, pawl.Request{Key: "gauge" + key(i)}); err == nil && !d.Degraded {
-				done.Add(1)
-			}
-		}
-	})
-	return float64(done.Load()) / time.Since(start).Seconds()
+func slowClient(s *redistest.Server, roundTrip time.Duration) *redis.Client {
+	client, proxy := s.Distant(roundTrip)
+	proxy.SetCapacity(capacity)
+	return client
 }
 
 // overload offers a gate from half to ten times what its server can carry, and checks each step.
-func overload(t *testing.T, g pawl.Gate, capacity float64, deadline time.Duration, key func(i int) string, after func(*tally)) {
+func overload(t *testing.T, g pawl.Gate, perSecond int, deadline time.Duration, key func(i int) string, after func(*tally)) {
 	flood(g, 100, deadline, func(i int) string { return "warm" + key(i) })
-	var best int64
 	for _, load := range []float64{0.5, 1, 2, 10} {
 		memory := make(chan runtime.MemStats, 1)
 		time.AfterFunc(floodSpan-100*ms, func() {
@@ -124,16 +105,15 @@ func overload(t *testing.T, g pawl.Gate, capacity float64, deadline time.Duratio
 			runtime.ReadMemStats(&stats)
 			memory <- stats
 		})
-		c, peak := flood(g, int(load*capacity), deadline, key), <-memory
-		t.Logf("%4.1f times %.0f a second: %v; %d MB", load, capacity, c, (peak.HeapInuse+peak.StackInuse)>>20)
+		c, peak := flood(g, int(load*float64(perSecond)), deadline, key), <-memory
+		t.Logf("%4.1f times %d a second: %v; %d MB", load, perSecond, c, (peak.HeapInuse+peak.StackInuse)>>20)
 		check.Equal(t, "admitted without Redis", c.unchecked.Load(), 0)
-		if c.answered() < best*2/3 || load < 1 && c.answered() < int64(c.offered)*95/100 {
+		if least := min(0.99*load, 0.85) * float64(perSecond) * floodSpan.Seconds(); float64(c.answered()) < least {
 			t.Errorf("only %d were answered", c.answered())
 		}
 		if peak.HeapInuse+peak.StackInuse > 256<<20 {
 			t.Error("that is too much memory")
 		}
-		best = max(best, c.answered())
 		after(c)
 	}
 }
@@ -142,14 +122,8 @@ func TestLongOverloadIsNoOutage(t *testing.T) {
 	needsLong(t)
 	for _, roundTrip := range roundTrips {
 		t.Run(roundTrip.String(), func(t *testing.T) {
-			s := redistest.Start(t)
-			client, _ := s.Distant(roundTrip)
-			slowed := func(client redis.UniversalClient) *Limiter {
-				l := open(t, client, "test", policy("1/h burst 5"), Timeout(time.Second), FailOpen())
-				l.script = batcher.NewScript(slow(limiterLua), limiterAnswer, undoTake)
-				return l
-			}
-			overload(t, slowed(client), capacityOf(slowed(s.Admin), strconv.Itoa), deadlineFor(1, roundTrip), strconv.Itoa, func(*tally) {})
+			l := open(t, slowClient(redistest.Start(t), roundTrip), "test", policy("1/h burst 5"), Timeout(time.Second), FailOpen())
+			overload(t, l, capacity, deadlineFor(1, roundTrip), strconv.Itoa, func(*tally) {})
 		})
 	}
 }
@@ -161,13 +135,11 @@ func TestLongOverloadSpendsOnlyTheCreditThatIsServed(t *testing.T) {
 		for trips, shared := range map[int]pawl.Policy{1: pawl.Unlimited(), 3: policy("1000000/s")} {
 			t.Run(fmt.Sprint(roundTrip, " in ", trips), func(t *testing.T) {
 				s := redistest.Start(t)
-				client, _ := s.Distant(roundTrip)
-				near, q := onCredit(s.Admin, shared), slowQuota(client, shared)
+				near, q := onCredit(s.Admin, shared), onCredit(slowClient(s, roundTrip), shared, Timeout(time.Second), FailOpen())
 				atOnce(accounts, func(i int) { check.Is(t, near.TopUp(ctx, strconv.Itoa(i), credit, ""), nil) })
 				var served int64
-				// A refusal is one run of the slow script, and an admission under a shared limit is two.
-				capacity := capacityOf(slowQuota(s.Admin, shared), strconv.Itoa) / float64(min(trips, 2))
-				overload(t, q, capacity, deadlineFor(trips, roundTrip), func(i int) string { return strconv.Itoa(i % accounts) }, func(c *tally) {
+				// An admission under a shared limit asks for its account twice.
+				overload(t, q, capacity/min(trips, 2), deadlineFor(trips, roundTrip), func(i int) string { return strconv.Itoa(i % accounts) }, func(c *tally) {
 					served += c.admitted.Load()
 					becomes(t, "credit spent", func() int64 {
 						var spent atomic.Int64

@@ -6,18 +6,24 @@ import (
 	"bytes"
 	"context"
 	"net"
+	"sync"
 	"sync/atomic"
 	"time"
 
 	"github.com/pawl/pawl/internal/precise"
 )
 
-// Proxy passes connections on to a server. It can put the server at a distance, and lose a reply.
+// Proxy passes connections on to a server. It can put the server at a distance, cap its throughput, and lose a reply.
 type Proxy struct {
 	Addr string
 	// DropNext has the next reply discarded and its connection closed. The server has run the command by then.
 	DropNext  atomic.Bool
 	roundTrip atomic.Int64
+
+	// mu guards the rest. busyUntil is when the keys that have come so far, on any connection, have had their keyTime.
+	mu        sync.Mutex
+	keyTime   time.Duration
+	busyUntil time.Time
 }
 
 // Proxy starts a proxy that adds so much to each round trip, and ends with the test.
@@ -36,8 +42,8 @@ func (s *Server) Proxy(roundTrip time.Duration) *Proxy {
 				_ = client.Close() // That tells the client.
 				continue
 			}
-			go p.relay(client, server, new(atomic.Bool))
-			go p.relay(server, client, &p.DropNext)
+			go p.relay(client, server, new(atomic.Bool), p.waitForTurn)
+			go p.relay(server, client, &p.DropNext, func([]byte) time.Duration { return 0 })
 		}
 	}()
 	return p
@@ -46,9 +52,29 @@ func (s *Server) Proxy(roundTrip time.Duration) *Proxy {
 // SetRoundTrip applies to the bytes that come from now on.
 func (p *Proxy) SetRoundTrip(d time.Duration) { p.roundTrip.Store(int64(d)) }
 
+// SetCapacity lets so many of pawl's keys reach the server in a second. One machine cannot offer ten times what a real server can do,
+// and a server that was slowed by work would vary with the machine's speed.
+func (p *Proxy) SetCapacity(keys int) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.keyTime = time.Second / time.Duration(keys)
+}
+
+// waitForTurn returns how long the capacity holds up a piece of a request.
+func (p *Proxy) waitForTurn(data []byte) time.Duration {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.keyTime == 0 {
+		return 0
+	}
+	wait := max(time.Until(p.busyUntil), 0) + time.Duration(bytes.Count(data, []byte("pawl:")))*p.keyTime
+	p.busyUntil = time.Now().Add(wait)
+	return wait
+}
+
 // relay delays each piece by half of the round trip, and reads on meanwhile, as a long wire does.
 // It has no errors to report: each ends the connection, which the client then sees.
-func (p *Proxy) relay(from, to net.Conn, drop *atomic.Bool) {
+func (p *Proxy) relay(from, to net.Conn, drop *atomic.Bool, delay func([]byte) time.Duration) {
 	type piece struct {
 		data []byte
 		due  time.Time
@@ -64,6 +90,6 @@ func (p *Proxy) relay(from, to net.Conn, drop *atomic.Bool) {
 	}()
 	buffer := make([]byte, 1<<16)
 	for n, err := from.Read(buffer); err == nil && !drop.Swap(false); n, err = from.Read(buffer) {
-		wire <- piece{bytes.Clone(buffer[:n]), time.Now().Add(time.Duration(p.roundTrip.Load() / 2))}
+		wire <- piece{bytes.Clone(buffer[:n]), time.Now().Add(time.Duration(p.roundTrip.Load()/2) + delay(buffer[:n]))}
 	}
 }

@@ -15,9 +15,7 @@ type batch struct {
 	// values is the context of the first caller, whose values the client's hooks see if it is the only one.
 	values context.Context
 
-	begunAt, leftAt time.Duration
-	// waited is how long the batch was kept from leaving by a lack of senders or of CPU.
-	waited time.Duration
+	leftAt time.Duration
 	// load is the requests that were outstanding when the batch left, and backlog those that the server had to answer with or before it.
 	load, backlog int
 	// handedOut is the pool's count of that name when the batch left for a distant server, or at poolMovedAt if it has moved since.

@@ -61,7 +61,7 @@ type Batcher struct {
 // New returns a batcher that gives up on a step of a round trip after the timeout.
 func New(client redis.UniversalClient, timeout time.Duration) *Batcher {
 	b := &Batcher{client: client, timeout: timeout, epoch: time.Now(), closed: make(chan struct{})}
-	b.keyspace.client, _ = client.(*redis.Client)
+	b.keyspace.init(client)
 	b.routes.init(b)
 	return b
 }
@@ -84,6 +84,14 @@ type Terms struct {
 	StandsInOutage bool
 	// posted is set for Post.
 	posted bool
+}
+
+// announces returns the calls that the server is to have time for: those of a new decision, or one that gives tokens back.
+func (t *Terms) announces() int {
+	if t.Stands || t.posted {
+		return 1
+	}
+	return t.Trips
 }
 
 // Do runs an op and returns its answer.
@@ -123,6 +131,14 @@ func (b *Batcher) Post(target Target, op string) {
 	if _, r, err := l.enqueue(context.Background(), &target, op, b.Now(), math.MaxInt64, &Terms{posted: true}); err == nil {
 		r.leave(true, false)
 	}
+}
+
+// Forgo says that the caller will not make so many of the Trips that its first call for a key has announced.
+func (b *Batcher) Forgo(key string, trips int) {
+	l, _ := b.routes.laneOf(key)
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.gauge.promise(b.Now(), -trips)
 }
 
 // Explain returns the error for a caller whose context has ended, and who has waited for a key since the given time.

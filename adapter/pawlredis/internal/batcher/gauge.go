@@ -16,80 +16,85 @@ const (
 	slowCost = 250 * time.Microsecond
 	// A delay below jitter says nothing about the server.
 	jitter = 10 * time.Millisecond
-	// Without strain, the rate that is counted on doubles in this time, and so many times faster while calls are being refused.
-	doublingTime, haste = 10 * time.Second, 10
+	// A cost that is not measured again halves in this time, so that a stall is not held against the server for ever.
+	halfLife = 10 * time.Second
 )
 
 // gauge foretells how long a call to a server will take: the round trip without load, and the time to work off the backlog.
 //
-// It takes the server to be as quick as usual, until a batch shows strain by taking longer than that explains. Then it counts only on
-// the rate at which the server has been answering, and slowly on more while there is no more strain. Its lane's lock guards it.
+// The server counts as busy whenever a batch has been out for longer than the round trip. That time, divided by the requests
+// answered, is what a request costs, whether the server is saturated or not. Its lane's lock guards it.
 type gauge struct {
 	// roundTrip follows the replies under a light load. It is 0 until there has been one.
 	roundTrip time.Duration
 	// outstanding counts the requests that have not been answered, and calls those that they stand for.
 	outstanding, calls int
-	// load and latency are running means of the requests outstanding and of the time to a reply.
-	// By Little's law, their quotient is the rate of answers.
-	load, latency float64
-	// servedAt is when a script was last known to run, and strainedAt when a batch last showed strain. Both begin as 0.
-	servedAt, strainedAt time.Duration
-	// refusing is the time since strainedAt in which calls were being refused, up to the last of them at busyAt.
-	refusing, busyAt time.Duration
+	// busy and answered are sums of nanoseconds and of requests, in which older batches fade. The latest ended at measuredAt.
+	busy, answered float64
+	measuredAt     time.Duration
+	// servedAt is when a script was last known to run, or 0.
+	servedAt time.Duration
+	// promisedUntil is when the server will have had the time for all the calls that have been let in or announced.
+	promisedUntil time.Duration
 }
 
-// rate returns the answers in a nanosecond that the server has shown it can give, or 0.
-func (g *gauge) rate() float64 { return g.load / max(g.latency, 1) }
-
-// backlog returns the requests that are waiting for the server. As many as it answers in a round trip are only on the wire.
-func (g *gauge) backlog() int { return max(g.outstanding-int(g.rate()*float64(g.roundTrip)), 0) }
-
-// cost returns the delay that each request of the backlog adds.
+// cost returns the server's time for one request.
 func (g *gauge) cost(now time.Duration) time.Duration {
-	if g.strainedAt == 0 {
-		return usualCost
-	}
-	doublings := float64(now-g.strainedAt+haste*g.refusing) / float64(doublingTime)
-	return max(time.Duration(math.Exp2(-doublings)/g.rate()), usualCost)
+	return max(time.Duration(g.fadedBusy(now)/max(g.answered, light)), usualCost)
 }
 
-func (g *gauge) noteRefusal(now time.Duration) {
-	if now > g.busyAt {
-		g.refusing, g.busyAt = g.refusing+min(now-g.busyAt, jitter), now
-	}
+func (g *gauge) fadedBusy(now time.Duration) float64 {
+	return math.Ldexp(g.busy, -int((now-g.measuredAt)/halfLife))
 }
 
-// fits reports whether a call would be answered within the time left, if it waits so long to leave and so many requests go before it.
-func (g *gauge) fits(now, left, wait time.Duration, ahead int) bool {
-	if ahead <= light {
-		return g.roundTrip <= left
+// backlog returns how long a new request would wait for the server, whose calls spend the time away on the wire.
+//
+// The work outstanding shows how far the server is behind. But a distant one has much of that on the wire, and it would fall idle
+// if all were let in at once and came back at once. So work is also let in no faster than the server's pace.
+func (g *gauge) backlog(now, away time.Duration) time.Duration {
+	return max(time.Duration(g.outstanding)*g.cost(now)-away, g.promisedUntil-now, 0)
+}
+
+// promise sets the time for so many requests aside, or frees it if the number is negative.
+func (g *gauge) promise(now time.Duration, requests int) {
+	g.promisedUntil = max(g.promisedUntil, now) + time.Duration(requests)*g.cost(now)
+}
+
+// overdue returns the requests that have been out for longer than the round trip.
+func (g *gauge) overdue(now time.Duration, underWay []*batch) (requests int) {
+	for _, b := range underWay {
+		if now-b.leftAt > g.roundTrip {
+			requests += b.requests
+		}
 	}
-	return g.roundTrip+wait+time.Duration(ahead)*g.cost(now) <= left
+	return requests
 }
 
 // observe learns from a batch that has been served.
 func (g *gauge) observe(b *batch, now, roundTrip time.Duration) {
-	g.servedAt = now
 	switch {
 	case g.roundTrip == 0 || roundTrip < g.roundTrip:
 		g.roundTrip = max(roundTrip, 1)
 	case b.load <= light: // Under more load, the rise would be that of the queue.
 		g.roundTrip += (roundTrip - g.roundTrip) / 8
 	}
-	g.noteLatency(b, now, roundTrip+b.waited)
+	// The batch cannot have cost more than its whole delay. If that is far below what was thought, the sums hold a stall that is over.
+	if roundTrip-g.roundTrip < time.Duration(b.requests)*g.cost(now)/2 && b.requests >= light/distantSenders {
+		g.busy *= 0.75
+	}
+	g.noteBusy(b, now, min(roundTrip-g.roundTrip, now-g.servedAt))
+	g.servedAt = now
 }
 
-func (g *gauge) noteLatency(b *batch, now, latency time.Duration) {
-	load := float64(b.load)
-	strained := b.load > light && latency > g.roundTrip*5/4+jitter+time.Duration(b.load)*usualCost*3/2
-	if strained {
-		g.strainedAt, g.refusing = now, 0
-	} else if load <= g.rate()*float64(latency) { // A server that was asked for less has not become slower.
+// noteBusy takes the time that the server has spent on a batch. Under a light load, that is mostly the network's jitter,
+// and so can only show that the cost is lower than was thought.
+func (g *gauge) noteBusy(b *batch, now, busy time.Duration) {
+	if b.load <= light && busy >= time.Duration(b.requests)*g.cost(now) {
 		return
 	}
-	share := float64(b.requests) / (2 * max(load, g.load)) // The means cover about two turnovers of the requests outstanding.
-	g.load += share * (load - g.load)
-	g.latency += share * (float64(latency) - g.latency)
+	keep := 1 - float64(b.requests)/float64(2*max(b.load, 2*light)) // The sums cover about two turnovers of the requests outstanding.
+	g.busy, g.answered = keep*g.fadedBusy(now)+float64(busy), keep*g.answered+float64(b.requests)
+	g.measuredAt = now
 }
 
 // excusedUntil returns the time until which a server that is merely slow may be at work on a batch.

@@ -9,40 +9,38 @@ import (
 
 const ms = time.Millisecond
 
-// serve shows a gauge a second of batches that each have an eighth of the load, and returns the time after that.
-func serve(g *gauge, now time.Duration, load int, latency time.Duration) time.Duration {
-	for end := now + time.Second; now < end; now += latency / 8 {
-		g.observe(&batch{requests: max(load/8, 1), load: load}, now, latency)
+// serve shows a gauge a second of batches that leave every 10 ms, for a server with the given cost. It returns the time after that.
+func serve(g *gauge, now, roundTrip, cost time.Duration, requests int) time.Duration {
+	var done time.Duration
+	for end := now + time.Second; now < end; now += 10 * ms {
+		done = max(done, now+roundTrip) + time.Duration(requests)*cost
+		g.observe(&batch{requests: requests, load: requests * int((done-now)/(10*ms))}, done, done-now)
 	}
-	return now
+	return done
 }
 
-func TestGaugeCountsOnWhatAStrainedServerHasAnswered(t *testing.T) {
-	g := new(gauge)
-	now := serve(g, 0, 1, 50*ms)
-	check.Equal(t, "5,000 fit in 200 ms at first", g.fits(now, 200*ms, 0, 5000), true)
-
-	now = serve(g, now, 500, 100*ms) // That is 5,000 a second.
-	check.Equal(t, "the round trip", g.roundTrip, 50*ms)
-	check.Equal(t, "700 fit", g.fits(now, 200*ms, 0, 700), true)
-	check.Equal(t, "800 fit", g.fits(now, 200*ms, 0, 800), false)
-
-	now = serve(g, now, 10, 50*ms)
-	check.Equal(t, "700 fit after a light load", g.fits(now, 200*ms, 0, 700), true)
-	check.Equal(t, "1,400 fit then", g.fits(now, 200*ms, 0, 1400), false)
-	for end := now + time.Second; now < end; now += ms {
-		g.noteRefusal(now)
+func TestGaugeFindsTheCostOfARequestAtAnyLoad(t *testing.T) {
+	const cost = 100 * time.Microsecond
+	for _, requests := range []int{20, 100, 300} { // The server can take 100.
+		g := new(gauge)
+		now := serve(g, 0, 200*ms, 0, 1)
+		check.Equal(t, "the cost at first", g.cost(now), usualCost)
+		now = serve(g, now, 200*ms, cost, requests)
+		check.Equal(t, "the round trip", g.roundTrip, 200*ms)
+		check.Equal(t, "the cost", g.cost(now).Round(time.Microsecond), cost)
+		check.Equal(t, "the cost a minute later", g.cost(now+time.Minute), usualCost)
 	}
-	check.Equal(t, "1,400 fit after a second of refusals without strain", g.fits(now, 200*ms, 0, 1400), true)
-	check.Equal(t, "the cost a minute later", g.cost(now+time.Minute), usualCost)
 }
 
-func TestGaugeTakesAQuickServerAtADistanceForUnstrained(t *testing.T) {
-	g := new(gauge)
-	now := serve(g, serve(g, 0, 1, 200*ms), 6000, 220*ms)
-	g.outstanding = 6000
-	check.Equal(t, "the cost", g.cost(now), usualCost)
-	check.Equal(t, "most requests are only on the wire", g.backlog() < 1000, true)
+func TestGaugeCountsOnlyWhatTheServerHasYetToDo(t *testing.T) {
+	const now = time.Second
+	g := &gauge{roundTrip: 200 * ms, busy: float64(100 * ms), answered: 1000, measuredAt: now, servedAt: now}
+	g.outstanding = 1500
+	check.Equal(t, "with all of them on the wire", g.backlog(now, 200*ms), 0)
+	g.promise(now, 1500)
+	check.Equal(t, "if they came at once", g.backlog(now, 200*ms), 150*ms)
+	g.outstanding = 5000
+	check.Equal(t, "if the server is behind", g.backlog(now, 200*ms), 300*ms)
 }
 
 func TestLaneTellsSilenceFromSlowness(t *testing.T) {

@@ -141,7 +141,7 @@ func (l *lane) probe(key string) bool {
 	alive := make(chan bool, 1)
 	go func() {
 		b := new(batch)
-		b.addKey(l, &Target{Script: probeScript, Key: key, Header: "probe"}, "").join()
+		b.addKey(l, &Target{Script: probeScript, Key: firstOf(key), Header: "probe"}, "").join()
 		t := &trip{batcher: l.batcher, overdue: func(error) { alive <- false }}
 		o := t.travel(context.Background(), server, b.pack(), false)
 		if o.served {

@@ -3,6 +3,7 @@ package batcher
 import (
 	"context"
 	"crypto/rand"
+	"strings"
 	"sync"
 	"time"
 
@@ -24,32 +25,77 @@ type keyspace struct {
 	// client is nil for a cluster or a ring.
 	client *redis.Client
 
-	mu       sync.Mutex
-	whole    bool
-	surveyed time.Time
+	mu sync.Mutex
+	// whole is the result of the last survey, which ended at endedAt. The latest began at begunAt.
+	whole            bool
+	begunAt, endedAt time.Time
+	// first is closed when the first survey has ended.
+	first     chan struct{}
+	firstOver func()
 }
 
-// isWhole gives the result of the last survey, and no before the first. It may begin one, with keys that begin like the given one.
+func (k *keyspace) init(client redis.UniversalClient) {
+	k.client, _ = client.(*redis.Client)
+	k.first = make(chan struct{})
+	k.firstOver = sync.OnceFunc(func() { close(k.first) })
+}
+
+// isWhole gives the result of the last survey if that is recent, and otherwise no.
 func (k *keyspace) isWhole(key string) bool {
+	whole, endedAt := k.lastResult(key)
+	return whole && time.Since(endedAt) < 2*surveyLife
+}
+
+// lastResult may begin a survey, with keys that begin like the given one.
+func (k *keyspace) lastResult(key string) (whole bool, endedAt time.Time) {
 	if k.client == nil {
-		return false
+		return false, endedAt
 	}
 	k.mu.Lock()
 	defer k.mu.Unlock()
-	if time.Since(k.surveyed) > surveyLife {
-		k.whole, k.surveyed = k.whole && time.Since(k.surveyed) < 2*surveyLife, time.Now()
+	if time.Since(k.begunAt) > surveyLife {
+		k.begunAt = time.Now()
 		go func() {
+			defer k.firstOver()
 			whole := k.survey(context.Background(), key)
 			k.mu.Lock()
 			defer k.mu.Unlock()
-			k.whole = whole
+			k.whole, k.endedAt = whole, time.Now()
 		}()
 	}
-	return k.whole
+	return k.whole, k.endedAt
+}
+
+// Together reports whether one script can have two keys. On a plain client it goes by the last survey, however old that is.
+// It waits for the first, for half of the time that the call has.
+func (b *Batcher) Together(ctx context.Context, key, other string) bool {
+	k := &b.keyspace
+	if k.client == nil {
+		return hashTag(key) == hashTag(other)
+	}
+	whole, endedAt := k.lastResult(key)
+	if !endedAt.IsZero() {
+		return whole
+	}
+	k.mu.Lock()
+	patience := b.timeout - time.Since(k.begunAt)
+	k.mu.Unlock()
+	if deadline, ok := ctx.Deadline(); ok {
+		patience = min(patience, time.Until(deadline)/2)
+	}
+	select {
+	case <-k.first:
+	case <-time.After(patience):
+	case <-ctx.Done():
+	}
+	whole, _ = k.lastResult(key)
+	return whole
 }
 
 // survey has one script write random keys, and looks for them where a plain command does.
 func (k *keyspace) survey(ctx context.Context, prefix string) bool {
+	// Under a hash tag, a proxy could put them all on one server.
+	prefix = strings.NewReplacer("{", "", "}", "").Replace(firstOf(prefix))
 	keys := make([]string, surveyKeys)
 	for i := range keys {
 		keys[i] = prefix + ":" + rand.Text()

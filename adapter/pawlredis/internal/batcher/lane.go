@@ -62,14 +62,13 @@ func (l *lane) enqueue(ctx context.Context, target *Target, op string, now, left
 		if !l.isServing(now, now-min(left, l.batcher.timeout), true) {
 			return nil, nil, errSilent
 		}
-		l.gauge.noteRefusal(now)
 		if l.senders == 0 { // Nothing else would correct the gauge.
 			l.measure(target.Key)
 		}
 		return nil, nil, ErrBusy
 	}
 	if l.pending == nil {
-		l.pending = &batch{keys: make([]*keyBatch, 0, l.lastSize), values: ctx, begunAt: now, done: make(chan struct{})}
+		l.pending = &batch{keys: make([]*keyBatch, 0, l.lastSize), values: ctx, done: make(chan struct{})}
 		if !l.callSender(target.Key) {
 			l.pending = nil
 			return nil, nil, ErrClosed
@@ -79,6 +78,7 @@ func (l *lane) enqueue(ctx context.Context, target *Target, op string, now, left
 	if r == nil || terms.Leads {
 		b.requests++
 		l.gauge.outstanding++
+		l.gauge.promise(now, terms.announces())
 	}
 	if k == nil {
 		r = b.addKey(l, target, op)
@@ -93,28 +93,23 @@ func (l *lane) enqueue(ctx context.Context, target *Target, op string, now, left
 
 // hasRoom is given what the pending batch has for the call already.
 func (l *lane) hasRoom(k *keyBatch, r *request, now, left time.Duration) bool {
-	ahead := l.gauge.backlog()
-	if l.pending != nil {
-		ahead = max(ahead, l.pending.requests)
+	g, ahead := &l.gauge, 0
+	if k != nil && r == nil {
+		ahead = ownWeight * len(k.byOp)
 	}
-	if r != nil { // The call adds no work.
-		return l.gauge.fits(now, left, l.gap(), ahead)
-	}
-	if l.gauge.outstanding >= maxOutstanding {
+	switch {
+	case r == nil && g.outstanding >= maxOutstanding:
 		return false
+	case g.outstanding+ahead <= light:
+		return g.roundTrip <= left
 	}
-	if k != nil {
-		ahead += ownWeight * len(k.byOp)
+	away := g.roundTrip + l.gap()
+	backlog := g.backlog(now, away) + time.Duration(ahead)*g.cost(now)
+	if r == nil {
+		// A call that adds work lets the backlog take half of the time that there is. The other half is for what the gauge gets wrong.
+		backlog *= 2
 	}
-	if ahead < light {
-		return l.gauge.roundTrip <= left
-	}
-	if l.pending != nil && l.gauge.cost(now) > usualCost {
-		// One large batch would come back as a whole, and leave the server idle while the next is on its way.
-		ahead = max(ahead, 2*l.pending.requests)
-	}
-	// The backlog may take half of the time that there is, which leaves the other half for what the gauge gets wrong.
-	return l.gauge.fits(now, left, l.gap(), 2*ahead)
+	return away+backlog <= left
 }
 
 // gap returns the least time between two batches that are under way together.
@@ -210,10 +205,7 @@ func (l *lane) next(isNew bool) *batch {
 		l.senders--
 		return nil
 	}
-	b.leftAt, b.load, b.backlog = now, l.gauge.outstanding, max(l.gauge.backlog(), b.requests)
-	if !l.connecting {
-		b.waited = max(now-b.begunAt-l.gap(), 0)
-	}
+	b.leftAt, b.load, b.backlog = now, l.gauge.outstanding, l.gauge.overdue(now, l.underWay)+b.requests
 	if l.gauge.roundTrip > near {
 		b.handedOut = l.handedOut()
 	}
@@ -254,7 +246,7 @@ func (l *lane) giveUp(b *batch, key string, err error) {
 		l.end(b, err)
 		l.markDown(key, err)
 	} else { // Other batches are getting through, or this was too much to ask. So there is no outage yet.
-		l.gauge.noteLatency(b, now, 2*l.batcher.timeout)
+		l.gauge.noteBusy(b, now, l.batcher.timeout)
 		l.end(b, &lateError{err})
 		l.measure(key) // A server takes turns between connections, so one that is merely slow answers that.
 	}

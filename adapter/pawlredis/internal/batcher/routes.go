@@ -3,6 +3,7 @@ package batcher
 import (
 	"context"
 	"errors"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -82,6 +83,7 @@ func (r *routes) await(ctx context.Context) error {
 // laneOf does not block. own is the client of the lane's server alone, if there is one.
 func (r *routes) laneOf(key string) (l *lane, own redis.UniversalClient) {
 	var server *redis.Client
+	key = firstOf(key)
 	switch client := r.batcher.client.(type) {
 	case clusterClient:
 		if r.known.Load() {
@@ -153,13 +155,23 @@ func (r *routes) learn() {
 
 const slotCount = 16384
 
-// slotOf is the CRC-16/XMODEM by which a cluster places a key that has no hash tag.
+// slotOf is the CRC-16/XMODEM by which a cluster places a key.
 func slotOf(key string) int {
 	var crc uint16
+	key = hashTag(key)
 	for i := range len(key) {
 		x := crc>>8 ^ uint16(key[i])
 		x ^= x >> 4
 		crc = crc<<8 ^ x<<12 ^ x<<5 ^ x
 	}
 	return int(crc % slotCount)
+}
+
+// hashTag returns what a cluster or a ring places a key by.
+func hashTag(key string) string {
+	_, rest, _ := strings.Cut(key, "{")
+	if tag, _, closed := strings.Cut(rest, "}"); closed && tag != "" {
+		return tag
+	}
+	return key
 }

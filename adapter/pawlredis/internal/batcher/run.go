@@ -29,14 +29,28 @@ type once struct{ *redis.SliceCmd }
 
 func (once) NoRetry() bool { return true }
 
-// arrange gives each keyBatch a run, which it shares with its like neighbours if keys may go together.
+// arrange gives each keyBatch a run, which it shares with its like if keys may go together.
 func (t *trip) arrange(keys []*keyBatch, together bool) (runs []*run) {
-	for len(keys) > 0 {
-		first, n := keys[0], 1
-		for together && n < min(len(keys), maxKeys) && !keys[n].repeats && keys[n].Script == first.Script && keys[n].Header == first.Header {
-			n++
+	type kind struct {
+		script *Script
+		header string
+	}
+	var open map[kind]*run
+	var r *run
+	for i, k := range keys {
+		if r != nil && together && (k.Script != r.keys[0].Script || k.Header != r.keys[0].Header) {
+			if open == nil {
+				open = map[kind]*run{}
+			}
+			open[kind{r.keys[0].Script, r.keys[0].Header}] = r
+			r = open[kind{k.Script, k.Header}]
 		}
-		runs, keys = append(runs, &run{keys: keys[:n], trip: t}), keys[n:]
+		if r == nil || !together || k.repeats || len(r.keys) == maxKeys {
+			r = &run{keys: keys[i : i+1 : i+1], trip: t}
+			runs = append(runs, r)
+		} else {
+			r.keys = append(slices.Grow(r.keys, min(len(keys)-i, maxKeys-len(r.keys))), k)
+		}
 	}
 	return runs
 }
@@ -46,10 +60,13 @@ func (r *run) prepare(ctx context.Context) once {
 	if r.inFull {
 		command, script = "eval", r.keys[0].Script.source
 	}
-	args := append(make([]any, 0, 4+2*len(r.keys)), command, script, len(r.keys))
+	args := append(make([]any, 0, 4+2*len(r.keys)), command, script, nil)
 	for _, k := range r.keys {
-		args = append(args, k.Key)
+		for key := range strings.SplitSeq(k.Key, " ") {
+			args = append(args, key)
+		}
 	}
+	args[2] = len(args) - 3
 	args = append(args, header{r})
 	for i, k := range r.keys {
 		if i > 0 && bytes.Equal(k.body, r.keys[i-1].body) {

@@ -3,11 +3,12 @@ package batcher
 import (
 	"encoding/binary"
 	"math"
+	"strings"
 
 	"github.com/redis/go-redis/v9"
 )
 
-// Script is a Lua script that takes keys, a header, and a body for each key. It replies with a string or an error for each key.
+// Script is a Lua script that takes the keys of some targets, a header, and a body for each target. It replies with a string or an error for each.
 //
 // A body is any number of ops, each after the number of identical calls that it stands for. The string has their answers in order,
 // each of which begins with the number of calls that it is for. Those numbers are little-endian doubles.
@@ -29,8 +30,14 @@ func NewScript(source string, answerSize int, undo Undo) *Script {
 
 // Target is all of a call but its op.
 type Target struct {
-	Script      *Script
+	Script *Script
+	// Key may be several keys, with a space between them. They must be on one server: see [Batcher.Together].
 	Key, Header string
+}
+
+func firstOf(keys string) string {
+	first, _, _ := strings.Cut(keys, " ")
+	return first
 }
 
 // Answer is what one call gets.
