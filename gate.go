@@ -49,6 +49,8 @@ func opsOf(g Gate) gate.Ops {
 		return g.ops
 	case wrappedWithPolicy:
 		return g.ops
+	case *hookedPlan:
+		return g.ops
 	case interface{ Unwrap() (Gate, Hooks) }:
 		if inner, hooks := g.Unwrap(); !isNil(inner) {
 			return hooks.around(opsOf(inner))

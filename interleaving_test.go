@@ -20,6 +20,8 @@ var shapes = []struct {
 }{
 	{"one word", pawl.GCRA(pawl.PerHour(1), 3), pawl.GCRA(pawl.PerHour(2), 3), true},
 	{"extra words", pawl.SlidingWindow(pawl.PerHour(3), 2), pawl.SlidingWindow(pawl.PerHour(3), 3), false},
+	{"to extra words", pawl.GCRA(pawl.PerHour(1), 3), pawl.SlidingWindow(pawl.PerHour(3), 3), false},
+	{"to one word", pawl.SlidingWindow(pawl.PerHour(3), 3), pawl.GCRA(pawl.PerHour(1), 3), false},
 	{"words apart", pawl.SlidingWindow(pawl.PerHour(3), 70), pawl.SlidingWindow(pawl.PerHour(3), 80), false},
 }
 
@@ -123,7 +125,7 @@ func TestRequestFollowsItsKeyThroughTwoMoves(t *testing.T) {
 }
 
 func TestChangeOfPolicyLosesNoDebitOfALimiter(t *testing.T) {
-	for _, shape := range shapes[:2] {
+	for _, shape := range shapes[:4] {
 		t.Run(shape.name, func(t *testing.T) {
 			interleave.Explore(t, 3, func(t *testing.T, run *interleave.Run) {
 				l := check.Must(pawl.New(shape.policy))
@@ -193,6 +195,22 @@ func TestJointChargesAllOrNoneWhileItsPartsMove(t *testing.T) {
 				check.Equal(t, "admitted by the last global token", both.admitted+alone.admitted, 1)
 				check.Equal(t, "admitted afterwards", drain(global.Allow), 0)
 				check.Equal(t, "left to the key", drain(func() bool { return users.Allow("key") }), 2-both.admitted)
+			})
+		})
+	}
+}
+
+func TestMoveBetweenPlansLosesNoDebit(t *testing.T) {
+	for _, shape := range shapes[:3] {
+		t.Run(shape.name, func(t *testing.T) {
+			interleave.Explore(t, 2, func(t *testing.T, run *interleave.Run) {
+				k := check.Must(pawl.NewKeyed[string](shape.policy, pawl.MaxKeys(100)))
+				base := pawl.KeyedGate(k)
+				plan := check.Must(pawl.WithPolicy(base, shape.another))
+				var s spender
+				run.Go(s.tries(1, func() bool { return k.Allow("b") }), s.tries(1, func() bool { return decideAll(at(base, "a", 1), at(plan, "b", 1)).Allowed }))
+				check.Equal(t, "admitted", s.admitted, 2)
+				check.Equal(t, "left", [2]int64{left(plan, "a"), left(base, "b")}, [2]int64{2, 1})
 			})
 		})
 	}

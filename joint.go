@@ -53,7 +53,7 @@ func Join(parts ...Part) (*Joint, error) {
 			return nil, fmt.Errorf("pawl: part %d of a joint is a %T, want a local limiter: %w", i, p.Gate, errors.ErrUnsupported)
 		case p.Cost < 0:
 			return nil, fmt.Errorf("%w joint: part %d has cost %d, want at least 0", ErrInvalid, i, p.Cost)
-		case slices.ContainsFunc(checked, func(other limiter.Part) bool { return other.Limiter == local }):
+		case slices.ContainsFunc(checked, func(other limiter.Part) bool { return limiter.SameLimiter(other.Limiter, local) }):
 			return nil, fmt.Errorf("%w joint: part %d repeats a limiter", ErrInvalid, i)
 		}
 		checked = append(checked, limiter.Part{Limiter: local, Cost: p.Cost, Exclusive: p.Exclusive, Keyless: ops.Keyless, Hooks: ops.Hooks})
@@ -76,6 +76,9 @@ func (j *Joint) Reserve(r Request) Reservation {
 
 // Settle corrects an admitted request whose Cost was an estimate. The parts that charged the request's Cost
 // are refunded or charged the difference, into debt if need be. Call it once for each request.
+//
+// It cannot know when the request was admitted, so it refunds on the caller's word, as [Limiter.Refund] does. A late refund gives away
+// the tokens of later requests, and a window can then admit nearly twice its count. Prefer [DecideAll] and [Ticket.Settle], which know.
 func (j *Joint) Settle(r Request, actual int64) error {
 	estimate := r.cost()
 	if estimate < 0 || actual < 0 {

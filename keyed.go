@@ -43,6 +43,10 @@ func MaxKeys(n int) KeyedOption { return func(c *keyedConfig) { c.core.MaxKeys =
 // Whoever can invent keys can then escape the limit, but cannot lock new users out.
 func AdmitWhenFull() KeyedOption { return func(c *keyedConfig) { c.core.AdmitWhenFull = true } }
 
+// KeysStartAt is [StartAt] for a table. Such a table forgets idle keys by the times that it is given, and not by the clock,
+// so a replay needs memory only for the keys that are in use at once.
+func KeysStartAt(t time.Time) KeyedOption { return func(c *keyedConfig) { c.core.Start = &t } }
+
 // TableBy spreads the table over the plan's shards in place of those detected.
 func TableBy(plan shard.Plan) KeyedOption { return func(c *keyedConfig) { c.core.Plan = plan } }
 

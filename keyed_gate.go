@@ -17,10 +17,11 @@ func KeyedGate[K ~string](k *Keyed[K]) Gate {
 // keyedGate is used by pointer, so that the gate of a nil Keyed is a nil pointer, which adapters refuse.
 type keyedGate[K ~string] Keyed[K]
 
-// anyKeyedGate is a keyedGate of any type of key. No other package's type can have its methods.
+// anyKeyedGate is a keyedGate or a planGate of any type of key. No other package's type can have its methods.
 type anyKeyedGate interface {
 	Gate
 	engine() limiter.Gate
+	withPolicy(Policy) (Gate, error)
 	isNil() bool
 }
 

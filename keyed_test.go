@@ -2,7 +2,6 @@ package pawl_test
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"math/rand/v2"
 	"slices"
@@ -250,7 +249,6 @@ func TestKeyedRefusesBadInput(t *testing.T) {
 	for word, option := range map[string]pawl.KeyedOption{"MaxKeys is 0": pawl.MaxKeys(0), "nil": nil, "shards": pawl.TableBy(shard.Plan{})} {
 		check.Is(t, check.Error(pawl.NewKeyed[int](pawl.Unlimited(), option)), pawl.ErrInvalid, word)
 	}
-	check.Is(t, keyed[int]("1/s").SetPolicy(pawl.WarmUp(pawl.PerSecond(1), time.Second)), errors.ErrUnsupported)
 	check.Is(t, check.Error(pawl.KeyedGate[string](nil).Decide(t.Context(), pawl.Request{})), pawl.ErrInvalid, "nil")
 }
 

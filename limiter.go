@@ -10,7 +10,8 @@ import (
 // Limiter enforces one [Policy] for any number of goroutines. It never exceeds the policy, and never refuses
 // because of contention. Make one with [New]. It starts full, owns no goroutine and needs no closing.
 //
-// It is lock-free under GCRA, TokenBucket, IntervalBucket, LeakyBucket, FixedWindow and Unlimited, unless it is a part of a [Joint].
+// It is lock-free under GCRA, TokenBucket, IntervalBucket, LeakyBucket, FixedWindow, CalendarWindow and Unlimited,
+// unless it is a part of a [Joint] or of [DecideAll].
 // SlidingWindow, WarmUp and All take a short lock. A decision costs a clock reading or two and, unless it books ahead, no allocation.
 //
 // While anyone waits for it, in [Limiter.WaitN] or in a queue, its tokens are theirs: Allow and Take are refused,
@@ -24,6 +25,10 @@ type Option func(*limiterConfig)
 
 // limiterConfig is a limiter that is being made.
 type limiterConfig Limiter
+
+// StartAt has the limiter begin at a time in the past, from 1970 on, so that [Limiter.TakeAt] and [DecideAllAt] can replay a log.
+// A later time counts as now. The limiter is exact for 25 years from its start, and reads the system clock, which is slower.
+func StartAt(t time.Time) Option { return func(c *limiterConfig) { c.core.StartAt(t) } }
 
 // New returns a full limiter. Its error wraps [ErrInvalid], or [errors.ErrUnsupported] for an option that the policy does not offer.
 func New(p Policy, opts ...Option) (*Limiter, error) {
@@ -54,7 +59,8 @@ func (l *Limiter) Take(n int64) (d Decision) {
 }
 
 // TakeAt is Take at a time of the caller's choosing. Give times in order. One that is out of order never admits too much,
-// but may be refused, as the tokens that were taken at later times count against it. A time before [New] counts as the time of New.
+// but may be refused, as the tokens that were taken at later times count against it. A time before the limiter's start counts as that start,
+// which is the time of [New] or of [StartAt].
 func (l *Limiter) TakeAt(now time.Time, n int64) Decision { return Decision(l.core.TakeAt(now, n)) }
 
 // Peek answers as Take(1) would, but takes nothing: Remaining is as it stands.
@@ -103,8 +109,9 @@ func (l *Limiter) Resume() { l.core.Resume() }
 // SetPolicy changes the policy under traffic, also for those who are waiting. Tokens in use carry over, debt included;
 // earlier bookings and a pause stand. On an error the old policy stays in force.
 //
-// GCRA, TokenBucket, IntervalBucket, LeakyBucket and FixedWindow can follow one another. Their bookings count as debt,
-// so a faster policy may book new permits among the old. For the others, the change takes effect at the last booked permit,
-// and the rules must pair up, a SlidingWindow with a SlidingWindow and a WarmUp with a WarmUp, or the error wraps
-// [errors.ErrUnsupported]. Any policy can follow or precede Unlimited, which forgets all use.
+// Any policy can follow any other. Each new rule takes over from the old one that is the same, or else nearest in period.
+// One that is left over starts with the use of a rule that remembers up to twice as long, if there is one. Unlimited forgets all use.
+//
+// Between lock-free policies, bookings count as debt, so a faster one may book new permits among the old.
+// After any other, the change takes effect at the last booked permit.
 func (l *Limiter) SetPolicy(p Policy) error { return l.core.SetPolicy(p.rules) }

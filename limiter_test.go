@@ -2,7 +2,6 @@ package pawl_test
 
 import (
 	"context"
-	"errors"
 	"math"
 	"slices"
 	"sync"
@@ -21,6 +20,7 @@ var everyPolicy = []pawl.Policy{
 	pawl.IntervalBucket(pawl.PerSecond(50), 100),
 	pawl.LeakyBucket(pawl.PerSecond(1000), 100),
 	pawl.FixedWindow(pawl.PerSecond(100)),
+	pawl.CalendarWindow(100, pawl.Day, "UTC"),
 	pawl.SlidingWindow(pawl.PerSecond(100), 10),
 	pawl.WarmUp(pawl.PerSecond(1000), time.Second),
 	pawl.Unlimited(),
@@ -210,9 +210,8 @@ func TestInvalidPoliciesAreRefusedByName(t *testing.T) {
 	check.Is(t, check.Error(pawl.New(pawl.Unlimited(), nil)), pawl.ErrInvalid, "nil")
 }
 
-func TestChangeOfShapeIsRefused(t *testing.T) {
+func TestEveryPolicyFollowsUnlimited(t *testing.T) {
 	l := limiter("1/s")
-	check.Is(t, l.SetPolicy(pawl.SlidingWindow(pawl.PerSecond(1), 1)), errors.ErrUnsupported, "sliding-window")
 	for _, p := range everyPolicy {
 		check.Is(t, l.SetPolicy(pawl.Unlimited()), nil)
 		check.Is(t, l.SetPolicy(p), nil)

@@ -49,6 +49,9 @@ func (p Policy) Rules() []Rule {
 	rules := make([]Rule, p.rules.Len())
 	for i, r := range p.rules.All {
 		rules[i] = Rule{Kind: Kind(r.Kind.ID), Rate: Rate{r.Count, r.Per}, Param: r.Param}
+		if c := r.Calendar(); c != nil {
+			rules[i].Param, rules[i].Zone = 0, c.Zone.String()
+		}
 	}
 	return rules
 }
@@ -60,6 +63,8 @@ type Rule struct {
 	// Param is the constructor's second argument: the burst, capacity, queue, segments,
 	// or warm-up time in nanoseconds. It is 0 for a kind that has none.
 	Param int64
+	// Zone names the time zone of a [CalendarWindow].
+	Zone string
 }
 
 // Kind is the algorithm of a [Rule]. There is one for each constructor, and later versions may add more.

@@ -7,8 +7,11 @@ import "github.com/pawl/pawl/internal/policy"
 //	100/s
 //	100 per second, burst=20
 //	sliding-window 1000/min segments 20 and 50/s
+//	10k/day, 10_000/hour; 100/s
+//	calendar 1000/month in Europe/Berlin
 //
 // A rule is an optional kind (see [Kind.String]; the default is GCRA), a rate, and the kind's parameter by name.
+// Rules are parted by "and", a comma or a semicolon. A count may end in k or M, for thousands or millions.
 // A burst, capacity or queue defaults to the count rounded up, and segments to 10. Case and spacing do not matter.
 // The text may have up to 8 KiB. The error wraps [ErrInvalid] and names the cause.
 func ParsePolicy(s string) (Policy, error) {

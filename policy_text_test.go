@@ -29,7 +29,14 @@ func TestTextAsPeopleTypeIt(t *testing.T) {
 		"5/250ms":         {"5/0.25s", "5 / 250 MS"},
 		"5/100µs":         {"5/100us"},
 		"unlimited":       {" Unlimited\n", "unlimited and unlimited"},
-		"1/s and 100/min": {"1/s AND 100/min", "1/s, and 100/min", "1/s and unlimited and 100/min"},
+		"1/s and 100/min": {"1/s AND 100/min", "1/s, and 100/min", "1/s and unlimited and 100/min", "1/s, 100/min", "1/second;100/minute;", "1 rps,100 rpm"},
+		"1000/s":          {"1k/s", "1K per second", "1_000/s", "1 k/s", "1k rps", "0.001M/s"},
+
+		"10000/day burst 1500 and 5/s burst 2": {"10_000/day, burst 1.5k, 5/s, burst=2", "10k/day burst 1_500 ; 5/s burst 2"},
+		"calendar 1000/month in Europe/Berlin": {"Calendar 1k per month in europe/berlin", "calendar-window 1000/mo, IN EUROPE / BERLIN"},
+
+		"5/s and calendar 7/week in America/New_York": {"5/s, calendar 7 a week in america/new york"},
+		"calendar 7/day in UTC and 5/s":               {"calendar 7/1d in utc, 5/s"},
 
 		"token-bucket 5/s capacity 9":      {"TokenBucket 5/s burst 9", "token_bucket 5/s capacity=9", "Token Bucket 5 per second, capacity 9"},
 		"interval-bucket 5/s capacity 5":   {"interval-bucket 5/s"},
@@ -57,7 +64,11 @@ func TestUnclearTextIsRefusedWithItsCause(t *testing.T) {
 		"5/10": "unit", "5/fortnight": "unit", "5/month": "differ in length", "1e3/s": "1e3", "1 000/s": "1 000",
 		"99999999999999999999/s": "too large", "99999999999/s": "10^10", "5/0.1ns": "whole nanoseconds",
 		"bucket 5/s": "not a kind", "fixed-window 0.5/s": "whole number", "fixed-window 5/s burst 2": "takes nothing",
-		"warm-up 5/s": "missing", "warm-up 5/s over 30": "unit", "5/s and": "and", "5/s, 100/min": `"and"`,
+		"warm-up 5/s": "missing", "warm-up 5/s over 30": "unit", "5/s and": "and",
+		"5/s burst 1,000/day": "whole number", "1_0/s": "1_0", "5k5/s": "5k5", "5/s;;6/s": "no rate", "5/s burst 1.0005k": "whole number",
+		"calendar 5/month": "time zone is missing", "calendar 5/month in Mars/Olympus": `"Mars/Olympus"`, "calendar 5/day in Local": "Local",
+		"calendar 5/h in UTC": "day, week or month", "calendar 5/2 days in UTC": "day, week or month", "calendar 0/day in UTC": "at least 1",
+		"calendar 5/day in ../UTC": "time zone", "calendar 5/day burst 2 in UTC": "takes nothing", "5/month in UTC": "calendar",
 		strings.Repeat("1/s and ", 2000): "bytes",
 	} {
 		t.Run(text[:min(len(text), 30)], func(t *testing.T) { check.Is(t, check.Error(pawl.ParsePolicy(text)), pawl.ErrInvalid, cause) })

@@ -12,7 +12,7 @@ import "github.com/pawl/pawl/shard"
 // A burst below 64 is too small to split, and gives a plain limiter.
 //
 // It is offered for GCRA, TokenBucket, IntervalBucket, LeakyBucket and Unlimited.
-// FixedWindow accepts it and stays plain, as a lease must not outlive its window.
+// FixedWindow and CalendarWindow accept it and stay plain, as a lease must not outlive its window.
 // So does an IntervalBucket whose step would not fit into what is left of its capacity.
 func Sharded() Option { return ShardedBy(shard.Detect().Plan()) }
 

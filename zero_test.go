@@ -16,6 +16,7 @@ func TestZeroValueNamesItsConstructor(t *testing.T) {
 	check.ZeroNames[pawl.Keyed[string]](t, "pawl.NewKeyed")
 	check.ZeroNames[pawl.Joint](t, "pawl.Join")
 	check.ZeroNames[pawl.Pacer](t, "pawl.NewPacer")
+	check.ZeroNames[pawl.MostRefused](t, "pawl.NewMostRefused")
 	check.ZeroNames[quota.Quota](t, "quota.New")
 	check.ZeroNames[executor.Executor](t, "executor.New", "Stats", "Wait")
 	check.ZeroNames[executor.Queue](t, "Executor.NewQueue")

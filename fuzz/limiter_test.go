@@ -202,6 +202,10 @@ func (tr *trial) step(policy func(*script) pawl.Policy) {
 }
 
 func (tr *trial) setPolicy(p pawl.Policy) {
+	if was, now := tr.limiter.Policy().Rules(), p.Rules(); len(now) == 3 && len(was) == 3 { // Rules pair up by their periods, and these models by position.
+		rate := func(i int) pawl.Rate { return pawl.Rate{Count: now[i].Rate.Count, Per: was[i].Rate.Per} }
+		p = pawl.All(pawl.GCRA(rate(0), now[0].Param), pawl.SlidingWindow(rate(1), int(now[1].Param)), pawl.FixedWindow(rate(2)))
+	}
 	if p == tr.limiter.Policy() || tr.unsure {
 		return
 	}

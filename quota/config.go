@@ -7,6 +7,7 @@ import (
 
 	"github.com/pawl/pawl"
 	"github.com/pawl/pawl/internal/ledger"
+	"github.com/pawl/pawl/internal/policy"
 )
 
 const (
@@ -18,7 +19,7 @@ const (
 type Tier struct {
 	// Name has up to 128 bytes. Its case and the spaces around it do not matter.
 	Name string
-	// Allowance is each account's own limit: a GCRA, TokenBucket, IntervalBucket, FixedWindow or Unlimited.
+	// Allowance is each account's own limit: a GCRA, TokenBucket, IntervalBucket, FixedWindow, CalendarWindow or Unlimited.
 	// The zero Policy gives none, so that accounts spend credit alone.
 	Allowance pawl.Policy
 	// Headroom is how much of the shared capacity's burst the tier must leave for tiers with less headroom.
@@ -47,6 +48,13 @@ func (c Config) names() (names []string) {
 	return names
 }
 
+func (c *Config) headroom(name string) int64 {
+	if i := slices.IndexFunc(c.Tiers, func(t Tier) bool { return t.Name == name }); i >= 0 {
+		return c.Tiers[i].Headroom
+	}
+	return 0
+}
+
 // clean returns a checked copy with its names and defaults in their one form.
 func (c Config) clean() (Config, error) {
 	if len(c.Tiers) < 1 || len(c.Tiers) > maxTiers {
@@ -55,7 +63,7 @@ func (c Config) clean() (Config, error) {
 	if c.Shared == (pawl.Policy{}) {
 		c.Shared = pawl.Unlimited()
 	}
-	if err := ledger.CheckPolicy(c.Shared); err != nil {
+	if err := checkPolicy(c.Shared); err != nil {
 		return c, fmt.Errorf("quota: Shared: %w", err)
 	}
 	c.Tiers = slices.Clone(c.Tiers)
@@ -85,7 +93,20 @@ func (t *Tier) check(earlier []string, shared pawl.Policy) error {
 	case t.Headroom < 0 || t.Headroom >= capacity:
 		return fmt.Errorf("%w Headroom: it is %d, want at least 0 and less than the shared burst of %d", pawl.ErrInvalid, t.Headroom, capacity)
 	case t.Allowance != pawl.Policy{}:
-		return ledger.CheckPolicy(t.Allowance)
+		return checkPolicy(t.Allowance)
 	}
 	return nil
+}
+
+func checkPolicy(p pawl.Policy) error {
+	if err := p.Validate(); err != nil {
+		return err
+	}
+	return ledger.CheckRules(rulesOf(p))
+}
+
+// rulesOf returns the inside of a policy that is valid or zero.
+func rulesOf(p pawl.Policy) policy.Rules {
+	rules, _ := policy.Parse(p.String()) // Only the zero Policy has no text that can be read, and no rules.
+	return rules
 }

@@ -3,9 +3,9 @@ package quota
 import (
 	"context"
 	"fmt"
-	"slices"
 
 	"github.com/pawl/pawl"
+	"github.com/pawl/pawl/internal/gate"
 	"github.com/pawl/pawl/internal/ledger"
 )
 
@@ -14,35 +14,46 @@ const defaultMaxAccounts = 1 << 24
 // Memory returns the store that keeps accounts in this process, so tiers and credit end with it.
 //
 // An account is forgotten once it is as a new one would be. At maxAccounts, the request of a new one is refused with Full.
-// TopUp and Move may add as many again, so that a flood of strangers cannot block a purchase; then they fail with [pawl.ErrFull].
+// TopUp, Move and Charge may add as many again, so that a flood of strangers cannot block a purchase; then they fail with [pawl.ErrFull].
 func Memory(maxAccounts int) Store {
 	return func(c Config) (Ledger, error) {
 		if maxAccounts < 1 {
 			return nil, fmt.Errorf("%w store: maxAccounts is %d, want at least 1", pawl.ErrInvalid, maxAccounts)
 		}
-		m := &memory{tiers: c.names()}
-		plan := ledger.Plan{Default: slices.Index(m.tiers, c.Default), Shared: c.Shared, MaxAccounts: maxAccounts}
-		for _, tier := range c.Tiers {
-			plan.Tiers = append(plan.Tiers, ledger.Tier{Allowance: tier.Allowance, Headroom: tier.Headroom})
-		}
-		var err error
-		m.book, err = ledger.New(plan)
-		return m, err
+		book, err := ledger.New(ledger.Config{Tiers: ledgerTiers(c.Tiers), Default: c.Default, Shared: rulesOf(c.Shared), MaxAccounts: maxAccounts})
+		return &memory{book}, err
 	}
 }
 
-type memory struct {
-	book  *ledger.Book
-	tiers []string
+func ledgerTiers(tiers []Tier) (converted []ledger.Tier) {
+	for _, t := range tiers {
+		converted = append(converted, ledger.Tier{Name: t.Name, Allowance: rulesOf(t.Allowance), Headroom: t.Headroom})
+	}
+	return converted
 }
 
+func init() {
+	gate.StoreOf = func(g any) (book *ledger.Book, store any) {
+		q, ok := g.(*Quota)
+		if !ok || q == nil {
+			return nil, g
+		}
+		if m, ok := q.store().(*memory); ok {
+			return m.book, g
+		}
+		return nil, q.store()
+	}
+}
+
+type memory struct{ book *ledger.Book }
+
 func (m *memory) Decide(_ context.Context, r pawl.Request) (pawl.Decision, error) {
-	return m.book.Spend(r.Key, r.Cost), nil
+	return pawl.Decision(m.book.Spend(r.Key, r.Cost)), nil
 }
 
 func (m *memory) Balance(_ context.Context, account string) (Balance, error) {
 	tier, allowance, credit := m.book.Balance(account)
-	return Balance{Tier: m.tiers[tier], Allowance: allowance, Credit: credit}, nil
+	return Balance{Tier: tier, Allowance: allowance, Credit: credit}, nil
 }
 
 func (m *memory) TopUp(_ context.Context, account string, amount int64, id string) error {
@@ -50,5 +61,21 @@ func (m *memory) TopUp(_ context.Context, account string, amount int64, id strin
 }
 
 func (m *memory) Move(_ context.Context, account, tier string) error {
-	return m.book.Move(account, slices.Index(m.tiers, tier))
+	return m.book.Move(account, tier)
 }
+
+func (m *memory) Charge(_ context.Context, account string, n int64) error {
+	return m.book.Charge(account, n)
+}
+
+func (m *memory) Refund(_ context.Context, account string, n int64) error {
+	m.book.Refund(account, n)
+	return nil
+}
+
+func (m *memory) Reset(_ context.Context, account string) error {
+	m.book.Reset(account)
+	return nil
+}
+
+func (m *memory) SetTiers(tiers []Tier) error { return m.book.SetTiers(ledgerTiers(tiers)) }

@@ -9,6 +9,8 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/pawl/pawl"
@@ -25,7 +27,7 @@ type Balance struct {
 	Tier string
 	// Allowance is what is left of the tier's allowance. It is math.MaxInt64 if that is unlimited.
 	Allowance int64
-	// Credit is what is left of all top-ups.
+	// Credit is what is left of all top-ups. It is negative if a tier without an allowance has been charged more: see [Quota.Charge].
 	Credit int64
 }
 
@@ -33,7 +35,10 @@ type Balance struct {
 type Store func(Config) (Ledger, error)
 
 // Ledger is an open [Store]. It does what the methods of [Quota] say, and is safe for concurrent use.
-// The quota has checked each amount and ID, and gives only tiers of the Config.
+// The quota has checked each amount and ID, and gives only tiers that are in force.
+//
+// A Ledger may also have the methods Charge, Refund, Reset and SetTiers, as a Quota has them but for the last, which takes a slice.
+// If it lacks one, the quota's method returns an error that wraps [errors.ErrUnsupported].
 type Ledger interface {
 	pawl.Gate
 	Balance(ctx context.Context, account string) (Balance, error)
@@ -45,9 +50,9 @@ type Ledger interface {
 // Make one with [New]. It needs no closing.
 type Quota struct {
 	ledger Ledger
-	tiers  []string
-	// headroom is each tier's. It is nil unless there is a shared capacity.
-	headroom map[string]int64
+	// config is clean. Only the holder of changing writes it.
+	config   atomic.Pointer[Config]
+	changing sync.Mutex
 }
 
 // New returns a quota. A fault in the Config gives an error that wraps [pawl.ErrInvalid] or [errors.ErrUnsupported].
@@ -60,14 +65,11 @@ func New(c Config) (*Quota, error) {
 	if open == nil {
 		open = Memory(defaultMaxAccounts)
 	}
-	q := &Quota{tiers: c.names()}
-	if c.Shared != pawl.Unlimited() {
-		q.headroom = map[string]int64{}
-		for _, tier := range c.Tiers {
-			q.headroom[tier.Name] = tier.Headroom
-		}
-	}
-	q.ledger, err = open(c)
+	q := new(Quota)
+	q.config.Store(&c)
+	own := c // The store may keep or change what it is given.
+	own.Tiers = slices.Clone(c.Tiers)
+	q.ledger, err = open(own)
 	if err != nil {
 		return nil, err
 	}
@@ -110,9 +112,9 @@ func (q *Quota) tellCause(ctx context.Context, r pawl.Request, retryAfter time.D
 	if listener == nil {
 		return
 	}
-	if q.headroom != nil {
-		if b, err := q.store().Balance(ctx, r.Key); err == nil && b.Allowance >= r.Cost-b.Credit {
-			listener.Tell(line.Cause{Limit: q, Headroom: q.headroom[b.Tier], RetryAfter: retryAfter})
+	if c := q.config.Load(); c.Shared != pawl.Unlimited() {
+		if b, err := q.store().Balance(ctx, r.Key); err == nil && b.Allowance >= r.Cost-max(b.Credit, 0) {
+			listener.Tell(line.Cause{Limit: q, Headroom: c.headroom(b.Tier), RetryAfter: retryAfter})
 			return
 		}
 	}
@@ -143,8 +145,8 @@ func (q *Quota) TopUp(ctx context.Context, account string, amount int64, id stri
 // into debt if need be: a move mints nothing, and loses at most the part of one token that had not yet accrued whole.
 func (q *Quota) Move(ctx context.Context, account, tier string) error {
 	store, name := q.store(), cleanName(tier)
-	if !slices.Contains(q.tiers, name) {
-		return unknownTier(tier, q.tiers)
+	if names := q.config.Load().names(); !slices.Contains(names, name) {
+		return unknownTier(tier, names)
 	}
 	return store.Move(ctx, account, name)
 }

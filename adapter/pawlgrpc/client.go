@@ -24,7 +24,7 @@ type Client struct {
 
 // NewClient returns interceptors that pace calls by g. The default key is the connection's target. Its error wraps [pawl.ErrInvalid].
 func NewClient(g pawl.Gate, opts ...Option) (*Client, error) {
-	c, err := configure(g, true, opts)
+	c, err := configureFor(g, true, opts)
 	if err != nil {
 		return nil, err
 	}

@@ -19,44 +19,79 @@ const defaultMaxPause = time.Minute
 type Option func(*config) error
 
 type config struct {
+	limitConfig
 	client     bool
-	metadata   string
-	keyBy      func(ctx context.Context, method, usual string) string
-	cost       func(ctx context.Context, method string) int64
-	skip       func(ctx context.Context, method string) bool
+	layers     []layer
 	perMessage bool
 	maxWait    time.Duration
 	maxPause   time.Duration
+	dryRun     func(ctx context.Context, method string, o Outcome)
+	onRefusal  func(ctx context.Context, method string, o Outcome) error
 	onError    func(ctx context.Context, method string, err error)
 }
 
-func configure(g pawl.Gate, client bool, opts []Option) (config, error) {
-	if v := reflect.ValueOf(g); !v.IsValid() || v.Kind() == reflect.Pointer && v.IsNil() {
-		return config{}, fmt.Errorf("%w gate: it is nil", pawl.ErrInvalid)
+// limitConfig is the options that each layer has for itself.
+type limitConfig struct {
+	metadata string
+	keyBy    func(ctx context.Context, method, usual string) string
+	cost     func(ctx context.Context, method string) int64
+	plan     func(ctx context.Context, method string) pawl.Policy
+	skip     func(ctx context.Context, method string) bool
+}
+
+// configureFor is configure for one gate.
+func configureFor(g pawl.Gate, client bool, opts []Option) (config, error) {
+	c, err := configure(client, opts)
+	switch {
+	case err != nil:
+		return c, err
+	case c.layers != nil:
+		return c, fmt.Errorf("%w option: Layer is for NewLayers", pawl.ErrInvalid)
 	}
+	return c, c.checkGate(g)
+}
+
+func (c *limitConfig) checkGate(g pawl.Gate) error {
+	if v := reflect.ValueOf(g); !v.IsValid() || v.Kind() == reflect.Pointer && v.IsNil() {
+		return fmt.Errorf("%w gate: it is nil", pawl.ErrInvalid)
+	}
+	if _, err := pawl.WithPolicy(g, pawl.Policy{}); err != nil && c.plan != nil {
+		return fmt.Errorf("%w option: Plan: %w", pawl.ErrInvalid, err)
+	}
+	return nil
+}
+
+func configure(client bool, opts []Option) (config, error) {
 	logs, err := pawl.New(pawl.GCRA(pawl.Every(10*time.Second), 1))
 	c := config{client: client, maxPause: defaultMaxPause, onError: func(ctx context.Context, method string, err error) {
 		if logs.Allow() {
 			slog.WarnContext(ctx, "pawlgrpc: the gate gave no answer", "method", method, "error", err)
 		}
 	}}
-	for _, apply := range opts {
-		if apply == nil {
-			return c, fmt.Errorf("%w option: it is nil", pawl.ErrInvalid)
-		}
-		if err := apply(&c); err != nil {
-			return c, fmt.Errorf("%w option: %w", pawl.ErrInvalid, err)
-		}
+	if err := c.apply(opts); err != nil {
+		return c, fmt.Errorf("%w option: %w", pawl.ErrInvalid, err)
 	}
 	return c, err
 }
 
-func (c *config) skips(ctx context.Context, method string) bool {
+func (c *config) apply(opts []Option) error {
+	for _, apply := range opts {
+		if apply == nil {
+			return errors.New("it is nil")
+		}
+		if err := apply(c); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (c *limitConfig) skips(ctx context.Context, method string) bool {
 	return c.skip != nil && c.skip(ctx, method)
 }
 
-func (c *config) request(ctx context.Context, method, usual string) pawl.Request {
-	r := pawl.Request{Key: usual, MaxWait: c.maxWait}
+func (c *limitConfig) request(ctx context.Context, method, usual string) pawl.Request {
+	r := pawl.Request{Key: usual}
 	if c.keyBy != nil {
 		r.Key = c.keyBy(ctx, method, usual)
 	}
@@ -108,7 +143,41 @@ func Cost(f func(ctx context.Context, method string) int64) Option {
 	}
 }
 
+// Plan has f name the policy for each call's key at a server, as [pawl.WithPolicy] describes. The zero Policy stands for the gate's own,
+// so f can look a plan up in a map. An invalid one is an error of the gate.
+func Plan(f func(ctx context.Context, method string) pawl.Policy) Option {
+	return func(c *config) error {
+		c.plan = f
+		return c.serverNeeds("Plan", f == nil)
+	}
+}
+
+// DryRun has a server spend tokens and credit as usual, but let all through at once. It reports each call or message that would have
+// been refused, and gives the gate's errors to [OnError].
+func DryRun(report func(ctx context.Context, method string, o Outcome)) Option {
+	return func(c *config) error {
+		c.dryRun = report
+		return c.serverNeeds("DryRun", report == nil)
+	}
+}
+
+// OnRefusal has f told of each call that a server refuses. The call fails with f's error, or with the usual status if that is nil.
+func OnRefusal(f func(ctx context.Context, method string, o Outcome) error) Option {
+	return func(c *config) error {
+		c.onRefusal = f
+		return c.serverNeeds("OnRefusal", f == nil)
+	}
+}
+
+func (c *config) serverNeeds(option string, isNil bool) error {
+	if c.client {
+		return fmt.Errorf("%s is for a server", option)
+	}
+	return needs(option, isNil)
+}
+
 // Skip lets a call through, uncounted, if f is true for it. Of several, any one suffices.
+// Within a [Layer], it leaves out that layer alone.
 func Skip(f func(ctx context.Context, method string) bool) Option {
 	return func(c *config) error {
 		earlier := *c

@@ -1,6 +1,7 @@
 package pawlgrpc
 
 import (
+	"cmp"
 	"context"
 	"net/netip"
 	"strings"
@@ -15,80 +16,138 @@ import (
 
 const addressPrefix = "address:"
 
-// Server has the interceptors of a server. Make one with [NewServer].
+// Server has the interceptors of a server. Make one with [NewServer] or [NewLayers].
 //
 // A refusal is ResourceExhausted, with the wait in RetryInfo and in the trailer grpc-retry-pushback-ms, which a client's
-// retry policy obeys. If waiting cannot help, there is no RetryInfo, and the trailer says not to retry.
+// retry policy obeys. If waiting cannot help, there is no RetryInfo. Then, or if the wait would pass the call's deadline, the trailer says not to retry.
 type Server struct {
 	config config
-	gate   pawl.Gate
+	// only is the limit of a server without layers.
+	only layer
 }
 
 // NewServer returns interceptors that ask g about each call. The default key is the peer's IPv4 address or IPv6 /64,
 // and "unknown" for all peers that have neither. Its error wraps [pawl.ErrInvalid].
 func NewServer(g pawl.Gate, opts ...Option) (*Server, error) {
-	c, err := configure(g, false, opts)
+	c, err := configureFor(g, false, opts)
 	if err != nil {
 		return nil, err
 	}
-	return &Server{config: c, gate: g}, nil
+	return &Server{config: c, only: layer{c.limitConfig, "default", g}}, nil
 }
 
 // Unary is a [grpc.UnaryServerInterceptor].
 func (s *Server) Unary(ctx context.Context, request any, info *grpc.UnaryServerInfo, handler grpc.UnaryHandler) (any, error) {
-	if !s.config.skips(ctx, info.FullMethod) {
-		if trailer, err := s.admit(ctx, info.FullMethod, s.request(ctx, info.FullMethod)); err != nil {
-			_ = grpc.SetTrailer(ctx, trailer) // It fails only if the call has ended.
-			return nil, err
-		}
+	a, err := s.admit(ctx, info.FullMethod)
+	if err != nil {
+		_ = grpc.SetTrailer(ctx, a.trailer) // It fails only if the call has ended.
+		return nil, err
 	}
-	return handler(ctx, request)
+	return handler(a.ctx, request)
 }
 
 // Stream is a [grpc.StreamServerInterceptor]. It asks when the stream opens.
 func (s *Server) Stream(service any, stream grpc.ServerStream, info *grpc.StreamServerInfo, handler grpc.StreamHandler) error {
-	ctx := stream.Context()
-	if s.config.skips(ctx, info.FullMethod) {
-		return handler(service, stream)
-	}
-	request := s.request(ctx, info.FullMethod)
-	if trailer, err := s.admit(ctx, info.FullMethod, request); err != nil {
-		stream.SetTrailer(trailer)
+	a, err := s.admit(stream.Context(), info.FullMethod)
+	switch {
+	case err != nil:
+		stream.SetTrailer(a.trailer)
 		return err
-	}
-	if !s.config.perMessage {
+	case s.config.layers != nil:
+		return handler(service, decidedStream{stream, a.ctx})
+	case !s.config.perMessage || a.check.Gate == nil:
 		return handler(service, stream)
 	}
-	paced := &serverStream{ServerStream: stream, server: s, method: info.FullMethod, request: request}
-	err := handler(service, paced)
+	paced := &serverStream{ServerStream: stream, server: s, method: info.FullMethod, check: a.check}
+	err = handler(service, paced)
 	if failure := paced.failure.Load(); failure != nil {
 		return *failure // The client must hear of a lost message, whatever the handler made of it.
 	}
 	return err
 }
 
-// admit sets no header: a client does not retry a call once it has had one.
-func (s *Server) admit(ctx context.Context, method string, r pawl.Request) (trailer metadata.MD, err error) {
-	d, err := pawl.Admit(ctx, s.gate, r)
+// admission is the context for a call's handler, or the trailer of its refusal. check is what a server without layers has asked, if anything.
+type admission struct {
+	ctx     context.Context
+	trailer metadata.MD
+	check   pawl.Check
+}
+
+func (s *Server) admit(ctx context.Context, method string) (a admission, err error) {
+	a.ctx = ctx
+	var o Outcome
 	switch {
+	case s.config.layers != nil:
+		a.ctx, o, err = s.decideLayers(ctx, method)
+	case s.config.skips(ctx, method):
+		return a, nil
+	default:
+		a.check, err = s.only.check(ctx, method)
+		if err == nil {
+			o, err = s.ask(ctx, a.check)
+		}
+	}
+	a.trailer, err = s.conclude(a.ctx, method, o, err)
+	return a, err
+}
+
+func (s *Server) ask(ctx context.Context, c pawl.Check) (o Outcome, err error) {
+	o = Outcome{Layer: s.only.name, Key: c.Key, Cost: cmp.Or(c.Cost, 1)}
+	r := pawl.Request{Key: c.Key, Cost: c.Cost, MaxWait: s.config.maxWait}
+	if s.config.dryRun != nil {
+		o.Decision, err = c.Gate.Decide(ctx, r)
+	} else {
+		o.Decision, err = pawl.Admit(ctx, c.Gate, r)
+	}
+	return o, err
+}
+
+// conclude returns the status of a call that is not to go on. It sets no header: a client does not retry a call once it has had one.
+func (s *Server) conclude(ctx context.Context, method string, o Outcome, err error) (trailer metadata.MD, _ error) {
+	switch c := &s.config; {
+	case c.dryRun != nil && err != nil:
+		_ = c.failure(ctx, method, err) // It is only reported.
+	case c.dryRun != nil && !o.Allowed:
+		c.dryRun(ctx, method, o)
+	case c.dryRun != nil:
 	case err != nil || ctx.Err() != nil:
-		return nil, s.config.failure(ctx, method, err)
-	case !d.Allowed:
-		return refusal(d)
+		return nil, c.failure(ctx, method, err)
+	case !o.Allowed:
+		trailer, err = refusal(ctx, o.Decision)
+		if c.onRefusal != nil {
+			err = cmp.Or(c.onRefusal(ctx, method, o), err)
+		}
+		return trailer, err
 	}
 	return nil, nil
 }
 
-func (s *Server) request(ctx context.Context, method string) pawl.Request {
-	if s.config.metadata == "" {
-		return s.config.request(ctx, method, address(ctx))
+// layer is a server's gate, with the way in which a call is put to it.
+type layer struct {
+	limitConfig
+	name string
+	gate pawl.Gate
+}
+
+func (l *layer) check(ctx context.Context, method string) (c pawl.Check, err error) {
+	r := l.request(ctx, method, l.usualKey(ctx))
+	c = pawl.Check{Gate: l.gate, Key: r.Key, Cost: r.Cost}
+	if l.plan != nil {
+		c.Gate, err = pawl.WithPolicy(l.gate, l.plan(ctx, method))
 	}
-	if values := metadata.ValueFromIncomingContext(ctx, s.config.metadata); len(values) > 0 {
+	return c, err
+}
+
+func (l *layer) usualKey(ctx context.Context) string {
+	if l.metadata == "" {
+		return address(ctx)
+	}
+	if values := metadata.ValueFromIncomingContext(ctx, l.metadata); len(values) > 0 {
 		if value := strings.TrimSpace(values[0]); value != "" && !strings.HasPrefix(value, addressPrefix) {
-			return s.config.request(ctx, method, value)
+			return value
 		}
 	}
-	return s.config.request(ctx, method, addressPrefix+address(ctx))
+	return addressPrefix + address(ctx)
 }
 
 // address returns the key of the peer's address.
@@ -102,9 +161,9 @@ func address(ctx context.Context) string {
 
 type serverStream struct {
 	grpc.ServerStream
-	server  *Server
-	method  string
-	request pawl.Request
+	server *Server
+	method string
+	check  pawl.Check
 	// begun is set by the first message, for which the opening has paid.
 	begun   bool
 	failure atomic.Pointer[error]
@@ -119,9 +178,19 @@ func (s *serverStream) RecvMsg(message any) error {
 		s.begun = true
 		return err
 	}
-	if err := s.server.config.waitFailure(s.Context(), s.method, pawl.Wait(s.Context(), s.server.gate, s.request)); err != nil {
+	if err := s.await(); err != nil {
 		s.failure.Store(&err)
 		return err
 	}
 	return nil
+}
+
+func (s *serverStream) await() error {
+	ctx, c := s.Context(), s.check
+	if s.server.config.dryRun == nil {
+		return s.server.config.waitFailure(ctx, s.method, pawl.Wait(ctx, c.Gate, pawl.Request{Key: c.Key, Cost: c.Cost}))
+	}
+	o, err := s.server.ask(ctx, c)
+	_, err = s.server.conclude(ctx, s.method, o, err)
+	return err
 }

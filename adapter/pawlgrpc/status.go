@@ -20,13 +20,16 @@ const pushbackTrailer = "grpc-retry-pushback-ms"
 
 var errNever = status.Error(codes.ResourceExhausted, "rate limit exceeded: waiting will not help")
 
-func refusal(d pawl.Decision) (trailer metadata.MD, err error) {
+func refusal(ctx context.Context, d pawl.Decision) (trailer metadata.MD, err error) {
 	if d.Never {
 		return metadata.Pairs(pushbackTrailer, "-1"), errNever
 	}
 	// Round up: a client may come back late, never early. It reads an int32.
 	wait := max(d.RetryAfter, 1)
 	millis := min((wait-1).Milliseconds()+1, math.MaxInt32)
+	if deadline, ok := ctx.Deadline(); ok && wait >= time.Until(deadline) {
+		millis = -1 // A client would sleep until its deadline, and never hear why.
+	}
 	message := "rate limit exceeded"
 	if d.Degraded {
 		message = "the rate limit could not be checked"

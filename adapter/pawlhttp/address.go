@@ -8,6 +8,7 @@ import (
 	"net/http"
 	"net/netip"
 	"slices"
+	"strconv"
 	"strings"
 	"unicode"
 
@@ -104,8 +105,11 @@ func (p *proxies) forwarded(h http.Header, peer netip.Addr) netip.Addr {
 			if hop == "" {
 				continue
 			}
-			if p.header == "Forwarded" {
+			switch p.header {
+			case "Forwarded":
 				hop = forParameter(hop)
+			case "Cloudfront-Viewer-Address": // It always has a port, which could pass for the last group of an IPv6 address.
+				hop = cmp.Or(withoutPort(hop), hop)
 			}
 			addr := parseAddress(hop)
 			if !addr.IsValid() {
@@ -144,6 +148,20 @@ func parseAddress(text string) netip.Addr {
 	} else if strings.Count(text, ":") == 1 {
 		host, _, _ = strings.Cut(text, ":")
 	}
-	addr, _ := netip.ParseAddr(host)
+	addr, err := netip.ParseAddr(host)
+	if err != nil {
+		addr, _ = netip.ParseAddr(withoutPort(text))
+	}
 	return addr.Unmap().WithZone("")
+}
+
+// withoutPort returns the address before a last colon and a port, or nothing.
+func withoutPort(text string) string {
+	colon := strings.LastIndexByte(text, ':')
+	host := text[:max(colon, 0)]
+	_, notAddress := netip.ParseAddr(host)
+	if _, notPort := strconv.ParseUint(text[colon+1:], 10, 16); notAddress != nil || notPort != nil {
+		return ""
+	}
+	return host
 }

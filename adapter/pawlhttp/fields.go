@@ -1,7 +1,9 @@
 package pawlhttp
 
 import (
+	"context"
 	"fmt"
+	"hash/maphash"
 	"math"
 	"math/big"
 	"net/http"
@@ -11,6 +13,7 @@ import (
 	"time"
 
 	"github.com/pawl/pawl"
+	"github.com/pawl/pawl/internal/gate"
 )
 
 // Fields is a family of response headers that describe a limit.
@@ -34,40 +37,45 @@ type fieldWriter struct {
 	name   string
 	// quoted is the name as a structured field's string.
 	quoted string
-	gate   pawl.Gate
-	// described is the latest policy that the gate had.
-	described atomic.Pointer[description]
+	// latest is the description that was made last. recent has a slot for each policy, as plans take turns.
+	latest atomic.Pointer[description]
+	recent [32]atomic.Pointer[description]
 }
 
 type description struct {
 	policy pawl.Policy
+	rules  []pawl.Rule
 	field  string
 }
 
-func newFieldWriter(g pawl.Gate, name string, fields Fields) *fieldWriter {
-	return &fieldWriter{fields: fields, name: name, quoted: quote(name), gate: g}
-}
+var policySeed = maphash.MakeSeed()
 
-// write adds to the RateLimit fields, which are lists, so that each of several middlewares has its say.
-func (w *fieldWriter) write(h http.Header, d *pawl.Decision) {
+// write adds to the RateLimit fields, which are lists, so that each of several limits has its say. d is the check's own decision,
+// and charged says whether the request has been admitted.
+func (w *fieldWriter) write(ctx context.Context, h http.Header, c *pawl.Check, d *pawl.Decision, charged bool) {
 	window := seconds(d.ResetAfter)
 	if !d.Allowed && !d.Never {
 		window = max(seconds(d.RetryAfter), 1)
 		h["Retry-After"] = []string{strconv.FormatInt(window, 10)}
 	} else if d.Never {
 		window = 0
+		delete(h, "Retry-After")
 	}
-	if d.Limit == math.MaxInt64 || d.Degraded { // A degraded decision does not know where the client stands.
+	if d.Limit == math.MaxInt64 || d.Limit == 0 && d.Never && c.Cost < 0 || d.Degraded { // A degraded decision does not know where the client stands.
 		return
 	}
 	if w.fields&RateLimit != 0 {
-		values := [2]string{w.standing(d.Remaining, window), w.policy()}
+		described, untilMore := w.describe(c.Gate), window
+		if charged && d.Remaining == 0 {
+			untilMore = seconds(nextToken(ctx, c, d, described.rules))
+		}
+		values := [2]string{w.standing(d.Remaining, untilMore), described.field}
 		add(h, "Ratelimit", values[0:1:1])
 		if values[1] != "" {
 			add(h, "Ratelimit-Policy", values[1:])
 		}
 	}
-	if w.fields&XRateLimit != 0 {
+	if w.fields&XRateLimit != 0 && (!d.Allowed || isTightest(h, d.Remaining, window)) {
 		// The three share one string and one array: allocations are most of the middleware's cost.
 		var buffer [3 * 20]byte
 		limit := strconv.AppendInt(buffer[:0], d.Limit, 10)
@@ -75,6 +83,40 @@ func (w *fieldWriter) write(h http.Header, d *pawl.Decision) {
 		all := string(strconv.AppendInt(remaining, window, 10))
 		values := [3]string{all[:len(limit)], all[len(limit):len(remaining)], all[len(remaining):]}
 		h["X-Ratelimit-Limit"], h["X-Ratelimit-Remaining"], h["X-Ratelimit-Reset"] = values[0:1:1], values[1:2:2], values[2:]
+	}
+}
+
+// isTightest reports whether a limit is to replace the one in the X-RateLimit fields, which have room for one.
+func isTightest(h http.Header, remaining, reset int64) bool {
+	if len(h["X-Ratelimit-Remaining"]) == 0 {
+		return true
+	}
+	least, err := strconv.ParseInt(h.Get("X-Ratelimit-Remaining"), 10, 64)
+	longest, _ := strconv.ParseInt(h.Get("X-Ratelimit-Reset"), 10, 64)
+	return err != nil || remaining < least || remaining == least && reset > longest
+}
+
+// nextToken returns how long it is until a limit that a request has just emptied has a token again, or 0 if it never has.
+// A client that obeys the fields waits for that long, so the time until the limit is full would stall it.
+func nextToken(ctx context.Context, c *pawl.Check, d *pawl.Decision, rules []pawl.Rule) time.Duration {
+	if len(rules) == 1 && d.ResetAfter > 0 { // The commonest cases need no second question.
+		switch rate := rules[0].Rate; rules[0].Kind {
+		case pawl.KindGCRA, pawl.KindTokenBucket, pawl.KindLeakyBucket:
+			// Round the others' time up, or a rounding error could add a second.
+			others := math.Ceil(float64(d.Limit-1) * float64(rate.Per) / float64(rate.Count))
+			return max(d.ResetAfter-time.Duration(min(others, float64(d.ResetAfter))), 1)
+		case pawl.KindFixedWindow, pawl.KindCalendarWindow:
+			return d.ResetAfter
+		default:
+		}
+	}
+	switch next, ok := gate.Look(ctx, c.Gate, c.Key); {
+	case !ok || next.Degraded:
+		return d.ResetAfter
+	case next.Never:
+		return 0
+	default:
+		return max(next.RetryAfter, 1)
 	}
 }
 
@@ -98,22 +140,24 @@ func (w *fieldWriter) standing(remaining, window int64) string {
 	return string(field)
 }
 
-// policy returns the value of RateLimit-Policy, or nothing.
-func (w *fieldWriter) policy() string {
-	policy, ok := pawl.PolicyOf(w.gate)
-	if !ok {
-		return ""
+// describe returns an empty description for a gate that has no policy.
+func (w *fieldWriter) describe(g pawl.Gate) *description {
+	policy, _ := pawl.PolicyOf(g)
+	if known := w.latest.Load(); known != nil && known.policy == policy {
+		return known
 	}
-	known := w.described.Load()
+	slot := &w.recent[maphash.Comparable(policySeed, policy)%uint64(len(w.recent))]
+	known := slot.Load()
 	if known == nil || known.policy != policy {
-		known = &description{policy, describe(w.name, policy)}
-		w.described.Store(known)
+		known = &description{policy, policy.Rules(), policyField(w.name, policy)}
+		slot.Store(known)
+		w.latest.Store(known)
 	}
-	return known.field
+	return known
 }
 
-// describe gives each rule's rate over whole seconds. The first has the name, and the others a number after it.
-func describe(name string, p pawl.Policy) string {
+// policyField returns the value of RateLimit-Policy: each rule's rate over whole seconds. The first has the name, and the others a number after it.
+func policyField(name string, p pawl.Policy) string {
 	var items []string
 	for i, rule := range p.Rules() {
 		if rule.Rate.Per <= 0 {

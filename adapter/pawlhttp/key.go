@@ -11,9 +11,8 @@ const addressPrefix = "address:"
 
 // keying says whose limit a request counts against.
 type keying struct {
-	proxies proxies
-	header  string
-	keyBy   func(*http.Request, string) string
+	header string
+	keyBy  func(*http.Request, string) string
 }
 
 // KeyByHeader keys requests by the value of a header. Clients choose that value, so authenticate it first.
@@ -37,16 +36,16 @@ func KeyBy(f func(r *http.Request, key string) string) Option {
 	}
 }
 
-func (k *keying) key(r *http.Request) string {
+func (k *keying) key(r *http.Request, p *proxies) string {
 	if k.keyBy != nil {
-		return k.keyBy(r, k.usualKey(r))
+		return k.keyBy(r, k.usualKey(r, p))
 	}
-	return k.usualKey(r)
+	return k.usualKey(r, p)
 }
 
-func (k *keying) usualKey(r *http.Request) string {
+func (k *keying) usualKey(r *http.Request, p *proxies) string {
 	if k.header == "" {
-		return k.proxies.client(r)
+		return p.client(r)
 	}
 	value := r.Header.Get(k.header)
 	if k.header == "Host" { // net/http moves it out of the header.
@@ -56,5 +55,5 @@ func (k *keying) usualKey(r *http.Request) string {
 	if value != "" && !strings.HasPrefix(value, addressPrefix) {
 		return value
 	}
-	return addressPrefix + k.proxies.client(r)
+	return addressPrefix + p.client(r)
 }

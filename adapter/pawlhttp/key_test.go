@@ -122,3 +122,16 @@ func FuzzForwarded(f *testing.F) {
 		}
 	})
 }
+
+func TestPortWithoutBracketsIsDropped(t *testing.T) {
+	for _, c := range []struct{ header, value, want string }{
+		{"CloudFront-Viewer-Address", "2001:db8:1:2::6:46532", "2001:db8:1:2::/64"},
+		{"CloudFront-Viewer-Address", "2001::4:5:6:7:8:443", "2001:0:0:4::/64"},
+		{"CloudFront-Viewer-Address", "198.51.100.7:443", "198.51.100.7"},
+		{"X-Forwarded-For", "2001:db8:1:2:3:4:5:6:443", "2001:db8:1:2::/64"},
+		{"X-Forwarded-For", "2001:db8:1:2::6:99999", "10.0.0.1"},
+		{"X-Forwarded-For", "64:ff9b::c633:6407", "198.51.100.7"},
+	} {
+		check.Equal(t, c.value, keyOf(request("10.0.0.1:1", c.header, c.value), pawlhttp.TrustProxies("10.0.0.1"), pawlhttp.ProxyHeader(c.header)), c.want)
+	}
+}

@@ -35,7 +35,7 @@ func TestFieldsFollowTheLimit(t *testing.T) {
 		l := check.Must(pawl.New(policy("2/min")))
 		h := limited(l, pawlhttp.Name("api"))
 		check.Equal(t, "first", answer(h), `204 | RateLimit: "api";a=1;w=30;r=1;t=30 | RateLimit-Policy: "api";q=2;w=60`)
-		check.Equal(t, "second", answer(h), `204 | RateLimit: "api";a=0;w=60;r=0;t=60 | RateLimit-Policy: "api";q=2;w=60`)
+		check.Equal(t, "second", answer(h), `204 | RateLimit: "api";a=0;w=30;r=0;t=30 | RateLimit-Policy: "api";q=2;w=60`)
 		time.Sleep(10 * time.Second)
 		check.Equal(t, "refused", answer(h), `429 | Retry-After: 20 | RateLimit: "api";a=0;w=20;r=0;t=20 | RateLimit-Policy: "api";q=2;w=60`)
 		time.Sleep(19800 * ms)

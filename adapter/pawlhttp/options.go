@@ -13,19 +13,27 @@ import (
 type Option func(*config) error
 
 type config struct {
-	keying
-	name      string
+	limitConfig
+	proxies   proxies
+	layers    []layerConfig
 	headers   Fields
 	maxWait   time.Duration
-	cost      func(*http.Request) int64
-	skip      func(*http.Request) bool
 	dryRun    func(*http.Request, string, pawl.Decision)
 	onRefusal func(http.ResponseWriter, *http.Request, pawl.Decision)
 	onError   func(http.ResponseWriter, *http.Request, error)
 }
 
+// limitConfig is the options that each layer has for itself.
+type limitConfig struct {
+	keying
+	name string
+	cost func(*http.Request) int64
+	plan func(*http.Request) pawl.Policy
+	skip func(*http.Request) bool
+}
+
 func configure(opts []Option) (config, error) {
-	c := config{name: "default", headers: RateLimit}
+	c := config{headers: RateLimit}
 	if err := applyAll(&c, opts); err != nil {
 		return c, err
 	}
@@ -89,7 +97,17 @@ func Cost(f func(*http.Request) int64) Option {
 	}
 }
 
+// Plan has f name the policy for each request's key, as [pawl.WithPolicy] describes. The zero Policy stands for the gate's own,
+// so f can look a plan up in a map. An invalid one is an error of the gate.
+func Plan(f func(*http.Request) pawl.Policy) Option {
+	return func(c *config) error {
+		c.plan = f
+		return needs("Plan", f == nil)
+	}
+}
+
 // Skip lets a request through, uncounted, if f is true for it. Of several, any one suffices.
+// Within a [Layer], it leaves out that layer alone.
 func Skip(f func(*http.Request) bool) Option {
 	return func(c *config) error {
 		if earlier := c.skip; earlier != nil {
@@ -123,6 +141,7 @@ func DryRun(report func(r *http.Request, key string, d pawl.Decision)) Option {
 }
 
 // OnRefusal has f write the status and the body of a refusal. The header already has Retry-After and the other fields.
+// [Refusal] tells it the key and the layer.
 func OnRefusal(f func(http.ResponseWriter, *http.Request, pawl.Decision)) Option {
 	return func(c *config) error {
 		c.onRefusal = f

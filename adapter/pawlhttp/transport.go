@@ -116,13 +116,24 @@ func RetryAfter(r *http.Response) (wait time.Duration, ok bool) {
 		}
 		return math.MaxInt64, true
 	}
-	until, err := http.ParseTime(value)
+	until, err := parseDate(value)
 	if err != nil {
 		return 0, false
 	}
-	now, err := http.ParseTime(r.Header.Get("Date"))
+	now, err := parseDate(r.Header.Get("Date"))
 	if err != nil {
 		now = time.Now()
 	}
 	return max(until.Sub(now), 0), true
+}
+
+// parseDate also reads the dates that servers write against the standard: those that end in UTC or an offset, and RFC 3339's.
+func parseDate(text string) (time.Time, error) {
+	text = strings.Replace(strings.ToUpper(text), "UTC", "GMT", 1)
+	for _, layout := range []string{"Mon, 2 Jan 2006 15:04:05 GMT", "Mon, 2 Jan 2006 15:04:05 -0700", time.RFC3339} {
+		if t, err := time.Parse(layout, text); err == nil {
+			return t, nil
+		}
+	}
+	return http.ParseTime(text)
 }

@@ -137,11 +137,13 @@ func TestRetryAfter(t *testing.T) {
 		for value, want := range map[string]time.Duration{
 			" 120 ": 2 * time.Minute, "1.5": 1500 * ms, strings.Repeat("9", 400): math.MaxInt64, noon: 12 * time.Hour,
 			"Saturday, 01-Jan-00 00:00:30 GMT": 30 * time.Second, "Fri, 31 Dec 1999 00:00:00 GMT": 0,
+			"Sat, 01 Jan 2000 00:01:00 UTC": time.Minute, "Sat, 1 Jan 2000 00:02:00 +0000": 2 * time.Minute, "sat, 01 jan 2000 01:03:00 +0100": 3 * time.Minute,
+			"2000-01-01T00:04:00Z": 4 * time.Minute, "sat, 01 jan 2000 00:05:00 gmt": 5 * time.Minute,
 			"": malformed, ".": malformed, "1.2.3": malformed, "-1": malformed, "NaN": malformed, "1e3": malformed, "5s": malformed,
 		} {
 			check.Equal(t, value, read(http.StatusTooManyRequests, value, ""), want)
 		}
-		check.Equal(t, "by the server's clock", read(http.StatusServiceUnavailable, noon, "Sat, 01 Jan 2000 11:59:00 GMT"), time.Minute)
+		check.Equal(t, "by the server's clock", read(http.StatusServiceUnavailable, noon, "Sat, 01 Jan 2000 11:59:00 UTC"), time.Minute)
 		check.Equal(t, "another status", read(http.StatusMovedPermanently, "5", ""), malformed)
 	})
 }

@@ -18,14 +18,17 @@ const (
 	accountTopUp
 	accountMove
 	accountLook     // Unlike accountQuote, it does not even record this node's rule.
-	accountGiveBack // Undoes a spend: all of its credit, and its allowance as verbGiveBack does.
+	accountGiveBack // Refunds a spend: credit, and the allowance as far as that has not been regained.
+	accountCharge
+	accountRefund
+	accountReset
 )
 
 type accountOp struct {
 	verb accountVerb
 	// n is tokens. For accountGiveBack, they are those of the allowance, and takenAt is the server's time of the spend.
 	n, credit, takenAt int64
-	// text is the ID of a top-up, or the name of a tier.
+	// text is the ID of a top-up, the name of a tier, or the receipt of a spend.
 	text string
 }
 
@@ -40,6 +43,8 @@ const (
 	creditAt
 	// creditUsedAt has the credit that the answer's calls have spent together. They used the allowance first.
 	creditUsedAt
+	// receiptAt begins the counts of voids and of returns, and the allowance in use as a whole and a part.
+	receiptAt
 )
 
 // lastSpent returns the allowance and the credit that the last so many calls of an answer have spent, at a cost of n each.
@@ -51,45 +56,56 @@ func lastSpent(a batcher.Answer, calls int, n int64) (allowance, credit int64) {
 	return int64(calls)*n - credit, credit
 }
 
+// refundOf returns the op that refunds n tokens of some calls, which the last so many later ones of their answer came after.
+// Each has cost the same. The credit paid last, and comes back first.
+func refundOf(a batcher.Answer, cost int64, calls, later int, n int64) accountOp {
+	laterAllowance, laterCredit := lastSpent(a, later, cost)
+	allowance, credit := lastSpent(a, later+calls, cost)
+	allowance, credit = allowance-laterAllowance, credit-laterCredit
+	receipt := append(pack(nil, float64(allowance), float64(laterAllowance)), a.Text[8*receiptAt:]...)
+	credit = min(credit, n)
+	return accountOp{verb: accountGiveBack, n: min(allowance, n-credit), credit: credit, takenAt: numberAt(a.Text, timeAt), text: string(receipt)}
+}
+
 // undoSpend is the batcher.Undo of account.lua.
 func undoSpend(packed string, a batcher.Answer, calls int) string {
-	o := accountOp{verb: accountGiveBack, takenAt: numberAt(a.Text, timeAt)}
-	if accountVerb(numberAt(packed, 0)) == accountSpend {
-		o.n, o.credit = lastSpent(a, calls, numberAt(packed, 1))
-	}
-	if o.n+o.credit == 0 {
+	if accountVerb(numberAt(packed, 0)) != accountSpend {
 		return ""
 	}
-	return o.pack()
+	if o := refundOf(a, numberAt(packed, 1), calls, 0, math.MaxInt64); o.n+o.credit > 0 {
+		return o.pack()
+	}
+	return ""
 }
 
 // standing is an account after one call. Its Decision speaks of the allowance alone.
 type standing struct {
 	pawl.Decision
-	reply string
+	answer batcher.Answer
 	tier
 	credit int64
 }
 
 func (l *ledger) ask(ctx context.Context, account string, o accountOp, terms batcher.Terms) (standing, error) {
-	target := batcher.Target{Script: l.accountScript, Key: l.prefix + keyPart(account), Header: l.header}
-	a, err := call(ctx, l.batcher, target, o.pack(), terms)
+	tiers := l.tiers.Load()
+	target := batcher.Target{Script: l.scripts.account, Key: l.prefix + keyPart(account), Header: tiers.header.at(l.date)}
+	a, err := l.call(ctx, target, o.pack(), terms)
 	if err != nil {
 		return standing{}, err
 	}
-	s := standing{reply: a.Text, tier: l.tiers[numberAt(a.Text, tierAt)], credit: numberAt(a.Text, creditAt)}
+	s := standing{answer: a, tier: tiers.list[numberAt(a.Text, tierAt)], credit: numberAt(a.Text, creditAt)}
 	s.Decision = decisionOf(a.Text, s.limit)
 	if o.verb == accountSpend {
 		allowance, credit := lastSpent(a, a.Later, o.n)
 		s.Remaining, s.credit = s.Remaining+allowance, s.credit+credit
 	}
-	l.rivalry.watch(a, l.now, target.Key, s.allowance, l.config.onError)
+	l.watch(a.Text, target.Key, s.allowance)
 	return s, nil
 }
 
 // decision counts the credit in, and the shared capacity's answer.
 func (s *standing) decision(shared pawl.Decision) pawl.Decision {
-	plusCredit := func(n int64) int64 { return n + min(s.credit, math.MaxInt64-n) }
+	plusCredit := func(n int64) int64 { return n + min(max(s.credit, 0), math.MaxInt64-n) }
 	d := s.Decision
 	d.Limit = min(plusCredit(d.Limit), shared.Limit-s.headroom)
 	d.Remaining = min(plusCredit(d.Remaining), max(shared.Remaining-s.headroom, 0))

@@ -54,19 +54,19 @@ func walletName(key string) string {
 
 // wallet returns the key's wallet, or nil if no block could pay for the question, or there is no room for another.
 func (b *bank) wallet(key string, q question) *wallet {
-	if q.cost < 0 || q.cost > q.policy.limit/prepaidShare {
+	if q.cost < 0 || b.limiter.isExempt(q.policy) || q.cost > q.policy.limit/prepaidShare {
 		return nil
 	}
 	name := walletName(key)
 	if w, ok := b.wallets.Load(name); ok {
 		return w.(*wallet)
 	}
+	redisKey := b.limiter.redisKey(key)
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	if b.count.Load() >= maxWallets || b.isClosed() {
 		return nil
 	}
-	redisKey := b.limiter.prefix + keyPart(key)
 	w, known := b.wallets.LoadOrStore(strings.Clone(name), &wallet{key: redisKey, era: b.era(redisKey), since: b.limiter.now()})
 	if !known {
 		b.count.Add(1)
@@ -211,13 +211,14 @@ func (b *bank) retire(idleSince time.Duration) error {
 		// The wallet stays busy, so whoever still has it buys no more.
 		b.wallets.Delete(name)
 		b.count.Add(-1)
+		held := w.block.Load()
 		if id, unspent := w.surrender(); unspent > 0 {
 			room <- struct{}{}
 			returns.Go(func() {
 				defer func() { <-room }()
 				defer b.limiter.refusals.forget(w.key)
 				handBack := op{verb: verbPeek, returned: id, unspent: unspent}
-				if _, err := b.limiter.run(context.Background(), w.key, b.limiter.current.Load(), handBack, batcher.Terms{}); err != nil {
+				if _, err := b.limiter.run(context.Background(), w.key, held.policy, handBack, batcher.Terms{}); err != nil {
 					failure.Store(&err)
 				}
 			})

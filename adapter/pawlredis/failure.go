@@ -36,3 +36,39 @@ func (c *config) failed(ctx context.Context, r pawl.Request, limit int64, err er
 	d.Degraded = err == nil
 	return d, err
 }
+
+// failedStep answers a step that Redis did not. The gates of FallBack are asked together, and only if no other check refuses.
+// optionsOf gives the options and the limit of a check.
+func failedStep(ctx context.Context, checks []pawl.Check, charge bool, cause error, optionsOf func(int) (*config, int64)) (pawl.Step, error) {
+	decisions, places := make([]pawl.Decision, len(checks)), map[int]int{}
+	var fallBacks []pawl.Check
+	for i, c := range checks {
+		options, limit := optionsOf(i)
+		if options.fallBack != nil && isOutage(ctx, cause) {
+			options.onError(cause)
+			decisions[i], places[i] = pawl.Decision{Allowed: true, Degraded: true, Limit: limit}, len(fallBacks)
+			fallBacks = append(fallBacks, pawl.Check{Gate: options.fallBack, Key: c.Key, Cost: c.Cost})
+			continue
+		}
+		d, err := options.failed(ctx, pawl.Request{Key: c.Key, Cost: c.Cost}, limit, cause)
+		if err != nil {
+			return pawl.Step{}, err
+		}
+		decisions[i], charge = d, charge && d.Allowed
+	}
+	if !charge {
+		return pawl.Step{Decisions: decisions}, nil
+	}
+	ticket, err := pawl.DecideAll(ctx, fallBacks...)
+	for i, place := range places {
+		d, asked := ticket.DecisionOf(place)
+		d.Degraded = asked
+		decisions[i] = d
+	}
+	return pawl.Step{Decisions: decisions, Settle: func(ctx context.Context, i int, actual int64) error {
+		if place, ok := places[i]; ok {
+			return ticket.Settle(ctx, place, actual)
+		}
+		return nil // FailOpen has charged nothing.
+	}}, err
+}

@@ -208,7 +208,7 @@ func TestQueueLosesNoTaskWhileTheServerIsDown(t *testing.T) {
 func TestReplyThatIsNotTheScriptsIsAnError(t *testing.T) {
 	l := open(t, redistest.Start(t).Admin, "test", policy("1/s"))
 	for _, source := range []string{"return {'OK'}", "return {1}", "return {}"} {
-		l.script = staged(source, limiterAnswer, undoTake)
+		l.scripts = newScripts(func(string) string { return source })
 		check.Mentions(t, ask(l, "key"), "not the script's")
 	}
 }

@@ -3,6 +3,7 @@
 package pawlredis
 
 import (
+	"context"
 	"fmt"
 	"slices"
 	"strings"
@@ -13,6 +14,7 @@ import (
 	"github.com/pawl/pawl"
 	"github.com/pawl/pawl/internal/testkit/check"
 	"github.com/pawl/pawl/internal/testkit/choice"
+	"github.com/pawl/pawl/internal/testkit/layered"
 	"github.com/pawl/pawl/quota"
 )
 
@@ -34,8 +36,8 @@ func inMicros(d pawl.Decision) pawl.Decision {
 	return d
 }
 
-// step is one verb, after a sleep, with the local limiter's answer.
-type step struct {
+// move is one verb, after a sleep, with the local limiter's answer.
+type move struct {
 	sleep  time.Duration
 	op     op
 	policy pawl.Policy
@@ -49,14 +51,14 @@ type regime struct {
 	pauses, changes int
 }
 
-func (r regime) steps(s *choice.Script, l *pawl.Limiter) (steps []step) {
+func (r regime) steps(s *choice.Script, l *pawl.Limiter) (steps []move) {
 	had := []pawl.Policy{l.Policy()}
 	for s.More() && time.Since(stageEpoch) < 365*24*time.Hour {
 		rate, limit := l.Policy().Rules()[0].Rate, l.Peek().Limit
 		span := func() time.Duration { return time.Duration(s.Scaled(int64(3*rate.Per/r.grain)+1)-1) * r.grain }
 		// Sleep to the very microsecond at which the answer changes, too.
 		edge := inMicros(l.Peek()).RetryAfter.Truncate(r.grain)
-		next := step{sleep: choice.OneOf(s, 0, 0, span(), edge, max(edge-r.grain, 0)), op: op{verb: verbTake, n: s.Scaled(limit + 1)}}
+		next := move{sleep: choice.OneOf(s, 0, 0, span(), edge, max(edge-r.grain, 0)), op: op{verb: verbTake, n: s.Scaled(limit + 1)}}
 		time.Sleep(next.sleep)
 		switch o, verb := &next.op, s.Below(12); {
 		case verb == 0:
@@ -102,7 +104,7 @@ func compareWithLocal(f *testing.F, choose func(*choice.Script) regime) {
 		if _, err := compile(p); err != nil {
 			t.Skip(err)
 		}
-		var steps []step
+		var steps []move
 		onStageTime(t, func() { steps = r.steps(s, check.Must(pawl.New(p))) })
 
 		stage.rewind()
@@ -170,22 +172,70 @@ func FuzzChangeOfPolicy(f *testing.F) {
 	})
 }
 
+// FuzzLayers holds the scripts to the naive model, and to every answer of local tables.
+func FuzzLayers(f *testing.F) {
+	stage := newStage(f)
+	choice.Fuzz(f, func(t *testing.T, s *choice.Script) {
+		var want []string
+		synctest.Test(t, func(t *testing.T) {
+			time.Sleep(time.Until(stageEpoch))
+			want = layered.Play(t, *s, layered.Subject{Sleep: time.Sleep, NewGate: func(_ string, p pawl.Policy) pawl.Gate {
+				return pawl.KeyedGate(check.Must(pawl.NewKeyed[string](p)))
+			}})
+		})
+		stage.rewind()
+		var limiters []*Limiter
+		sameLogs(t, want, layered.Play(t, *s, layered.Subject{
+			NewGate: func(name string, p pawl.Policy) pawl.Gate {
+				l := stage.limiter(t, p)
+				l.prefix, limiters = keyPrefix(limiterKeys, name), append(limiters, l)
+				return l
+			},
+			Sleep: func(d time.Duration) {
+				stage.sleep(d)
+				for _, l := range limiters { // A refusal from memory asks no other check.
+					clear(l.refusals[:])
+				}
+			},
+		}))
+	})
+}
+
+func sameLogs(t *testing.T, want, log []string) {
+	for i, got := range log {
+		if got != want[i] {
+			t.Fatalf("%s\n got %s\nwant %s", strings.Join(want[:i], "\n"), got, want[i])
+		}
+	}
+}
+
 // FuzzQuota compares the store with quota.Memory.
 func FuzzQuota(f *testing.F) {
 	stage := newStage(f)
 	choice.Fuzz(f, func(t *testing.T, s *choice.Script) {
 		config := quota.Config{Default: choice.OneOf(s, "even", "none"), Tiers: []quota.Tier{
 			{Name: "window", Allowance: policy("fixed-window 7/2s")}, {Name: "even", Allowance: policy("4/s burst 5")},
-			{Name: "none"}, {Name: "all", Allowance: pawl.Unlimited()},
+			{Name: "none"}, {Name: "all", Allowance: pawl.Unlimited()}, {Name: "month", Allowance: policy("calendar 20/month in Asia/Kolkata")},
 		}}
 		if s.Below(2) == 1 {
 			config.Shared, config.Tiers[1].Headroom = policy("5/s burst 12"), 4
 		}
 		play := func(s choice.Script, q *quota.Quota, sleep func(time.Duration)) (log []string) {
+			tickets := make([]pawl.Ticket, 3)
 			for s.More() {
 				sleep(choice.OneOf(&s, 0, 0, time.Duration(s.Scaled(2000))*ms, 0, 0, 0, 0, 20*24*time.Hour))
 				account, n := choice.OneOf(&s, "a", "b"), choice.OneOf(&s, s.Scaled(14), 1, 2, 3, -1, maxExact-20)
-				switch s.Below(6) {
+				switch ticket := &tickets[s.Below(3)]; s.Below(14) {
+				case 2, 3, 4:
+					*ticket = check.Must(pawl.DecideAll(ctx, pawl.Check{Gate: q, Key: account, Cost: n}))
+					log = append(log, fmt.Sprintf("ticket for %d: %+v", n, ticket.Decision))
+				case 5, 6, 7:
+					actual := choice.OneOf(&s, 0, s.Scaled(14))
+					log = append(log, fmt.Sprint("settle ", actual, ticket.Settle(ctx, 0, actual)))
+				case 8:
+					n = s.Scaled(14)
+					verb := choice.OneOf(&s, q.Charge, q.Refund, func(ctx context.Context, account string, _ int64) error { return q.Reset(ctx, account) })
+					log = append(log, fmt.Sprint("adjust ", n, verb(ctx, account, n)))
 				case 0:
 					log = append(log, fmt.Sprint("top up ", n, q.TopUp(ctx, account, n, choice.OneOf(&s, "", "x", "y"))))
 				case 1:
@@ -200,18 +250,14 @@ func FuzzQuota(f *testing.F) {
 		var want []string
 		onStageTime(t, func() { want = play(*s, check.Must(quota.New(config)), time.Sleep) })
 		stage.rewind()
-		for i, got := range play(*s, stage.quota(config), stage.sleep) {
-			if got != want[i] {
-				t.Fatalf("%s\n got %s\nwant %s", strings.Join(want[:i], "\n"), got, want[i])
-			}
-		}
+		sameLogs(t, want, play(*s, stage.quota(config), stage.sleep))
 	})
 }
 
 // FuzzShortcut runs the script with and without its shortcut, on a clock that may step back.
 func FuzzShortcut(f *testing.F) {
 	stage := newStage(f)
-	without := staged(strings.Replace(limiterLua, "= shortcut(value, ops)", "", 1), limiterAnswer, undoTake)
+	without := newScripts(func(source string) string { return strings.Replace(onStage(source), "#policy ~= 40", "true", 1) })
 	choice.Fuzz(f, func(t *testing.T, s *choice.Script) {
 		rate := pawl.Rate{Count: s.Scaled(1e9), Per: time.Duration(s.Scaled(1e11)) * micro}
 		p := choice.OneOf(s, pawl.GCRA(rate, s.Scaled(1e9)), pawl.IntervalBucket(rate, s.Scaled(1e9)), pawl.LeakyBucket(rate, 3))
@@ -221,7 +267,7 @@ func FuzzShortcut(f *testing.F) {
 		}
 		stage.rewind()
 		short, long := stage.limiter(t, p), stage.limiter(t, p)
-		for long.script = without; s.More(); {
+		for long.scripts = without; s.More(); {
 			stage.sleep(time.Duration(s.Scaled(rate.Per.Microseconds())) * choice.OneOf(s, micro, micro, 0, -micro))
 			o := op{verb: verbTake, n: s.Scaled(compiled.limit + 1)}
 			outcome := func(l *Limiter, key string) string {

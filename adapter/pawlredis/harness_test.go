@@ -87,22 +87,24 @@ func (s *stage) since() time.Duration { return time.Duration(s.elapsed.Load()) }
 
 func (s *stage) now() time.Time { return stageEpoch.Add(time.Duration(s.elapsed.Load())) }
 
-func staged(source string, answerSize int, undo batcher.Undo) *batcher.Script {
-	return batcher.NewScript(strings.Replace(source, "redis.call('TIME')", "redis.call('HMGET', 'clock', 'seconds', 'micros')", 1), answerSize, undo)
+func onStage(source string) string {
+	return strings.Replace(source, "redis.call('TIME')", "redis.call('HMGET', 'clock', 'seconds', 'micros')", 1)
 }
 
-var stagedLimiter, stagedAccount = staged(limiterLua, limiterAnswer, undoTake), staged(accountLua, accountAnswer, undoSpend)
+var stagedScripts = newScripts(onStage)
+
+func (s *stage) adopt(n *node) { n.scripts, n.now, n.date = stagedScripts, s.since, s.now }
 
 func (s *stage) limiter(t testing.TB, p pawl.Policy, opts ...Option) *Limiter {
 	l := open(t, s.Admin, "test", p, opts...)
-	l.script, l.now = stagedLimiter, s.since
+	s.adopt(&l.node)
 	return l
 }
 
 func (s *stage) quota(c quota.Config, opts ...Option) *quota.Quota {
 	c.Store = func(c quota.Config) (quota.Ledger, error) {
 		l := check.Must(Store(s.Admin, "test", append(opts, Timeout(20*time.Second))...)(c)).(*ledger)
-		l.accountScript, l.sharedScript, l.now = stagedAccount, stagedLimiter, s.since
+		s.adopt(&l.node)
 		return l, nil
 	}
 	return check.Must(quota.New(c))

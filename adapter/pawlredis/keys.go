@@ -4,6 +4,7 @@ import (
 	"crypto/sha256"
 	"encoding/hex"
 	"net/url"
+	"strings"
 )
 
 // The kinds of key, which begin each.
@@ -11,6 +12,9 @@ const (
 	limiterKeys = "pawl:limit:"
 	accountKeys = "pawl:account:"
 	sharedKeys  = "pawl:shared:"
+	groupedKeys = "pawl:group:"
+	// calendarKeys have the copies of states that have a calendar window.
+	calendarKeys = "pawl:calendar:"
 )
 
 const maxPlainText = 128
@@ -26,3 +30,23 @@ func keyPart(text string) string {
 }
 
 func keyPrefix(kind, name string) string { return kind + keyPart(name) + ":" }
+
+// redisKey returns where the state of a key lies. It may run the user's code.
+func (l *Limiter) redisKey(key string) string {
+	if l.config.group == nil {
+		return l.prefix + keyPart(key)
+	}
+	// A hash tag must not be empty.
+	return l.prefix + "{g" + keyPart(l.config.group(key)) + "}:" + keyPart(key)
+}
+
+// keysOf returns the keys that a script needs for one under a policy. A copy lies in the same slot of a cluster.
+func (c *compiled) keysOf(redisKey string) string {
+	switch {
+	case !c.header.dated:
+		return redisKey
+	case strings.Contains(redisKey, "{"):
+		return redisKey + " " + calendarKeys + redisKey
+	}
+	return redisKey + " " + calendarKeys + "{" + redisKey + "}"
+}

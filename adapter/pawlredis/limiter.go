@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -25,15 +24,13 @@ var ErrClosed = batcher.ErrClosed
 // No call outlasts its context. One that fails after it was sent may have taken effect, but never twice.
 // The tokens of a Decide whose caller has left go to another, or back.
 type Limiter struct {
-	config  config
-	batcher *batcher.Batcher
-	script  *batcher.Script
-	prefix  string
-	current atomic.Pointer[compiled]
-	// now is a monotonic clock. It only ages what the node remembers: the server never hears of it.
-	now      func() time.Duration
+	node
+	prefix   string
+	current  atomic.Pointer[compiled]
 	refusals refusals
-	rivalry  rivalry
+	// plans is nil until WithPolicy has been called. hasTickets is set once a step has been charged.
+	plans      atomic.Pointer[recentPlans]
+	hasTickets atomic.Bool
 	// bank is nil unless the limiter is prepaid.
 	bank *bank
 
@@ -45,19 +42,17 @@ type Limiter struct {
 //
 // Its error wraps [pawl.ErrInvalid] for a policy beyond what Lua's numbers hold exactly, and [errors.ErrUnsupported] for a WarmUp.
 func New(c redis.UniversalClient, name string, p pawl.Policy, opts ...Option) (*Limiter, error) {
-	config, err := configure(c, opts)
-	if err != nil {
+	l := &Limiter{prefix: keyPrefix(limiterKeys, name)}
+	if err := l.init(c, opts); err != nil {
 		return nil, err
 	}
-	epoch := time.Now()
-	l := &Limiter{
-		config: config, batcher: batcher.New(c, config.timeout), script: limiterScript, prefix: keyPrefix(limiterKeys, name),
-		now: func() time.Duration { return time.Since(epoch) },
+	if l.config.group != nil {
+		l.prefix = keyPrefix(groupedKeys, name)
 	}
 	if err := l.SetPolicy(p); err != nil {
 		return nil, err
 	}
-	if config.prepaid {
+	if l.config.prepaid {
 		l.bank = newBank(l)
 	}
 	return l, nil
@@ -86,10 +81,14 @@ func (l *Limiter) SetPolicy(p pawl.Policy) error {
 // If Redis is silent or fails, Decide returns the error, or does what [FailOpen], [FailClosed] or [FallBack] say.
 // Either way, the decision is Degraded.
 func (l *Limiter) Decide(ctx context.Context, r pawl.Request) (pawl.Decision, error) {
+	return l.decide(ctx, l.current.Load(), r)
+}
+
+func (l *Limiter) decide(ctx context.Context, policy *compiled, r pawl.Request) (pawl.Decision, error) {
 	if err := l.usable(ctx); err != nil {
 		return pawl.Decision{}, err
 	}
-	policy, now := l.current.Load(), l.now()
+	now := l.now()
 	q := question{policy: policy, cost: cmp.Or(r.Cost, 1), maxWait: min(r.MaxWait, policy.maxWait)}
 	var w *wallet
 	if l.bank != nil {
@@ -98,7 +97,7 @@ func (l *Limiter) Decide(ctx context.Context, r pawl.Request) (pawl.Decision, er
 			return d, nil
 		}
 	}
-	q.key = l.prefix + keyPart(r.Key)
+	q.key = l.redisKey(r.Key)
 	spent := l.refusals.find(q)
 	if d, ok := spent.recall(now); ok {
 		return d, nil
@@ -124,7 +123,11 @@ type verdict struct {
 }
 
 func (l *Limiter) take(ctx context.Context, q question) (verdict, error) {
-	return l.run(ctx, q.key, q.policy, op{verb: verbTake, n: q.cost, maxWait: q.maxWait}, l.config.decisionTerms(ctx, 1))
+	o := op{verb: verbTake, n: q.cost, maxWait: q.maxWait}
+	if l.isExempt(q.policy) {
+		o.verb = verbPeek
+	}
+	return l.run(ctx, q.key, q.policy, o, l.config.decisionTerms(ctx, 1))
 }
 
 // Peek answers as a request of cost 1 would be answered by the server, but changes nothing, whatever this node's policy.
@@ -133,31 +136,32 @@ func (l *Limiter) Peek(ctx context.Context, key string) (pawl.Decision, error) {
 	if err := l.usable(ctx); err != nil {
 		return pawl.Decision{}, err
 	}
-	v, err := l.run(ctx, l.prefix+keyPart(key), l.current.Load(), op{verb: verbPeek, n: 1}, batcher.Terms{})
+	v, err := l.run(ctx, l.redisKey(key), l.current.Load(), op{verb: verbPeek, n: 1}, batcher.Terms{})
 	return v.Decision, err
 }
 
 // Refund gives n tokens back on the caller's word, up to a full limit. It does nothing if n is not positive.
 // After an error it may have been applied, so calling again can refund twice. See also [FallBack].
 func (l *Limiter) Refund(ctx context.Context, key string, n int64) error {
-	if n <= 0 {
-		return nil
-	}
-	return l.adjust(ctx, key, -n)
+	return l.adjust(ctx, l.current.Load(), key, -max(n, 0))
 }
 
 // Charge takes n tokens whatever the balance. Later requests wait until the debt is repaid. It does nothing if n is not positive.
 // See also [FallBack].
 func (l *Limiter) Charge(ctx context.Context, key string, n int64) error {
-	if n <= 0 {
-		return nil
-	}
-	return l.adjust(ctx, key, n)
+	return l.adjust(ctx, l.current.Load(), key, max(n, 0))
 }
 
 // adjust charges a positive n and refunds a negative one, at the gate that is making the decisions.
-func (l *Limiter) adjust(ctx context.Context, key string, n int64) error {
-	err := l.alter(ctx, key, op{verb: verbCharge, n: n})
+func (l *Limiter) adjust(ctx context.Context, policy *compiled, key string, n int64) error {
+	if n == 0 || l.isExempt(policy) {
+		return nil
+	}
+	return l.adjustFallBack(ctx, key, n, l.alter(ctx, policy, key, op{verb: verbCharge, n: n}))
+}
+
+// adjustFallBack takes the outcome of an adjustment on Redis, and makes up for an outage.
+func (l *Limiter) adjustFallBack(ctx context.Context, key string, n int64, err error) error {
 	if err == nil || l.config.fallBack == nil || !isOutage(ctx, err) {
 		return err
 	}
@@ -170,25 +174,29 @@ func (l *Limiter) adjust(ctx context.Context, key string, n int64) error {
 
 // PauseUntil admits nothing for the key before t, by this node's clock. It never shortens a pause.
 func (l *Limiter) PauseUntil(ctx context.Context, key string, t time.Time) error {
-	return l.alter(ctx, key, op{verb: verbPause, n: microsUp(max(time.Until(t), 0))})
+	return l.alter(ctx, l.current.Load(), key, op{verb: verbPause, n: microsUp(max(time.Until(t), 0))})
 }
 
 // Reset forgets a key on the caller's word, with its debt, its bookings and its pause.
 func (l *Limiter) Reset(ctx context.Context, key string) error {
-	return l.alter(ctx, key, op{verb: verbReset})
+	o := op{verb: verbReset}
+	if l.hasTickets.Load() {
+		o.n = 1
+	}
+	return l.alter(ctx, l.current.Load(), key, o)
 }
 
 // alter runs a verb that outdates what this node remembers of the key.
-func (l *Limiter) alter(ctx context.Context, key string, o op) error {
+func (l *Limiter) alter(ctx context.Context, policy *compiled, key string, o op) error {
 	if err := l.usable(ctx); err != nil {
 		return err
 	}
-	key = l.prefix + keyPart(key)
+	key = l.redisKey(key)
 	if refund := o.verb == verbCharge && o.n < 0; l.bank != nil && !refund {
 		defer l.bank.era(key).Add(1)
 	}
 	defer l.refusals.forget(key)
-	_, err := l.run(ctx, key, l.current.Load(), o, batcher.Terms{})
+	_, err := l.run(ctx, key, policy, o, batcher.Terms{})
 	return err
 }
 
@@ -200,28 +208,16 @@ func (l *Limiter) usable(ctx context.Context) error {
 }
 
 func (l *Limiter) target(redisKey string, policy *compiled) batcher.Target {
-	return batcher.Target{Script: l.script, Key: redisKey, Header: policy.header}
+	return batcher.Target{Script: l.scripts.limiter, Key: policy.keysOf(redisKey), Header: policy.header.at(l.date)}
 }
 
 func (l *Limiter) run(ctx context.Context, redisKey string, policy *compiled, o op, terms batcher.Terms) (verdict, error) {
-	a, err := call(ctx, l.batcher, l.target(redisKey, policy), o.pack(), terms)
+	a, err := l.call(ctx, l.target(redisKey, policy), o.pack(), terms)
 	if err != nil {
 		return verdict{}, err
 	}
-	l.rivalry.watch(a, l.now, redisKey, policy.policy, l.config.onError)
+	l.watch(a.Text, redisKey, policy.policy)
 	return verdict{o.decision(a, policy.limit), a}, nil
-}
-
-func call(ctx context.Context, b *batcher.Batcher, target batcher.Target, op string, terms batcher.Terms) (batcher.Answer, error) {
-	a, err := b.Do(ctx, target, op, terms)
-	if err != nil && !errors.Is(err, batcher.ErrBusy) { // A flood of those must be cheap.
-		err = keyError(target.Key, err)
-	}
-	return a, err
-}
-
-func keyError(redisKey string, err error) error {
-	return fmt.Errorf("pawlredis: key %s: %w", redisKey, err)
 }
 
 // Close hands back the prepaid permits that the node holds, and waits for the calls under way. Its error says that some

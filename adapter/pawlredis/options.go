@@ -21,6 +21,7 @@ type Option func(*config) error
 type config struct {
 	prepaid bool
 	timeout time.Duration
+	group   func(key string) string
 	// substitute decides in place of Redis, under a policy with the given limit. It is nil if the error is returned.
 	substitute func(ctx context.Context, r pawl.Request, limit int64) (pawl.Decision, error)
 	// failsOpen and fallBack say which substitute that is.
@@ -37,6 +38,20 @@ type config struct {
 func Prepaid() Option {
 	return func(c *config) error {
 		c.prepaid = true
+		return nil
+	}
+}
+
+// GroupBy puts the keys for which f gives the same group, such as an organisation, in one slot of a cluster or on one shard of a ring.
+// [pawl.DecideAll] then decides those of all the client's limiters in one step. A single server needs no groups.
+//
+// The keys get other names in Redis, so all nodes must have the same f, and adding or changing it starts each key afresh.
+func GroupBy(f func(key string) (group string)) Option {
+	return func(c *config) error {
+		c.group = f
+		if f == nil {
+			return errors.New("the function of GroupBy is nil")
+		}
 		return nil
 	}
 }

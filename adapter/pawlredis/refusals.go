@@ -74,6 +74,25 @@ func (rs *refusals) forget(key string) { rs.slot(key).Store(new(refusal)) }
 
 // recall repeats the refusal, unless the call is to go to the server. Then note must follow.
 func (m *memory) recall(now time.Duration) (pawl.Decision, bool) {
+	d, holds := m.repeat(now)
+	if !holds {
+		m.send()
+	}
+	return d, holds
+}
+
+// send counts a call that goes to the server.
+func (m *memory) send() {
+	if m.matches {
+		m.known.mu.Lock()
+		defer m.known.mu.Unlock()
+		m.known.unanswered++
+		m.known.allowance = max(m.known.allowance-1, 0)
+	}
+}
+
+// repeat returns the refusal, if it holds.
+func (m *memory) repeat(now time.Duration) (pawl.Decision, bool) {
 	if !m.matches {
 		return pawl.Decision{}, false
 	}
@@ -82,8 +101,6 @@ func (m *memory) recall(now time.Duration) (pawl.Decision, bool) {
 	defer r.mu.Unlock()
 	r.accrue(now)
 	if !r.stillHolds(now) {
-		r.unanswered++
-		r.allowance = max(r.allowance-1, 0)
 		return pawl.Decision{}, false
 	}
 	d, passed := r.decision, max(now-r.answered, 0)

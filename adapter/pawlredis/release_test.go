@@ -73,6 +73,15 @@ func TestLongFirstReleaseSharesKeys(t *testing.T) {
 		check.Equal(t, text+", paused", inTurn(text, text, l, "paused"), 0)
 	}
 
+	// An old node drops all policies but its own, and must neither fail on a calendar or a count of refunds, nor end the month.
+	monthly := open(t, s.Admin, "monthly", policy("calendar 40/month in UTC"))
+	check.Is(t, decideAll(at(monthly, "key", 30)).Settle(ctx, 0, 20), nil)
+	check.Equal(t, "an old node beside a calendar", askOld("monthly", "1000/s", "key"), true)
+	check.Equal(t, "the rest of the month", admitted(monthly, "key", 100), 20)
+	refunded := open(t, s.Admin, "refunded", policy("1/h burst 40"))
+	check.Is(t, decideAll(at(refunded, "key", 30)).Settle(ctx, 0, 20), nil)
+	check.Equal(t, "after a refund", inTurn("refunded", "1/h burst 40", refunded, "key"), 20)
+
 	config := twoTiers()
 	config.Store = Store(s.Admin, "test")
 	q := check.Must(quota.New(config))
@@ -81,4 +90,10 @@ func TestLongFirstReleaseSharesKeys(t *testing.T) {
 	total := admitted(check.Must(quota.New(config)), "vip", 2) + admitted(q, "vip", 1)
 	check.Equal(t, "an account with credit", total+inTurn("test", "quota", q, "vip"), 125)
 	check.Equal(t, "an account that was moved to the default", inTurn("test", "quota", q, "regular"), 10)
+
+	config.Tiers[0].Allowance, config.Tiers[1].Allowance = policy("calendar 40/month in UTC"), policy("calendar 40/month in UTC")
+	q = check.Must(quota.New(config))
+	take(q, "monthly", 5)
+	check.Equal(t, "an old node beside a calendar's account", askOld("test", "quota", "monthly"), true)
+	check.Equal(t, "the rest of its month", admitted(q, "monthly", 100), 35)
 }

@@ -4,10 +4,10 @@ import (
 	"errors"
 	"fmt"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/pawl/pawl"
-	"github.com/pawl/pawl/adapter/pawlredis/internal/batcher"
 )
 
 // deployTime is how long nodes may differ in their policies before that looks like a mistake.
@@ -17,6 +17,9 @@ var errRival = errors.New("nodes with different policies have taken turns at thi
 
 // rivalry notices two limits that share a name by mistake.
 type rivalry struct {
+	// expected is set if keys are meant to change between policies.
+	expected atomic.Bool
+
 	mu sync.Mutex
 	// Keys have been contested from first to last, with no gap of deployTime. Both are unset unless seen is.
 	first, last time.Duration
@@ -24,9 +27,9 @@ type rivalry struct {
 }
 
 // watch is given every answer for a key that this node judges by the policy own, and tells onError of a lasting rival.
-func (r *rivalry) watch(a batcher.Answer, now func() time.Duration, redisKey string, own pawl.Policy, onError func(error)) {
-	if numberAt(a.Text, contestedAt) == 1 && r.note(now()) {
-		onError(keyError(redisKey, fmt.Errorf("%w, so the laxer one holds. This node has %q: if the other is another limit, give it another name", errRival, own)))
+func (n *node) watch(answer, redisKey string, own pawl.Policy) {
+	if numberAt(answer, contestedAt) == 1 && !n.rivalry.expected.Load() && n.rivalry.note(n.now()) {
+		n.config.onError(keyError(redisKey, fmt.Errorf("%w, so the laxer one holds. This node has %q: if the other is another limit, give it another name", errRival, own)))
 	}
 }
 

@@ -3,8 +3,10 @@ package pawlredis
 import (
 	"errors"
 	"fmt"
+	"hash/crc32"
 	"math"
 	"math/big"
+	"sync/atomic"
 	"time"
 
 	"github.com/pawl/pawl"
@@ -15,6 +17,7 @@ const (
 	ruleSmooth = iota + 1
 	ruleStepped
 	ruleSliding
+	ruleCalendar
 )
 
 const (
@@ -28,19 +31,61 @@ const (
 // rule is a pawl.Rule in the scripts' terms. A bucket regains rate tokens every micros; a window has rate segments in micros.
 type rule struct {
 	kind, rate, micros, limit int64
+	// calendar is set for ruleCalendar.
+	calendar pawl.Rule
 }
 
-func (r rule) pack(to []byte) []byte {
-	return pack(to, float64(r.kind), float64(r.rate), float64(r.micros), amount(r.limit))
+// windowStarts is how many a calendar's rule carries: those of the window before this node's, of its own, and of four more.
+const windowStarts = 6
+
+func (r rule) pack(to []byte, now time.Time) []byte {
+	to = pack(to, float64(r.kind), float64(r.rate), float64(r.micros), amount(r.limit))
+	if r.kind != ruleCalendar {
+		return to
+	}
+	start, _ := r.calendar.Window(now)
+	start, _ = r.calendar.Window(start.Add(-time.Second))
+	to = pack(to, float64(crc32.ChecksumIEEE([]byte(r.calendar.Zone))))
+	for range windowStarts {
+		to = pack(to, float64(start.UnixMicro()))
+		_, start = r.calendar.Window(start)
+	}
+	return to
 }
 
-// compiled is a policy that the scripts hold exactly. It is immutable.
+// header is the first argument of a script. It has rules, and so changes with the date if one is a calendar's.
+type header struct {
+	dated  bool
+	pack   func(now time.Time) []byte
+	latest atomic.Pointer[packedHeader]
+}
+
+type packedHeader struct {
+	hour int64
+	text string
+}
+
+// at reads the clock only for a calendar.
+func (h *header) at(clock func() time.Time) string {
+	var now time.Time
+	if h.dated {
+		now = clock()
+	}
+	packed, hour := h.latest.Load(), now.Unix()/3600
+	if packed == nil || packed.hour != hour {
+		packed = &packedHeader{hour, string(h.pack(now))}
+		h.latest.Store(packed)
+	}
+	return packed.text
+}
+
+// compiled is a policy that the scripts hold exactly.
 type compiled struct {
 	policy pawl.Policy
 	rules  []rule
 	limit  int64
 	// header is the argument of limiter.lua.
-	header string
+	header header
 	// maxWait is the furthest that a booking can be counted exactly.
 	maxWait time.Duration
 	// pace is the tokens that the fastest rule regains in a nanosecond, and step the most that a rule regains at once.
@@ -63,6 +108,7 @@ func compile(p pawl.Policy) (*compiled, error) {
 			return nil, fmt.Errorf("pawlredis: %v at %v: %w", r.Kind, r.Rate, err)
 		}
 		c.rules = append(c.rules, converted)
+		c.header.dated = c.header.dated || converted.kind == ruleCalendar
 		c.pace = max(c.pace, 1/timeFor(1, r.Rate))
 		if converted.kind != ruleSmooth {
 			c.step = max(c.step, r.Rate.Count)
@@ -74,11 +120,13 @@ func compile(p pawl.Policy) (*compiled, error) {
 			reach = min(reach, mulDivUp(r.Param, converted.micros, converted.rate))
 		}
 	}
-	header := pack(nil, reach)
-	for _, r := range c.rules {
-		header = r.pack(header)
+	c.header.pack = func(now time.Time) []byte {
+		packed := pack(nil, reach)
+		for _, r := range c.rules {
+			packed = r.pack(packed, now)
+		}
+		return packed
 	}
-	c.header = string(header)
 	return c, nil
 }
 
@@ -93,6 +141,8 @@ func convert(r pawl.Rule) (rule, error) {
 		converted.kind = ruleStepped
 	case pawl.KindFixedWindow:
 		converted.kind, converted.limit = ruleStepped, count
+	case pawl.KindCalendarWindow:
+		converted.kind, converted.limit, converted.calendar = ruleCalendar, count, r
 	case pawl.KindSlidingWindow:
 		converted.kind, converted.rate, converted.limit = ruleSliding, r.Param, count
 	default:

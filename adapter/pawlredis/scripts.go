@@ -8,19 +8,36 @@ import (
 	"github.com/pawl/pawl/adapter/pawlredis/internal/batcher"
 )
 
-// The bytes in an answer of each script.
-const limiterAnswer, accountAnswer = 7 * 8, 9 * 8
+// The bytes in an answer of each script. That of layers.lua has layerAnswer for each layer.
+const limiterAnswer, accountAnswer, layerAnswer = 7 * 8, 13 * 8, 14 * 8
+
+// maxLayers is the most checks that pawl.DecideAll takes.
+const maxLayers = 8
 
 //go:embed lua
 var luaFiles embed.FS
 
-var (
-	limiterLua = assemble("limiter.lua")
-	accountLua = assemble("account.lua")
+// scripts is the Lua that a limiter or a store runs.
+type scripts struct {
+	limiter, account *batcher.Script
+	// layers has the one script for each number of layers.
+	layers [maxLayers + 1]*batcher.Script
+}
 
-	limiterScript = batcher.NewScript(limiterLua, limiterAnswer, undoTake)
-	accountScript = batcher.NewScript(accountLua, accountAnswer, undoSpend)
-)
+var usualScripts = newScripts(func(source string) string { return source })
+
+// newScripts passes each source through edit, by which a test sets the server's clock.
+func newScripts(edit func(source string) string) *scripts {
+	s := &scripts{
+		limiter: batcher.NewScript(edit(assemble("limiter.lua")), limiterAnswer, undoTake),
+		account: batcher.NewScript(edit(assemble("account.lua")), accountAnswer, undoSpend),
+	}
+	source := edit(assemble("layers.lua"))
+	for count := range s.layers {
+		s.layers[count] = batcher.NewScript(source, count*layerAnswer, undoLayers)
+	}
+	return s
+}
 
 // assemble returns a Lua file with those that it names put in their places, as a script cannot import.
 func assemble(name string) string {

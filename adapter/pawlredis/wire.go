@@ -53,11 +53,9 @@ const (
 // op is one request to limiter.lua.
 type op struct {
 	verb verb
-	// n is tokens, or the microseconds of a pause.
+	// n is tokens, or the microseconds of a pause. For a reset, it is 1 if the key may have tickets.
 	n       int64
 	maxWait time.Duration
-	// headroom is the tokens that a take must leave.
-	headroom int64
 	// A take that passes at once also buys up to want tokens, as the block with this ID.
 	want, block int64
 	// Before the verb, the block with the ID returned is taken back, with its unspent tokens.
@@ -67,8 +65,8 @@ type op struct {
 }
 
 func (o *op) pack() string {
-	return string(pack(make([]byte, 0, 72), float64(o.verb), amount(o.n), float64(max(o.maxWait, 0).Microseconds()),
-		float64(o.headroom), float64(o.want), float64(o.block), float64(o.returned), float64(o.unspent), float64(o.takenAt)))
+	return string(pack(make([]byte, 0, 64), float64(o.verb), amount(o.n), float64(max(o.maxWait, 0).Microseconds()),
+		float64(o.want), float64(o.block), float64(o.returned), float64(o.unspent), float64(o.takenAt)))
 }
 
 // undoTake is the batcher.Undo of limiter.lua. A booking cannot go back, as later ones have been placed behind it.

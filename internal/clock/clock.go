@@ -24,14 +24,22 @@ var processEpoch = time.Now()
 
 // Clock is safe for concurrent use.
 type Clock struct {
-	// origin is the epoch as anchors count. It is negative inside a testing/synctest bubble, whose time the counter does not follow.
+	// origin is the epoch as anchors count. It is negative if they are of no use, as in a testing/synctest bubble, whose time the counter does not follow.
 	origin time.Duration
 	epoch  time.Time
 }
 
 // Start makes now the epoch.
-func (c *Clock) Start() {
-	c.epoch = time.Now()
+func (c *Clock) Start() { c.setEpoch(time.Now()) }
+
+// StartAt makes a time the epoch, or now if that is earlier. A clock that starts before the process has only exact readings.
+func (c *Clock) StartAt(t time.Time) {
+	now := time.Now()
+	c.setEpoch(now.Add(min(t.Sub(now), 0))) // That keeps the monotonic reading.
+}
+
+func (c *Clock) setEpoch(epoch time.Time) {
+	c.epoch = epoch
 	c.origin = c.epoch.Sub(processEpoch)
 	// Only a real time has a monotonic reading to strip.
 	if c.epoch == c.epoch.Round(0) { //nolint:staticcheck // Equal would overlook that reading.
@@ -41,6 +49,14 @@ func (c *Clock) Start() {
 
 // Epoch returns the time of Start.
 func (c *Clock) Epoch() time.Time { return c.epoch }
+
+// Since returns how long after another clock's epoch this one's lies.
+func (c *Clock) Since(other *Clock) time.Duration {
+	if c.origin >= 0 && other.origin >= 0 {
+		return c.origin - other.origin
+	}
+	return c.epoch.Sub(other.epoch)
+}
 
 // Now reads the system clock.
 func (c *Clock) Now() time.Duration { return time.Since(c.epoch) }

@@ -8,6 +8,7 @@ package gate
 import (
 	"context"
 
+	"github.com/pawl/pawl/internal/ledger"
 	"github.com/pawl/pawl/internal/limiter"
 	"github.com/pawl/pawl/internal/line"
 )
@@ -27,6 +28,14 @@ type Ops struct {
 
 // Of returns the Ops of a pawl.Gate that is not nil. Package pawl sets it, and so need not export the means.
 var Of func(gate any) Ops
+
+// Look answers as a pawl.Gate would answer a request of cost 1, but charges nothing and tells no observer.
+// ok is false if the gate cannot do that, or fails. Package pawl sets it.
+var Look func(ctx context.Context, gate any, key string) (d limiter.Decision, ok bool)
+
+// StoreOf sees through a quota. It returns its book if that is in memory, and otherwise its store. Any other gate is its own store.
+// Package quota sets it.
+var StoreOf = func(bare any) (book *ledger.Book, store any) { return nil, bare }
 
 func (ops *Ops) remote() *line.Remote { return line.RemoteOf(ops.Bare, ops.Adapt) }
 

@@ -8,9 +8,9 @@ import (
 	"time"
 	"unsafe"
 
-	"github.com/pawl/pawl"
 	"github.com/pawl/pawl/atomic"
 	"github.com/pawl/pawl/internal/collection"
+	"github.com/pawl/pawl/internal/misuse"
 	"github.com/pawl/pawl/internal/tick"
 )
 
@@ -29,11 +29,18 @@ type account struct {
 	used atomic.State
 	// excess is the use that the meter cannot hold, as its debt ends some centuries ahead. A faster tier gets it back.
 	excess int64
+	// credit is negative if the account has been charged more than it had, in a tier without an allowance.
 	credit int64
-	// receiptsEnd is when the latest receipt expires. receipts finds them in Book.receipts, and is 0 if there has been none.
-	receiptsEnd       time.Duration
-	receipts          uint64
-	tier, meteredTier uint8
+	// keptUntil is when the latest receipt expires, or the counts below stop mattering, whichever is later.
+	keptUntil time.Duration
+	// receipts finds the receipts in Book.receipts, and is 0 if there has been none.
+	receipts uint64
+	// returned counts the allowance that tickets have given back. voids counts the resets and changes of meter, which end their refunds.
+	returned uint64
+	voids    uint16
+	// ticketed is set once the account has been charged for a ticket.
+	ticketed          bool
+	tier, meteredTier tierID
 }
 
 const accountWords = (int(unsafe.Sizeof(account{})) + 7) / 8
@@ -64,9 +71,9 @@ func (f *receiptFile) topUp(a *account, now time.Duration, amount int64, id stri
 	case i >= 0 && receipts[i].amount == amount:
 		return nil
 	case i >= 0:
-		return fmt.Errorf("%w top-up: the id %q was used for an amount of %d, not %d", pawl.ErrInvalid, id, receipts[i].amount, amount)
-	case amount > MaxCredit-a.credit:
-		return fmt.Errorf("%w top-up: %d more would take the credit of %d above 2^53-1", pawl.ErrInvalid, amount, a.credit)
+		return fmt.Errorf("%w top-up: the id %q was used for an amount of %d, not %d", misuse.ErrInvalid, id, receipts[i].amount, amount)
+	case amount > MaxCredit-max(a.credit, 0):
+		return fmt.Errorf("%w top-up: %d more would take the credit of %d above 2^53-1", misuse.ErrInvalid, amount, a.credit)
 	}
 	a.credit += amount
 	if id == "" {
@@ -76,57 +83,47 @@ func (f *receiptFile) topUp(a *account, now time.Duration, amount int64, id stri
 		f.latest++
 		a.receipts = f.latest
 	}
-	a.receiptsEnd = now + ReceiptLife
-	f.lists.Put(a.receipts, append(receipts[max(len(receipts)+1-MaxReceipts, 0):], receipt{strings.Clone(id), amount, a.receiptsEnd}))
+	a.keptUntil = max(a.keptUntil, now+ReceiptLife)
+	f.lists.Put(a.receipts, append(receipts[max(len(receipts)+1-MaxReceipts, 0):], receipt{strings.Clone(id), amount, now + ReceiptLife}))
 	return nil
 }
 
-func (a *account) move(now time.Duration, tier uint8, allowances []bucket) {
-	a.tier = tier
-	from, to := allowances[a.meteredTier].meter, allowances[tier].meter
-	if to == nil || to == from {
+// spendable returns the credit without its debt, which only a top-up repays.
+func (a *account) spendable() int64 { return max(a.credit, 0) }
+
+// move puts the account in a tier.
+func (a *account) move(now time.Duration, to tierID, tiers []tier) {
+	a.tier = to
+	if tiers[to].allowance.meter != nil {
+		a.carry(now, tiers[a.meteredTier].meter, tiers[to].meter)
+		a.meteredTier = to
+	}
+}
+
+// carry converts the account's use from one meter to another. from is nil if it has had none.
+func (a *account) carry(now time.Duration, from, to *atomic.Meter) {
+	if from == nil || from == to {
 		return
 	}
-	if from != nil {
-		owed := sum(inUse(from, a.used, now), a.excess)
-		a.used = to.Charge(to.Carry(a.used, now, from), now, a.excess)
-		a.excess = max(owed-inUse(to, a.used, now), 0)
-	}
-	a.meteredTier = tier
+	a.voidTickets(from)
+	owed := sum(inUse(from, a.used, now), a.excess)
+	a.used = to.Charge(to.Carry(a.used, now, from), now, a.excess)
+	a.excess = max(owed-inUse(to, a.used, now), 0)
 }
 
-// inUse returns the tokens that a state lacks, debt included, rounded up.
+// voidTickets comes before the account's use is reset or converted.
+func (a *account) voidTickets(meter *atomic.Meter) {
+	a.voids++
+	a.keepCounts(meter)
+}
+
+// keepCounts keeps the account for as long as a ticket from before now can have anything to give back.
+func (a *account) keepCounts(meter *atomic.Meter) {
+	if meter != nil && a.ticketed {
+		a.keptUntil = max(a.keptUntil, meter.FullAt(a.used))
+	}
+}
+
 func inUse(meter *atomic.Meter, s atomic.State, now time.Duration) int64 {
-	bucket := (*tick.Bucket)(meter)
-	full := bucket.StateFullAt(now)
-	return int64(tick.MulDivUp(max(uint64(s), full)-full, 1, bucket.Scale().Cost))
-}
-
-// accountPolicy is a Book as a table.Policy.
-type accountPolicy Book
-
-func (*accountPolicy) Width() int { return accountWords }
-
-func (r *accountPolicy) Fresh(words []uint64, _ time.Duration) atomic.State {
-	*accountIn(words) = *(*Book)(r).newAccount()
-	return 0
-}
-
-func (r *accountPolicy) FreshAt(_ atomic.State, words []uint64) time.Duration {
-	a := accountIn(words)
-	if a.credit > 0 || int(a.tier) != r.plan.Default {
-		return atomic.Never
-	}
-	if meter := r.allowances[a.meteredTier].meter; meter != nil {
-		return max(meter.FullAt(a.used), a.receiptsEnd)
-	}
-	return a.receiptsEnd
-}
-
-func (r *accountPolicy) Forgotten(words []uint64) {
-	if a := accountIn(words); a.receipts != 0 {
-		r.receipts.mu.Lock()
-		defer r.receipts.mu.Unlock()
-		r.receipts.lists.Delete(a.receipts)
-	}
+	return (*tick.Bucket)(meter).InUse(uint64(s), now)
 }

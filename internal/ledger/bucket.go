@@ -6,9 +6,9 @@ import (
 	"math"
 	"time"
 
-	"github.com/pawl/pawl"
 	"github.com/pawl/pawl/atomic"
 	"github.com/pawl/pawl/internal/policy"
+	"github.com/pawl/pawl/internal/tick"
 )
 
 // bucket is the arithmetic of an allowance or of the shared capacity. Without a meter, it always has limit tokens: all or none.
@@ -17,12 +17,9 @@ type bucket struct {
 	limit int64
 }
 
-// CheckPolicy returns an error unless a policy can be an allowance or the shared capacity.
-func CheckPolicy(p pawl.Policy) error {
-	if err := p.Validate(); err != nil {
-		return err
-	}
-	if rules := p.Rules(); len(rules) == 1 && isSupported(policy.KindOf(uint8(rules[0].Kind))) {
+// CheckRules returns an error unless some valid rules can be an allowance or the shared capacity.
+func CheckRules(rules policy.Rules) error {
+	if rules.Len() == 1 && isSupported(rules.At(0).Kind) {
 		return nil
 	}
 	var supported []string
@@ -31,20 +28,18 @@ func CheckPolicy(p pawl.Policy) error {
 			supported = append(supported, kind.Name)
 		}
 	}
-	return fmt.Errorf("the policy is %q, want one rule of the kinds %v: %w", p, supported, errors.ErrUnsupported)
+	return fmt.Errorf("the policy is %q, want one rule of the kinds %v: %w", rules, supported, errors.ErrUnsupported)
 }
 
 // isSupported leaves out the kinds that do not fit into an account's one word, and those that are about booking, which a quota never does.
 func isSupported(k *policy.Kind) bool { return k.Stateless || k.IsBucket() && !k.Queues }
 
-// newBucket takes the zero Policy, or one that CheckPolicy accepts.
-func newBucket(p pawl.Policy, epoch time.Time) (bucket, error) {
-	if p == (pawl.Policy{}) {
+// newBucket takes no rules, or some that CheckRules accepts.
+func newBucket(rules policy.Rules, epoch time.Time) (bucket, error) {
+	if rules == "" {
 		return bucket{}, nil
 	}
-	r := p.Rules()[0]
-	rule := policy.Rule{Kind: policy.KindOf(uint8(r.Kind)), Count: r.Rate.Count, Per: r.Rate.Per, Param: r.Param}
-	compiled, err := policy.Compile(policy.One(rule), epoch)
+	compiled, err := policy.Compile(rules, epoch)
 	if err != nil || compiled.Shape == policy.Stateless {
 		return bucket{limit: compiled.Limit}, err
 	}
@@ -74,6 +69,15 @@ func (b bucket) charge(s atomic.State, now time.Duration, n int64) atomic.State 
 		return s
 	}
 	return b.meter.Charge(s, now, n)
+}
+
+// giveBack is tick.Bucket.GiveBack.
+func (b bucket) giveBack(s atomic.State, mark uint64, now time.Duration, t tick.Take, n int64) (atomic.State, int64) {
+	if b.meter == nil {
+		return s, 0
+	}
+	next, given := (*tick.Bucket)(b.meter).GiveBack(uint64(s), mark, now, t, n)
+	return atomic.State(next), given
 }
 
 // sum adds two amounts that are not negative, up to the greatest.

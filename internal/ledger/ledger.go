@@ -3,173 +3,196 @@ package ledger
 
 import (
 	"fmt"
-	"time"
+	"slices"
+	"sync"
+	stdatomic "sync/atomic"
 
-	"github.com/pawl/pawl"
 	"github.com/pawl/pawl/atomic"
 	"github.com/pawl/pawl/internal/cacheline"
 	"github.com/pawl/pawl/internal/clock"
 	"github.com/pawl/pawl/internal/latch"
+	"github.com/pawl/pawl/internal/limiter"
+	"github.com/pawl/pawl/internal/policy"
 	"github.com/pawl/pawl/internal/table"
 	"github.com/pawl/pawl/shard"
 )
 
-var errFull = fmt.Errorf("quota: the store has too many accounts for another: %w", pawl.ErrFull)
+var errFull = fmt.Errorf("quota: the store has too many accounts for another: %w", limiter.ErrFull)
 
-// Plan is a quota's valid Config, with tiers known by their index.
-type Plan struct {
+// Config is a quota's valid Config.
+type Config struct {
 	Tiers       []Tier
-	Default     int
-	Shared      pawl.Policy
+	Default     string
+	Shared      policy.Rules
 	MaxAccounts int
-}
-
-// Tier is one tier of a Plan.
-type Tier struct {
-	Allowance pawl.Policy
-	Headroom  int64
 }
 
 // Book holds the accounts.
 type Book struct {
-	plan       Plan
-	clock      *clock.Clock
-	accounts   *table.Table[string, *accountPolicy]
-	receipts   receiptFile
-	allowances []bucket
-	shared     bucket
-	_          cacheline.Pad
-	sharedUse  atomic.Word
-	_          cacheline.Pad
+	maxAccounts int
+	// rank numbers the books. Whoever holds accounts of several takes them in that order, and after any limiters.
+	rank     uint64
+	clock    *clock.Clock
+	accounts *table.Table[string, *tierSet]
+	receipts receiptFile
+	// changing guards current, and keeps an account from being moved to a tier while the tiers change.
+	changing sync.RWMutex
+	current  *tierSet
+
+	shared bucket
+	// sharedReturned counts what tickets have given back to the shared capacity. Only the holder of returning adds to it.
+	returning      sync.Mutex
+	sharedReturned stdatomic.Uint64
+	_              cacheline.Pad
+	sharedUse      atomic.Word
+	_              cacheline.Pad
 }
 
+var lastRank stdatomic.Uint64
+
 // New returns a book without accounts.
-func New(plan Plan) (b *Book, err error) {
-	b = &Book{plan: plan, clock: new(clock.Clock), allowances: make([]bucket, len(plan.Tiers))}
+func New(c Config) (b *Book, err error) {
+	b = &Book{maxAccounts: c.MaxAccounts, rank: lastRank.Add(1), clock: new(clock.Clock)}
 	b.clock.Start()
-	b.accounts = table.New[string]((*accountPolicy)(b), plan.MaxAccounts, shard.Detect().Plan(), b.clock)
-	for i, tier := range plan.Tiers {
-		b.allowances[i], err = newBucket(tier.Allowance, b.clock.Epoch())
-		if err != nil {
-			return nil, err
-		}
+	b.current, err = (&tierSet{book: b, names: []string{c.Default}}).next(c.Tiers)
+	if err != nil {
+		return nil, err
 	}
-	b.shared, err = newBucket(plan.Shared, b.clock.Epoch())
+	b.accounts = table.New[string](b.current, table.Config{MaxKeys: c.MaxAccounts, Plan: shard.Detect().Plan(), Clock: b.clock})
+	b.shared, err = newBucket(c.Shared, b.clock.Epoch())
 	return b, err
 }
 
-func (b *Book) newAccount() *account {
-	return &account{tier: uint8(b.plan.Default), meteredTier: uint8(b.plan.Default)}
+// held is an account that its holder alone can change, with the tiers that it is under.
+type held struct {
+	*account
+	*tierSet
+	// word is nil for a new account that has not been added. Its holder then has a copy.
+	word *atomic.Word
+	// isNew is set if the account was not in the table.
+	isNew bool
 }
 
-// hold returns an account and its word, in which the caller stores 0 when it is done. It returns nil for a new account,
-// unless add is set and the table has room with so many extra places.
-func (b *Book) hold(key string, add bool, extra int) (*account, *atomic.Word) {
-	name := b.accounts.Name(key)
-	if ref := b.accounts.Find(&name); ref.Found() {
+func (h *held) own() *tier { return &h.tiers[h.tier] }
+
+func (h *held) release() {
+	if h.word != nil {
+		h.word.Store(0)
+	}
+}
+
+// tryHold is hold that waits for nothing, and fails for a new account.
+func (b *Book) tryHold(name *table.Name[string]) (held, bool) {
+	if ref := b.accounts.Find(name); ref.Found() {
 		if _, ok := latch.Try(ref.Word()); ok {
-			return accountIn(ref.Extra()), ref.Word()
+			return held{account: accountIn(ref.Extra()), tierSet: ref.Policy(), word: ref.Word()}, true
 		}
+	}
+	return held{}, false
+}
+
+// room says whether a new account is added.
+type room uint8
+
+const (
+	noRoom room = iota
+	// usualRoom is up to MaxAccounts, and moreRoom twice that, so that a flood of strangers cannot block a purchase.
+	usualRoom
+	moreRoom
+)
+
+func (b *Book) hold(key string, r room) held {
+	name := b.accounts.Name(key)
+	if h, ok := b.tryHold(&name); ok {
+		return h
 	}
 	entry := b.accounts.Lock(&name)
 	defer entry.Unlock()
-	held := entry.Live()
-	if held {
+	live, added := entry.Live(), false
+	if live {
 		latch.Hold(entry.Word())
-	} else if add {
-		_, held = entry.Insert(extra)
+	} else if r != noRoom {
+		_, added = entry.Insert(int(r-usualRoom) * b.maxAccounts)
 	}
-	if !held {
-		return nil, nil
+	if !live && !added {
+		return held{account: new(account), tierSet: entry.Policy(), isNew: true}
 	}
-	return accountIn(entry.Extra()), entry.Word()
-}
-
-// Spend charges an account and the shared capacity, or neither.
-func (b *Book) Spend(name string, cost int64) pawl.Decision {
-	a, word := b.hold(name, true, 0)
-	if a == nil {
-		limit := b.limit(b.newAccount())
-		if cost < 0 || cost > limit {
-			return pawl.Decision{Never: true, Limit: limit}
-		}
-		return pawl.Decision{Full: true, RetryAfter: table.FullRetry, Limit: limit}
-	}
-	defer word.Store(0)
-	own, headroom := b.allowances[a.tier], b.plan.Tiers[a.tier].Headroom
-	for {
-		sharedUse := b.sharedUse.Load()
-		now := b.clock.Now()
-		at := atomic.Never
-		if cost > 0 {
-			at = max(own.earliest(a.used, cost-a.credit), b.shared.earliest(sharedUse, sum(cost, headroom)))
-		}
-		switch {
-		case at == atomic.Never:
-			return b.describe(pawl.Decision{Never: true}, a, sharedUse, now)
-		case at > now:
-			return b.describe(pawl.Decision{RetryAfter: at - now}, a, sharedUse, now)
-		}
-		if next := b.shared.charge(sharedUse, now, cost); next == sharedUse || b.sharedUse.CompareAndSwap(sharedUse, next) {
-			b.debit(a, now, cost)
-			return b.describe(pawl.Decision{Allowed: true}, a, next, now)
-		}
-	}
-}
-
-func (b *Book) debit(a *account, now time.Duration, cost int64) {
-	own := b.allowances[a.tier]
-	covered := min(cost, own.remaining(a.used, now))
-	a.used = own.charge(a.used, now, covered)
-	a.credit -= cost - covered
-	if covered < cost && a.credit == 0 {
-		b.accounts.ScheduleSweep()
-	}
-}
-
-func (b *Book) limit(a *account) int64 {
-	return min(sum(b.allowances[a.tier].limit, a.credit), b.shared.limit-b.plan.Tiers[a.tier].Headroom)
-}
-
-func (b *Book) describe(d pawl.Decision, a *account, sharedUse atomic.State, now time.Duration) pawl.Decision {
-	own := b.allowances[a.tier]
-	offered := max(b.shared.remaining(sharedUse, now)-b.plan.Tiers[a.tier].Headroom, 0)
-	d.Limit, d.Remaining = b.limit(a), min(sum(own.remaining(a.used, now), a.credit), offered)
-	if fullAt := own.earliest(a.used, own.limit); fullAt != atomic.Never {
-		d.ResetAfter = max(fullAt-now, 0)
-	}
-	return d
+	return held{accountIn(entry.Extra()), entry.Policy(), entry.Word(), added}
 }
 
 // Balance returns an account's standing, and does not add it.
-func (b *Book) Balance(name string) (tier int, allowance, credit int64) {
-	a, word := b.hold(name, false, 0)
-	if a == nil {
-		a = b.newAccount()
-	} else {
-		defer word.Store(0)
+func (b *Book) Balance(name string) (tier string, allowance, credit int64) {
+	h := b.hold(name, noRoom)
+	defer h.release()
+	return h.own().Name, h.own().allowance.remaining(h.used, b.clock.Now()), h.credit
+}
+
+// change runs a verb that must find room for its account.
+func (b *Book) change(name string, verb func(h *held) error) error {
+	h := b.hold(name, moreRoom)
+	if h.word == nil {
+		return errFull
 	}
-	return int(a.tier), b.allowances[a.tier].remaining(a.used, b.clock.Now()), a.credit
+	defer h.release()
+	defer b.accounts.ScheduleSweep()
+	return verb(&h)
 }
 
 // TopUp adds a positive amount of credit, unless the id has been seen.
 func (b *Book) TopUp(name string, amount int64, id string) error {
-	a, word := b.hold(name, true, b.plan.MaxAccounts)
-	if a == nil {
-		return errFull
-	}
-	defer word.Store(0)
-	return b.receipts.topUp(a, b.clock.Now(), amount, id)
+	return b.change(name, func(h *held) error { return b.receipts.topUp(h.account, b.clock.Now(), amount, id) })
 }
 
-// Move puts an account in a tier.
-func (b *Book) Move(name string, tier int) error {
-	a, word := b.hold(name, true, b.plan.MaxAccounts)
-	if a == nil {
-		return errFull
+// Move puts an account in a tier that the book has, or has had.
+func (b *Book) Move(name, tier string) error {
+	b.changing.RLock()
+	defer b.changing.RUnlock()
+	return b.change(name, func(h *held) error {
+		h.move(b.clock.Now(), tierID(slices.Index(h.names, tier)), h.tiers)
+		return nil
+	})
+}
+
+// Charge takes n tokens from an account and from the shared capacity, whatever their balances.
+func (b *Book) Charge(name string, n int64) error {
+	return b.change(name, func(h *held) error {
+		now := b.clock.Now()
+		h.debit(now, n)
+		b.changeShared(func(s atomic.State) atomic.State { return b.shared.charge(s, now, n) })
+		return nil
+	})
+}
+
+// Refund repays an account's debt and refills its allowance by n tokens in all, and the shared capacity by as many.
+func (b *Book) Refund(name string, n int64) {
+	h, now := b.hold(name, noRoom), b.clock.Now()
+	defer h.release()
+	repaid := min(n, h.spendable()-h.credit)
+	h.credit += repaid
+	if meter := h.tiers[h.meteredTier].meter; meter != nil {
+		excess := min(n-repaid, h.excess)
+		h.excess, h.used = h.excess-excess, meter.Refund(h.used, now, n-repaid-excess)
 	}
-	defer word.Store(0)
-	a.move(b.clock.Now(), uint8(tier), b.allowances)
+	if b.shared.meter != nil {
+		b.changeShared(func(s atomic.State) atomic.State { return b.shared.meter.Refund(s, now, n) })
+	}
 	b.accounts.ScheduleSweep()
-	return nil
+}
+
+// Reset forgets an account's use and debt.
+func (b *Book) Reset(name string) {
+	h := b.hold(name, noRoom)
+	defer h.release()
+	h.voidTickets(h.tiers[h.meteredTier].meter)
+	h.used, h.excess, h.credit = 0, 0, h.spendable()
+	b.accounts.ScheduleSweep()
+}
+
+func (b *Book) changeShared(change func(atomic.State) atomic.State) {
+	for {
+		seen := b.sharedUse.Load()
+		if next := change(seen); next == seen || b.sharedUse.CompareAndSwap(seen, next) {
+			return
+		}
+	}
 }

@@ -20,7 +20,7 @@ import (
 // So a take that raced with the change either landed before the seal, and is in the value that is converted, or fails and tries again
 // on the new word. Nobody waits for SetPolicy, as anyone can finish its work.
 //
-// Extra words cannot be converted by several goroutines at once. SetPolicy converts those itself, and others wait for Limiter.mu meanwhile.
+// Extra words, old or new, cannot be converted by several goroutines at once. SetPolicy converts those itself, and others wait for Limiter.mu meanwhile.
 type Generation struct {
 	// stripes is nil unless the limiter is sharded.
 	stripes *shard.Stripes
@@ -32,7 +32,9 @@ type Generation struct {
 	// described is the word that a sharded limiter's decisions last described, and describedAt the time as of which they did.
 	described   atomic.Word
 	describedAt stdatomic.Int64
-	_           [cacheline.Size - 3*8]byte
+	// returned counts the tokens that tickets have given back. Only the holder of the word adds to it.
+	returned stdatomic.Uint64
+	_        [cacheline.Size - 4*8]byte
 }
 
 // Block is a limiter and its first generation in one allocation. Owner is a [Limiter], or a struct of only that.
@@ -69,14 +71,11 @@ func (l *Limiter) SetPolicy(rules policy.Rules) error {
 	if err := l.prepare(g, rules, old.policy.Shape != policy.OneWord); err != nil {
 		return err
 	}
-	change, err := policy.NewChange(&old.policy, &g.policy)
-	switch {
-	case err != nil:
-		return err
+	switch change := policy.NewChange(&old.policy, &g.policy); {
 	case !change.KeepsUse():
-	case g.policy.Shape == policy.MultiWord:
+	case !change.IsWordToWord():
 		word := latch.Seal(&old.word)
-		g.word.Store(change.Convert(word, old.extra, g.extra, l.clock.Now(), 0))
+		g.word.Store(change.Convert(word, old.extra, g.extra, l.clock.Now(), l.pause.until()))
 	default:
 		g.word.Store(atomic.Unset)
 		g.previous.Store(old)

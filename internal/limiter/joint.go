@@ -142,10 +142,23 @@ func (j *Joint) Limits(key string) line.Limits {
 		for _, number := range [...]int64{int64(p.order()), p.cost, int64(len(partKey))} {
 			name = append(strconv.AppendInt(name, number, 10), ' ')
 		}
-		name = append(name, partKey...)
+		name = append(append(name, partKey...), limit.planName()...)
 	}
 	ls.name = string(name)
 	return ls
+}
+
+// Layers fills in a layer for each part, and returns their number, or 0 if there is no room for all. It may run the user's code.
+func (j *Joint) Layers(layers []Layer, key string, cost int64) int {
+	j.mustBeMade()
+	if len(layers) < len(j.parts) {
+		return 0
+	}
+	for i := range j.parts {
+		p, l := &j.parts[i], &layers[i]
+		l.Limiter, l.Keyless, l.Key, l.Cost, l.Fixed = p.Joinable, p.keyless, p.key(key), partCost(p.cost, cost), p.cost != 0
+	}
+	return len(j.parts)
 }
 
 // key returns the part's key for a request's. It may run the user's code.
@@ -204,7 +217,7 @@ func (j *Joint) askAndTell(ctx context.Context, v verb, r Request) (Decision, *B
 func (j *Joint) do(o *op, keys *partKeys, ahead tokensAhead) (*Booking, limitName) {
 	held := make([]heldPart, len(j.parts), MaxParts)
 	for i := range j.parts {
-		held[i].heldState, held[i].partTerms = j.parts[i].hold(keys[i]), j.parts[i].partTerms
+		held[i].heldState, held[i].partTerms = j.parts[i].hold(keys[i], present), j.parts[i].partTerms
 	}
 	i := decideTogether(o, held, ahead, j.metered)
 	slowest := limitName{j.parts[i].Joinable, keys[i]}

@@ -4,24 +4,27 @@ import (
 	"math"
 	"time"
 
-	"github.com/pawl/pawl/atomic"
+	"github.com/pawl/pawl/internal/clock"
 	"github.com/pawl/pawl/internal/latch"
 	"github.com/pawl/pawl/internal/policy"
 )
 
-// This file is a joint's fast path, as take.go is a limiter's. It only admits: any other answer takes the general path.
+// This file is the fast path of a joint and of layers, as take.go is a limiter's. It only admits: any other answer takes the general path.
 //
 // It holds each part while those after it decide, and changes the last with one CAS. It never waits for a part,
 // so the order is free, and limiters without keys come last: they are the ones that goroutines contend for.
 
-// jointTake is a request on the fast path.
+// jointTake is a request on the fast path. It has a joint and its decision d, or layers.
+// Those two are passed beside it: in one struct with the key, they would be taken to escape to the heap.
 type jointTake struct {
 	joint *Joint
 	key   string
 	// keys is nil unless a wrapper changes a part's key.
 	keys *partKeys
 	cost int64
-	// early and late bound the present, on the joint's clock. needsExactTime is set if a part has refused, and an exact time might admit.
+
+	// early and late bound the present on clock. needsExactTime is set if a part has refused, and an exact time might admit.
+	clock          *clock.Clock
 	early, late    time.Duration
 	needsExactTime bool
 }
@@ -29,38 +32,76 @@ type jointTake struct {
 // admitNow admits a request that every part has the tokens for, or changes nothing but d.
 func (j *Joint) admitNow(key string, cost int64, d *Decision) bool {
 	j.mustBeMade()
-	t := jointTake{joint: j, key: key, cost: cost}
+	t := jointTake{joint: j, key: key, cost: cost, clock: j.clock}
 	if j.rekeys {
 		t.keys = new(j.keys(key)) // The user's code must not run while a part is held.
 	}
-	t.early, t.late = j.clock.Bounds()
 	d.Allowed, d.Limit, d.Remaining = true, math.MaxInt64, math.MaxInt64
+	return cost > 0 && t.run(j.fastOrder, d, nil)
+}
+
+// admitLayers is admitNow for the layers with the given indexes.
+func admitLayers(layers []Layer, order []uint8) bool {
+	for _, i := range order {
+		l := &layers[i]
+		l.Receipt.Returns = l.Limiter.returnsOf(l.Key) // Before the take: a refund in between must count as a later one.
+	}
+	t := jointTake{clock: layers[order[0]].Limiter.timeBase()}
+	return t.run(order, nil, layers)
+}
+
+func (t *jointTake) run(order []uint8, d *Decision, layers []Layer) bool {
+	t.early, t.late = t.clock.Bounds()
 	switch {
-	case cost <= 0:
-		return false
-	case t.admit(j.fastOrder, d):
+	case t.admit(order, d, layers):
 		return true
 	case !t.needsExactTime:
 		return false
 	}
-	t.early = j.clock.Now()
+	t.early = t.clock.Now()
 	t.late = t.early
-	return t.admit(j.fastOrder, d)
+	return t.admit(order, d, layers)
+}
+
+// part returns what is asked of a part. offset turns a time on the take's clock into one on the part's.
+func (t *jointTake) part(i uint8, layers []Layer) (limiter Joinable, key string, cost int64, offset time.Duration) {
+	if t.joint == nil {
+		l := &layers[i]
+		return l.Limiter, l.Key, l.Cost, t.clock.Since(l.Limiter.timeBase())
+	}
+	p, key := &t.joint.parts[i], t.key
+	if t.keys != nil {
+		key = t.keys[i]
+	}
+	return p.Joinable, key, partCost(p.cost, t.cost), p.offset
+}
+
+// record takes the decision of a part that has been charged at the given time, and the state that this has left.
+func (t *jointTake) record(i uint8, d *Decision, layers []Layer, own *Decision, s *policy.State, at time.Duration) {
+	if t.joint != nil {
+		merge(d, own, t.joint.parts[i].cost, t.joint.metered)
+		return
+	}
+	l := &layers[i]
+	l.Decision, l.Receipt.Policy, l.Receipt.At = *own, s.Policy, at
+	s.Mark(&l.Receipt.Marks)
 }
 
 // admit charges the parts with the given indexes, or none of them.
-func (t *jointTake) admit(order []uint8, d *Decision) bool {
-	p, key := &t.joint.parts[order[0]], t.key
-	if t.keys != nil {
-		key = t.keys[order[0]]
-	}
-	compiled, word, extra := p.find(key)
-	cost, early, late, rest := partCost(p.cost, t.cost), t.early+p.offset, t.late+p.offset, order[1:]
+func (t *jointTake) admit(order []uint8, d *Decision, layers []Layer) bool {
+	limiter, key, cost, offset := t.part(order[0], layers)
+	compiled, word, extra := limiter.find(key)
+	early, late, rest := t.early+offset, t.late+offset, order[1:]
 	switch {
 	case compiled == nil || early < 0:
 		return false
+	case word == nil:
+		h, held := limiter.tryHold(key)
+		return held && t.admitHeld(order, d, layers, &h, early, late, cost)
 	case compiled.Shape != policy.OneWord:
-		return t.admitMultiWord(p, policy.State{Policy: compiled, Extra: extra}, word, rest, d)
+		seen, held := latch.Try(word)
+		h := heldState{word: word, state: policy.State{Policy: compiled, Word: seen, Extra: extra}}
+		return held && t.admitHeld(order, d, layers, &h, early, late, cost)
 	}
 	for {
 		seen := word.Load()
@@ -75,7 +116,7 @@ func (t *jointTake) admit(order []uint8, d *Decision) bool {
 			}
 		case !word.CompareAndSwap(seen, latch.Held):
 			continue
-		case t.admit(rest, d):
+		case t.admit(rest, d, layers):
 			word.Store(next)
 		default:
 			word.Store(seen)
@@ -83,32 +124,31 @@ func (t *jointTake) admit(order []uint8, d *Decision) bool {
 		}
 		own := Decision{Allowed: true}
 		describeTaken(compiled, &own, next, early)
-		merge(d, &own, p.cost, t.joint.metered)
+		t.record(order[0], d, layers, &own, &policy.State{Policy: compiled, Word: next}, early)
 		return true
 	}
 }
 
-// admitMultiWord is admit for a part with extra words, or with no state and so no word.
-func (t *jointTake) admitMultiWord(p *part, s policy.State, word *atomic.Word, rest []uint8, d *Decision) bool {
-	if word != nil {
-		seen, ok := latch.Try(word)
-		if !ok {
-			return false
-		}
-		defer word.Store(seen)
+// admitHeld is admit for a first part that is held. It releases that.
+func (t *jointTake) admitHeld(order []uint8, d *Decision, layers []Layer, h *heldState, early, late time.Duration, cost int64) bool {
+	s, admits := &h.state, true
+	switch s.Policy.Shape {
+	case policy.OneWord:
+		_, admits = takeWithin(s.Policy, s.Word, early, late, cost)
+	case policy.MultiWord:
+		admits = s.Policy.Set.Admits(s.Extra, early, late, cost)
+	default:
 	}
-	cost, now := partCost(p.cost, t.cost), t.early+p.offset
-	if word != nil && !s.Policy.Set.Admits(s.Extra, now, t.late+p.offset, cost) {
-		t.needsExactTime = t.early != t.late
-		return false
+	if !admits {
+		t.needsExactTime = early != late
 	}
-	restAdmitted := len(rest) == 0 || t.admit(rest, d)
-	if !restAdmitted {
-		return false
+	admits = admits && (len(order) == 1 || t.admit(order[1:], d, layers))
+	if admits {
+		own := Decision{Allowed: true}
+		s.Book(early, early, cost)
+		describe(s, &own, early)
+		t.record(order[0], d, layers, &own, s, early)
 	}
-	own := Decision{Allowed: true}
-	s.Book(now, now, cost)
-	describe(&s, &own, now)
-	merge(d, &own, p.cost, t.joint.metered)
-	return true
+	h.release(admits)
+	return admits
 }

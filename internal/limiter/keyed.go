@@ -18,6 +18,8 @@ type KeyedConfig struct {
 	MaxKeys       int
 	AdmitWhenFull bool
 	Plan          shard.Plan
+	// Start is nil unless the table begins in the past.
+	Start *time.Time
 }
 
 // Keyed is a limit for each key. Its verbs are those of a [Limiter], with the key first.
@@ -28,8 +30,13 @@ type Keyed[K comparable] struct {
 	latestPause pause
 	pauses      atomic.Pointer[table.Table[K, *policy.Compiled]]
 	lines       keyLines[K]
-	config      KeyedConfig
-	rank        rank
+	// plans is nil until a Plan has been made.
+	plans   atomic.Pointer[plans[K]]
+	returns keyReturns[K]
+	// history is nil unless the table has begun in the past.
+	history *table.History
+	config  KeyedConfig
+	rank    rank
 	// current is the policy that every key is under, or is leaving. Only the holder of mu writes it.
 	current atomic.Pointer[policy.Compiled]
 	mu      sync.Mutex
@@ -39,13 +46,24 @@ type Keyed[K comparable] struct {
 func (k *Keyed[K]) Init(rules policy.Rules, config KeyedConfig) error {
 	k.clock, k.config, k.rank = new(clock.Clock), config, nextRank()
 	k.clock.Start()
+	if config.Start != nil {
+		k.clock.StartAt(*config.Start)
+		k.history = new(table.History)
+		if err := checkStart(k.clock); err != nil {
+			return err
+		}
+	}
 	compiled, err := policy.Compile(rules, k.clock.Epoch())
 	if err != nil {
 		return err
 	}
 	k.current.Store(compiled)
-	k.table = table.New[K](compiled, config.MaxKeys, config.Plan, k.clock)
+	k.table = table.New[K](compiled, k.tableConfig())
 	return nil
+}
+
+func (k *Keyed[K]) tableConfig() table.Config {
+	return table.Config{MaxKeys: k.config.MaxKeys, Plan: k.config.Plan, Clock: k.clock, History: k.history}
 }
 
 func (k *Keyed[K]) mustBeMade() {
@@ -69,6 +87,9 @@ func (k *Keyed[K]) Policy() *policy.Compiled {
 // Len returns the number of keys that are remembered.
 func (k *Keyed[K]) Len() int {
 	k.mustBeMade()
+	if p := k.plans.Load(); p != nil {
+		return k.table.Len() + p.table.Len()
+	}
 	return k.table.Len()
 }
 
@@ -128,7 +149,7 @@ func (k *Keyed[K]) WaitN(ctx context.Context, key K, n int64) error {
 	if d.Allowed {
 		return nil
 	}
-	return finishWait(ctx, n, d, &keyLimit[K]{k, name})
+	return finishWait(ctx, n, d, &keyLimit[K]{k, name, nil})
 }
 
 // Refund gives n tokens back.
@@ -142,8 +163,19 @@ func (k *Keyed[K]) Refund(key K, n int64) {
 func (k *Keyed[K]) giveBack(key K, o *op) {
 	name := k.name(key)
 	k.do(&name, o)
+	k.afterRefund(&name)
+}
+
+func (k *Keyed[K]) afterRefund(name *table.Name[K]) {
+	k.scheduleSweeps()
+	k.lines.of(name).Wake()
+}
+
+func (k *Keyed[K]) scheduleSweeps() {
 	k.table.ScheduleSweep()
-	k.lines.of(&name).Wake()
+	if p := k.plans.Load(); p != nil {
+		p.table.ScheduleSweep()
+	}
 }
 
 // Charge takes n tokens whatever the balance.
@@ -155,17 +187,34 @@ func (k *Keyed[K]) Charge(key K, n int64) {
 
 // Reset forgets a key and its pause.
 func (k *Keyed[K]) Reset(key K) {
-	forget(k.table, new(k.name(key)))
+	name := k.name(key)
+	k.forgetIf(&name, func(s policy.State) bool {
+		k.voidTickets(&name, s)
+		return true
+	})
 	k.Resume(key)
 }
 
-func forget[K comparable](t *table.Table[K, *policy.Compiled], name *table.Name[K]) {
-	entry := t.Lock(name)
-	defer entry.Unlock()
-	if entry.Live() {
-		t.ScheduleSweep() // Only a sweep gives back the key's memory.
-		latch.Hold(entry.Word())
-		entry.Forget()
+// forgetIf forgets a key, under whichever policy it is, if its state meets the condition.
+func (k *Keyed[K]) forgetIf(name *table.Name[K], condition func(policy.State) bool) {
+	home := k.table.Lock(name)
+	defer home.Unlock()
+	forgetEntry(&home, condition)
+	if p := k.plans.Load(); p != nil {
+		away := p.table.Lock(name)
+		defer away.Unlock()
+		forgetEntry(&away, condition)
+	}
+}
+
+func forgetEntry[K comparable](entry *keyEntry[K], condition func(policy.State) bool) {
+	if !entry.Live() {
+		return
+	}
+	if word := latch.Hold(entry.Word()); condition(stateAt(entry.Ref, word)) {
+		entry.ForgetEarly()
+	} else {
+		entry.Word().Store(word)
 	}
 }
 
@@ -182,11 +231,7 @@ func (k *Keyed[K]) SetPolicy(rules policy.Rules) error {
 	if err != nil {
 		return err
 	}
-	change, err := policy.NewChange(old, next)
-	if err != nil {
-		return err
-	}
-	k.table.Migrate(next, k.converter(&change))
+	k.table.Migrate(next, k.converter(new(policy.NewChange(old, next))))
 	k.current.Store(next)
 	return nil
 }

@@ -2,6 +2,7 @@ package limiter
 
 import (
 	"context"
+	"time"
 
 	"github.com/pawl/pawl/atomic"
 	"github.com/pawl/pawl/internal/clock"
@@ -70,7 +71,7 @@ func (g *KeyedGate[K]) Taker() func(string, int64) bool {
 // Limits is as in [Gate].
 func (g *KeyedGate[K]) Limits(key string) line.Limits { return oneLimit(g.limit(key)) }
 
-func (g *KeyedGate[K]) limit(key string) localLimit { return &keyLimit[K]{g.keyed(), g.name(key)} }
+func (g *KeyedGate[K]) limit(key string) localLimit { return &keyLimit[K]{g.keyed(), g.name(key), nil} }
 
 func (g *KeyedGate[K]) lineOf(key string) *line.Line {
 	if g.lines.count.Load() == 0 {
@@ -86,7 +87,29 @@ func (g *KeyedGate[K]) timeBase() *clock.Clock {
 	return g.clock
 }
 
-func (g *KeyedGate[K]) hold(key string) heldState { return g.keyed().hold(new(g.name(key))) }
+func (g *KeyedGate[K]) hold(key string, at time.Duration) heldState {
+	return g.keyed().hold(new(g.name(key)), nil, at)
+}
+
+func (g *KeyedGate[K]) tryHold(key string) (heldState, bool) {
+	return g.keyed().tryHold(new(g.name(key)), nil)
+}
+
+func (g *KeyedGate[K]) forgetIfUnused(key string, added policy.State) {
+	g.keyed().forgetIf(new(g.name(key)), func(s policy.State) bool { return s.Equals(&added) })
+}
+
+func (g *KeyedGate[K]) returnsOf(key string) Returns {
+	if g.returns.isEmpty() {
+		return Returns{}
+	}
+	return g.returns.of(new(g.name(key)))
+}
+
+func (g *KeyedGate[K]) giveBackTo(key string, r Receipt, cost, n int64) {
+	k, name := g.keyed(), g.name(key)
+	k.settle(&name, k.holdWhereItIs(&name, nil, present), r, cost, n)
+}
 
 func (g *KeyedGate[K]) find(key string) (*policy.Compiled, *atomic.Word, []uint64) {
 	k, name := g.keyed(), g.table.Name(K(key))
@@ -102,7 +125,7 @@ func (g *KeyedGate[K]) find(key string) (*policy.Compiled, *atomic.Word, []uint6
 	case p.Shape == policy.OneWord:
 		return p, ref.Word(), nil
 	case p.Width() > table.WidestInline: // Only the holder of the word may look for extra words that lie apart.
-		return nil, nil, nil
+		return p, nil, nil
 	default:
 		return p, ref.Word(), ref.Extra()
 	}

@@ -8,6 +8,7 @@ import (
 
 	"github.com/pawl/pawl/internal/clock"
 	"github.com/pawl/pawl/internal/line"
+	"github.com/pawl/pawl/internal/policy"
 	"github.com/pawl/pawl/internal/table"
 )
 
@@ -33,6 +34,8 @@ func (ls *keyLines[K]) of(name *table.Name[K]) *line.Line {
 type keyLimit[K comparable] struct {
 	keyed *Keyed[K]
 	name  table.Name[K]
+	// plan is nil under the table's own policy.
+	plan *policy.Compiled
 }
 
 func (l *keyLimit[K]) Hub() *line.Hub { return l.keyed.lines.hub.Get() }
@@ -60,11 +63,18 @@ func (l *keyLimit[K]) ID() line.LimitID {
 func (l *keyLimit[K]) Respent(since time.Duration) (tokens, limit int64) { return respent(l, since) }
 
 func (l *keyLimit[K]) Refill(tokens int64) time.Duration {
-	return l.keyed.Policy().Rules.RefillTime(tokens)
+	return l.keyed.policyOr(l.plan).Rules.RefillTime(tokens)
 }
 
 func (l *keyLimit[K]) Paused() bool { return l.keyed.paused(&l.name) }
 
-func (l *keyLimit[K]) holdState() heldState { return l.keyed.hold(&l.name) }
+func (l *keyLimit[K]) holdState() heldState { return l.keyed.hold(&l.name, l.plan, present) }
+
+func (l *keyLimit[K]) planName() policy.Rules {
+	if l.plan == nil {
+		return ""
+	}
+	return l.plan.Rules
+}
 
 func (l *keyLimit[K]) timeBase() *clock.Clock { return l.keyed.clock }

@@ -22,7 +22,7 @@ func (k *Keyed[K]) PauseUntil(key K, t time.Time) {
 	defer func() { k.lines.of(&name).Wake() }()
 	until := sinceEpoch(t, k.clock.Epoch())
 	if k.pauses.Load() == nil {
-		k.pauses.CompareAndSwap(nil, table.New[K](pauseEnds, k.config.MaxKeys, k.config.Plan, k.clock))
+		k.pauses.CompareAndSwap(nil, table.New[K](pauseEnds, k.tableConfig()))
 	}
 	entry := k.pauses.Load().Lock(&name)
 	defer entry.Unlock()
@@ -42,7 +42,9 @@ func (k *Keyed[K]) PauseUntil(key K, t time.Time) {
 func (k *Keyed[K]) Resume(key K) {
 	name := k.name(key)
 	if pauses := k.pauses.Load(); pauses != nil {
-		forget(pauses, &name)
+		entry := pauses.Lock(&name)
+		forgetEntry(&entry, func(policy.State) bool { return true })
+		entry.Unlock()
 	}
 	k.lines.of(&name).Wake()
 }

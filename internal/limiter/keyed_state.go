@@ -15,6 +15,7 @@ import (
 
 type (
 	keyRef[K comparable]    = table.Ref[K, *policy.Compiled]
+	keyEntry[K comparable]  = table.Entry[K, *policy.Compiled]
 	keySearch[K comparable] = table.Search[K, *policy.Compiled]
 )
 
@@ -123,6 +124,10 @@ func (k *Keyed[K]) try(name *table.Name[K], n int64) (d Decision) {
 
 // do runs o on the state of a key.
 func (k *Keyed[K]) do(name *table.Name[K], o *op) {
+	if o.plan != nil {
+		k.doHeld(name, o)
+		return
+	}
 	o.pausedUntil = k.pausedUntil(name)
 	ref := k.table.Find(name)
 	for ; ref.Found(); ref = k.table.Follow(ref) {
@@ -139,7 +144,7 @@ func (k *Keyed[K]) do(name *table.Name[K], o *op) {
 			return
 		}
 	}
-	if p := ref.Policy(); p.Shape == policy.Stateless {
+	if p := ref.Policy(); p.Shape == policy.Stateless && o.verb.isQuery() {
 		o.runOnHeld(policy.State{Policy: p}, k.clock)
 		return
 	}
@@ -148,13 +153,19 @@ func (k *Keyed[K]) do(name *table.Name[K], o *op) {
 
 // stateAt returns the state of a key whose word the caller holds.
 func stateAt[K comparable](ref keyRef[K], word atomic.State) policy.State {
-	return policy.State{Policy: ref.Policy(), Word: word, Extra: ref.Extra()}
+	return policy.State{Policy: ref.Own(), Word: word, Extra: ref.Extra()}
 }
 
 // doLocked is do for a key that may be new. It adds the key only for a verb that can leave it in use.
 func (k *Keyed[K]) doLocked(name *table.Name[K], o *op) {
 	entry := k.table.Lock(name)
+	if k.plans.Load() != nil && !entry.Live() { // It may be under a plan.
+		entry.Unlock()
+		k.doHeld(name, o)
+		return
+	}
 	defer entry.Unlock()
+	k.noteTime(o.time())
 	p := entry.Policy()
 	couldPass := o.verb.isQuery() && o.n > 0 && o.n <= p.Limit
 	usesKey := couldPass && o.verb != verbPeek || o.verb == verbCharge
@@ -193,34 +204,19 @@ func (o *op) markFull(admit bool) {
 	o.Decision = Decision{Full: true, RetryAfter: max(o.RetryAfter, table.FullRetry), Limit: o.Limit}
 }
 
-// hold is as in Joinable.
-func (k *Keyed[K]) hold(name *table.Name[K]) heldState {
-	h := heldState{pausedUntil: k.pausedUntil(name)}
-	for ref := k.table.Find(name); ref.Found(); ref = k.table.Follow(ref) {
-		word, held := latch.Try(ref.Word())
-		if held {
-			h.word, h.state = ref.Word(), stateAt(ref, word)
-			return h
-		}
+// noteTime tells a table that has begun in the past of a time at which a key may be added.
+func (k *Keyed[K]) noteTime(at time.Duration) {
+	if k.history != nil {
+		k.history.Advance(k.timeOr(at))
 	}
-	entry := k.table.Lock(name)
-	switch p := entry.Policy(); {
-	case p.Shape == policy.Stateless:
-		h.state = policy.State{Policy: p}
-	case entry.Live():
-		word := latch.Hold(entry.Word())
-		h.word, h.state = entry.Word(), stateAt(entry.Ref, word)
-	default:
-		added := entry // A copy, so that only a new key allocates.
-		word, hadRoom := added.Insert(0)
-		if hadRoom {
-			h.word, h.state, h.newKey = added.Word(), stateAt(added.Ref, word), &added
-			return h
-		}
-		h.state, h.full, h.admitWhenFull = p.FreshState(entry.Floor()), true, k.config.AdmitWhenFull
+}
+
+// timeOr returns at, unless that is present.
+func (k *Keyed[K]) timeOr(at time.Duration) time.Duration {
+	if at == present {
+		return k.clock.Now()
 	}
-	entry.Unlock()
-	return h
+	return at
 }
 
 // converter returns nil if the change forgets all use.

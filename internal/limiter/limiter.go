@@ -2,6 +2,7 @@ package limiter
 
 import (
 	"context"
+	"fmt"
 	stdatomic "sync/atomic"
 	"time"
 
@@ -9,6 +10,7 @@ import (
 	"github.com/pawl/pawl/internal/clock"
 	"github.com/pawl/pawl/internal/latch"
 	"github.com/pawl/pawl/internal/line"
+	"github.com/pawl/pawl/internal/misuse"
 	"github.com/pawl/pawl/internal/policy"
 	"github.com/pawl/pawl/internal/tick"
 	"github.com/pawl/pawl/shard"
@@ -37,10 +39,24 @@ type Limiter struct {
 	line stdatomic.Pointer[line.Line]
 }
 
+// StartAt has a limiter begin in the past. It comes before Init.
+func (l *Limiter) StartAt(t time.Time) { l.clock.StartAt(t) }
+
+func checkStart(clk *clock.Clock) error {
+	if clk.Epoch().Unix() < 0 {
+		return fmt.Errorf("%w option: the start is before 1970, or is the zero Time", misuse.ErrInvalid)
+	}
+	return nil
+}
+
 // Init makes a zero Limiter a full one, whose state lies in first. See [Block].
 func (l *Limiter) Init(first *Generation, rules policy.Rules) error {
 	l.rank = nextRank()
-	l.clock.Start()
+	if l.clock.Epoch().IsZero() {
+		l.clock.Start()
+	} else if err := checkStart(&l.clock); err != nil {
+		return err
+	}
 	if err := l.prepare(first, rules, true); err != nil {
 		return err
 	}

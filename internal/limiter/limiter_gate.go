@@ -37,23 +37,42 @@ func (l *Limiter) timeBase() *clock.Clock {
 	return &l.clock
 }
 
-func (l *Limiter) hold(string) heldState { return l.holdState() }
+func (l *Limiter) hold(string, time.Duration) heldState { return l.holdState() }
 
 func (l *Limiter) holdState() heldState {
 	for {
 		g := l.generation()
-		h := heldState{state: policy.State{Policy: &g.policy, Extra: g.extra}, pausedUntil: l.pause.until()}
-		if g.policy.Shape == policy.Stateless {
-			return h
-		}
-		word, held := latch.Try(&g.word)
-		if held {
-			h.word, h.state.Word = &g.word, word
+		if h, held := l.tryHoldIn(g); held {
 			return h
 		}
 		l.getPastSeal(g)
 	}
 }
+
+func (l *Limiter) tryHold(string) (heldState, bool) { return l.tryHoldIn(l.generation()) }
+
+func (l *Limiter) tryHoldIn(g *Generation) (h heldState, held bool) {
+	h = heldState{state: policy.State{Policy: &g.policy, Extra: g.extra}, pausedUntil: l.pause.until()}
+	if g.policy.Shape == policy.Stateless {
+		return h, true
+	}
+	h.word = &g.word
+	h.state.Word, held = latch.Try(&g.word)
+	return h, held
+}
+
+func (l *Limiter) returnsOf(string) Returns { return Returns{Total: l.generation().returned.Load()} }
+
+func (l *Limiter) giveBackTo(_ string, r Receipt, cost, n int64) {
+	h := l.holdState()
+	if g := l.generation(); &g.policy == h.state.Policy { // Otherwise the policy is just changing.
+		g.returned.Add(uint64(r.giveBack(&h.state, Returns{Total: g.returned.Load()}, l.clock.Now(), cost, n)))
+	}
+	h.release(true)
+	l.wake()
+}
+
+func (l *Limiter) forgetIfUnused(string, policy.State) {}
 
 func (l *Limiter) find(string) (*policy.Compiled, *atomic.Word, []uint64) {
 	switch g := l.current.Load(); {
@@ -80,6 +99,8 @@ func (l *Limiter) Adjust(_ string, n int64) {
 func (l *Limiter) limit(string) localLimit { return l }
 
 func (l *Limiter) lineOf(string) *line.Line { return l.line.Load() }
+
+func (*Limiter) planName() policy.Rules { return "" }
 
 // Hub is as in line.Limit.
 func (l *Limiter) Hub() *line.Hub { return l.hub.Get() }

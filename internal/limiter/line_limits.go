@@ -6,6 +6,7 @@ import (
 
 	"github.com/pawl/pawl/internal/clock"
 	"github.com/pawl/pawl/internal/line"
+	"github.com/pawl/pawl/internal/policy"
 	"github.com/pawl/pawl/internal/table"
 	"github.com/pawl/pawl/internal/tick"
 )
@@ -17,6 +18,8 @@ type localLimit interface {
 	line.Limit
 	holdState() heldState
 	timeBase() *clock.Clock
+	// planName is empty unless the limit is a key under a Plan.
+	planName() policy.Rules
 }
 
 // limits is the local limits of one request, as a line.Limits.

@@ -33,6 +33,8 @@ type op struct {
 	maxWait time.Duration
 	// pausedUntil is the time before which no permit acts.
 	pausedUntil time.Duration
+	// plan is the policy that a key is asked under, if that is not its table's.
+	plan *policy.Compiled
 	// ahead is the tokens that a line is to get first. It is for verbPeek only.
 	ahead int64
 
@@ -138,6 +140,14 @@ func (o *op) describe(s *policy.State) {
 		o.Remaining = 0
 	}
 	o.ResetAfter = timeUntil(max(freshAt, o.pausedUntil), o.now)
+}
+
+// time returns the time that the caller gave, or present.
+func (o *op) time() time.Duration {
+	if o.hasTime {
+		return o.now
+	}
+	return present
 }
 
 func (o *op) readClock(clk *clock.Clock) {

@@ -11,7 +11,7 @@ import (
 	"github.com/pawl/pawl/internal/policy"
 )
 
-// Gate is a [Limiter], a [KeyedGate] or a [Joint], as those who wait see it.
+// Gate is a [Limiter], a [KeyedGate], a [Plan] or a [Joint], as those who wait see it.
 type Gate interface {
 	// Try is the first step of a wait: a take that tells no observer. If a line or a pause is in the way, it returns the zero Decision.
 	Try(key string, cost int64) Decision
@@ -23,20 +23,34 @@ type Gate interface {
 	Adjust(key string, n int64)
 }
 
-// Joinable is a [Limiter] or a [KeyedGate], as a [Joint] sees it. A Limiter ignores the keys.
+// Joinable is a [Limiter], a [KeyedGate] or a [Plan], as a [Joint] and [DecideAll] see it. A Limiter ignores the keys.
 type Joinable interface {
 	Gate
 	order() rank
 	timeBase() *clock.Clock
 	// hold stops every change to the key's state until the result is released.
-	hold(key string) heldState
+	// A key that is under another policy passes to this one as of the time at, which may be present.
+	hold(key string, at time.Duration) heldState
+	// tryHold is hold that waits for nothing. It fails for a key that is new, or under another policy.
+	tryHold(key string) (heldState, bool)
 	// find returns where the key's state lies, for the fast path. The policy is nil if the key is new, is paused or has a line.
-	// The word is nil if the policy is stateless.
+	// The word is nil if only tryHold can tell, or there is none.
 	find(key string) (p *policy.Compiled, word *atomic.Word, extra []uint64)
+	// forgetIfUnused forgets a key whose state is still the one that it was added with.
+	forgetIfUnused(key string, added policy.State)
+	// returnsOf and giveBackTo serve tickets: see settle.go.
+	returnsOf(key string) Returns
+	giveBackTo(key string, r Receipt, cost, n int64)
 	cancel(key string, r *receipt)
 	limit(key string) localLimit
 	lineOf(key string) *line.Line
 }
+
+// present stands for the time that the clock shows.
+const present time.Duration = -1
+
+// SameLimiter reports whether two are one limiter or one table, under whichever policies.
+func SameLimiter(a, b Joinable) bool { return a.order() == b.order() }
 
 // rank numbers the limiters. Whoever waits to hold several takes them in that order, and so cannot deadlock.
 type rank uint64

@@ -56,6 +56,19 @@ func (b *bucket) Remaining(s []uint64, now time.Duration) int64 {
 
 func (b *bucket) FreshAt(s []uint64) time.Duration { return b.meter.FullAt(atomic.State(s[0])) }
 
+func (b *bucket) GiveBack(s []uint64, mark uint64, now time.Duration, t tick.Take, n int64) (given int64) {
+	s[0], given = (*tick.Bucket)(&b.meter).GiveBack(s[0], mark, now, t, n)
+	return given
+}
+
+func (b *bucket) InUse(s []uint64, now time.Duration) int64 {
+	return (*tick.Bucket)(&b.meter).InUse(s[0], now)
+}
+
 func (b *bucket) Carry(s []uint64, now time.Duration, from Member, old []uint64) {
-	s[0] = uint64(b.meter.Carry(atomic.State(old[0]), now, &from.(*bucket).meter))
+	if was, ok := from.(*bucket); ok {
+		s[0] = uint64(b.meter.Carry(atomic.State(old[0]), now, &was.meter))
+	} else {
+		carryTokens(b, s, now, from, old)
+	}
 }

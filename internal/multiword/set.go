@@ -5,6 +5,8 @@ package multiword
 import (
 	"math"
 	"time"
+
+	"github.com/pawl/pawl/internal/tick"
 )
 
 // Member is the immutable arithmetic of one rule. Its state s is Size words.
@@ -22,10 +24,15 @@ type Member interface {
 	Book(s []uint64, now, act time.Duration, n int64)
 	Charge(s []uint64, now time.Duration, n int64)
 	Refund(s []uint64, now time.Duration, n int64)
+	// GiveBack refunds up to n tokens of a take, as far as they have not been regained, and returns how many.
+	// mark is the first word of the state that the take left, or 0.
+	GiveBack(s []uint64, mark uint64, now time.Duration, t tick.Take, n int64) int64
 	Remaining(s []uint64, now time.Duration) int64
+	// InUse returns the tokens that count at now, debt included, rounded up.
+	InUse(s []uint64, now time.Duration) int64
 	// FreshAt returns the time from which s decides as a fresh state would, or tick.Never.
 	FreshAt(s []uint64) time.Duration
-	// Carry fills s, which is zero, with the use recorded in old, a state of from, which has the receiver's type.
+	// Carry fills s, which is zero, with the use recorded in old, a state of from. Between different types, that is the tokens in use.
 	Carry(s []uint64, now time.Duration, from Member, old []uint64)
 }
 
@@ -145,11 +152,51 @@ func (set *Set) Respent(s []uint64, since, now time.Duration) (most int64) {
 	return most
 }
 
-// Carry fills s, which is zero, with the use recorded in old, a state of from, as it is at now.
-// Member i follows the member predecessors[i] of from, which has its type. It may alter old.
+// Marks is the first word of the first few members' states. A ticket has room for no more.
+type Marks = [3]uint64
+
+// Mark fills in the marks of a state.
+func (set *Set) Mark(s []uint64, marks *Marks) {
+	for i, m := range set.members[:min(len(set.members), len(marks))] {
+		marks[i] = s[m.start]
+	}
+}
+
+// GiveBack is as in [Member], for each. It returns the most that one has given.
+func (set *Set) GiveBack(s []uint64, marks Marks, now time.Duration, t tick.Take, n int64) (most int64) {
+	for i, m := range set.members {
+		var mark uint64
+		if i < len(marks) {
+			mark = marks[i]
+		}
+		most = max(most, m.GiveBack(s[m.start:m.end], mark, now, t, n))
+	}
+	return most
+}
+
+// InUse is as in [Member], for one.
+func (set *Set) InUse(member int, s []uint64, now time.Duration) int64 {
+	m := set.members[member]
+	return m.InUse(s[m.start:m.end], now)
+}
+
+// Carry fills s, which is zero, with the use recorded in old, a state of from, as it is at now. It may alter old.
+// Member i follows the member predecessors[i] of from, or is fresh if that is negative.
 func (set *Set) Carry(s []uint64, now time.Duration, from *Set, old []uint64, predecessors []int) {
 	for i, m := range set.members {
+		if predecessors[i] < 0 {
+			m.Reset(s[m.start:m.end], now)
+			continue
+		}
 		was := from.members[predecessors[i]]
 		m.Carry(s[m.start:m.end], now, was.Member, old[was.start:was.end])
+	}
+}
+
+// carryTokens is Carry between members of different types.
+func carryTokens(to Member, s []uint64, now time.Duration, from Member, old []uint64) {
+	to.Reset(s, now)
+	if tokens := from.InUse(old, now); tokens > 0 {
+		to.Charge(s, now, tokens)
 	}
 }

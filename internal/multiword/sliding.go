@@ -216,6 +216,25 @@ func (w *sliding[C]) Refund(s []uint64, now time.Duration, n int64) {
 	}
 }
 
+// GiveBack takes tokens out of the segment of their take, if that still counts.
+func (w *sliding[C]) GiveBack(s []uint64, _ uint64, now time.Duration, t tick.Take, n int64) int64 {
+	w.advance(s, now)
+	head, segment := s[headWord], w.segment(t.At)
+	if head-segment >= w.span {
+		return 0
+	}
+	given := min(uint64(n), w.expired(s, segment+w.span)-w.expired(s, segment+w.span-1))
+	for ring := w.ring(s); segment < head; segment++ {
+		ring[segment%w.segments] -= C(given)
+	}
+	s[totalWord] -= given
+	return int64(given)
+}
+
+func (w *sliding[C]) InUse(s []uint64, now time.Duration) int64 {
+	return int64(s[totalWord] - w.expired(s, max(w.segment(now), s[headWord])))
+}
+
 func (w *sliding[C]) FreshAt(s []uint64) time.Duration { return w.Earliest(s, w.Limit()) }
 
 // history is a sliding window with counters of any width.
@@ -246,7 +265,12 @@ func (w *sliding[C]) use(s []uint64, now time.Duration) iter.Seq2[time.Duration,
 }
 
 func (w *sliding[C]) Carry(s []uint64, now time.Duration, from Member, old []uint64) {
-	for at, tokens := range from.(history).use(old, now) {
+	was, ok := from.(history)
+	if !ok {
+		carryTokens(w, s, now, from, old)
+		return
+	}
+	for at, tokens := range was.use(old, now) {
 		w.Charge(s, at, int64(tokens))
 	}
 }

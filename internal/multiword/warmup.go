@@ -110,6 +110,20 @@ func (w *warmUp) Refund(s []uint64, now time.Duration, n int64) {
 	s[warmthWord] = colder
 }
 
+// GiveBack refunds a permit only if it is still the latest.
+func (w *warmUp) GiveBack(s []uint64, mark uint64, now time.Duration, _ tick.Take, n int64) int64 {
+	if s[nextWord] != mark {
+		return 0
+	}
+	w.Refund(s, now, n)
+	return n
+}
+
+func (w *warmUp) InUse(s []uint64, now time.Duration) int64 {
+	ticks := w.scale.At(now)
+	return int64(tick.MulDivUp(max(s[nextWord], ticks)-ticks, 1, w.scale.Cost))
+}
+
 func (w *warmUp) FreshAt(s []uint64) time.Duration {
 	if s[warmthWord] == 0 {
 		return w.scale.When(s[nextWord])
@@ -119,7 +133,11 @@ func (w *warmUp) FreshAt(s []uint64) time.Duration {
 
 // Carry keeps the permits owed and the share of the warm-up that is done.
 func (w *warmUp) Carry(s []uint64, now time.Duration, from Member, old []uint64) {
-	was := from.(*warmUp)
+	was, ok := from.(*warmUp)
+	if !ok {
+		carryTokens(w, s, now, from, old)
+		return
+	}
 	ticks := was.scale.At(now)
 	owed := tick.MulDivUp(old[nextWord]-min(old[nextWord], ticks), w.scale.Cost, was.scale.Cost)
 	s[nextWord] = min(w.scale.At(now)+owed, tick.Max)

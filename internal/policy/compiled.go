@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/pawl/pawl/atomic"
+	"github.com/pawl/pawl/internal/calendar"
 	"github.com/pawl/pawl/internal/clock"
 	"github.com/pawl/pawl/internal/misuse"
 	"github.com/pawl/pawl/internal/multiword"
@@ -114,6 +115,13 @@ func (c *Compiled) compileRule(rule Rule, epoch time.Time) (_ multiword.Member, 
 }
 
 func newMeter(rule Rule, burst int64, epoch time.Time) (atomic.Meter, error) {
+	if rule.Kind.Dated {
+		scale, fits := tick.Dated(rule.Count, calendar.ID(rule.Param), epoch)
+		if !fits {
+			return atomic.Meter{}, fmt.Errorf("count is %d, too large to count exactly for 25 years", rule.Count)
+		}
+		return atomic.Meter(tick.NewBucket(scale, burst)), nil
+	}
 	if rule.Kind.Stepped {
 		return atomic.Stepped(rule.Count, rule.Per, burst, unixPhase(epoch, rule.Per))
 	}

@@ -27,6 +27,9 @@ func (r Rule) span(tokens int64) time.Duration {
 		return 0
 	}
 	later, count, per := uint64(tokens-1), uint64(r.Count), uint64(r.Per)
+	if r.Kind.Dated {
+		per -= per / 10 // No window is shorter than that, and a wait must not be thought longer than it is.
+	}
 	if r.Kind.Stepped {
 		return tick.Duration(tick.Mul(later/count, per))
 	}

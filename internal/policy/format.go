@@ -5,9 +5,11 @@ import (
 	"strconv"
 	"strings"
 	"time"
+
+	"github.com/pawl/pawl/internal/calendar"
 )
 
-const day = 24 * time.Hour
+var calendarUnits = map[time.Duration]string{calendar.Day: "day", calendar.Week: "week", calendar.Month: "month"}
 
 // String returns the text that [Parse] turns back into the rules, if they are valid.
 func (rs Rules) String() string {
@@ -24,6 +26,8 @@ func formatRule(r Rule) string {
 	switch {
 	case kind.Stateless:
 		words = words[:1]
+	case r.Calendar() != nil:
+		return fmt.Sprintf("%s %d/%s in %s", kind.Name, r.Count, calendarUnits[r.Per], r.Calendar().Zone)
 	case kind.Implied && r.Param == r.Count:
 		words = words[1:2]
 	case kind.Implied:
@@ -38,7 +42,7 @@ func formatRule(r Rule) string {
 
 // FormatRate returns text such as "100/s" or "3/250ms".
 func FormatRate(count int64, per time.Duration) string {
-	period, named := map[time.Duration]string{time.Second: "s", time.Minute: "min", time.Hour: "h", day: "day"}[per]
+	period, named := map[time.Duration]string{time.Second: "s", time.Minute: "min", time.Hour: "h", calendar.Day: "day"}[per]
 	if !named {
 		period = formatDuration(per)
 	}

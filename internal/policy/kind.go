@@ -25,6 +25,8 @@ type Kind struct {
 	Stateless bool
 	// Stepped is set if tokens come together at the end of each period, and not evenly. 1 per 2 s then differs from half per second.
 	Stepped bool
+	// Dated is set if the steps are the windows of a calendar, whose ID is the parameter.
+	Dated bool
 	// Queues is set if the parameter is the most permits that can be booked ahead.
 	Queues bool
 	// Burst returns the most tokens that can be taken at once.

@@ -10,6 +10,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/pawl/pawl/internal/calendar"
 	"github.com/pawl/pawl/internal/misuse"
 	"github.com/pawl/pawl/internal/tick"
 )
@@ -23,9 +24,17 @@ var (
 	paramPattern    = regexp.MustCompile(`^([a-z]+) ?[=:]? ?(.*)$`)
 	quantityPattern = regexp.MustCompile(`^([-+\d.,]*) ?(\pL*) ?(.*)$`)
 	decimalPattern  = regexp.MustCompile(`^(\d+|\d*\.\d+)$`)
+	// countPattern finds the digits of a count, which may be grouped by '_', and its multiplier.
+	countPattern = regexp.MustCompile(`^(\d{1,3}(?:_\d{3})+|[^_]*?) ?([km]?)$`)
 	// shorthand turns "rps" into "/s".
-	shorthand  = regexp.MustCompile(`(\d ?)[rq]p([smh])\b`)
-	separators = strings.NewReplacer(" ", "", "-", "", "_", "")
+	shorthand = regexp.MustCompile(`(\d ?[km]? ?)[rq]p([smh])\b`)
+	// conjunction always stands between rules. A comma does if a rate follows, unless it lies between digits.
+	conjunction = regexp.MustCompile(`(?i) and |;`)
+	comma       = regexp.MustCompile(`\D,|,\D`)
+	// datedPattern parts a calendar window from its time zone.
+	datedPattern = regexp.MustCompile(`(?i)^calendar(?:[ _-]?window)?(.*?)(?:,? in (.*))?$`)
+	zonePattern  = regexp.MustCompile(`(?i)^ ?in `)
+	separators   = strings.NewReplacer(" ", "", "-", "", "_", "")
 )
 
 // Parse reads the text that pawl.ParsePolicy describes. The rules that it returns may still be invalid.
@@ -34,23 +43,50 @@ func Parse(text string) (Rules, error) {
 		return "", fmt.Errorf("%w policy: the text has %d bytes, want at most %d", misuse.ErrInvalid, len(text), maxText)
 	}
 	var lists []Rules
-	for clause := range strings.SplitSeq(strings.Join(strings.Fields(strings.ToLower(text)), " "), " and ") {
-		rule, err := parseRule(strings.TrimRight(clause, ", "))
+	for _, clause := range splitClauses(strings.Join(strings.Fields(text), " ")) {
+		rule, err := parseRule(strings.Trim(clause, ", "))
 		if err != nil {
-			return "", fmt.Errorf("%w policy %q: %w", misuse.ErrInvalid, clause, err)
+			return "", fmt.Errorf("%w policy %q: %w", misuse.ErrInvalid, strings.ToLower(clause), err)
 		}
 		lists = append(lists, One(rule))
 	}
 	return Join(lists), nil
 }
 
+// splitClauses returns the text of each rule.
+func splitClauses(text string) (clauses []string) {
+	for _, clause := range conjunction.Split(strings.TrimRight(text, "; "), -1) {
+		start, commas := 0, comma.FindAllStringIndex(clause, -1)
+		for i, match := range commas {
+			at, end := match[0]+strings.IndexByte(clause[match[0]:], ','), len(clause)
+			if i+1 < len(commas) {
+				end = commas[i+1][0] + strings.IndexByte(clause[commas[i+1][0]:], ',')
+			}
+			if !zonePattern.MatchString(clause[at+1:end]) && matchRate(clause[at+1:end]) != nil && matchRate(clause[start:at]) != nil {
+				clauses, start = append(clauses, clause[start:at]), at+1
+			}
+		}
+		clauses = append(clauses, clause[start:])
+	}
+	return clauses
+}
+
+// matchRate returns the groups of clausePattern, or nil.
+func matchRate(clause string) []string {
+	return clausePattern.FindStringSubmatch(shorthand.ReplaceAllString(strings.ToLower(strings.TrimSpace(clause)), "$1/$2"))
+}
+
 func parseRule(clause string) (Rule, error) {
 	for kind := range Kinds {
-		if kind.Stateless && clause == kind.Name {
+		if kind.Stateless && strings.EqualFold(clause, kind.Name) {
 			return Rule{Kind: kind}, nil
 		}
 	}
-	match := clausePattern.FindStringSubmatch(shorthand.ReplaceAllString(clause, "$1/$2"))
+	var zone string
+	if dated := datedPattern.FindStringSubmatch(clause); dated != nil {
+		clause, zone = "calendar"+dated[1], dated[2]
+	}
+	match := matchRate(clause)
 	if match == nil {
 		return Rule{}, errors.New(`it has no rate, want one such as "100/s", or "unlimited"`)
 	}
@@ -58,14 +94,14 @@ func parseRule(clause string) (Rule, error) {
 	if err != nil {
 		return Rule{}, err
 	}
-	count, err := parseDecimal("count", match[2])
+	count, err := parseCount("count", match[2])
 	if err != nil {
 		return Rule{}, err
 	}
 	if kind.Stepped && !count.IsInt() {
 		return Rule{}, fmt.Errorf("count is %s, want a whole number for a %s", match[2], kind.Name)
 	}
-	period, err := parseDuration("period", match[3], "1")
+	period, err := parsePeriod(kind, match[3])
 	if err != nil {
 		return Rule{}, err
 	}
@@ -76,7 +112,31 @@ func parseRule(clause string) (Rule, error) {
 	}
 	roundedUp := int64(tick.MulDivUp(count.Num().Uint64(), 1, count.Denom().Uint64()))
 	param, err := parseParam(kind, match[4], roundedUp)
+	if kind.Dated && err == nil {
+		param, err = parseZone(zone, period)
+	}
 	return Rule{Kind: kind, Count: count.Num().Int64(), Per: time.Duration(per.Int64()), Param: param}, err
+}
+
+func parsePeriod(kind *Kind, text string) (time.Duration, error) {
+	if !kind.Dated {
+		return parseDuration("period", text, "1")
+	}
+	word := strings.TrimSpace(strings.TrimPrefix(text, "1"))
+	for unit, name := range calendarUnits {
+		if word == name || word == map[string]string{"day": "d", "week": "w", "month": "mo"}[name] {
+			return unit, nil
+		}
+	}
+	return 0, fmt.Errorf("period is %q, want day, week or month", text)
+}
+
+func parseZone(name string, unit time.Duration) (param int64, err error) {
+	if name == "" {
+		return 0, errors.New(`the time zone is missing, want one after the rate, such as "in Europe/Berlin" or "in UTC"`)
+	}
+	id, err := calendar.Find(name, unit)
+	return int64(id), err
 }
 
 func parseKind(name string) (*Kind, error) {
@@ -113,11 +173,27 @@ func parseParam(kind *Kind, text string, count int64) (int64, error) {
 		duration, err := parseDuration(kind.Name+" time", match[2], "")
 		return int64(duration), err
 	}
-	value, err := strconv.ParseInt(match[2], 10, 64)
-	if err != nil {
-		return 0, fmt.Errorf("%s is %q, want one whole number in plain digits, below 2^63", match[1], match[2])
+	if value, err := strconv.ParseInt(match[2], 10, 64); err == nil { // It may have a sign, and the kind says if that is wrong.
+		return value, nil
 	}
-	return value, nil
+	value, err := parseCount(match[1], match[2])
+	if err != nil || !value.IsInt() || !value.Num().IsInt64() {
+		return 0, fmt.Errorf("%s is %q, want one whole number below 2^63, such as 1500, 1_500 or 1.5k", match[1], match[2])
+	}
+	return value.Num().Int64(), nil
+}
+
+// parseCount is parseDecimal that also reads 10_000, 10k and 10M.
+func parseCount(name, text string) (*big.Rat, error) {
+	match := countPattern.FindStringSubmatch(text)
+	if match == nil {
+		return parseDecimal(name, text)
+	}
+	value, err := parseDecimal(name, strings.ReplaceAll(match[1], "_", ""))
+	if err != nil {
+		return nil, err
+	}
+	return value.Mul(value, big.NewRat(map[string]int64{"": 1, "k": 1e3, "m": 1e6}[match[2]], 1)), nil
 }
 
 func parseDecimal(name, text string) (*big.Rat, error) {
@@ -176,11 +252,11 @@ func parseUnit(word string) (time.Duration, error) {
 	case "h", "hr", "hour":
 		return time.Hour, nil
 	case "d", "day":
-		return day, nil
+		return calendar.Day, nil
 	case "w", "week":
-		return 7 * day, nil
+		return calendar.Week, nil
 	case "mo", "month", "y", "yr", "year":
-		return 0, errors.New("months and years differ in length, want days, such as 30d")
+		return 0, errors.New(`months and years differ in length, want days, such as 30d, or a rule such as "calendar 1000/month in UTC"`)
 	}
 	return 0, errors.New("want a unit such as ms, s, min, h or day")
 }

@@ -5,6 +5,8 @@ import (
 	"slices"
 	"strings"
 	"time"
+
+	"github.com/pawl/pawl/internal/calendar"
 )
 
 // Rule is Count tokens every Per, under one algorithm.
@@ -13,6 +15,14 @@ type Rule struct {
 	Count int64
 	Per   time.Duration
 	Param int64
+}
+
+// Calendar returns nil unless the rule is a valid one of a Dated kind.
+func (r Rule) Calendar() *calendar.Calendar {
+	if !r.Kind.Dated {
+		return nil
+	}
+	return calendar.ID(r.Param).Calendar()
 }
 
 // Rules is a list of rules, packed end to end. A string keeps pawl.Policy comparable and immutable.

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/pawl/pawl/atomic"
+	"github.com/pawl/pawl/internal/multiword"
 	"github.com/pawl/pawl/internal/tick"
 )
 
@@ -20,6 +21,15 @@ type State struct {
 
 // Clone returns a copy that shares no memory.
 func (s *State) Clone() State { return State{s.Policy, s.Word, slices.Clone(s.Extra)} }
+
+// CloneUnder returns a copy that has passed to another policy.
+func (s *State) CloneUnder(p *Compiled, now, pausedUntil time.Duration) State {
+	change, next := NewChange(s.Policy, p), State{Policy: p, Extra: make([]uint64, p.Width())}
+	if change.KeepsUse() {
+		next.Word = change.Convert(s.Word, slices.Clone(s.Extra), next.Extra, now, pausedUntil)
+	}
+	return next
+}
 
 // Equals reports whether two states are the same, under the same policy.
 func (s *State) Equals(other *State) bool {
@@ -102,6 +112,28 @@ func (s *State) Refund(now time.Duration, n int64) {
 			s.Word = min(s.Word, atomic.State(p.Set.FreshAt(s.Extra))) // A fresh state remembers no booking.
 		}
 	default:
+	}
+}
+
+// Mark fills in what GiveBack needs to know of the state that a take has left.
+func (s *State) Mark(marks *multiword.Marks) {
+	marks[0] = uint64(s.Word)
+	if s.Policy.Shape == MultiWord {
+		s.Policy.Set.Mark(s.Extra, marks)
+	}
+}
+
+// GiveBack refunds up to n tokens of a take, as far as they have not been regained, and returns how many.
+func (s *State) GiveBack(marks multiword.Marks, now time.Duration, t tick.Take, n int64) int64 {
+	switch p := s.Policy; p.Shape {
+	case OneWord:
+		word, given := p.Bucket().GiveBack(uint64(s.Word), marks[0], now, t, n)
+		s.Word = atomic.State(word)
+		return given
+	case MultiWord:
+		return p.Set.GiveBack(s.Extra, marks, now, t, n)
+	default:
+		return 0
 	}
 }
 

@@ -57,6 +57,9 @@ func (e *Entry[K, P]) Insert(extra int) (word atomic.State, ok bool) {
 		return 0, false
 	}
 	for !e.Found() && e.segment.isFull() {
+		if e.table.history != nil { // A replay can add a day's keys before the sweeper's timer has fired once.
+			e.table.evict(e.shard, e.segment, e.table.now()-grace)
+		}
 		e.table.rebuild(e.shard, e.segment, e.hash, e.segment.policy, nil)
 		e.locate()
 	}
@@ -100,10 +103,19 @@ func (e *Entry[K, P]) claim(extra int) bool {
 // Forget drops the state of a key whose word the caller holds.
 func (e *Entry[K, P]) Forget() { e.table.forget(e.shard, e.segment, e.slot) }
 
+// ForgetEarly is Forget for a key that was not about to be idle. Only a sweep gives back its memory.
+func (e *Entry[K, P]) ForgetEarly() {
+	e.table.ScheduleSweep()
+	e.Forget()
+}
+
 func (t *Table[K, P]) forget(sh *keyShard[K, P], s *segment[K, P], slot int) {
 	s.policy.Forgotten(s.extra(slot))
 	if s.apart != nil {
 		s.setApart(slot, nil)
+	}
+	if s.own != nil {
+		clear(s.own[slot/extraAt:][:1])
 	}
 	s.word(slot).Store(latch.Vacant)
 	t.discount(sh, s)

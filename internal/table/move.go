@@ -14,7 +14,7 @@ import (
 // A reader who meets a seal does the same for its own key. All of them carry the same sealed value, so any winner is right,
 // and a debit lands either before the seal or in the successor. The directory changes last.
 //
-// A state with extra words is carried by the mover alone, who holds it meanwhile, and seals it once it has arrived.
+// A state that has or gets extra words is carried by the mover alone, who holds it meanwhile, and seals it once it has arrived.
 type move[K comparable, P Policy] struct {
 	// to holds the successor for each value of the hash's next bit. They are the same unless the segment splits.
 	to [2]*segment[K, P]
@@ -23,7 +23,7 @@ type move[K comparable, P Policy] struct {
 }
 
 // Convert turns a state into one of another policy. It returns the word, and fills in the extra words to, which are zero.
-// For a state without those, it may be called more than once, and concurrently.
+// If neither policy has those, it may be called more than once, and concurrently.
 type Convert[K comparable] func(name Name[K], word atomic.State, from, to []uint64) atomic.State
 
 func (m *move[K, P]) successor(from *segment[K, P], h hash) *segment[K, P] {
@@ -40,6 +40,9 @@ func (m *move[K, P]) carryWord(from, to Ref[K, P]) {
 
 func (m *move[K, P]) carryWords(from, to Ref[K, P]) {
 	word := latch.Hold(from.Word())
+	if to.segment.own != nil {
+		to.segment.own[to.slot/extraAt] = from.Own()
+	}
 	switch apart := to.segment.apart != nil; {
 	case m.convert != nil:
 		if apart {
@@ -84,7 +87,7 @@ func (t *Table[K, P]) rebuild(sh *keyShard[K, P], from *segment[K, P], h hash, p
 		places = append(places, m.place(from, slot))
 	}
 	from.move.Store(m)
-	wide := policy.Width() > 0
+	wide := from.isWide() || policy.Width() > 0
 	for slot := range from.liveSlots {
 		old, next := Ref[K, P]{from, slot}, Ref[K, P]{m.to[places[0]&1], int(places[0] >> 1)}
 		if wide {
@@ -98,8 +101,9 @@ func (t *Table[K, P]) rebuild(sh *keyShard[K, P], from *segment[K, P], h hash, p
 }
 
 func (t *Table[K, P]) prepare(from *segment[K, P], policy P) *move[K, P] {
+	mixed := from.own != nil
 	if from.live <= mostKeys || from.depth == deepest {
-		only := newSegment[K](policy, from.depth, from.live)
+		only := newSegment[K](policy, mixed, from.depth, from.live)
 		return &move[K, P]{to: [2]*segment[K, P]{only, only}}
 	}
 	upper := 0
@@ -107,7 +111,7 @@ func (t *Table[K, P]) prepare(from *segment[K, P], policy P) *move[K, P] {
 		upper += from.identity(slot).hash().prefix(from.depth+1) & 1
 	}
 	return &move[K, P]{to: [2]*segment[K, P]{
-		newSegment[K](policy, from.depth+1, from.live-upper), newSegment[K](policy, from.depth+1, upper),
+		newSegment[K](policy, mixed, from.depth+1, from.live-upper), newSegment[K](policy, mixed, from.depth+1, upper),
 	}}
 }
 
@@ -177,7 +181,7 @@ func (t *Table[K, P]) walk(visit func(*keyShard[K, P], *segment[K, P], hash)) {
 			h += 1 << (64 - s.depth)
 			last = h == 0
 			if last && sh.live == 0 && s.depth > 0 {
-				sh.clear(sh.segment(h).policy)
+				sh.clear(sh.segment(h).policy, s.own != nil)
 			}
 			sh.mu.Unlock()
 		}

@@ -42,6 +42,8 @@ type segment[K comparable, P Policy] struct {
 	policy        P
 	// apart has the extra words of each slot if they are too wide for it, and is otherwise nil.
 	apart [][]uint64
+	// own has the policy of each slot in a mixed table, and is otherwise nil. Only the holder of a slot's word uses it.
+	own []P
 	// keys has the key of each slot whose identity is only a hash. It is nil until there is one.
 	keys stdatomic.Pointer[[]K]
 	// move is set before any word is sealed for a replacement.
@@ -52,7 +54,7 @@ type segment[K comparable, P Policy] struct {
 	used, live int
 }
 
-func newSegment[K comparable, P Policy](policy P, depth uint8, keys int) *segment[K, P] {
+func newSegment[K comparable, P Policy](policy P, mixed bool, depth uint8, keys int) *segment[K, P] {
 	s := &segment[K, P]{policy: policy, depth: depth, stride: extraAt}
 	width := policy.Width()
 	if width <= WidestInline {
@@ -65,8 +67,11 @@ func newSegment[K comparable, P Policy](policy P, depth uint8, keys int) *segmen
 	for slot := 0; slot < len(s.words); slot += s.stride {
 		s.words[slot+wordAt] = uint64(latch.Vacant)
 	}
-	if width > WidestInline {
+	if width > WidestInline || mixed {
 		s.apart = make([][]uint64, s.slots)
+	}
+	if mixed {
+		s.own = make([]P, s.slots)
 	}
 	return s
 }
@@ -87,6 +92,17 @@ func (s *segment[K, P]) extra(slot int) []uint64 {
 	}
 	return s.words[slot+extraAt : slot+s.stride]
 }
+
+// policyOf returns the policy of a slot whose word the caller holds.
+func (s *segment[K, P]) policyOf(slot int) P {
+	if s.own != nil {
+		return s.own[slot/extraAt]
+	}
+	return s.policy
+}
+
+// isWide reports whether a state can be more than its word.
+func (s *segment[K, P]) isWide() bool { return s.own != nil || s.policy.Width() > 0 }
 
 // setApart needs no lock of its own: the caller holds the slot's word, or nobody else can yet.
 func (s *segment[K, P]) setApart(slot int, extra []uint64) { s.apart[slot/extraAt] = extra }

@@ -43,6 +43,26 @@ type sweeper struct {
 	took time.Duration
 }
 
+// History is the present of a table that is given its times: the latest at which a key was added. A nil History ignores them.
+type History struct{ latest stdatomic.Int64 }
+
+// Advance makes a time the present, unless a later one is.
+func (h *History) Advance(now time.Duration) {
+	for h != nil {
+		if seen := h.latest.Load(); seen >= int64(now) || h.latest.CompareAndSwap(seen, int64(now)) {
+			return
+		}
+	}
+}
+
+// now returns the time by which keys are idle.
+func (t *Table[K, P]) now() time.Duration {
+	if t.history != nil {
+		return time.Duration(t.history.latest.Load())
+	}
+	return t.clock.Now()
+}
+
 func (t *Table[K, P]) initSweeper() {
 	reference := weak.Make(t)
 	t.sweeper.noSweepSoon.Store(true)
@@ -83,7 +103,7 @@ func (t *Table[K, P]) sweepWithin(d time.Duration) {
 func (t *Table[K, P]) evictForRoom(sh *keyShard[K, P], s *segment[K, P]) {
 	if now := t.clock.Now(); now-sh.evictedForRoomAt >= evictForRoomInterval || s.live < vector.Group {
 		sh.evictedForRoomAt = now
-		t.evict(sh, s, now)
+		t.evict(sh, s, t.now())
 	}
 	if w := &t.sweeper; !w.wasFull.Load() && w.wasFull.CompareAndSwap(false, true) {
 		t.sweepWithin(FullRetry)
@@ -98,9 +118,9 @@ func (t *Table[K, P]) sweep() {
 	w.mu.Unlock()
 
 	start, nextIdle := t.clock.Now(), tick.Never
-	by := start - grace
-	if w.wasFull.Swap(false) {
-		by = start
+	by := t.now()
+	if !w.wasFull.Swap(false) {
+		by -= grace
 	}
 	t.walk(func(sh *keyShard[K, P], s *segment[K, P], h hash) {
 		t.evict(sh, s, by)
@@ -114,18 +134,17 @@ func (t *Table[K, P]) sweep() {
 		}
 	})
 
-	now := t.clock.Now()
 	w.mu.Lock()
-	w.took = min(now-start, sweepInterval/10)
+	w.took = min(t.clock.Now()-start, sweepInterval/10)
 	w.mu.Unlock()
 	if t.Len() > 0 && nextIdle != tick.Never {
-		t.sweepWithin(max(tick.Add(nextIdle, grace)-now, sweepInterval))
+		t.sweepWithin(max(tick.Add(nextIdle, grace)-t.now(), sweepInterval))
 	}
 }
 
 // evict forgets the keys of a segment that were as good as new at the time by. It needs the shard's lock.
 func (t *Table[K, P]) evict(sh *keyShard[K, P], s *segment[K, P], by time.Duration) {
-	if s.policy.Width() > 0 {
+	if s.isWide() {
 		t.evictWide(sh, s, by)
 		return
 	}
@@ -160,7 +179,7 @@ var stateBits = func() (masks [extraAt]uint64) {
 func (t *Table[K, P]) evictWide(sh *keyShard[K, P], s *segment[K, P], by time.Duration) {
 	for slot := range s.liveSlots {
 		word := latch.Hold(s.word(slot))
-		if freshAt := s.policy.FreshAt(word, s.extra(slot)); freshAt <= by {
+		if freshAt := s.policyOf(slot).FreshAt(word, s.extra(slot)); freshAt <= by {
 			sh.floor = max(sh.floor, freshAt)
 			t.forget(sh, s, slot)
 		} else {
@@ -171,14 +190,14 @@ func (t *Table[K, P]) evictWide(sh *keyShard[K, P], s *segment[K, P], by time.Du
 
 // nextIdle returns the earliest time at which one of the segment's keys is as good as new. It needs the shard's lock.
 func (s *segment[K, P]) nextIdle() time.Duration {
-	earliest, wide := tick.Never, s.policy.Width() > 0
+	earliest, wide := tick.Never, s.isWide()
 	for slot := range s.liveSlots {
 		if !wide {
 			earliest = min(earliest, s.policy.FreshAt(latch.Await(s.word(slot)), nil))
 			continue
 		}
 		word := latch.Hold(s.word(slot))
-		earliest = min(earliest, s.policy.FreshAt(word, s.extra(slot)))
+		earliest = min(earliest, s.policyOf(slot).FreshAt(word, s.extra(slot)))
 		s.word(slot).Store(word)
 	}
 	return earliest

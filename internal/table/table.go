@@ -19,6 +19,8 @@
 // To grow, shrink or change its policy, a segment is replaced by a new one, and each word is moved by a seal, as package latch
 // explains (move.go). A reader who meets a sealed word calls [Table.Follow], which leads to the new slot.
 //
+// In a mixed table, each key has a policy of its own, which lies apart with its extra words.
+//
 // # Forgetting
 //
 // A key whose state is as good as new carries no information. A timer sweeps such keys out, by a compare-and-swap to the marker
@@ -59,6 +61,8 @@ type Table[K comparable, P Policy] struct {
 	shards []keyShard[K, P]
 	clock  *clock.Clock
 	limit  int64
+	// history is as in Config.
+	history *History
 
 	_   cacheline.Pad
 	len stdatomic.Int64
@@ -86,21 +90,32 @@ type directory[K comparable, P Policy] struct {
 	depth    uint8
 }
 
-// New returns an empty table for at most limit keys.
-func New[K comparable, P Policy](policy P, limit int, plan shard.Plan, clk *clock.Clock) *Table[K, P] {
+// Config is what a table is made with.
+type Config struct {
+	MaxKeys int
+	Plan    shard.Plan
+	Clock   *clock.Clock
+	// History, unless it is nil, says which keys are idle in place of the Clock.
+	History *History
+	// Mixed gives each key its own policy: see [Ref.Put]. The table's policy must then have no extra words.
+	Mixed bool
+}
+
+// New returns an empty table.
+func New[K comparable, P Policy](policy P, c Config) *Table[K, P] {
 	// A small table has few segments, so that when it is full an insertion is likely to find whatever key is idle.
-	shards := 1 << (bits.Len(uint(min(plan.Shards, max(limit/mostKeys, 1)))) - 1)
-	t := &Table[K, P]{layout: layoutOf(reflect.TypeFor[K]()), shards: make([]keyShard[K, P], shards), clock: clk, limit: int64(limit)}
+	shards := 1 << (bits.Len(uint(min(c.Plan.Shards, max(c.MaxKeys/mostKeys, 1)))) - 1)
+	t := &Table[K, P]{layout: layoutOf(reflect.TypeFor[K]()), shards: make([]keyShard[K, P], shards), clock: c.Clock, limit: int64(c.MaxKeys), history: c.History}
 	for i := range t.shards {
-		t.shards[i].clear(policy)
+		t.shards[i].clear(policy, c.Mixed)
 	}
 	t.initSweeper()
 	return t
 }
 
-func (sh *keyShard[K, P]) clear(policy P) {
+func (sh *keyShard[K, P]) clear(policy P, mixed bool) {
 	d := &directory[K, P]{segments: make([]stdatomic.Pointer[segment[K, P]], 1)}
-	d.segments[0].Store(newSegment[K](policy, 0, 0))
+	d.segments[0].Store(newSegment[K](policy, mixed, 0, 0))
 	sh.directory.Store(d)
 }
 
@@ -170,3 +185,12 @@ func (r Ref[K, P]) Word() *atomic.Word { return r.segment.word(r.slot) }
 
 // Extra returns the other words of its state. The caller must hold the word to use them, and to ask if they are more than WidestInline.
 func (r Ref[K, P]) Extra() []uint64 { return r.segment.extra(r.slot) }
+
+// Own returns the policy of a key whose word the caller holds. Outside a mixed table, that is Policy.
+func (r Ref[K, P]) Own() P { return r.segment.policyOf(r.slot) }
+
+// Put gives a key of a mixed table its policy, and extra words that are zero. The caller holds its word.
+func (r Ref[K, P]) Put(policy P) {
+	r.segment.own[r.slot/extraAt] = policy
+	r.segment.setApart(r.slot, make([]uint64, policy.Width()))
+}

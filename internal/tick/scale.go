@@ -6,6 +6,8 @@ import (
 	"math"
 	"math/bits"
 	"time"
+
+	"github.com/pawl/pawl/internal/calendar"
 )
 
 // Never is the time of an event that does not come.
@@ -36,6 +38,8 @@ type Scale struct {
 	// phase is how far into its step the epoch lies.
 	phase   uint64
 	stepped bool
+	// calendar, unless it is 0, says when the steps are. phase is then the epoch in Unix time.
+	calendar calendar.ID
 }
 
 // Smooth returns the scale on which count tokens accrue evenly over per.
@@ -85,18 +89,28 @@ func (s *Scale) At(now time.Duration) uint64 {
 // Between returns At(early), and reports whether the scale surely stands still from then until late. Neither time is negative.
 func (s *Scale) Between(early, late time.Duration) (ticks uint64, same bool) {
 	now := uint64(min(early, s.Horizon))
-	if !s.stepped {
+	switch {
+	case !s.stepped:
 		return s.at(now), early == late
+	case s.calendar != 0:
+		return s.betweenDates(now, late-early)
 	}
 	return (now + s.phase) / s.nanos * s.ticks, (now+s.phase)%s.nanos+uint64(late-early) < s.nanos
 }
 
 func (s *Scale) at(now uint64) uint64 {
 	if s.stepped {
-		return (now + s.phase) / s.nanos * s.ticks
+		return s.steps(now) * s.ticks
 	}
 	carry, _ := bits.Mul64(now, s.frac)
 	return now*s.whole + carry
+}
+
+func (s *Scale) steps(now uint64) uint64 {
+	if s.calendar != 0 {
+		return uint64(s.calendar.Calendar().Window(int64((now + s.phase) / second)))
+	}
+	return (now + s.phase) / s.nanos
 }
 
 // When returns the least time at which At has reached tick, or Never.
@@ -121,6 +135,8 @@ func (s *Scale) reach(tick uint64) time.Duration {
 		return 0
 	case s.ticks == 0:
 		return Never
+	case s.calendar != 0:
+		return s.dateOf((tick-1)/s.ticks + 1)
 	case s.stepped:
 		high, end := bits.Mul64((tick-1)/s.ticks+1, s.nanos)
 		if high != 0 {

@@ -11,7 +11,7 @@ local NEVER = math.huge
 local FOREIGN = 'ERR the key holds a value that this version of pawl did not write'
 
 -- A rule is an array: its kind, rate, period and limit, then the state that its kind keeps.
-local SMOOTH, STEPPED, SLIDING = 1, 2, 3
+local SMOOTH, STEPPED, SLIDING, CALENDAR = 1, 2, 3, 4
 
 local time = redis.call('TIME')
 local clock = time[1] * 1000000 + time[2]

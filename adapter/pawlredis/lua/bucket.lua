@@ -1,6 +1,9 @@
 -- A bucket is {SMOOTH or STEPPED, tokens, micros, limit, whole, part}. It regains tokens every micros,
 -- and has whole + part/micros tokens in use. A stepped one has no part.
 --
+-- A calendar window is {CALENDAR, tokens, micros, limit, whole, 0, zone, starts}: a stepped bucket whose steps are the six starts of windows
+-- that a node has sent. zone tells its time zone from others. After the last start, windows are taken to be longer than they can be.
+--
 -- A kind's functions are all given a rule that has been advanced to now.
 
 local bucket = {}
@@ -27,12 +30,21 @@ local function muldiv(x, y, z)
 	return quotient, rest
 end
 
+local function longestWindow(b) return ceil(b[3] * 1.05) end
+
+-- steps counts the steps of a bucket up to a time.
+local function steps(b, at)
+	if b[1] == STEPPED then return floor(at / b[3]) end
+	local starts, count = b[8], 0
+	if at >= starts[#starts] then return #starts + floor((at - starts[#starts]) / longestWindow(b)) end
+	while starts[count + 1] <= at do count = count + 1 end
+	return count
+end
+
 -- gain returns what a bucket regains from one time to another, as a whole and a part.
 local function gain(b, from, to)
-	if b[1] == STEPPED then
-		return (floor(to / b[3]) - floor(from / b[3])) * b[2], 0
-	end
-	return muldiv(to - from, b[2], b[3])
+	if b[1] == SMOOTH then return muldiv(to - from, b[2], b[3]) end
+	return (steps(b, to) - steps(b, from)) * b[2], 0
 end
 
 function bucket.advance(b, from, to)
@@ -50,6 +62,9 @@ function bucket.wait(b, now, n)
 	if n > b[4] or tokens == 0 then return NEVER end
 	if b[1] == STEPPED then
 		return ceil(excess / tokens) * micros - now % micros
+	elseif b[1] == CALENDAR then
+		local starts, step = b[8], steps(b, now) + ceil(excess / tokens)
+		return (starts[step] or starts[#starts] + (step - #starts) * longestWindow(b)) - now
 	end
 	local wait, rest = muldiv(excess, micros, tokens)
 	return wait + ceil((rest + part) / tokens)
@@ -70,21 +85,26 @@ end
 -- book takes n tokens that act after a delay. They are charged when they act: any sooner, and they would be forgotten too soon.
 function bucket.book(b, now, delay, n)
 	-- Tokens that accrue within the last microsecond are charged from then, or the interval would be rounded up.
-	if b[1] == STEPPED or delay > bucket.wait(b, now, n) then
+	if b[1] ~= SMOOTH or delay > bucket.wait(b, now, n) then
 		local whole, part = gain(b, now, now + delay)
 		if whole > b[5] or whole == b[5] and part > b[6] then b[5], b[6] = whole, part end
 	end
 	b[5] = b[5] + n
 end
 
--- giveBack undoes a take of n tokens at the time at. Those that can have been regained since may now be another's, and stay.
-function bucket.giveBack(b, now, at, n)
-	local whole, part = gain(b, math.min(at, now), now)
-	if whole >= n then return end
-	whole, part = b[5] - n + whole, b[6] + part
-	if part >= b[3] then whole, part = whole + 1, part - b[3] end
-	if whole < 0 then whole, part = 0, 0 end
-	b[5], b[6] = whole, part
+-- giveBack refunds up to n tokens of a take at the time at, and returns how many, rounded up. Those that have been regained since
+-- may now be another's, and stay. The take's tokens lay within the first whole + part/micros in use, as pawl's tick.Bucket.GiveBack explains.
+function bucket.giveBack(b, now, at, n, whole, part)
+	if b[1] == CALENDAR and at < b[8][1] then return 0 end
+	local gained, gainedPart = gain(b, math.min(at, now), now)
+	whole, part = whole - gained, part - gainedPart
+	if part < 0 then whole, part = whole - 1, part + b[3] end
+	if whole < 0 then return 0 end
+	if whole >= n then whole, part = n, 0 end
+	if whole > b[5] or whole == b[5] and part > b[6] then whole, part = b[5], b[6] end
+	b[5], b[6] = b[5] - whole, b[6] - part
+	if b[6] < 0 then b[5], b[6] = b[5] - 1, b[6] + b[3] end
+	return whole + math.min(part, 1)
 end
 
 -- inherit gives a fresh bucket the tokens that another rule has in use at the time at, which is now or later.
@@ -92,7 +112,7 @@ function bucket.inherit(b, now, at, old)
 	local whole, part = gain(b, now, at)
 	if old[1] == SLIDING then
 		whole = whole + old[5] + old[6]
-	elseif b[1] == STEPPED then
+	elseif b[1] ~= SMOOTH then
 		whole = whole + old[5] + (old[6] > 0 and 1 or 0)
 	else
 		-- Round up: a change may cost part of a token, never mint one.
@@ -101,4 +121,18 @@ function bucket.inherit(b, now, at, old)
 		if part >= b[3] then whole, part = whole + 1, part - b[3] end
 	end
 	b[5], b[6] = whole < 2^52 and whole or 2^52, part
+end
+
+-- readRule returns a fresh rule, as rules.go has packed it, and the place after it.
+local function readRule(packed, at)
+	local kind, rate, micros, limit, after = struct.unpack('<dddd', packed, at)
+	local rule = {kind, rate, micros, limit, 0, 0}
+	if kind == SLIDING then
+		rule[7], rule[8] = 0, {}
+	elseif kind == CALENDAR then
+		local starts = {struct.unpack('<ddddddd', packed, after)}
+		after = table.remove(starts)
+		rule[7], rule[8] = table.remove(starts, 1), starts
+	end
+	return rule, after
 end

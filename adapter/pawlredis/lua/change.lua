@@ -35,23 +35,63 @@ local function inUse(rule) return rule[5] + (rule[1] == SLIDING and rule[6] or m
 
 -- memory returns about how long a rule that is spent takes to be fresh.
 local function memory(rule)
-	if rule[1] == SLIDING then return rule[3] + ceil(rule[3] / rule[2]) end
-	local periods = rule[4] / rule[2]
-	return ceil((rule[1] == STEPPED and ceil(periods) or periods) * rule[3])
+	local periods = rule[1] == SLIDING and 1 or rule[4] / rule[2]
+	return (rule[1] == SMOOTH and periods or ceil(periods)) * rule[3]
 end
 
--- likeness ranks how well one rule continues another, from 0 to 4.
-local function likeness(a, b)
-	if a[1] == b[1] and a[2] == b[2] and a[3] == b[3] and a[4] == b[4] then return 4 end
-	return (a[3] == b[3] and 2 or 0) + (a[1] == b[1] and 1 or 0)
+-- longestMemory returns how long that can take.
+local function longestMemory(rule)
+	if rule[1] == CALENDAR then return longestWindow(rule) end
+	return ceil(memory(rule) + (rule[1] == SLIDING and rule[3] / rule[2] or 0))
+end
+
+-- distance is least for the same rule, then for the same period and kind, and then grows with the ratio of the periods.
+local function distance(a, b)
+	if a[1] ~= b[1] or a[3] ~= b[3] then return math.max(a[3], b[3]) / math.min(a[3], b[3]) end
+	return a[2] == b[2] and a[4] == b[4] and (a[1] ~= CALENDAR or a[7] == b[7]) and 0 or 0.5
 end
 
 local function same(a, b)
 	if #a ~= #b then return false end
 	for i = 1, #a do
-		if likeness(a[i], b[i]) < 4 then return false end
+		if distance(a[i], b[i]) > 0 then return false end
 	end
 	return true
+end
+
+local function hasCalendar(rules)
+	for i = 1, #rules do
+		if rules[i][1] == CALENDAR then return true end
+	end
+	return false
+end
+
+-- withStarts returns rules, whose calendar windows it has given the starts that the same rules have in wanted.
+local function withStarts(rules, wanted, now)
+	for i = 1, #wanted do
+		local starts = wanted[i][1] == CALENDAR and wanted[i][8]
+		if starts and (now < starts[1] or now >= starts[#starts]) then
+			error({err = "ERR this node's clock is more than a calendar window away from the server's"})
+		end
+		if starts then rules[i][8] = starts end
+	end
+	return rules
+end
+
+-- find returns the state of some rules at a key, or nil.
+local function find(wanted, stored, others)
+	if same(wanted, stored) then return stored end
+	for _, other in ipairs(others) do
+		if same(wanted, other[2]) then return other[2] end
+	end
+end
+
+-- remember adds a policy to the others, where it is kept until its own use has been regained.
+local function remember(others, rules, now)
+	local life = LEAST_MEMORY
+	for i = 1, #rules do life = math.max(life, longestMemory(rules[i])) end
+	if #others >= MAX_OTHERS then table.remove(others, 1) end
+	others[#others + 1] = {math.min(now + life, 2^53 - 1), rules}
 end
 
 -- inherit gives fresh rules the use that old has at the time at.
@@ -60,21 +100,21 @@ local function inherit(rules, old, now, at)
 	advance(old, now, at)
 	-- Pair the most alike first: the same rules in another order must not swap their use.
 	local paired = {}
-	for rank = 4, 0, -1 do
+	for _ = 1, math.min(#rules, #old) do
+		local least, heir, nearest = NEVER
 		for _, rule in ipairs(rules) do
 			for _, was in ipairs(old) do
-				if not paired[rule] and not paired[was] and likeness(rule, was) == rank then
-					paired[was], paired[rule] = true, true
-					kindOf(rule).inherit(rule, now, at, was)
-				end
+				if not paired[rule] and not paired[was] and distance(rule, was) < least then least, heir, nearest = distance(rule, was), rule, was end
 			end
 		end
+		paired[heir], paired[nearest] = true, true
+		kindOf(heir).inherit(heir, now, at, nearest)
 	end
-	-- A rule that is left over counts what a rule of no longer memory has in use, as those tokens are recent enough for it.
+	-- A rule that is left over counts what a rule of up to twice its memory has in use, as those tokens are recent enough for it.
 	for _, rule in ipairs(rules) do
 		local most
 		for _, was in ipairs(paired[rule] and {} or old) do
-			if memory(was) <= memory(rule) and (not most or inUse(was) > inUse(most)) then most = was end
+			if memory(was) <= 2 * memory(rule) and (not most or inUse(was) > inUse(most)) then most = was end
 		end
 		if most then kindOf(rule).inherit(rule, now, at, most) end
 	end
@@ -83,7 +123,8 @@ end
 -- adopt returns the state of the rules wanted, which are fresh, at a key whose latest rules are stored. It brings others up to date.
 -- Its second result is true if the key has had these rules before, and another policy since.
 local function adopt(wanted, stored, others, now, at)
-	if same(wanted, stored) then return stored end
+	if same(wanted, stored) then return withStarts(stored, wanted, now) end
+	withStarts(wanted, wanted, now)
 	if #wanted == 0 or #stored == 0 then -- No limit remembers nothing.
 		for i = #others, 1, -1 do others[i] = nil end
 		return wanted
@@ -93,12 +134,8 @@ local function adopt(wanted, stored, others, now, at)
 		if same(wanted, others[i][2]) then earlier = table.remove(others, i)[2] end
 	end
 	if not earlier then inherit(wanted, stored, now, at) end
-	-- A policy is kept until its own use has been regained.
-	local life = LEAST_MEMORY
-	for i = 1, #stored do life = math.max(life, memory(stored[i])) end
-	if #others == MAX_OTHERS then table.remove(others, 1) end
-	others[#others + 1] = {math.min(now + life, 2^53 - 1), stored}
-	return earlier or wanted, earlier ~= nil
+	remember(others, stored, now)
+	return withStarts(earlier or wanted, wanted, now), earlier ~= nil
 end
 
 -- advanceOthers returns the others that are still kept, as of now.
@@ -132,11 +169,12 @@ local function chargeOthers(others, rules, now, n)
 	end)
 end
 
--- othersLast returns the time until which the others matter.
+-- othersLast returns the time until which the others matter. A calendar's does even if it is fresh, as its copy may not be.
 local function othersLast(others, now)
 	local lasts = now
 	for _, other in ipairs(others) do
-		lasts = math.max(lasts, math.min(other[1], now + select(2, balance(other[2], now))))
+		local freshAt = hasCalendar(other[2]) and NEVER or now + select(2, balance(other[2], now))
+		lasts = math.max(lasts, math.min(other[1], freshAt))
 	end
 	return lasts
 end

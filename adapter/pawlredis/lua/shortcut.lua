@@ -1,24 +1,27 @@
--- shortcut answers the commonest call, plain takes that the one bucket of a policy all admits at once, and returns nil for any other.
--- What it returns is what run, in verbs.lua, would.
-local shortcut
-do
+-- What the scripts of limiters share besides base.lua.
+
+-- A key with one bucket and nothing else to remember has the short form: SHORT, the rule's four constants,
+-- the time of writing, and the tokens in use as a whole and a part.
+local SHORT, SHORT_SIZE = 'pawl1b', 62
+
+-- put writes a key's value, or deletes the key if that is false. It returns what write does.
+local function put(key, value, lasts)
+	if value then return write('SET', key, value, 'PXAT', expiry(lasts)) end
+	return write('DEL', key)
+end
+
+-- shortcutFor returns nil unless a policy is one bucket. Its result serves the commonest call, a take of n tokens that are there at once,
+-- and returns nil for any other. Otherwise it returns what state.lua would: the new value, what remains, the wait until that is fresh,
+-- and the tokens in use.
+local function shortcutFor(policy)
+	if #policy ~= 40 then return end
 	local pack, unpack = struct.pack, struct.unpack
-	local kind, tokens, micros, limit, head = SLIDING
-	if #policy == 40 then
-		kind, tokens, micros, limit = unpack('<dddd', policy, 9)
-		head = SHORT .. policy:sub(9)
-	end
-	-- The keys of a run mostly have the same ops. n is the cost of all the calls of the latest, or 0 if those are not a plain take.
-	local latest, calls, n
+	local kind, tokens, micros, limit = unpack('<dddd', policy, 9)
+	local head = SHORT .. policy:sub(9)
+	if kind == SLIDING or tokens == 0 then return end
 
-	function shortcut(value, ops)
-		if kind == SLIDING or tokens == 0 then return end
-		if ops ~= latest then
-			local times, verb, cost, _, headroom, want, _, returned = unpack('<dddddddd', ops)
-			latest, calls, n = ops, times, #ops == OP_SIZE and verb == 1 and headroom + want + returned == 0 and cost * times or 0
-		end
-		if n < 1 or value and #value ~= SHORT_SIZE then return end
-
+	return function(value, n)
+		if value and #value ~= SHORT_SIZE then return end
 		local was, written, whole, part = head, clock, 0, 0
 		if value then was, written, whole, part = unpack('<c38ddd', value) end
 		if was ~= head or written > clock then return end
@@ -37,7 +40,15 @@ do
 			reset = ceil(whole / tokens) * micros - clock % micros
 		end
 		local remaining = limit - whole - (part > 0 and 1 or 0)
-		if remaining < 0 then return end
-		return pack('<dddddddd', calls, 1, 0, remaining, reset, clock, 0, 0), pack('<c38ddd', head, clock, whole, part), clock + reset
+		if remaining >= 0 then return pack('<c38ddd', head, clock, whole, part), remaining, reset, whole, part end
 	end
+end
+
+-- readAll returns the values of some keys in one command, or nil if each must be read on its own.
+-- MGET takes a key of another type for a missing one, where GET fails.
+local function readAll(keys)
+	if #keys == 1 then return end
+	local values, found = redis.call('MGET', unpack(keys)), 0
+	for i = 1, #keys do found = found + (values[i] and 1 or 0) end
+	if found == #keys or found == redis.call('EXISTS', unpack(keys)) then return values end
 end

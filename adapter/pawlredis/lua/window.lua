@@ -85,10 +85,10 @@ local function newWindow()
 		settle(w, w[7])
 	end
 
-	-- giveBack takes n tokens out of the segment of the time at. Under debt, they may not have entered it.
-	function window.giveBack(w, _, at, n)
+	-- giveBack takes up to n tokens out of the segment of the time at, and returns how many.
+	function window.giveBack(w, now, at, n)
 		local log, index = w[8], segment(w, at)
-		for i = #log - 1, w[6] > 0 and #log or 1, -2 do
+		for i = #log - 1, 1, -2 do
 			if segment(w, log[i]) == index then
 				local back = min(n, log[i + 1])
 				w[5], log[i + 1] = w[5] - back, log[i + 1] - back
@@ -96,8 +96,12 @@ local function newWindow()
 					table.remove(log, i)
 					table.remove(log, i)
 				end
+				w[7] = max(w[7], now)
+				settle(w, w[7])
+				return back
 			end
 		end
+		return 0
 	end
 
 	function window.book(w, now, delay, n)

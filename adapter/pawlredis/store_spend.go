@@ -1,0 +1,112 @@
+package pawlredis
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"math"
+
+	"github.com/pawl/pawl"
+	"github.com/pawl/pawl/adapter/pawlredis/internal/batcher"
+)
+
+// This file is the decisions of a store, and their settlement.
+
+func (l *ledger) Decide(ctx context.Context, r pawl.Request) (pawl.Decision, error) {
+	if err := ctx.Err(); err != nil {
+		return pawl.Decision{}, err
+	}
+	s := spending{ledger: l, account: r.Key, cost: r.Cost}
+	d, err := s.decide(ctx, true)
+	if err != nil {
+		return l.config.failed(ctx, r, l.shared.limit, err)
+	}
+	return d, nil
+}
+
+// Joins has every account be a step of its own. It is true only for the same one twice, which DecideStep then refuses.
+func (*ledger) Joins(_ context.Context, own, other pawl.Check) bool {
+	a, isStore := own.Gate.(*ledger)
+	return isStore && other.Gate == pawl.Gate(a) && own.Key == other.Key
+}
+
+func (l *ledger) DecideStep(ctx context.Context, checks []pawl.Check, charge bool) (pawl.Step, error) {
+	switch {
+	case len(checks) != 1:
+		return pawl.Step{}, fmt.Errorf("%w checks: two have the same quota and account", pawl.ErrInvalid)
+	case errors.Is(ctx.Err(), context.Canceled):
+		return pawl.Step{}, ctx.Err()
+	}
+	s := &spending{ledger: l, account: checks[0].Key, cost: checks[0].Cost}
+	d, err := s.decide(ctx, charge)
+	if err != nil {
+		return failedStep(ctx, checks, charge, err, func(int) (*config, int64) { return &l.config, l.shared.limit })
+	}
+	return pawl.Step{Decisions: []pawl.Decision{d}, Settle: s.settle}, nil
+}
+
+// spending is one request to a store, with the answers that it has had.
+type spending struct {
+	*ledger
+	account string
+	cost    int64
+	spent   standing
+	// capacity is the shared one's answer.
+	capacity layersAnswer
+}
+
+func (s *spending) sharedLayer(headroom int64) layer {
+	return layer{s.shared, s.sharedKey, s.cost, headroom}
+}
+
+// decide charges the account last, so that a failure on the way costs it nothing. It asks the account first,
+// so that one which is spent cannot take the shared capacity from others even for a moment.
+func (s *spending) decide(ctx context.Context, charge bool) (d pawl.Decision, err error) {
+	unlimited := pawl.Decision{Allowed: true, Limit: math.MaxInt64, Remaining: math.MaxInt64}
+	o := accountOp{verb: accountQuote, n: s.cost}
+	if len(s.shared.rules) == 0 {
+		if charge {
+			o.verb = accountSpend
+		}
+		s.spent, err = s.ask(ctx, s.account, o, s.config.decisionTerms(ctx, 1))
+		return s.spent.decision(unlimited), err
+	}
+	quote, err := s.ask(ctx, s.account, o, s.config.decisionTerms(ctx, 3))
+	if err != nil {
+		return pawl.Decision{}, err
+	}
+	charge = charge && quote.decision(unlimited).Allowed
+	capacity := s.sharedLayer(quote.headroom)
+	s.capacity, err = s.askLayers(ctx, []layer{capacity}, charge, batcher.Terms{Leads: charge, StandsInOutage: s.config.failsOpen})
+	if err != nil || !s.capacity.charged {
+		s.batcher.Forgo(s.prefix+keyPart(s.account), 1)
+	}
+	if err != nil {
+		return pawl.Decision{}, err
+	}
+	s.watch(s.capacity.Text, s.sharedKey, s.shared.policy)
+	shared := s.capacity.decision(0, capacity)
+	if !s.capacity.charged {
+		return quote.decision(shared), nil
+	}
+	o.verb = accountSpend
+	s.spent, err = s.ask(ctx, s.account, o, batcher.Terms{StandsInOutage: s.config.failsOpen})
+	d = s.spent.decision(shared)
+	// Another request may have spent what was quoted, or the caller has left.
+	if err == nil && !d.Allowed || err != nil && (!s.config.failsOpen || !isOutage(ctx, err)) {
+		if err := s.settleLayer(ctx, capacity, &s.capacity, 0, 0); err != nil && ctx.Err() == nil {
+			s.config.onError(err)
+		}
+	}
+	return d, err
+}
+
+func (s *spending) settle(ctx context.Context, _ int, actual int64) error {
+	stands := batcher.Terms{Stands: true}
+	if more := actual - s.cost; more > 0 {
+		return s.adjust(ctx, s.account, accountOp{verb: accountCharge, n: min(more, maxExact)}, more, stands)
+	}
+	_, err := s.ask(ctx, s.account, refundOf(s.spent.answer, s.cost, 1, s.spent.answer.Later, s.cost-actual), stands)
+	return cmp.Or(err, s.settleLayer(ctx, s.sharedLayer(0), &s.capacity, 0, actual))
+}

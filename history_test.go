@@ -1,0 +1,61 @@
+package pawl_test
+
+import (
+	"errors"
+	"strconv"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/pawl/pawl"
+	"github.com/pawl/pawl/internal/testkit/check"
+)
+
+func TestLogIsReplayedAtItsOwnTimes(t *testing.T) {
+	for _, start := range []time.Time{time.Now().Add(-24 * time.Hour).Truncate(time.Minute), time.Date(1995, 7, 1, 0, 0, 0, 0, time.UTC)} {
+		for text, want := range map[string]int{"1/s burst 5": 1000, "1/2s burst 5": 504, "fixed-window 30/min": 510} {
+			l, k := limiter(text, pawl.StartAt(start)), keyed[string](text, pawl.KeysStartAt(start))
+			global, planned := limiter(text, pawl.StartAt(start.Add(-time.Hour))), under(table("1/h", pawl.KeysStartAt(start)), text)
+			var passed [3]int
+			for i := range 1000 {
+				now := start.Add(time.Duration(i) * time.Second)
+				layered := check.Must(pawl.DecideAllAt(t.Context(), now, at(global, "", 1), at(planned, "k", 1)))
+				for j, d := range []pawl.Decision{l.TakeAt(now, 1), k.TakeAt("k", now, 1), layered.Decision} {
+					if d.Allowed {
+						passed[j]++
+					}
+				}
+			}
+			check.Equal(t, text, passed, [3]int{want, want, want})
+		}
+	}
+}
+
+func TestReplayForgetsKeysByItsOwnTimes(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		start := time.Now().Add(-100 * time.Hour)
+		k, most := keyed[string]("1/s", pawl.KeysStartAt(start)), 0
+		k.TakeAt("slow", start, 1)
+		sleep(time.Hour) // By the clock, every key is idle.
+		check.Equal(t, "a spent key, and a new one", !k.TakeAt("slow", start, 1).Allowed && k.TakeAt("new", start, 1).Allowed, true)
+		for i := range check.Size(200_000) {
+			check.Equal(t, "admitted", k.TakeAt(strconv.Itoa(i), start.Add(time.Duration(i)*100*time.Millisecond), 1).Allowed, true)
+			most = max(most, k.Len())
+		}
+		check.Equal(t, "few keys at any time", most < 2000, true)
+		check.Equal(t, "it goes on in the present", admitted(1, 3, func() bool { return k.Allow("slow") }), 1)
+	})
+}
+
+func TestBadTimesAreErrors(t *testing.T) {
+	l, now := limiter("1/h"), time.Now()
+	check.Is(t, check.Error(pawl.New(policy("1/s"), pawl.StartAt(time.Time{}))), pawl.ErrInvalid, "1970")
+	check.Is(t, check.Error(pawl.NewKeyed[int](policy("1/s"), pawl.KeysStartAt(time.Time{}))), pawl.ErrInvalid, "1970")
+	check.Is(t, check.Error(pawl.DecideAllAt(t.Context(), now.Add(-time.Hour), at(l, "", 1))), pawl.ErrInvalid, "StartAt")
+	check.Is(t, check.Error(pawl.DecideAllAt(t.Context(), time.Time{}, at(l, "", 1))), pawl.ErrInvalid, "zero")
+	check.Is(t, check.Error(pawl.DecideAllAt(t.Context(), now, at(l, "", 1), at(accounts("1/s", "1/s"), "k", 1))), errors.ErrUnsupported, "check 1")
+	ticket := check.Must(pawl.DecideAllAt(t.Context(), now, at(l, "", 1)))
+	check.Equal(t, "admitted after all that", ticket.Allowed, true)
+	check.Is(t, ticket.Settle(t.Context(), 0, 0), errors.ErrUnsupported)
+	check.Equal(t, "a start in the future", limiter("1/h", pawl.StartAt(now.Add(time.Hour))).Allow(), true)
+}

@@ -1,0 +1,174 @@
+package limiter
+
+import (
+	"cmp"
+	"slices"
+	"time"
+
+	"github.com/pawl/pawl/internal/line"
+	"github.com/pawl/pawl/internal/policy"
+)
+
+// This file decides a request whose limits each have their own key and cost. It holds them as a Joint does, and has the same fast path.
+
+// Layer is one limit of such a request, and its outcome.
+type Layer struct {
+	// Limiter is nil for a layer that somebody else decides. Key is empty if Keyless is set.
+	Limiter Joinable
+	Key     string
+	Cost    int64
+	// Fixed is set if Cost is that of a joint's part, and so is no estimate.
+	Keyless, Fixed bool
+	// Decision is the layer's own: whether it would admit the request, whatever the others say.
+	Decision
+	// Receipt is set once the layer has been charged.
+	Receipt Receipt
+}
+
+// Question is what is asked of some layers.
+type Question struct {
+	// Charge is unset for a look.
+	Charge bool
+	// At is the time, or zero for the present. It is no earlier than the start of any limiter.
+	At time.Time
+}
+
+// Start returns the time before which a limiter knows nothing.
+func Start(l Joinable) time.Time { return l.timeBase().Epoch() }
+
+// DecideAll reports whether every layer admits the request. There are at most MaxParts, all different, and their costs are positive.
+//
+// others, unless it is nil, decides the layers without a Limiter, while the rest are held.
+// It reports whether they all admit the request, and then charges them if it is told to.
+func DecideAll(layers []Layer, q *Question, others func(charge bool) bool) bool {
+	order, keyless := make([]uint8, 0, MaxParts), 0
+	for i := range layers {
+		if l := &layers[i]; l.Limiter != nil && l.Keyless {
+			order, keyless = append(order, uint8(i)), keyless+1
+		} else if l.Limiter != nil {
+			order = slices.Insert(order, len(order)-keyless, uint8(i))
+		}
+	}
+	if q.Charge && others == nil && q.At.IsZero() && len(order) > 0 && admitLayers(layers, order) {
+		return true
+	}
+	slices.SortFunc(order, func(a, b uint8) int {
+		return cmp.Or(cmp.Compare(layers[a].Limiter.order(), layers[b].Limiter.order()), cmp.Compare(layers[a].Key, layers[b].Key))
+	})
+	var lines [MaxParts]*line.Line
+	for _, i := range order {
+		lines[i] = layers[i].Limiter.lineOf(layers[i].Key)
+	}
+	if !anyWaits(lines[:]) {
+		return decideLayers(layers, order, *q, others, tokensAhead{})
+	}
+	var admitted bool
+	o := askBehind(op{}, lines[:], func(o op, ahead tokensAhead) op {
+		admitted = decideLayers(layers, order, Question{q.Charge && o.verb != verbPeek, q.At}, others, ahead)
+		o.Allowed = admitted
+		return o
+	})
+	for _, i := range order {
+		if admitted && !o.Allowed && lines[i] != nil { // It has the tokens, but keeps them for its line.
+			layers[i].Allowed, layers[i].RetryAfter = false, o.RetryAfter
+		}
+	}
+	return o.Allowed
+}
+
+// decideLayers is the general path. order has the layers that have a Limiter, by rank.
+func decideLayers(layers []Layer, order []uint8, q Question, others func(bool) bool, ahead tokensAhead) (admitted bool) {
+	var h holding
+	h.holdAll(layers, order, q.At)
+	now, admitted := line.Now(), true
+	var ops [MaxParts]op
+	for _, i := range order {
+		l, o, held := &layers[i], &ops[i], &h.states[i]
+		o.verb, o.n, o.pausedUntil, o.ahead, o.now = verbPeek, l.Cost, held.pausedUntil, ahead[i], timeAt(l.Limiter, q.At)
+		if o.now == present {
+			o.now = now - epochOf(l.Limiter.timeBase())
+		}
+		o.run(&held.state)
+		if held.full && !o.Never {
+			o.markFull(held.admitWhenFull)
+		}
+		admitted = admitted && o.Allowed
+	}
+	if others != nil {
+		admitted = others(admitted && q.Charge) && admitted
+	}
+	for _, i := range order {
+		l, o, held := &layers[i], &ops[i], &h.states[i]
+		if admitted && q.Charge {
+			o.book(&held.state, o.now)
+			o.describe(&held.state)
+			l.Receipt = Receipt{Policy: held.state.Policy, At: o.now, Returns: l.Limiter.returnsOf(l.Key)}
+			held.state.Mark(&l.Receipt.Marks)
+		}
+		l.Decision = o.Decision
+		held.release(admitted && q.Charge)
+	}
+	for _, added := range h.added {
+		added.layer.forgetIfUnused(added.key, added.state)
+	}
+	return admitted
+}
+
+// timeAt returns a time on a limiter's clock, or present for the zero Time.
+func timeAt(l Joinable, t time.Time) time.Duration {
+	if t.IsZero() {
+		return present
+	}
+	return sinceEpoch(t, Start(l))
+}
+
+// holding is the states of some layers, by their indexes.
+type holding struct {
+	states [MaxParts]heldState
+	// added is the keys that had to be added ahead of the decision.
+	added []addedKey
+}
+
+type addedKey struct {
+	layer Joinable
+	key   string
+	state policy.State
+}
+
+// MostAdded is how often a key may be added, and be evicted again before it is held. A table that does so more often has no room for it.
+const MostAdded = 4
+
+// holdAll holds the states in order of rank.
+//
+// Whoever holds a key must not wait for another of the same table, as the lock that it would need may be waiting for the first.
+// So a second key is only tried. If that fails, all are let go, the key is waited for or added on its own, and it all begins again.
+func (h *holding) holdAll(layers []Layer, order []uint8, at time.Time) {
+	var full [MaxParts]bool
+	for n := 0; n < len(order); n++ {
+		i := order[n]
+		l := &layers[i]
+		if n == 0 || !SameLimiter(l.Limiter, layers[order[n-1]].Limiter) {
+			h.states[i] = l.Limiter.hold(l.Key, timeAt(l.Limiter, at))
+			continue
+		}
+		if full[i] {
+			continue
+		}
+		state, held := l.Limiter.tryHold(l.Key)
+		if held {
+			h.states[i] = state
+			continue
+		}
+		for _, j := range order[:n] {
+			h.states[j].release(false)
+		}
+		state = l.Limiter.hold(l.Key, timeAt(l.Limiter, at))
+		if state.newKey != nil {
+			h.added = append(h.added, addedKey{l.Limiter, l.Key, state.state.Clone()})
+		}
+		full[i] = state.full || state.newKey != nil && len(h.added) > MostAdded*len(order)
+		h.states[i] = heldState{state: state.state.Clone(), pausedUntil: state.pausedUntil, full: true, admitWhenFull: state.admitWhenFull}
+		state.release(true)
+		n = -1
+	}
+}

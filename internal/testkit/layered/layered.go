@@ -1,0 +1,174 @@
+// Package layered plays layers, settlements and moves between plans against a naive model, wherever the limits keep their state.
+package layered
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/pawl/pawl"
+	"github.com/pawl/pawl/internal/testkit/check"
+	"github.com/pawl/pawl/internal/testkit/choice"
+)
+
+// Subject is where the limits are. Its clock starts at midnight UTC, and moves only by Sleep.
+type Subject struct {
+	NewGate func(name string, p pawl.Policy) pawl.Gate
+	Sleep   func(time.Duration)
+}
+
+// key is one key of one limit, with all that has happened to it.
+type key struct {
+	name string
+	gate pawl.Gate
+	// plans are those that the key has yet to leave, and the first is its present one. On Redis, one that came back would take up its own state.
+	plans   []pawl.Policy
+	history []*event
+}
+
+type ticket struct {
+	pawl.Ticket
+	keys  []*key
+	takes []*event
+}
+
+type game struct {
+	t       *testing.T
+	s       *choice.Script
+	now     time.Duration
+	keys    []*key
+	tickets []*ticket
+	log     []string
+}
+
+// Play returns a log of all that the subject has answered, which is the same for any two that are right.
+func Play(t *testing.T, s choice.Script, subject Subject) []string {
+	g := &game{t: t, s: &s}
+	for _, name := range []string{"a", "b", "c"} {
+		plans := g.plans()
+		gate := subject.NewGate(name, plans[0])
+		g.keys = append(g.keys, &key{name: name + "1", gate: gate, plans: plans}, &key{name: name + "2", gate: gate, plans: plans})
+		g.note("%s: %v", name, plans)
+	}
+	for s.More() {
+		sleep := choice.OneOf(&s, 0, 0, 0, 1, time.Duration(s.Scaled(64)), time.Duration(s.Scaled(1500))) * grain
+		if s.Below(64) == 63 {
+			sleep += 24 * time.Hour
+		}
+		g.now += sleep
+		subject.Sleep(sleep)
+		if len(g.tickets) > 0 && s.Below(5) < 2 {
+			g.settle()
+		} else {
+			g.decide()
+		}
+	}
+	return g.log
+}
+
+// plans returns different policies, each with a short rule and perhaps a long one.
+func (g *game) plans() (plans []pawl.Policy) {
+	for range 3 {
+		s, rate := g.s, pawl.Rate{Count: 1 << g.s.Below(4), Per: 64 * grain}
+		long := pawl.Rate{Count: 10 + s.Below(40), Per: 1024 * grain}
+		p := pawl.All(
+			choice.OneOf(s, pawl.GCRA(rate, 1+s.Below(12)), pawl.GCRA(rate, 12), pawl.FixedWindow(rate), pawl.IntervalBucket(rate, 9), pawl.SlidingWindow(rate, 4)),
+			choice.OneOf(s, pawl.Unlimited(), pawl.Unlimited(), pawl.FixedWindow(long), pawl.CalendarWindow(long.Count, pawl.Day, "UTC")),
+		)
+		if !slices.ContainsFunc(plans, func(other pawl.Policy) bool { return sameArithmetic(other, p) }) {
+			plans = append(plans, p)
+		}
+	}
+	return plans
+}
+
+func sameArithmetic(a, b pawl.Policy) bool {
+	return slices.EqualFunc(a.Rules(), b.Rules(), func(a, b pawl.Rule) bool { return newBucket(a) == newBucket(b) })
+}
+
+func (g *game) note(format string, args ...any) {
+	g.log = append(g.log, fmt.Sprint(g.now, " ")+fmt.Sprintf(format, args...))
+}
+
+func (g *game) fail(format string, args ...any) {
+	g.t.Fatalf("%s\n%s", strings.Join(g.log, "\n"), fmt.Sprintf(format, args...))
+}
+
+func (g *game) decide() {
+	tk := new(ticket)
+	var checks []pawl.Check
+	for range 1 + g.s.Below(3) {
+		k := choice.OneOf(g.s, g.keys...)
+		if slices.Contains(tk.keys, k) {
+			continue
+		}
+		if len(k.plans) > 1 && g.s.Below(12) == 11 {
+			k.plans = k.plans[1:]
+		}
+		gate, take := k.gate, &event{at: g.now, plan: k.plans[0], cost: g.s.Scaled(12)}
+		if own, _ := pawl.PolicyOf(gate); own != take.plan {
+			gate = check.Must(pawl.WithPolicy(gate, take.plan))
+		}
+		checks = append(checks, pawl.Check{Gate: gate, Key: k.name, Cost: take.cost})
+		k.history = append(k.history, &event{at: g.now, plan: take.plan}) // Even a refusal moves the key.
+		tk.keys, tk.takes = append(tk.keys, k), append(tk.takes, take)
+	}
+	tk.Ticket = check.Must(pawl.DecideAll(g.t.Context(), checks...))
+	g.note("refuser %d: %+v", tk.Refuser, tk.Decision)
+	all := true
+	for i, k := range tk.keys {
+		d, _ := tk.DecisionOf(i)
+		g.note("  %d of %s under %v: %+v", checks[i].Cost, k.name, k.plans[0], d)
+		all = all && d.Allowed
+		g.compare(k, checks[i].Cost, d, tk.Allowed)
+		if tk.Allowed {
+			k.history = append(k.history, tk.takes[i])
+		} else if i == tk.Refuser && d != tk.Decision {
+			g.fail("the ticket does not have its refuser's decision")
+		}
+	}
+	if all != tk.Allowed || all != (tk.Refuser == -1) {
+		g.fail("the ticket does not agree with its checks")
+	}
+	if tk.Allowed {
+		g.tickets = append(g.tickets, tk)
+	}
+}
+
+// compare checks that a key has no more tokens than at the true costs, and no fewer than the most cautious refunds would leave.
+func (g *game) compare(k *key, cost int64, d pawl.Decision, charged bool) {
+	most, modelled := remaining(k.history, g.now, true)
+	least, _ := remaining(k.history, g.now, false)
+	had := d.Remaining
+	if charged {
+		had += cost
+	}
+	if modelled && (had > most || had < least) || d.Allowed != (had >= cost) {
+		g.fail("%s had %d, want %d to %d, and an admission only if that covers the cost", k.name, had, least, most)
+	}
+}
+
+func (g *game) settle() {
+	tk := g.tickets[len(g.tickets)-int(g.s.Scaled(int64(len(g.tickets))))]
+	i := int(g.s.Below(int64(len(tk.keys))))
+	k, take := tk.keys[i], tk.takes[i]
+	actual := choice.OneOf(g.s, 0, g.s.Below(take.cost+1), g.s.Below(take.cost+1), g.s.Scaled(30))
+	if take.plan != k.plans[0] { // Which policy a charge would meet depends on whether the key has been forgotten yet.
+		actual = min(actual, take.cost)
+	}
+	err := tk.Settle(g.t.Context(), i, actual)
+	g.note("settle %d of %s, taken at %v, as %d: %v", take.cost, k.name, take.at, actual, err)
+	switch {
+	case take.settled != (err != nil):
+		g.fail("want an error for a second settlement, and no other")
+	case take.settled:
+	case actual > take.cost:
+		k.history = append(k.history, &event{at: g.now, plan: take.plan, cost: actual - take.cost})
+	case take.plan == k.plans[0]:
+		take.refund = take.cost - actual
+		k.history = append(k.history, &event{at: g.now, plan: take.plan, refunds: take})
+	}
+	take.settled = true
+}

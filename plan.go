@@ -1,0 +1,91 @@
+package pawl
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/pawl/pawl/internal/gate"
+	"github.com/pawl/pawl/internal/limiter"
+)
+
+// WithPolicy returns a gate that has g's keys, and judges them by p. It serves plans, and overrides for single keys:
+//
+//	gate, err := pawl.WithPolicy(users, plans[user.Plan])
+//
+// No assignment is stored: a key is under the policy of its latest request. It passes from one to the next with its tokens in use,
+// as [Limiter.SetPolicy] says, and keeps its pause and its line. Under [Unlimited] it is not counted, and keeps the use that it had.
+// The zero Policy stands for g's own.
+//
+// g is a [KeyedGate], a limiter on Redis, or the result of this function, and may be inside a [Wrap], whose hooks the result has too.
+// Any other gate gives [errors.ErrUnsupported]. The function is cheap enough to call for each request.
+//
+// In a table, a key under such a policy takes a short lock, and about 110 bytes. MaxKeys of them can be remembered besides the others.
+func WithPolicy(g Gate, p Policy) (planned Gate, err error) {
+	if isNil(g) {
+		return nil, errNilGate
+	}
+	ops := opsOf(g)
+	keys, isLocal := ops.Bare.(anyKeyedGate)
+	remote, isRemote := ops.Bare.(interface{ WithPolicy(Policy) (Gate, error) })
+	switch {
+	case !isLocal && (!isRemote || asBackend(ops.Bare.(Gate)) == nil):
+		return nil, fmt.Errorf("pawl: a %T cannot have a policy for each key, want a KeyedGate or a limiter on Redis: %w", ops.Bare, errors.ErrUnsupported)
+	case p == Policy{}:
+		return g, nil
+	case isLocal:
+		planned, err = keys.withPolicy(p)
+	default:
+		planned, err = remote.WithPolicy(p)
+	}
+	if err != nil || ops.Hooks.Key == nil && ops.Hooks.Observe == nil {
+		return planned, err
+	}
+	h := &hookedPlan{opsOf(planned)}
+	h.ops.Hooks = ops.Hooks
+	return h, nil
+}
+
+// planGate is the keys of a table under another policy.
+type planGate[K ~string] limiter.Plan[K]
+
+func (g *keyedGate[K]) withPolicy(p Policy) (Gate, error) {
+	return planOf((*limiter.KeyedGate[K])(&g.core), p)
+}
+
+func planOf[K ~string](keys *limiter.KeyedGate[K], p Policy) (Gate, error) {
+	plan, err := keys.Plan(p.rules)
+	if err != nil {
+		return nil, err
+	}
+	return (*planGate[K])(plan), nil
+}
+
+func (g *planGate[K]) core() *limiter.Plan[K] { return (*limiter.Plan[K])(g) }
+
+func (g *planGate[K]) Decide(ctx context.Context, r Request) (d Decision, _ error) {
+	g.core().Decide(ctx, (*limiter.Request)(&r), (*limiter.Decision)(&d))
+	return d, nil
+}
+
+func (g *planGate[K]) Policy() Policy { return Policy{g.core().Rules()} }
+
+func (g *planGate[K]) withPolicy(p Policy) (Gate, error) { return planOf(g.core().Gate(), p) }
+
+func (g *planGate[K]) engine() limiter.Gate { return g.core() }
+
+func (*planGate[K]) isNil() bool { return false }
+
+// hookedPlan is a gate under another policy, with the hooks of the wrappers that were around the first.
+type hookedPlan struct{ ops gate.Ops }
+
+func (h *hookedPlan) Decide(ctx context.Context, r Request) (Decision, error) {
+	d, err := h.ops.Bare.(Gate).Decide(ctx, Request{Key: h.ops.Hooks.KeyFor(r.Key), Cost: r.Cost, MaxWait: r.MaxWait})
+	h.ops.Hooks.Tell(ctx, limiter.Request(r), limiter.Decision(d), err)
+	return d, err
+}
+
+func (h *hookedPlan) Policy() Policy {
+	p, _ := PolicyOf(h.ops.Bare.(Gate))
+	return p
+}

@@ -1,0 +1,141 @@
+package pawl_test
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strconv"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/pawl/pawl"
+	"github.com/pawl/pawl/internal/testkit/check"
+)
+
+func under(g pawl.Gate, text string) pawl.Gate { return check.Must(pawl.WithPolicy(g, policy(text))) }
+
+// shapesOfTen has a policy of each shape. Each admits 10 at once.
+var shapesOfTen = []string{
+	"10/h", "fixed-window 10/h", "calendar 10/day in UTC", "sliding-window 10/h", "sliding-window 10/h segments 500",
+	"10/day and 100/7d", "sliding-window 20/7d and 10/day and fixed-window 30/14d",
+}
+
+func TestAnyPolicyFollowsAnyOtherWithItsUse(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		for _, from := range shapesOfTen {
+			for _, to := range shapesOfTen {
+				l, k, planned := limiter(from), keyed[string](from), table(from)
+				gates := []pawl.Gate{l, pawl.KeyedGate(k), planned}
+				for _, g := range gates {
+					decideAll(at(g, "k", 7))
+				}
+				check.Is(t, errors.Join(l.SetPolicy(policy(to)), k.SetPolicy(policy(to))), nil)
+				gates[2] = under(planned, to)
+				for _, g := range gates {
+					check.Equal(t, from+" to "+to, decideAll(at(g, "k", 1)).Remaining, 2)
+				}
+				check.Equal(t, from+" to "+to+", a further plan and back", fmt.Sprint(left(under(planned, "11/h"), "k"), left(planned, "k")), "3 2")
+			}
+		}
+	})
+}
+
+func TestRulesPairUpByPeriod(t *testing.T) {
+	for _, c := range []struct {
+		from, to string
+		left     int64
+	}{
+		{"1000/day and 100/s", "60/min", 60},                 // The second's use is over, and the day's is no minute's.
+		{"100/s and 1000/day", "500/12h", 400},               // It is nearer to the day.
+		{"1000/day", "10/s and 1000/day", 10},                // A short rule starts fresh.
+		{"1000/day", "1000/day and fixed-window 150/7d", 50}, // A long one counts what is in use.
+		{"1000/day", "warm-up 1/s over 1min", 0},
+	} {
+		synctest.Test(t, func(t *testing.T) {
+			l := limiter(c.from)
+			l.Take(100)
+			time.Sleep(time.Second)
+			check.Is(t, l.SetPolicy(policy(c.to)), nil)
+			check.Equal(t, c.from+" to "+c.to, l.Peek().Remaining, c.left)
+		})
+	}
+}
+
+func TestTableSeesAKeyThatIsUnderAPlan(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		k := keyed[string]("10/h")
+		pro := under(pawl.KeyedGate(k), "100/100s")
+		decideAll(at(pro, "k", 6))
+		k.Charge("k", 3)
+		k.Refund("k", 1)
+		check.Equal(t, "as the table would have it", fmt.Sprint(k.Peek("k").Remaining, k.Len()), "2 1")
+		time.Sleep(5 * time.Second)
+		check.Equal(t, "it has refilled under its plan", left(pro, "k"), 97)
+		check.Equal(t, "a stay under no limit", fmt.Sprint(decideAll(at(under(pro, "unlimited"), "k", 1000)).Allowed, left(pro, "k")), "true 97")
+		k.PauseUntil("k", time.Now().Add(time.Minute))
+		check.Equal(t, "its pause", decideAll(at(pro, "k", 1)).RetryAfter, time.Minute)
+		k.Reset("k")
+		check.Equal(t, "after a reset", fmt.Sprint(left(pro, "k"), k.Len()), "100 0")
+	})
+}
+
+func TestHigherCostMeetsThePolicyThatTheKeyHas(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		base := table("10/h")
+		fast := under(base, "10/10s")
+		ticket := decideAll(at(base, "k", 1))
+		decideAll(at(fast, "k", 1))
+		check.Is(t, ticket.Settle(t.Context(), 0, 9), nil)
+		time.Sleep(4 * time.Second)
+		check.Equal(t, "left", left(fast, "k"), 4)
+	})
+}
+
+func TestPlansForgetIdleKeysAndHaveACap(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		k := keyed[string]("1/s", pawl.MaxKeys(5000))
+		for i := range 5000 {
+			check.Equal(t, "admitted", decideAll(at(under(pawl.KeyedGate(k), fmt.Sprint(1+i%2, "/min and ", 9000+i, "/s")), strconv.Itoa(i), 1)).Allowed, true)
+		}
+		check.Equal(t, "one more", decideAll(at(under(pawl.KeyedGate(k), "1/h"), "more", 1)).Full, true)
+		check.Equal(t, "one of the table's own", k.Allow("more"), true)
+		sleep(59 * time.Second)
+		check.Equal(t, "a spent key", left(under(pawl.KeyedGate(k), "1/min"), "0"), 0)
+		sleep(2 * time.Minute)
+		check.Equal(t, "keys", k.Len(), 0)
+	})
+}
+
+func TestPlanWaitsJoinsAndKeepsItsHooks(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var heard []string
+		base := table("1/h")
+		wrapped := pawl.Wrap(base, pawl.Hooks{Key: strconv.Quote, Observe: func(_ context.Context, r pawl.Request, _ pawl.Decision, _ error) {
+			heard = append(heard, r.Key)
+		}})
+		pro, start := under(wrapped, "1/s"), time.Now()
+		p, _ := pawl.PolicyOf(pro)
+		check.Equal(t, "the policy", p, policy("1/s"))
+		check.Equal(t, "admitted", check.Must(pro.Decide(t.Context(), pawl.Request{Key: "k"})).Allowed, true)
+		check.Is(t, pawl.Wait(t.Context(), pro, pawl.Request{Key: "k"}), nil)
+		check.Is(t, pawl.Wait(t.Context(), check.Must(pawl.Join(pawl.Part{Gate: pro}, pawl.Part{Gate: limiter("5/s")})), pawl.Request{Key: "k"}), nil)
+		check.Equal(t, "waited", time.Since(start), 2*time.Second)
+		check.Same(t, "heard", heard, `"k"`, `"k"`, `"k"`)
+		check.Equal(t, "left", left(base, `"k"`), 0)
+		check.Is(t, check.Error(pawl.Join(pawl.Part{Gate: pro}, pawl.Part{Gate: base})), pawl.ErrInvalid, "repeats")
+	})
+}
+
+func TestWithPolicyRefusesBadInputAndDoesNotAllocate(t *testing.T) {
+	g, p := table("1/s"), policy("5/s")
+	check.Equal(t, "the zero Policy", check.Must(pawl.WithPolicy(g, pawl.Policy{})), g)
+	check.Is(t, check.Error(pawl.WithPolicy(g, pawl.GCRA(pawl.PerSecond(1), 0))), pawl.ErrInvalid, "burst")
+	check.Is(t, check.Error(pawl.WithPolicy(nil, p)), pawl.ErrInvalid, "nil")
+	for _, other := range []pawl.Gate{limiter("1/s"), &opaque{gate: g}, accounts("1/s", "1/s")} {
+		check.Is(t, check.Error(pawl.WithPolicy(other, p)), errors.ErrUnsupported, "KeyedGate")
+	}
+	check.Equal(t, "allocations", testing.AllocsPerRun(20, func() {
+		_, _ = check.Must(pawl.WithPolicy(g, p)).Decide(t.Context(), pawl.Request{Key: "k"})
+	}), 0)
+}
