@@ -35,28 +35,60 @@ func init() {
 	gate.Of = func(g any) gate.Ops { return opsOf(g.(Gate)) }
 }
 
-// opsOf is the one place that works out what a gate can do. It goes by exact type, and not by optional methods:
-// a type that embeds a limiter would inherit those, and its own Decide would be bypassed.
-func opsOf(g Gate) gate.Ops {
+func opsOf(g Gate) (ops gate.Ops) {
+	findOps(g, &ops)
+	return ops
+}
+
+// findOps is the one place that works out what a gate can do. It fills in ops, which is zero: to copy that would cost a layer a fifth of its time.
+// It goes by exact type, and not by optional methods: a type that embeds a limiter would inherit those, and its own Decide would be bypassed.
+// A nil pointer has no Local.
+func findOps(g Gate, ops *gate.Ops) {
+	ops.Bare = g
 	switch g := g.(type) {
+	case stringGate:
+		ops.Local = (*limiter.KeyedGate[string])(&g.core)
 	case *Limiter:
-		return gate.Ops{Bare: g, Local: &g.core, Keyless: true}
+		if g != nil {
+			ops.Local, ops.Keyless = &g.core, true
+		}
 	case *Joint:
-		return gate.Ops{Bare: g, Local: &g.core, Hooks: limiter.Hooks{Observe: g.core.Observe}}
-	case anyKeyedGate:
-		return gate.Ops{Bare: g, Local: g.engine()}
+		if g != nil {
+			ops.Local, ops.Hooks.Observe = &g.core, g.core.Observe
+		}
 	case *wrapped:
-		return g.ops
+		*ops = g.ops
 	case wrappedWithPolicy:
-		return g.ops
+		*ops = g.ops
 	case *hookedPlan:
-		return g.ops
+		*ops = g.ops
+	case anyKeyedGate:
+		if !g.isNil() {
+			ops.Local = g.engine()
+		}
 	case interface{ Unwrap() (Gate, Hooks) }:
+		ops.Adapt = adaptRemote
 		if inner, hooks := g.Unwrap(); !isNil(inner) {
-			return hooks.around(opsOf(inner))
+			*ops = hooks.around(opsOf(inner))
+		}
+	default:
+		ops.Adapt = adaptRemote
+	}
+}
+
+// plainLocal is a short cut past findOps for the commonest layers. It returns nil for any other, and otherwise the key that counts.
+func plainLocal(g Gate, key string) (limiter.Joinable, string) {
+	switch g := g.(type) {
+	case stringGate:
+		return (*limiter.KeyedGate[string])(&g.core), key
+	case *planGate[string]:
+		return g.core(), key
+	case *Limiter:
+		if g != nil {
+			return &g.core, ""
 		}
 	}
-	return gate.Ops{Bare: g, Adapt: adaptRemote}
+	return nil, ""
 }
 
 // adaptRemote is gate.Ops.Adapt.

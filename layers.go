@@ -40,7 +40,7 @@ type Ticket struct {
 //
 // A check's observer is told its own decision if the request is admitted, or if that check refuses it.
 func DecideAll(ctx context.Context, checks ...Check) (t Ticket, err error) {
-	err = t.decide(ctx, time.Time{}, checks)
+	err = t.decide(ctx, nil, checks)
 	return t, err
 }
 
@@ -50,30 +50,40 @@ func DecideAllAt(ctx context.Context, now time.Time, checks ...Check) (t Ticket,
 	if now.IsZero() {
 		return Ticket{Refuser: -1}, fmt.Errorf("%w time: it is the zero Time", ErrInvalid)
 	}
-	err = t.decide(ctx, now, checks)
+	err = t.decide(ctx, &now, checks)
 	return t, err
 }
 
-func (t *Ticket) decide(ctx context.Context, at time.Time, checks []Check) (err error) {
+func (t *Ticket) decide(ctx context.Context, at *time.Time, checks []Check) (err error) {
 	t.Refuser = -1
+	isPlain := true
+	for i := 0; i < len(checks) && isPlain; i++ {
+		local, key := plainLocal(checks[i].Gate, checks[i].Key)
+		isPlain = local != nil && t.layers.AddPlain(local, key, checks[i].Cost)
+	}
+	if !isPlain {
+		return t.decideAny(ctx, at, checks)
+	}
+	t.Refuser, err = t.layers.Decide(ctx, at, (*limiter.Decision)(&t.Decision))
+	return err
+}
+
+// decideAny adds the checks from the first that is not plain.
+func (t *Ticket) decideAny(ctx context.Context, at *time.Time, checks []Check) (err error) {
 	var observers [layers.Max]func(context.Context, limiter.Request, limiter.Decision, error)
-	for i := range checks {
+	for i := t.layers.Checks(); i < len(checks); i++ {
 		c := &checks[i]
-		if isNil(c.Gate) {
-			return fmt.Errorf("%w check %d: its Gate is nil", ErrInvalid, i)
-		}
-		ops := opsOf(c.Gate)
+		var ops gate.Ops
+		findOps(c.Gate, &ops)
 		if ops.Local == nil && misuse.IsNil(ops.Bare) {
-			return fmt.Errorf("%w check %d: its Gate is a nil %T", ErrInvalid, i, ops.Bare)
+			return fmt.Errorf("%w check %d: its Gate is nil", ErrInvalid, i)
 		}
 		if err := t.layers.Add(&ops, c.Key, c.Cost, backendOf); err != nil {
 			return err
 		}
 		observers[i] = ops.Hooks.Observe
 	}
-	var d limiter.Decision
-	d, t.Refuser, err = t.layers.Decide(ctx, at)
-	t.Decision = Decision(d)
+	t.Refuser, err = t.layers.Decide(ctx, at, (*limiter.Decision)(&t.Decision))
 	for i, observe := range observers[:len(checks)] {
 		if observe != nil {
 			t.layers.Tell(ctx, i, limiter.Hooks{Observe: observe}, limiter.Request{Key: checks[i].Key, Cost: checks[i].Cost}, err)

@@ -12,6 +12,7 @@ import (
 	"testing"
 	"testing/synctest"
 	"time"
+	"unsafe"
 
 	"github.com/pawl/pawl"
 	"github.com/pawl/pawl/internal/testkit/check"
@@ -130,7 +131,10 @@ func TestBadChecksChargeNothing(t *testing.T) {
 			{"at most 8", nine},
 			{"at most 8", append(slices.Clone(nine[1:8]), at(joint, "0", 1))},
 			{"check 1: its Gate is nil", []pawl.Check{at(l, "", 1), {}}},
-			{"nil *quota.Quota", []pawl.Check{at((*quota.Quota)(nil), "", 1)}},
+			{"is nil", []pawl.Check{at((*quota.Quota)(nil), "", 1)}},
+			{"is nil", []pawl.Check{at((*pawl.Limiter)(nil), "", 1)}},
+			{"is nil", []pawl.Check{at((*pawl.Joint)(nil), "", 1)}},
+			{"is nil", []pawl.Check{at(pawl.KeyedGate[string](nil), "", 1)}},
 		} {
 			ticket, err := pawl.DecideAll(t.Context(), c.checks...)
 			check.Is(t, err, pawl.ErrInvalid, c.cause)
@@ -255,6 +259,7 @@ func TestObserverHearsOfAdmissionsAndItsOwnRefusals(t *testing.T) {
 }
 
 func TestLocalLayersDoNotAllocate(t *testing.T) {
+	check.Equal(t, "a ticket is quick to copy", unsafe.Sizeof(pawl.Ticket{}) < 1408, true)
 	for name, newGate := range localGates {
 		if name == "wrapped" {
 			newGate = func() pawl.Gate {

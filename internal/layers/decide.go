@@ -22,6 +22,22 @@ const Max = limiter.MaxParts
 // ErrTooMany is the error for more.
 var ErrTooMany = fmt.Errorf("%w checks: want at most %d, counting each part of a joint", misuse.ErrInvalid, Max)
 
+// AddPlain is Add for a limiter or a table without wrappers. It reports false, having added nothing, if Add may fail.
+func (t *Ticket) AddPlain(local limiter.Joinable, key string, cost int64) bool {
+	if t.count == Max || cost < 0 {
+		return false
+	}
+	for i := range t.layers[:t.count] {
+		if other := &t.layers[i]; other.Key == key && (other.Limiter == nil || limiter.SameLimiter(other.Limiter, local)) {
+			return false
+		}
+	}
+	l := &t.layers[t.count]
+	l.Limiter, l.Key, l.Cost, t.checkOf[t.count] = local, key, max(cost, 1), t.checks
+	t.count, t.checks = t.count+1, t.checks+1
+	return true
+}
+
 // Add adds a check. adapt makes a Backend of a gate that is not local.
 func (t *Ticket) Add(ops *gate.Ops, key string, cost int64, adapt func(store any) Backend) error {
 	first, check := int(t.count), int(t.checks)
@@ -29,7 +45,10 @@ func (t *Ticket) Add(ops *gate.Ops, key string, cost int64, adapt func(store any
 		return ErrTooMany
 	}
 	l, added := &t.layers[first], 1
-	l.Key, l.Cost, l.Keyless = ops.Hooks.KeyFor(key), cmp.Or(cost, 1), ops.Keyless
+	l.Cost, t.hasNegative = cmp.Or(cost, 1), t.hasNegative || cost < 0
+	if !ops.Keyless {
+		l.Key = ops.Hooks.KeyFor(key)
+	}
 	switch local := ops.Local.(type) {
 	case nil:
 		book, store := gate.StoreOf(ops.Bare)
@@ -38,7 +57,9 @@ func (t *Ticket) Add(ops *gate.Ops, key string, cost int64, adapt func(store any
 		}
 		t.accounts[first].Book, t.hasAccounts = book, t.hasAccounts || book != nil
 	case *limiter.Joint:
-		added = local.Layers(t.layers[first:], l.Key, l.Cost)
+		var fixed uint8
+		added, fixed = local.Layers(t.layers[first:], l.Key, l.Cost)
+		t.fixed |= fixed << first
 	case limiter.Joinable:
 		l.Limiter = local
 	}
@@ -48,9 +69,6 @@ func (t *Ticket) Add(ops *gate.Ops, key string, cost int64, adapt func(store any
 	t.count, t.checks = t.count+uint8(added), t.checks+1
 	for i := first; i < int(t.count); i++ {
 		t.checkOf[i] = uint8(check)
-		if t.layers[i].Keyless {
-			t.layers[i].Key = ""
-		}
 		for j := range first {
 			if t.layers[i].Key == t.layers[j].Key && t.sameLimit(i, j) {
 				return fmt.Errorf("%w checks: %d and %d have the same limiter and key", misuse.ErrInvalid, t.checkOf[j], check)
@@ -72,24 +90,27 @@ func (t *Ticket) sameLimit(i, j int) bool {
 	return misuse.Same(t.remote[i].Gate, t.remote[j].Gate)
 }
 
-// Decide charges every layer or none, at the given time unless that is zero.
-func (t *Ticket) Decide(ctx context.Context, at time.Time) (d limiter.Decision, refuser int, err error) {
-	if !at.IsZero() {
-		err = t.checkTime(at)
+// Decide charges every layer or none, at the given time unless that is nil. It fills in d, unless it fails.
+func (t *Ticket) Decide(ctx context.Context, at *time.Time, d *limiter.Decision) (refuser int, err error) {
+	q := limiter.Question{Charge: true}
+	if at != nil {
+		q.IsTimed, q.At, t.timed, err = true, *at, true, t.checkTime(*at)
 	}
 	switch {
-	case err != nil || !t.costsArePositive():
+	case err != nil:
+	case t.hasNegative: // Nobody need be asked.
+		for i := range t.layers[:t.count] {
+			t.layers[i].Never = t.layers[i].Cost < 0
+		}
 	case t.remote != nil:
 		t.admitted, err = t.decideInSteps(ctx)
 	default:
-		t.admitted = t.decideLocal(&limiter.Question{Charge: true, At: at})
+		t.admitted = t.decideLocal(&q)
 	}
 	if err != nil {
-		return limiter.Decision{}, -1, err
+		return -1, err
 	}
-	t.timed = !at.IsZero()
-	d, refuser = t.whole()
-	return d, refuser, nil
+	return t.whole(d), nil
 }
 
 // Look decides every layer that can be decided without being charged.
@@ -103,17 +124,6 @@ func (t *Ticket) Look(ctx context.Context) error {
 		}
 	}
 	return nil
-}
-
-// costsArePositive refuses the layers whose costs are not, before anybody is asked.
-func (t *Ticket) costsArePositive() bool {
-	all := true
-	for i := range t.layers[:t.count] {
-		if t.layers[i].Cost < 0 {
-			t.layers[i].Never, all = true, false
-		}
-	}
-	return all
 }
 
 func (t *Ticket) checkTime(at time.Time) error {

@@ -13,6 +13,7 @@ import (
 )
 
 // Ticket is the layers of a request, with their outcomes. They lie within it, so that a local decision allocates nothing.
+// Beyond 1,408 bytes, amd64 would zero and copy it by instructions that are slow to start.
 // The arrays share their indexes. Add its checks, and then call Decide.
 type Ticket struct {
 	layers   [Max]limiter.Layer
@@ -21,10 +22,12 @@ type Ticket struct {
 	remote  *[Max]remote
 	checkOf [Max]uint8
 	// count is the number of layers. timed is set if the caller gave the time.
-	count, checks                uint8
-	admitted, timed, hasAccounts bool
+	count, checks                             uint8
+	admitted, timed, hasAccounts, hasNegative bool
 	// answered has a bit for each gate of the user's own that has been asked. Any other layer has been if its Decision is not zero.
 	answered uint8
+	// fixed has a bit for each part of a joint whose cost is no estimate.
+	fixed uint8
 	// settled has a bit for each check. It is changed atomically.
 	settled uint32
 }
@@ -32,17 +35,24 @@ type Ticket struct {
 // Checks returns the number of checks.
 func (t *Ticket) Checks() int { return int(t.checks) }
 
+func (t *Ticket) isAsked(layer int) bool {
+	d := &t.layers[layer].Decision
+	return d.Allowed || t.answered>>layer&1 != 0 || *d != limiter.Decision{}
+}
+
+func (t *Ticket) isFixed(layer int) bool { return t.fixed>>layer&1 != 0 }
+
 // DecisionOf returns a check's own decision. asked is false if another refused the request before this one was asked.
 func (t *Ticket) DecisionOf(check int) (d limiter.Decision, asked bool) {
 	metered := false
 	for i := range t.layers[:t.count] {
-		metered = metered || int(t.checkOf[i]) == check && !t.layers[i].Fixed
+		metered = metered || int(t.checkOf[i]) == check && !t.isFixed(i)
 	}
 	d = unlimited
 	for i := range t.layers[:t.count] {
-		if l := &t.layers[i]; int(t.checkOf[i]) == check && (t.answered>>i&1 != 0 || l.Decision != limiter.Decision{}) {
+		if l := &t.layers[i]; int(t.checkOf[i]) == check && t.isAsked(i) {
 			asked = true
-			fold(&d, &l.Decision, !l.Fixed || !metered)
+			fold(&d, &l.Decision, !t.isFixed(i) || !metered)
 		}
 	}
 	if !asked {
@@ -67,25 +77,25 @@ func fold(d, own *limiter.Decision, counts bool) {
 	}
 }
 
-// whole returns the decision of the request, and the check that has refused it for longest, or -1.
-func (t *Ticket) whole() (d limiter.Decision, refuser int) {
-	d, refuser = unlimited, -1
-	if t.admitted && t.count == t.checks {
-		for i := range t.layers[:t.count] {
-			fold(&d, &t.layers[i].Decision, true)
-		}
-		return d, refuser
-	}
+// whole fills in the decision of the request, and returns the check that has refused it for longest, or -1.
+func (t *Ticket) whole(d *limiter.Decision) (refuser int) {
+	d.Allowed, d.Limit, d.Remaining, refuser = true, math.MaxInt64, math.MaxInt64, -1
+	var merged limiter.Decision
 	for check := range t.Checks() {
-		switch own, asked := t.DecisionOf(check); {
+		own, asked := &t.layers[check].Decision, t.isAsked(check)
+		if t.count != t.checks || t.fixed != 0 { // Some check is a joint.
+			merged, asked = t.DecisionOf(check)
+			own = &merged
+		}
+		switch {
 		case t.admitted:
-			fold(&d, &own, true)
+			fold(d, own, true)
 		case !asked || own.Allowed || d.Never:
 		case refuser < 0 || own.Never || own.RetryAfter > d.RetryAfter:
-			d, refuser = own, check
+			*d, refuser = *own, check
 		}
 	}
-	return d, refuser
+	return refuser
 }
 
 // Settle is as in pawl.Ticket.
@@ -104,7 +114,7 @@ func (t *Ticket) Settle(ctx context.Context, check int, actual int64) error {
 	}
 	for i := range t.layers[:t.count] {
 		switch l := &t.layers[i]; {
-		case int(t.checkOf[i]) != check || actual == l.Cost:
+		case int(t.checkOf[i]) != check || actual == l.Cost || t.isFixed(i):
 		case l.Limiter != nil:
 			l.Settle(actual)
 		case t.accounts[i].Book != nil:

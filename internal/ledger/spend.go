@@ -81,12 +81,11 @@ type Layer struct {
 	Book *Book
 	// credit is the share of the cost that the credit has paid.
 	credit int64
-	// metered is unset if the account's tier had no meter, which can then have nothing to give back.
-	metered bool
 }
 
 // The places in a limiter.Receipt's Marks.
 const (
+	// accountMark has 0 if the account has no allowance to give back.
 	accountMark = iota
 	sharedMark
 	sharedReturnedMark
@@ -140,8 +139,10 @@ func chargeAll(all *[limiter.MaxParts]held, layers []limiter.Layer, accounts []L
 	for _, i := range order {
 		h, l := &all[i], &layers[i]
 		accounts[i].credit, h.ticketed = h.debit(l.Receipt.At, l.Cost), true
-		accounts[i].metered = h.own().allowance.meter != nil
-		l.Receipt.Marks[accountMark], l.Receipt.Returns = uint64(h.used), limiter.Returns{Series: uint64(h.voids), Total: h.returned}
+		l.Receipt.Returns = limiter.Returns{Series: uint64(h.voids), Total: h.returned}
+		if h.own().allowance.meter != nil {
+			l.Receipt.Marks[accountMark] = uint64(h.used)
+		}
 		l.Decision = limiter.Decision{Allowed: true}
 		h.describe(&l.Decision, atomic.State(l.Receipt.Marks[sharedMark]), l.Receipt.At)
 	}
@@ -189,7 +190,7 @@ func (a Layer) Settle(l *limiter.Layer, actual int64) error {
 	return b.change(l.Key, func(h *held) error {
 		credit, own := min(n, a.credit), bucket{meter: h.tiers[h.meteredTier].meter}
 		h.credit = min(h.credit+credit, MaxCredit)
-		if then := l.Receipt.Returns; uint64(h.voids) == then.Series && n > credit && a.metered {
+		if then := l.Receipt.Returns; uint64(h.voids) == then.Series && n > credit && l.Receipt.Marks[accountMark] != 0 {
 			h.keepCounts(own.meter)
 			take := tick.Take{At: l.Receipt.At, Cost: l.Cost - a.credit, Returned: h.returned - then.Total}
 			used, given := own.giveBack(h.used, l.Receipt.Marks[accountMark], b.clock.Now(), take, n-credit)

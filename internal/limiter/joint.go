@@ -149,16 +149,20 @@ func (j *Joint) Limits(key string) line.Limits {
 }
 
 // Layers fills in a layer for each part, and returns their number, or 0 if there is no room for all. It may run the user's code.
-func (j *Joint) Layers(layers []Layer, key string, cost int64) int {
+// fixed has a bit for each part whose cost is its own.
+func (j *Joint) Layers(layers []Layer, key string, cost int64) (count int, fixed uint8) {
 	j.mustBeMade()
 	if len(layers) < len(j.parts) {
-		return 0
+		return 0, 0
 	}
 	for i := range j.parts {
 		p, l := &j.parts[i], &layers[i]
-		l.Limiter, l.Keyless, l.Key, l.Cost, l.Fixed = p.Joinable, p.keyless, p.key(key), partCost(p.cost, cost), p.cost != 0
+		l.Limiter, l.Key, l.Cost = p.Joinable, p.key(key), partCost(p.cost, cost)
+		if p.cost != 0 {
+			fixed |= 1 << i
+		}
 	}
-	return len(j.parts)
+	return len(j.parts), fixed
 }
 
 // key returns the part's key for a request's. It may run the user's code.

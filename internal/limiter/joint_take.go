@@ -9,7 +9,7 @@ import (
 	"github.com/pawl/pawl/internal/policy"
 )
 
-// This file is the fast path of a joint and of layers, as take.go is a limiter's. It only admits: any other answer takes the general path.
+// This file is the fast path of a joint and of layers, as take.go is a limiter's. Whatever it cannot answer takes the general path.
 //
 // It holds each part while those after it decide, and changes the last with one CAS. It never waits for a part,
 // so the order is free, and limiters without keys come last: they are the ones that goroutines contend for.
@@ -40,16 +40,6 @@ func (j *Joint) admitNow(key string, cost int64, d *Decision) bool {
 	return cost > 0 && t.run(j.fastOrder, d, nil)
 }
 
-// admitLayers is admitNow for the layers with the given indexes.
-func admitLayers(layers []Layer, order []uint8) bool {
-	for _, i := range order {
-		l := &layers[i]
-		l.Receipt.Returns = l.Limiter.returnsOf(l.Key) // Before the take: a refund in between must count as a later one.
-	}
-	t := jointTake{clock: layers[order[0]].Limiter.timeBase()}
-	return t.run(order, nil, layers)
-}
-
 func (t *jointTake) run(order []uint8, d *Decision, layers []Layer) bool {
 	t.early, t.late = t.clock.Bounds()
 	switch {
@@ -67,7 +57,9 @@ func (t *jointTake) run(order []uint8, d *Decision, layers []Layer) bool {
 func (t *jointTake) part(i uint8, layers []Layer) (limiter Joinable, key string, cost int64, offset time.Duration) {
 	if t.joint == nil {
 		l := &layers[i]
-		return l.Limiter, l.Key, l.Cost, t.clock.Since(l.Limiter.timeBase())
+		returns, clk := l.Limiter.beginTicket(l.Key) // Before the take: a refund in between must count as a later one.
+		l.Receipt.Returns = returns
+		return l.Limiter, l.Key, l.Cost, t.clock.Since(clk)
 	}
 	p, key := &t.joint.parts[i], t.key
 	if t.keys != nil {
@@ -76,15 +68,24 @@ func (t *jointTake) part(i uint8, layers []Layer) (limiter Joinable, key string,
 	return p.Joinable, key, partCost(p.cost, t.cost), p.offset
 }
 
-// record takes the decision of a part that has been charged at the given time, and the state that this has left.
-func (t *jointTake) record(i uint8, d *Decision, layers []Layer, own *Decision, s *policy.State, at time.Duration) {
+// record takes the outcome of a part that has been charged at the given time, and the state that this has left.
+func (t *jointTake) record(i uint8, d *Decision, layers []Layer, s *policy.State, at time.Duration) {
+	var part Decision
+	own := &part
+	if t.joint == nil {
+		l := &layers[i]
+		own, l.Receipt.Policy, l.Receipt.At = &l.Decision, s.Policy, at
+		s.Mark(&l.Receipt.Marks)
+	}
+	own.Allowed = true
+	if s.Policy.Shape == policy.OneWord {
+		describeTaken(s.Policy, own, s.Word, at)
+	} else {
+		describe(s, own, at)
+	}
 	if t.joint != nil {
 		merge(d, own, t.joint.parts[i].cost, t.joint.metered)
-		return
 	}
-	l := &layers[i]
-	l.Decision, l.Receipt.Policy, l.Receipt.At = *own, s.Policy, at
-	s.Mark(&l.Receipt.Marks)
 }
 
 // admit charges the parts with the given indexes, or none of them.
@@ -122,9 +123,7 @@ func (t *jointTake) admit(order []uint8, d *Decision, layers []Layer) bool {
 			word.Store(seen)
 			return false
 		}
-		own := Decision{Allowed: true}
-		describeTaken(compiled, &own, next, early)
-		t.record(order[0], d, layers, &own, &policy.State{Policy: compiled, Word: next}, early)
+		t.record(order[0], d, layers, &policy.State{Policy: compiled, Word: next}, early)
 		return true
 	}
 }
@@ -140,14 +139,12 @@ func (t *jointTake) admitHeld(order []uint8, d *Decision, layers []Layer, h *hel
 	default:
 	}
 	if !admits {
-		t.needsExactTime = early != late
+		t.needsExactTime = early != late && s.Earliest(late, cost) == late
 	}
 	admits = admits && (len(order) == 1 || t.admit(order[1:], d, layers))
 	if admits {
-		own := Decision{Allowed: true}
 		s.Book(early, early, cost)
-		describe(s, &own, early)
-		t.record(order[0], d, layers, &own, s, early)
+		t.record(order[0], d, layers, s, early)
 	}
 	h.release(admits)
 	return admits

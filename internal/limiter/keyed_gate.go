@@ -16,7 +16,10 @@ type KeyedGate[K ~string] Keyed[K]
 
 func (g *KeyedGate[K]) keyed() *Keyed[K] { return (*Keyed[K])(g) }
 
-func (g *KeyedGate[K]) name(key string) table.Name[K] { return g.keyed().name(K(key)) }
+func (g *KeyedGate[K]) name(key string) table.Name[K] {
+	g.keyed().mustBeMade()
+	return table.StringName[K](key)
+}
 
 // Decide fills in d, which is zero.
 func (g *KeyedGate[K]) Decide(ctx context.Context, r *Request, d *Decision) {
@@ -27,7 +30,7 @@ func (g *KeyedGate[K]) Decide(ctx context.Context, r *Request, d *Decision) {
 // DecideString is Decide for the commonest type of key. It has the commonest case written out, and is not generic.
 // It then has so few instructions that the processor can begin one call's miss to memory during that of the last.
 func DecideString(ctx context.Context, g *KeyedGate[string], r *Request, d *Decision) {
-	k, name, n := g.keyed(), table.StringName(r.Key), r.Tokens()
+	k, name, n := g.keyed(), table.StringName[string](r.Key), r.Tokens()
 	k.mustBeMade()
 	search := k.table.Begin(&name)
 	if !search.Policy().Smooth || n <= 0 || k.mayHoldBack() {
@@ -99,11 +102,14 @@ func (g *KeyedGate[K]) forgetIfUnused(key string, added policy.State) {
 	g.keyed().forgetIf(new(g.name(key)), func(s policy.State) bool { return s.Equals(&added) })
 }
 
-func (g *KeyedGate[K]) returnsOf(key string) Returns {
-	if g.returns.isEmpty() {
-		return Returns{}
+func (g *KeyedGate[K]) beginTicket(key string) (Returns, *clock.Clock) {
+	if !g.returns.wanted.Load() {
+		g.returns.wanted.Store(true)
 	}
-	return g.returns.of(new(g.name(key)))
+	if counts := g.returns.table.Load(); counts != nil && counts.Len() > 0 {
+		return g.returns.of(new(g.name(key))), g.clock
+	}
+	return Returns{}, g.clock
 }
 
 func (g *KeyedGate[K]) giveBackTo(key string, r Receipt, cost, n int64) {
@@ -112,11 +118,11 @@ func (g *KeyedGate[K]) giveBackTo(key string, r Receipt, cost, n int64) {
 }
 
 func (g *KeyedGate[K]) find(key string) (*policy.Compiled, *atomic.Word, []uint64) {
-	k, name := g.keyed(), g.table.Name(K(key))
+	k, name := g.keyed(), table.StringName[K](key)
 	if k.mayHoldBack() && k.holdsBack(&name) {
 		return nil, nil, nil
 	}
-	ref := k.table.Find(&name)
+	ref := k.table.Begin(&name).Finish(&name)
 	switch p := ref.Policy(); {
 	case p.Shape == policy.Stateless:
 		return p, nil, nil

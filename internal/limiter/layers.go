@@ -13,12 +13,10 @@ import (
 
 // Layer is one limit of such a request, and its outcome.
 type Layer struct {
-	// Limiter is nil for a layer that somebody else decides. Key is empty if Keyless is set.
+	// Limiter is nil for a layer that somebody else decides. Key is empty for a *Limiter.
 	Limiter Joinable
 	Key     string
 	Cost    int64
-	// Fixed is set if Cost is that of a joint's part, and so is no estimate.
-	Keyless, Fixed bool
 	// Decision is the layer's own: whether it would admit the request, whatever the others say.
 	Decision
 	// Receipt is set once the layer has been charged.
@@ -29,8 +27,9 @@ type Layer struct {
 type Question struct {
 	// Charge is unset for a look.
 	Charge bool
-	// At is the time, or zero for the present. It is no earlier than the start of any limiter.
-	At time.Time
+	// At is the time if IsTimed is set, and otherwise zero. It is no earlier than the start of any limiter.
+	IsTimed bool
+	At      time.Time
 }
 
 // Start returns the time before which a limiter knows nothing.
@@ -41,17 +40,32 @@ func Start(l Joinable) time.Time { return l.timeBase().Epoch() }
 // others, unless it is nil, decides the layers without a Limiter, while the rest are held.
 // It reports whether they all admit the request, and then charges them if it is told to.
 func DecideAll(layers []Layer, q *Question, others func(charge bool) bool) bool {
-	order, keyless := make([]uint8, 0, MaxParts), 0
+	var indexes [MaxParts]uint8
+	order := indexes[:0]
 	for i := range layers {
-		if l := &layers[i]; l.Limiter != nil && l.Keyless {
-			order, keyless = append(order, uint8(i)), keyless+1
-		} else if l.Limiter != nil {
-			order = slices.Insert(order, len(order)-keyless, uint8(i))
+		if l := layers[i].Limiter; l != nil {
+			order = append(order, uint8(i))
+			// The fast path wants those without keys last.
+			for at := len(order) - 1; at > 0 && isKeyless(layers[order[at-1]].Limiter); at-- {
+				order[at-1], order[at] = order[at], order[at-1]
+			}
 		}
 	}
-	if q.Charge && others == nil && q.At.IsZero() && len(order) > 0 && admitLayers(layers, order) {
-		return true
+	if q.Charge && others == nil && !q.IsTimed && len(order) > 0 {
+		if v := takeLayers(layers, order); v != undecided {
+			return v == admitted
+		}
 	}
+	return decideInTurn(layers, order, q, others)
+}
+
+func isKeyless(l Joinable) bool {
+	_, is := l.(*Limiter)
+	return is
+}
+
+// decideInTurn is the general path, which overtakes no line.
+func decideInTurn(layers []Layer, order []uint8, q *Question, others func(bool) bool) bool {
 	slices.SortFunc(order, func(a, b uint8) int {
 		return cmp.Or(cmp.Compare(layers[a].Limiter.order(), layers[b].Limiter.order()), cmp.Compare(layers[a].Key, layers[b].Key))
 	})
@@ -62,21 +76,21 @@ func DecideAll(layers []Layer, q *Question, others func(charge bool) bool) bool 
 	if !anyWaits(lines[:]) {
 		return decideLayers(layers, order, *q, others, tokensAhead{})
 	}
-	var admitted bool
+	var allAdmit bool
 	o := askBehind(op{}, lines[:], func(o op, ahead tokensAhead) op {
-		admitted = decideLayers(layers, order, Question{q.Charge && o.verb != verbPeek, q.At}, others, ahead)
-		o.Allowed = admitted
+		allAdmit = decideLayers(layers, order, Question{q.Charge && o.verb != verbPeek, q.IsTimed, q.At}, others, ahead)
+		o.Allowed = allAdmit
 		return o
 	})
 	for _, i := range order {
-		if admitted && !o.Allowed && lines[i] != nil { // It has the tokens, but keeps them for its line.
+		if allAdmit && !o.Allowed && lines[i] != nil { // It has the tokens, but keeps them for its line.
 			layers[i].Allowed, layers[i].RetryAfter = false, o.RetryAfter
 		}
 	}
 	return o.Allowed
 }
 
-// decideLayers is the general path. order has the layers that have a Limiter, by rank.
+// decideLayers decides as if the lines had the tokens ahead. order has the layers that have a Limiter, by rank.
 func decideLayers(layers []Layer, order []uint8, q Question, others func(bool) bool, ahead tokensAhead) (admitted bool) {
 	var h holding
 	h.holdAll(layers, order, q.At)
@@ -102,7 +116,8 @@ func decideLayers(layers []Layer, order []uint8, q Question, others func(bool) b
 		if admitted && q.Charge {
 			o.book(&held.state, o.now)
 			o.describe(&held.state)
-			l.Receipt = Receipt{Policy: held.state.Policy, At: o.now, Returns: l.Limiter.returnsOf(l.Key)}
+			l.Receipt = Receipt{Policy: held.state.Policy, At: o.now}
+			l.Receipt.Returns, _ = l.Limiter.beginTicket(l.Key)
 			held.state.Mark(&l.Receipt.Marks)
 		}
 		l.Decision = o.Decision

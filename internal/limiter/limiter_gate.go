@@ -61,7 +61,9 @@ func (l *Limiter) tryHoldIn(g *Generation) (h heldState, held bool) {
 	return h, held
 }
 
-func (l *Limiter) returnsOf(string) Returns { return Returns{Total: l.generation().returned.Load()} }
+func (l *Limiter) beginTicket(string) (Returns, *clock.Clock) {
+	return Returns{Total: l.generation().returned.Load()}, &l.clock
+}
 
 func (l *Limiter) giveBackTo(_ string, r Receipt, cost, n int64) {
 	h := l.holdState()

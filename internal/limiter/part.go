@@ -38,8 +38,8 @@ type Joinable interface {
 	find(key string) (p *policy.Compiled, word *atomic.Word, extra []uint64)
 	// forgetIfUnused forgets a key whose state is still the one that it was added with.
 	forgetIfUnused(key string, added policy.State)
-	// returnsOf and giveBackTo serve tickets: see settle.go.
-	returnsOf(key string) Returns
+	// beginTicket and giveBackTo serve tickets: see settle.go. The first returns the key's count, and timeBase.
+	beginTicket(key string) (Returns, *clock.Clock)
 	giveBackTo(key string, r Receipt, cost, n int64)
 	cancel(key string, r *receipt)
 	limit(key string) localLimit

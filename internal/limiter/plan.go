@@ -127,7 +127,9 @@ func (p *Plan[K]) cancel(key string, r *receipt) { p.Gate().cancel(key, r) }
 
 func (p *Plan[K]) forgetIfUnused(key string, added policy.State) { p.Gate().forgetIfUnused(key, added) }
 
-func (p *Plan[K]) returnsOf(key string) Returns { return p.Gate().returnsOf(key) }
+func (p *Plan[K]) beginTicket(key string) (Returns, *clock.Clock) {
+	return p.Gate().beginTicket(key)
+}
 
 func (p *Plan[K]) giveBackTo(key string, r Receipt, cost, n int64) {
 	k, name := p.keys, p.Gate().name(key)

@@ -52,7 +52,7 @@ func (r *Receipt) giveBack(s *policy.State, returns Returns, now time.Duration, 
 // Settle corrects the cost of a layer that has been charged.
 func (l *Layer) Settle(actual int64) {
 	switch {
-	case l.Fixed || l.Receipt.Policy.Shape == policy.Stateless:
+	case l.Receipt.Policy.Shape == policy.Stateless:
 	case actual > l.Cost:
 		l.Limiter.Adjust(l.Key, actual-l.Cost)
 	case actual < l.Cost:
@@ -95,31 +95,22 @@ func (returnsPolicy) FreshAt(_ pawlatomic.State, words []uint64) time.Duration {
 
 func (returnsPolicy) Forgotten([]uint64) {}
 
-// isEmpty is asked for each ticket.
-func (rs *keyReturns[K]) isEmpty() bool {
-	if !rs.wanted.Load() {
-		rs.wanted.Store(true)
-	}
-	counts := rs.table.Load()
-	return counts == nil || counts.Len() == 0
-}
-
 func (rs *keyReturns[K]) of(name *table.Name[K]) (r Returns) {
-	counts := rs.table.Load()
-	if counts.Find(name).Found() {
-		rs.visit(counts, name, false, func(words []uint64) { r = Returns{words[seriesWord], words[totalWord]} })
-	}
+	rs.visit(name, false, func(words []uint64) { r = Returns{words[seriesWord], words[totalWord]} })
 	return r
 }
 
 // visit calls use with the words of a key's count, unless it has none and add is unset.
-func (rs *keyReturns[K]) visit(counts *table.Table[K, returnsPolicy], name *table.Name[K], add bool, use func(words []uint64)) {
+func (rs *keyReturns[K]) visit(name *table.Name[K], add bool, use func(words []uint64)) {
+	counts := rs.table.Load()
 	if ref := counts.Find(name); ref.Found() {
 		if _, held := latch.Try(ref.Word()); held {
 			use(ref.Extra())
 			ref.Word().Store(0)
 			return
 		}
+	} else if !add {
+		return
 	}
 	entry := counts.Lock(name)
 	defer entry.Unlock()
@@ -142,7 +133,7 @@ func (k *Keyed[K]) changeReturns(name *table.Name[K], s *policy.State, use func(
 	if rs.table.Load() == nil {
 		rs.table.CompareAndSwap(nil, table.New[K](returnsPolicy{}, k.tableConfig()))
 	}
-	rs.visit(rs.table.Load(), name, true, func(words []uint64) {
+	rs.visit(name, true, func(words []uint64) {
 		words[untilWord] = max(words[untilWord], uint64(freshAt))
 		use(words)
 	})

@@ -70,7 +70,7 @@ func (t *Table[K, P]) SetName(name *Name[K], key K) {
 }
 
 // StringName is Name for a string.
-func StringName(key string) Name[string] { return Name[string]{id: identifyString(key)} }
+func StringName[K ~string](key string) Name[K] { return Name[K]{id: identifyString(key)} }
 
 func storedName[K comparable](key K) Name[K] {
 	if twin := key; twin != key {
