@@ -11,6 +11,7 @@
 //	}
 //
 // [Keyed] is a limit for each user or address, and [Join] puts several limiters together.
+// [DecideAll] decides several limits with their own keys, [WithPolicy] gives a key its plan, and [Ticket.Settle] corrects a cost.
 // Rates are exact integers, decisions allocate nothing, and nothing needs closing.
 //
 // # Words

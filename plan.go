@@ -20,7 +20,7 @@ import (
 // g is a [KeyedGate], a limiter on Redis, or the result of this function, and may be inside a [Wrap], whose hooks the result has too.
 // Any other gate gives [errors.ErrUnsupported]. The function is cheap enough to call for each request.
 //
-// In a table, a key under such a policy takes a short lock, and about 110 bytes. MaxKeys of them can be remembered besides the others.
+// In a table, a key under such a policy takes a short lock, and about 80 bytes. MaxKeys of them can be remembered besides the others.
 func WithPolicy(g Gate, p Policy) (planned Gate, err error) {
 	if isNil(g) {
 		return nil, errNilGate

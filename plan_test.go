@@ -139,3 +139,21 @@ func TestWithPolicyRefusesBadInputAndDoesNotAllocate(t *testing.T) {
 		_, _ = check.Must(pawl.WithPolicy(g, p)).Decide(t.Context(), pawl.Request{Key: "k"})
 	}), 0)
 }
+
+func TestMemoryOfPlansAndRefunds(t *testing.T) {
+	check.NeedsFullSize(t)
+	const keys = 200_000
+	pro := under(table("1/h"), "9/h")
+	for _, c := range []struct {
+		actual, most int64
+	}{{2, 90}, {1, 80}} { // The second round adds the counts of refunds.
+		before := check.Heap()
+		for i := range keys {
+			check.Is(t, decideAll(at(pro, strconv.Itoa(i), 2)).Settle(t.Context(), 0, c.actual), nil)
+		}
+		if each := (check.Heap() - before) / keys; each > c.most {
+			t.Errorf("%d bytes for each key, want at most %d", each, c.most)
+		}
+	}
+	check.Equal(t, "left", left(pro, "0"), 6)
+}

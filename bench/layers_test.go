@@ -48,9 +48,9 @@ func BenchmarkLayers(b *testing.B) {
 			return decide(&callers[next%len(callers)])
 		})
 	}
-	table := func() pawl.Gate { return pawl.KeyedGate(check.Must(pawl.NewKeyed[string](keyPolicy))) }
-	ours := func(name string, plan pawl.Policy, settles bool) {
-		ctx, addresses, users, orgs := context.Background(), table(), table(), table()
+	table := func(p pawl.Policy) pawl.Gate { return pawl.KeyedGate(check.Must(pawl.NewKeyed[string](p))) }
+	ours := func(name string, usual, plan pawl.Policy, settles bool) {
+		ctx, addresses, users, orgs := context.Background(), table(keyPolicy), table(usual), table(keyPolicy)
 		run(name, func(c *caller) bool {
 			user := users
 			if plan != (pawl.Policy{}) {
@@ -60,10 +60,10 @@ func BenchmarkLayers(b *testing.B) {
 			return t.Allowed && err == nil && (!settles || t.Settle(ctx, 2, 1) == nil)
 		})
 	}
-	ours("pawl", pawl.Policy{}, false)
-	ours("pawl-plan", pawl.GCRA(pawl.PerHour(72_000), perKey), false)
-	ours("pawl-settled", pawl.Policy{}, true)
-	ours("pawl-refused", pawl.GCRA(pawl.PerHour(1), 1), false)
+	ours("pawl", keyPolicy, pawl.Policy{}, false)
+	ours("pawl-plan", keyPolicy, pawl.GCRA(pawl.PerHour(72_000), perKey), false)
+	ours("pawl-settled", keyPolicy, pawl.Policy{}, true)
+	ours("pawl-refused", pawl.GCRA(pawl.PerHour(1), 1), pawl.Policy{}, false)
 	var maps [3]limiterMap
 	for i := range maps {
 		maps[i].limiters = map[string]*rate.Limiter{}

@@ -1,31 +1,55 @@
-// Modelapi keeps the calls to a model's API within two budgets, of requests and of tokens. A call's tokens are known only
-// from its answer, so it books an estimate and settles afterwards. The API here is a stand-in on loopback.
+// Modelapi is a model's API that limits each customer's requests and tokens, and sells tokens as credit. A call's tokens are known only
+// from its answer, so it is admitted on an estimate and settled afterwards. The program makes some calls to itself, and ends.
+//
+// adapter/pawlredis/examples/modelapi has the same limits on Redis.
 package main
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"log"
-	"math/rand/v2"
 	"net/http"
 	"net/http/httptest"
 	"strings"
-	"time"
 
 	"github.com/pawl/pawl"
-	"github.com/pawl/pawl/executor"
+	"github.com/pawl/pawl/adapter/pawlhttp"
+	"github.com/pawl/pawl/quota"
 )
 
-const calls, maxAnswer = 40, 400
+// A real service would authenticate the request first, and set this header itself.
+const customerHeader = "X-Customer"
 
-var (
-	requestPolicy = pawl.GCRA(pawl.PerMinute(1200), 5)
-	tokenPolicy   = pawl.GCRA(pawl.PerMinute(300_000), 2000)
-)
+const longestAnswer = 1000
 
-type usage struct{ Tokens int64 }
+func estimate(r *http.Request) int64 { return max(r.ContentLength, 0)/4 + longestAnswer }
+
+func newAPI(credit *quota.Quota) (http.Handler, error) {
+	requests, errRequests := pawl.NewKeyed[string](pawl.GCRA(pawl.PerMinute(60), 20))
+	tokens, errTokens := pawl.NewKeyed[string](pawl.GCRA(pawl.PerMinute(4000), 4000))
+	if err := errors.Join(errRequests, errTokens); err != nil {
+		return nil, err
+	}
+	customer := pawlhttp.KeyByHeader(customerHeader)
+	return pawlhttp.Layers(
+		pawlhttp.Layer("requests", pawl.KeyedGate(requests), customer),
+		pawlhttp.Layer("tokens", pawl.KeyedGate(tokens), customer, pawlhttp.Cost(estimate)),
+		pawlhttp.Layer("credit", credit, customer, pawlhttp.Cost(estimate)),
+		pawlhttp.OnRefusal(func(w http.ResponseWriter, r *http.Request, _ pawl.Decision) {
+			refusal, _ := pawlhttp.Refusal(r.Context())
+			http.Error(w, "over the limit on "+refusal.Layer, http.StatusTooManyRequests)
+		}),
+	)(http.HandlerFunc(complete)), nil
+}
+
+func complete(w http.ResponseWriter, r *http.Request) {
+	used := max(r.ContentLength, 0)/4 + 150 // The model would say.
+	if err := errors.Join(pawlhttp.Settle(r.Context(), "tokens", used), pawlhttp.Settle(r.Context(), "credit", used)); err != nil {
+		log.Print(err)
+	}
+	_, _ = fmt.Fprintf(w, "estimated %d tokens, used %d\n", estimate(r), used)
+}
 
 func main() {
 	if err := run(context.Background()); err != nil {
@@ -34,64 +58,22 @@ func main() {
 }
 
 func run(ctx context.Context) error {
-	api := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		time.Sleep(50 * time.Millisecond)
-		_ = json.NewEncoder(w).Encode(usage{r.ContentLength/4 + rand.Int64N(maxAnswer)})
-	}))
-	defer api.Close()
-	budget, err := newBudget()
+	credit, err := quota.New(quota.Config{Tiers: []quota.Tier{{Name: "prepaid"}}})
 	if err != nil {
 		return err
 	}
-
-	prompts := make([]string, calls)
-	for i := range prompts {
-		prompts[i] = strings.Repeat("word", 10*(i+1))
+	api, err := newAPI(credit)
+	if err := errors.Join(err, credit.TopUp(ctx, "acme", 3000, "order-1")); err != nil {
+		return err
 	}
-	start := time.Now()
-	used, err := executor.Map(ctx, prompts, func(ctx context.Context, prompt string) (int64, error) {
-		estimate := pawl.Request{Cost: int64(len(prompt))/4 + maxAnswer}
-		if err := pawl.Wait(ctx, budget, estimate); err != nil {
-			return 0, err
-		}
-		tokens, err := complete(ctx, api.URL, prompt)
-		if err != nil {
-			return 0, err // The call may have been billed, so the estimate stands.
-		}
-		fmt.Printf("%4.1fs booked %4d tokens, used %4d\n", time.Since(start).Seconds(), estimate.Cost, tokens)
-		return tokens, budget.Settle(estimate, tokens)
-	}, executor.MapConfig{Workers: 4})
-
-	var total int64
-	for _, tokens := range used {
-		total += tokens
+	// By their estimates, only two of these would fit the credit.
+	for range 9 {
+		request, response := httptest.NewRequest(http.MethodPost, "/", strings.NewReader(strings.Repeat("word", 100))), httptest.NewRecorder()
+		request.Header.Set(customerHeader, "acme")
+		api.ServeHTTP(response, request)
+		fmt.Print(response.Code, " ", response.Body)
 	}
-	fmt.Printf("%d calls used %d tokens in %.1fs, within %v and %v\n", len(used), total, time.Since(start).Seconds(), requestPolicy, tokenPolicy)
+	balance, err := credit.Balance(ctx, "acme")
+	fmt.Println("credit left:", balance.Credit)
 	return err
-}
-
-func newBudget() (*pawl.Joint, error) {
-	requests, err := pawl.New(requestPolicy)
-	if err != nil {
-		return nil, err
-	}
-	tokens, err := pawl.New(tokenPolicy)
-	if err != nil {
-		return nil, err
-	}
-	return pawl.Join(pawl.Part{Gate: requests, Cost: 1, Exclusive: true}, pawl.Part{Gate: tokens, Exclusive: true})
-}
-
-func complete(ctx context.Context, url, prompt string) (tokens int64, err error) {
-	request, err := http.NewRequestWithContext(ctx, http.MethodPost, url, strings.NewReader(prompt))
-	if err != nil {
-		return 0, err
-	}
-	response, err := http.DefaultClient.Do(request)
-	if err != nil {
-		return 0, err
-	}
-	var u usage
-	err = errors.Join(json.NewDecoder(response.Body).Decode(&u), response.Body.Close())
-	return u.Tokens, err
 }

@@ -32,6 +32,10 @@ var sections = []struct {
 		{"`Take`", "Take", "pawl", perOp, false, ""},
 		{"A `Wait` that need not wait", "ImmediateWait", "pawl", perOp, false, ""},
 		{"A `Joint` of 1,000 keys and a global limit", "Joint", "pawl", perOp, false, ""},
+		{"`DecideAll` on three tables: 1,000 addresses, 1,000 users, 10 organisations", "Layers", "pawl", perOp, false, ""},
+		{"With a plan named for each request", "Layers", "pawl-plan", perOp, false, ""},
+		{"With a refund settled", "Layers", "pawl-settled", perOp, false, ""},
+		{"Refused by the user's limit", "Layers", "pawl-refused", perOp, false, ""},
 		{"`Allow` under IntervalBucket", "Policies", "pawl-interval-bucket", perOp, false, ""},
 		{"LeakyBucket", "Policies", "pawl-leaky-bucket", perOp, false, ""},
 		{"FixedWindow", "Policies", "pawl-fixed-window", perOp, false, ""},
@@ -116,6 +120,10 @@ var sections = []struct {
 		{"On one key, `Prepaid`", "RedisHotKey", "pawl-prepaid", perOp, false, ""},
 		{"1,024 goroutines on 10,000 keys, at a round trip of 2 ms", "RedisDistant", "pawl", perOp, false, ""},
 		{"A lone call", "RedisLoneCall", "pawl", perOp, false, ""},
+		{"Three layers at a round trip of 1 ms, alone", "RedisLayers/goroutines=1", "pawl", perOp, false, ""},
+		{"One limit there, beside the peer's three", "RedisLayers/goroutines=1", "pawl-one", perOp, false, ""},
+		{"Three layers, 64 goroutines", "RedisLayers/goroutines=64", "pawl", perOp, false, ""},
+		{"One limit there, beside the peer's three", "RedisLayers/goroutines=64", "pawl-one", perOp, false, ""},
 	}},
 }
 

@@ -30,26 +30,26 @@ import (
 
 //nolint:unused // The snippets use them.
 var (
-	ctx                                        context.Context
-	account, addr, address, host, target, user string
-	urls                                       []string
-	estimate, actual                           int64
-	gate                                       pawl.Gate
-	limiter, requests, tokens                  *pawl.Limiter
-	clients, hosts                             *pawl.Keyed[string]
-	e                                          *executor.Executor
-	queue                                      *executor.Queue
-	task, crawl                                executor.Task
-	fetch                                      func(context.Context, string) ([]byte, error)
-	show                                       func(done int)
-	conn                                       struct{ expire func() }
-	t                                          *testing.T
-	passwordMatches                            func(account, password string) bool
-	cors                                       func(http.Handler) http.Handler
-	handler                                    http.Handler
-	credentials                                grpc.DialOption
-	client                                     *redis.Client
-	config                                     quota.Config
+	ctx                                              context.Context
+	account, addr, address, host, target, user, plan string
+	urls                                             []string
+	estimate, actual                                 int64
+	gate, users                                      pawl.Gate
+	limiter, requests, tokens                        *pawl.Limiter
+	clients, hosts                                   *pawl.Keyed[string]
+	e                                                *executor.Executor
+	queue                                            *executor.Queue
+	task, crawl                                      executor.Task
+	fetch                                            func(context.Context, string) ([]byte, error)
+	show                                             func(done int)
+	conn                                             struct{ expire func() }
+	t                                                *testing.T
+	passwordMatches                                  func(account, password string) bool
+	cors                                             func(http.Handler) http.Handler
+	handler                                          http.Handler
+	credentials                                      grpc.DialOption
+	client                                           *redis.Client
+	config                                           quota.Config
 )
 
 var _, _, _, _, _, _, _, _, _ = log.Print, strings.ToLower, time.Now, prometheus.Register, pawlgrpc.Cost, pawlhttp.Cost, pawlprom.Queue, pawlredis.New, timerwheel.NewScheduler
