@@ -60,3 +60,23 @@ func TestFormat1IsRead(t *testing.T) {
 	check.Equal(t, "account", balance(q, "ann"), quota.Balance{Tier: "vip", Allowance: 70, Credit: 500})
 	check.Equal(t, "shared capacity", take(q, "ann", 1).Remaining, 19)
 }
+
+// Like the first, this fixture and what is expected of it may not change.
+func TestFormat2IsRead(t *testing.T) {
+	s := newStage(t)
+	load(s, "testdata/format2.txt")
+	s.sleep(2 * time.Second)
+	monthly, bucket := s.limiter(t, policy("calendar 10/month in Europe/Berlin")), s.limiter(t, policy("1/10s burst 10"))
+	check.Equal(t, "a calendar window", left(monthly, "calendar"), 7)
+	s.Do("del", "pawl:limit:test:calendar")
+	check.Equal(t, "its copy", left(monthly, "calendar"), 7)
+	check.Equal(t, "a key in a group", left(s.limiter(t, policy("1/10s burst 5"), GroupBy(organisation)), "acme/bob"), 3)
+	check.Equal(t, "a key with a refund", left(bucket, "refunded"), 8)
+	check.Equal(t, "a key under its plan", left(s.limiter(t, policy("fixed-window 100/min")), "moved"), 93)
+	check.Equal(t, "and under its former one", left(bucket, "moved"), 3)
+
+	q := s.quota(quota.Config{Tiers: []quota.Tier{{Name: "regular", Allowance: policy("calendar 10/day in UTC")}}})
+	check.Equal(t, "an account with a reset and a refund", balance(q, "ann"), quota.Balance{Tier: "regular", Allowance: 6})
+	s.sleep(48 * time.Hour)
+	check.Equal(t, "an account that has repaid a debt", balance(q, "bob"), quota.Balance{Tier: "regular", Allowance: 5})
+}
