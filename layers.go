@@ -112,12 +112,13 @@ func (t *Ticket) DecisionOf(check int) (d Decision, ok bool) {
 // Settle corrects the cost of one check of an admitted request, once the true cost is known. It may be 0.
 //
 // A higher cost is charged now, into debt if need be. A lower one is refunded as far as the limit still counts the tokens:
-// not those of a window that has ended, not those that a bucket has regained since, and none once the key has been reset or
-// has passed to another policy. A quota's credit always comes back. So no limit admits more than it would have at the true costs.
+// not those of a window that has ended, not those that a bucket has regained since, and none once the key has been reset or,
+// locally, has passed to another policy. A quota's credit always comes back. So no limit admits more than it would have at the true costs.
 // At a [Joint], it applies to the parts that charge the request's Cost. A gate of your own is corrected by [Adjust], on its own terms.
 //
 // Each check can be settled once. A second settlement, a negative cost and a refused request give an error that wraps [ErrInvalid].
-// Redis is sent the settlement even if ctx has ended. After its error, that may or may not have been applied.
+// Redis is sent the settlement even if ctx has ended, whose error then only says that the answer was not awaited.
+// After any error of Redis the settlement may have been applied, so do not make up for it.
 func (t *Ticket) Settle(ctx context.Context, check int, actual int64) error {
 	return t.layers.Settle(ctx, check, actual)
 }

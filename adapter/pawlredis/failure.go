@@ -37,6 +37,18 @@ func (c *config) failed(ctx context.Context, r pawl.Request, limit int64, err er
 	return d, err
 }
 
+// adjustFallBack takes the outcome of an adjustment on Redis, and makes up for an outage.
+func (c *config) adjustFallBack(ctx context.Context, key string, n int64, err error) error {
+	if err == nil || c.fallBack == nil || !isOutage(ctx, err) {
+		return err
+	}
+	if failure := pawl.Adjust(context.WithoutCancel(ctx), c.fallBack, key, n); failure != nil {
+		return errors.Join(err, failure)
+	}
+	c.onError(err)
+	return nil
+}
+
 // failedStep answers a step that Redis did not. The gates of FallBack are asked together, and only if no other check refuses.
 // optionsOf gives the options and the limit of a check.
 func failedStep(ctx context.Context, checks []pawl.Check, charge bool, cause error, optionsOf func(int) (*config, int64)) (pawl.Step, error) {

@@ -60,7 +60,7 @@ func (*Limiter) DecideStep(ctx context.Context, checks []pawl.Check, charge bool
 	first, decisions := s.limiters[0], make([]pawl.Decision, len(checks))
 	now := first.now()
 	var spent [maxLayers]memory
-	if s.recall(&spent, decisions) {
+	if s.recall(&spent, decisions, charge && len(checks) == 1) {
 		return pawl.Step{Decisions: decisions}, nil
 	}
 	terms := first.config.decisionTerms(ctx, 1)
@@ -113,10 +113,11 @@ func (s *step) question(i int) question {
 }
 
 // recall reports whether a layer is refused from memory. If not, each layer's memory must be told of the call with note.
-// A call counts against those that a spent key may send only if no layer holds it back, or one user's flood would use up a shared key's.
-func (s *step) recall(spent *[maxLayers]memory, decisions []pawl.Decision) (refused bool) {
+// A key that has tokens again paces only the calls that would take them. Others may fail elsewhere, and must not use up their turns.
+func (s *step) recall(spent *[maxLayers]memory, decisions []pawl.Decision, paced bool) (refused bool) {
 	for i, l := range s.limiters {
 		spent[i] = l.refusals.find(s.question(i))
+		spent[i].unpaced = !paced
 		if spent[i].matches {
 			d, holds := spent[i].repeat(l.now())
 			decisions[i], refused = d, refused || holds
@@ -142,5 +143,5 @@ func (s *step) settle(ctx context.Context, a *layersAnswer, i int, actual int64)
 	if l.bank != nil {
 		defer l.bank.era(layer.key).Add(1)
 	}
-	return l.adjustFallBack(ctx, s.checks[i].Key, actual-layer.cost, l.settleLayer(ctx, layer, a, i, actual))
+	return l.config.adjustFallBack(ctx, s.checks[i].Key, actual-layer.cost, l.settleLayer(ctx, layer, a, i, actual))
 }

@@ -3,7 +3,6 @@ package pawlredis
 import (
 	"cmp"
 	"context"
-	"errors"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -31,6 +30,8 @@ type Limiter struct {
 	// plans is nil until WithPolicy has been called. hasTickets is set once a step has been charged.
 	plans      atomic.Pointer[recentPlans]
 	hasTickets atomic.Bool
+	// hadLimit is set once the limiter's own policy has been other than Unlimited.
+	hadLimit atomic.Bool
 	// bank is nil unless the limiter is prepaid.
 	bank *bank
 
@@ -68,6 +69,9 @@ func (l *Limiter) SetPolicy(p pawl.Policy) error {
 	c, err := compile(p)
 	if err != nil {
 		return err
+	}
+	if len(c.rules) > 0 {
+		l.hadLimit.Store(true)
 	}
 	if old := l.current.Swap(c); old != nil && old.policy != p {
 		l.rivalry.forget()
@@ -157,19 +161,7 @@ func (l *Limiter) adjust(ctx context.Context, policy *compiled, key string, n in
 	if n == 0 || l.isExempt(policy) {
 		return nil
 	}
-	return l.adjustFallBack(ctx, key, n, l.alter(ctx, policy, key, op{verb: verbCharge, n: n}))
-}
-
-// adjustFallBack takes the outcome of an adjustment on Redis, and makes up for an outage.
-func (l *Limiter) adjustFallBack(ctx context.Context, key string, n int64, err error) error {
-	if err == nil || l.config.fallBack == nil || !isOutage(ctx, err) {
-		return err
-	}
-	if failure := pawl.Adjust(context.WithoutCancel(ctx), l.config.fallBack, key, n); failure != nil {
-		return errors.Join(err, failure)
-	}
-	l.config.onError(err)
-	return nil
+	return l.config.adjustFallBack(ctx, key, n, l.alter(ctx, policy, key, op{verb: verbCharge, n: n}))
 }
 
 // PauseUntil admits nothing for the key before t, by this node's clock. It never shortens a pause.

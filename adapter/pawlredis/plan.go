@@ -38,9 +38,10 @@ func (l *Limiter) WithPolicy(p pawl.Policy) (pawl.Gate, error) {
 	return made, nil
 }
 
-// isExempt reports whether requests under a policy leave a key alone. It may have use under another, which no limit would forget.
+// isExempt reports whether requests under a policy leave a key alone. It may have use under a plan, which no limit would forget.
+// A limiter that has never had a limit of its own may be there for plans that this node has yet to see.
 func (l *Limiter) isExempt(policy *compiled) bool {
-	return len(policy.rules) == 0 && l.plans.Load() != nil
+	return len(policy.rules) == 0 && (l.plans.Load() != nil || !l.hadLimit.Load())
 }
 
 func (p *plan) Decide(ctx context.Context, r pawl.Request) (pawl.Decision, error) {

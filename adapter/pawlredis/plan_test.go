@@ -89,3 +89,54 @@ func TestTiersChangeOnRedis(t *testing.T) {
 	check.Is(t, q.Move(ctx, "bob", "gold"), nil)
 	check.Equal(t, "in the new tier", balance(q, "bob"), quota.Balance{Tier: "gold"})
 }
+
+func TestRefundReachesEveryPolicyThatWasCharged(t *testing.T) {
+	l := newStage(t).limiter(t, policy("fixed-window 10000/day"))
+	gates := []pawl.Gate{l, under(l, "20000/day"), under(l, "sliding-window 30000/day")}
+	for i := range 300 {
+		check.Is(t, decideAll(at(gates[i%3], "k", 1000)).Settle(ctx, 0, 10), nil)
+	}
+	for i, g := range gates {
+		check.Equal(t, "left", take(g, "k", 1).Remaining, int64(10000*(i+1)-3001-i))
+	}
+}
+
+func TestResetVoidsAPlansTicketsForAsLongAsTheyCouldRefund(t *testing.T) {
+	s := newStage(t)
+	l := s.limiter(t, policy("100/s"))
+	plan := under(l, "fixed-window 10/day")
+	ticket := decideAll(at(plan, "k", 10))
+	check.Is(t, l.Reset(ctx, "k"), nil)
+	s.sleep(time.Hour)
+	take(plan, "k", 10)
+	check.Is(t, ticket.Settle(ctx, 0, 0), nil)
+	check.Equal(t, "admitted", admitted(plan, "k", 5), 0)
+
+	check.Is(t, errors.Join(l.Charge(ctx, "debtor", 1<<50), l.Reset(ctx, "debtor")), nil)
+	check.Equal(t, "the mark's life", s.expiresIn("pawl:limit:test:debtor"), time.Second)
+}
+
+func TestUnlimitedLimiterKeepsTheUseOfItsPlans(t *testing.T) {
+	for _, text := range []string{"fixed-window 10/day", "calendar 10/month in UTC"} {
+		s := newStage(t)
+		l := s.limiter(t, pawl.Unlimited())
+		plan := under(l, text)
+		take(plan, "k", 4)
+		check.Is(t, l.PauseUntil(ctx, "k", time.Now().Add(time.Second)), nil)
+		s.sleep(time.Minute)
+		take(s.limiter(t, pawl.Unlimited()), "k", 1)
+		check.Equal(t, text+", after a pause and another node", admitted(plan, "k", 20), 6)
+		check.Is(t, l.Reset(ctx, "k"), nil)
+		check.Equal(t, text+", after a reset", admitted(plan, "k", 20), 10)
+	}
+}
+
+func TestSettlementRestoresACalendarWindowThatAnOldNodeDropped(t *testing.T) {
+	s := newStage(t)
+	l := s.limiter(t, policy("calendar 40/month in UTC"))
+	ticket := decideAll(at(l, "k", 30))
+	s.Do("del", "pawl:limit:test:k")
+	take(s.limiter(t, policy("1/s")), "k", 1)
+	check.Is(t, ticket.Settle(ctx, 0, 31), nil)
+	check.Equal(t, "left", left(l, "k"), 9)
+}

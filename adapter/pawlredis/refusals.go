@@ -57,6 +57,8 @@ type memory struct {
 	slot    *atomic.Pointer[refusal]
 	known   *refusal
 	matches bool
+	// unpaced is set for a call that is refused only until RetryAfter, and does not count against the allowance.
+	unpaced bool
 }
 
 func (rs *refusals) slot(key string) *atomic.Pointer[refusal] {
@@ -66,7 +68,7 @@ func (rs *refusals) slot(key string) *atomic.Pointer[refusal] {
 func (rs *refusals) find(q question) memory {
 	slot := rs.slot(q.key)
 	known := slot.Load()
-	return memory{slot, known, known != nil && known.question == q}
+	return memory{slot: slot, known: known, matches: known != nil && known.question == q}
 }
 
 // forget leaves a new mark in the key's slot, so that an answer which is already on its way is not remembered either.
@@ -87,7 +89,9 @@ func (m *memory) send() {
 		m.known.mu.Lock()
 		defer m.known.mu.Unlock()
 		m.known.unanswered++
-		m.known.allowance = max(m.known.allowance-1, 0)
+		if !m.unpaced {
+			m.known.allowance = max(m.known.allowance-1, 0)
+		}
 	}
 }
 
@@ -100,7 +104,7 @@ func (m *memory) repeat(now time.Duration) (pawl.Decision, bool) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.accrue(now)
-	if !r.stillHolds(now) {
+	if !r.stillHolds(now, m.unpaced) {
 		return pawl.Decision{}, false
 	}
 	d, passed := r.decision, max(now-r.answered, 0)
@@ -120,12 +124,12 @@ func (r *refusal) accrue(now time.Duration) {
 	}
 }
 
-func (r *refusal) stillHolds(now time.Duration) bool {
+func (r *refusal) stillHolds(now time.Duration, unpaced bool) bool {
 	switch age, roundTrip := now-r.asked, r.answered-r.asked; {
 	case !r.holds || age >= refusalLife+2*roundTrip:
 		return false
 	case age >= r.decision.RetryAfter && !r.decision.Never:
-		return !r.byPause && r.allowance < 1
+		return !unpaced && !r.byPause && r.allowance < 1
 	default:
 		// One call goes to look for a refund, and the others need not wait for that.
 		return age < refusalLife || r.unanswered > 0

@@ -1,7 +1,6 @@
 package pawlredis
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -128,11 +127,14 @@ func (l *ledger) Refund(ctx context.Context, account string, n int64) error {
 func (l *ledger) adjust(ctx context.Context, account string, o accountOp, n int64, terms batcher.Terms) error {
 	_, err := l.ask(ctx, account, o, terms)
 	if len(l.shared.rules) == 0 || err != nil && !terms.Stands {
-		return err
+		return l.config.adjustFallBack(ctx, account, n, err)
 	}
 	target := batcher.Target{Script: l.scripts.limiter, Key: l.shared.keysOf(l.sharedKey), Header: l.shared.header.at(l.date)}
 	_, failure := l.call(ctx, target, (&op{verb: verbCharge, n: n}).pack(), batcher.Terms{Stands: true})
-	return cmp.Or(err, failure)
+	if err != nil {
+		return l.config.adjustFallBack(ctx, account, n, err)
+	}
+	return failure
 }
 
 func (l *ledger) Reset(ctx context.Context, account string) error {

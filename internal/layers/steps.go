@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"math/bits"
 	"slices"
+	"time"
 
 	"github.com/pawl/pawl/internal/limiter"
 )
@@ -105,16 +106,17 @@ func (t *Ticket) decideInSteps(ctx context.Context) (admitted bool, err error) {
 		return false, nil
 	}
 	steps := t.steps(ctx)
-	for _, s := range steps[1:] {
-		if !s.CanLook {
-			continue
-		}
-		if admitted, err := t.run(ctx, s, false); !admitted {
+	looks := steps[1:]
+	for len(looks) > 0 && !looks[0].CanLook {
+		looks = looks[1:]
+	}
+	for i, s := range looks {
+		if admitted, err := t.runInShare(ctx, s, false, len(looks)-i+len(steps)); !admitted {
 			return false, err
 		}
 	}
 	for i, s := range steps {
-		if admitted, err := t.run(ctx, s, true); !admitted {
+		if admitted, err := t.runInShare(ctx, s, true, len(steps)-i); !admitted {
 			t.giveBack(ctx, steps[:i])
 			return false, err
 		}
@@ -124,6 +126,17 @@ func (t *Ticket) decideInSteps(ctx context.Context) (admitted bool, err error) {
 		return false, nil
 	}
 	return true, nil
+}
+
+// runInShare gives the first of so many calls its share of the time that is left. A silent server would otherwise take it all,
+// and the later calls could neither enforce their limits nor tell that there is an outage.
+func (t *Ticket) runInShare(ctx context.Context, s step, charge bool, calls int) (admitted bool, _ error) {
+	if deadline, ok := ctx.Deadline(); ok && calls > 1 && s.CanLook {
+		share, cancel := context.WithTimeout(ctx, time.Until(deadline)/time.Duration(calls))
+		defer cancel()
+		ctx = share
+	}
+	return t.run(ctx, s, charge)
 }
 
 func (t *Ticket) run(ctx context.Context, s step, charge bool) (admitted bool, _ error) {

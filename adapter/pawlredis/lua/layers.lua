@@ -34,7 +34,11 @@ do
 	for i, key in ipairs(keys) do values[key] = read and read[i] end
 end
 
+-- Decoding a long value takes most of a request's time. So tickets.lua keeps the states that it has loaded in open, and close saves one.
+local open, close = {}, nil
+
 local function get(key)
+	if open[key] then close(key) end
 	if values[key] == nil then values[key] = redis.call('GET', key) end
 	return values[key]
 end
@@ -85,6 +89,10 @@ for i = 1, #ARGV - 1 do
 	local ok, answers
 	ok, answers, changed[i] = pcall(serve, i)
 	reply[i] = (ok or type(answers) == 'table') and answers or {err = answers}
+end
+
+for _, key in ipairs(KEYS) do
+	if open[key] then close(key) end
 end
 
 -- A server refuses only the first write of a script for want of memory, so the keys are written all or none.

@@ -46,6 +46,14 @@ end
 -- as a node of the first release drops every policy but its own. copied is that key's value, or false.
 local function enter(s, policy, copied)
 	local wanted, stored = freshRules(policy), s.rules
+	-- No limit sets a key's rules aside: a pause or a reset must not lose the use of a plan.
+	if #wanted == 0 and #stored > 0 then
+		remember(s.others, stored, s.now)
+		s.rules, s.adopted, s.reach = wanted, true, struct.unpack('<d', policy)
+		return
+	elseif #wanted > 0 and #stored == 0 and #s.others > 0 then
+		stored = table.remove(s.others)[2]
+	end
 	if copied and not find(wanted, stored, s.others) then
 		local copy = load(copied)
 		local saved = find(wanted, copy.rules, copy.others)
@@ -61,6 +69,7 @@ end
 
 local function take(s, n)
 	local rules = s.rules
+	if #rules == 0 then s.others = {} end -- What passes without a limit leaves no use to go by.
 	for i = 1, #rules do kindOf(rules[i]).charge(rules[i], s.now, n) end
 	chargeOthers(s.others, rules, s.now, n)
 	s.changed = true
@@ -100,11 +109,14 @@ local function judge(s, n, patience)
 	return ALLOWED, wait
 end
 
--- keepReturns returns the key's count, which it keeps for as long as an earlier ticket can have anything to give back under some rules.
-local function keepReturns(s, rules)
+-- keepReturns returns the key's count, which it keeps for as long as an earlier ticket can have anything to give back under any policy.
+local function keepReturns(s)
 	local returns = s.returns or {s.now, 0, 0, 0}
-	returns[4] = math.max(returns[4], math.min(s.now + select(2, balance(rules, s.now)), 2^53 - 1))
-	s.returns, s.changed = returns, true
+	eachRule(s, function(rule, kind)
+		local lasts = math.min(kind.wait(rule, s.now, rule[4]), longestMemory(rule))
+		returns[4] = math.max(returns[4], math.min(s.now + lasts, 2^53 - 1))
+	end)
+	s.returns = returns
 	return returns
 end
 

@@ -28,36 +28,61 @@ local function decide(states, ops, at, times, takes)
 	return table.concat(answers), calls
 end
 
--- giveBack refunds up to n tokens of a take under a policy, which the key may have left since. later is the tokens in the receipt's marks
--- that were taken after it.
+-- giveBack refunds up to n tokens of a take under a policy, which the key may have left since, to every policy that they were charged to.
+-- later is the tokens in the receipt's marks that were taken after it. A rule without a mark counts the take's tokens as its oldest.
 local function giveBack(s, policy, n, cost, later, takenAt, series, total, ...)
 	local rules, marks = find(freshRules(policy), s.rules, s.others), {...}
 	if not rules then return end
-	local returns = keepReturns(s, rules)
+	local returns = keepReturns(s)
 	if returns[1] ~= series and returns[2] == 1 then return end
 	local returned, most = later + returns[3] - (returns[1] == series and total or 0), 0
-	for i, rule in ipairs(rules) do
-		local whole, part = (i <= 3 and marks[2 * i - 1] or 0) - returned, i <= 3 and marks[2 * i] or 0
-		if whole < cost then whole, part = cost, 0 end
-		most = math.max(most, kindOf(rule).giveBack(rule, s.now, takenAt, n, whole, part))
-	end
+	eachRule(s, function(rule, kind)
+		local whole, part = cost, 0
+		for i = 1, 3 do
+			if rule == rules[i] and marks[2 * i - 1] - returned >= cost then whole, part = marks[2 * i - 1] - returned, marks[2 * i] end
+		end
+		most = math.max(most, kind.giveBack(rule, s.now, takenAt, n, whole, part))
+	end)
 	returns[3] = returns[3] + most
+end
+
+function close(key)
+	local s = open[key]
+	open[key] = nil
+	if not s.unsaved then return end
+	local value, expires = encode(s, select(2, standing(s)))
+	set(key, value, expires)
+	if s.copyKey then set(s.copyKey, value, expires) end
+end
+
+-- reopen returns the state of a layer's key, as an earlier request has left it.
+local function reopen(layer, base)
+	local key = KEYS[base + layer.offset]
+	local s = open[key]
+	if s and s.layer == layer then
+		s.changed, s.adopted, s.contested = false, false, false
+		return s
+	end
+	s = load(get(key))
+	s.layer, s.key, s.copyKey = layer, key, layer.hasCopy and KEYS[base + layer.offset + 1]
+	return s
+end
+
+-- A settlement leaves a key under the policy that it has, unless a node of the first release has dropped the calendar window.
+local function settlesInPlace(s)
+	return #s.rules > 0 and (not s.copyKey or find(freshRules(s.layer.policy), s.rules, s.others))
 end
 
 -- run applies ops to the keys of a request, which come after base. It returns their answers, and whether those count on a write.
 local function run(base, ops)
 	local states, answers, at = {}, {}, 1
-	for i, layer in ipairs(layers) do states[i] = load(get(KEYS[base + layer.offset])) end
-	local function enterLayer(i)
-		local layer = layers[i]
-		if not states[i].reach then enter(states[i], layer.policy, layer.hasCopy and get(KEYS[base + layer.offset + 1])) end
-	end
+	for i, layer in ipairs(layers) do states[i] = reopen(layer, base) end
 
 	while at <= #ops do
 		local times, verb
 		times, verb, at = unpackAt('<dd', ops, at)
-		for i, s in ipairs(states) do
-			if verb ~= SETTLE or #s.rules == 0 then enterLayer(i) end -- A settlement leaves a key under the policy that it has.
+		for _, s in ipairs(states) do
+			if not s.reach and not (verb == SETTLE and settlesInPlace(s)) then enter(s, s.layer.policy, s.copyKey and get(s.copyKey)) end
 		end
 		while times > 0 do
 			local text, calls = nil, 1
@@ -78,14 +103,10 @@ local function run(base, ops)
 	end
 
 	local changed = false
-	for i, s in ipairs(states) do
-		if s.changed or s.adopted and s.asked then -- As in verbs.lua.
-			local place = base + layers[i].offset
-			local value, expires = encode(s, select(2, standing(s)))
-			set(KEYS[place], value, expires)
-			if layers[i].hasCopy then set(KEYS[place + 1], value, expires) end
-			changed = changed or s.changed
-		end
+	for _, s in ipairs(states) do
+		s.unsaved = s.unsaved or s.changed or s.adopted and s.asked -- As in verbs.lua.
+		changed = changed or s.changed
+		open[s.key] = (s.unsaved or not s.adopted) and s or nil
 	end
 	return table.concat(answers), changed
 end

@@ -37,7 +37,7 @@ end
 -- reset forgets all use. If the key may have tickets, it leaves a mark that voids them.
 local function reset(s, hasTickets)
 	if hasTickets or s.returns then
-		local returns = keepReturns(s, s.rules)
+		local returns = keepReturns(s)
 		returns[1], returns[2], returns[3] = math.max(s.now, returns[1] + 1), 1, 0
 	end
 	local others = {}

@@ -155,8 +155,9 @@ func (g *game) settle() {
 	i := int(g.s.Below(int64(len(tk.keys))))
 	k, take := tk.keys[i], tk.takes[i]
 	actual := choice.OneOf(g.s, 0, g.s.Below(take.cost+1), g.s.Below(take.cost+1), g.s.Scaled(30))
-	if take.plan != k.plans[0] { // Which policy a charge would meet depends on whether the key has been forgotten yet.
-		actual = min(actual, take.cost)
+	// For a key that has moved, only Redis refunds, and the policy that a charge meets depends on whether the key has been forgotten yet.
+	if take.plan != k.plans[0] {
+		actual = take.cost
 	}
 	err := tk.Settle(g.t.Context(), i, actual)
 	g.note("settle %d of %s, taken at %v, as %d: %v", take.cost, k.name, take.at, actual, err)
@@ -166,7 +167,7 @@ func (g *game) settle() {
 	case take.settled:
 	case actual > take.cost:
 		k.history = append(k.history, &event{at: g.now, plan: take.plan, cost: actual - take.cost})
-	case take.plan == k.plans[0]:
+	case actual < take.cost:
 		take.refund = take.cost - actual
 		k.history = append(k.history, &event{at: g.now, plan: take.plan, refunds: take})
 	}

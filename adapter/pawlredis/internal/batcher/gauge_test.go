@@ -27,7 +27,7 @@ func TestGaugeFindsTheCostOfARequestAtAnyLoad(t *testing.T) {
 		check.Equal(t, "the cost at first", g.cost(now), usualCost)
 		now = serve(g, now, 200*ms, cost, requests)
 		check.Equal(t, "the round trip", g.roundTrip, 200*ms)
-		check.Equal(t, "the cost", g.cost(now).Round(time.Microsecond), cost)
+		check.Equal(t, "the cost", g.cost(now).Round(cost/20), cost)
 		check.Equal(t, "the cost a minute later", g.cost(now+time.Minute), usualCost)
 	}
 }

@@ -3,6 +3,7 @@ package batcher
 import (
 	"context"
 	"crypto/rand"
+	"errors"
 	"strings"
 	"sync"
 	"time"
@@ -14,6 +15,8 @@ const (
 	// A keyspace that is spread evenly over two servers passes a survey once in 2^63.
 	surveyKeys = 64
 	surveyLife = 30 * time.Second
+	// retryAfter is how soon a survey follows one that failed, or a doubt.
+	retryAfter = time.Second
 
 	surveyScript = "for _, key in ipairs(KEYS) do redis.call('SET', key, '', 'PX', '10000') end return 1"
 )
@@ -26,9 +29,12 @@ type keyspace struct {
 	client *redis.Client
 
 	mu sync.Mutex
-	// whole is the result of the last survey, which ended at endedAt. The latest began at begunAt.
+	// whole is the result of the last survey, which ended at endedAt. The latest began at begunAt, and the next is due a gap later.
 	whole            bool
 	begunAt, endedAt time.Time
+	gap              time.Duration
+	// failures counts the latest surveys that the server answered with an error.
+	failures int
 	// first is closed when the first survey has ended.
 	first     chan struct{}
 	firstOver func()
@@ -53,17 +59,33 @@ func (k *keyspace) lastResult(key string) (whole bool, endedAt time.Time) {
 	}
 	k.mu.Lock()
 	defer k.mu.Unlock()
-	if time.Since(k.begunAt) > surveyLife {
-		k.begunAt = time.Now()
+	if time.Since(k.begunAt) > k.gap {
+		k.begunAt, k.gap = time.Now(), surveyLife
 		go func() {
 			defer k.firstOver()
-			whole := k.survey(context.Background(), key)
-			k.mu.Lock()
-			defer k.mu.Unlock()
-			k.whole, k.endedAt = whole, time.Now()
+			k.record(k.survey(context.Background(), key))
 		}()
 	}
 	return k.whole, k.endedAt
+}
+
+// record takes the outcome of a survey. Silence says nothing about the keys. An error may be a proxy's, for good, or that of a server that is starting.
+func (k *keyspace) record(whole bool, err error) {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	_, isReply := errors.AsType[redis.Error](err)
+	switch {
+	case err == nil:
+		k.whole, k.failures = whole, 0
+	case isReply:
+		k.whole, k.gap, k.failures = false, min(retryAfter<<k.failures, surveyLife), min(k.failures+1, 8)
+	default:
+		k.gap = retryAfter
+		if !k.endedAt.IsZero() {
+			return
+		}
+	}
+	k.endedAt = time.Now()
 }
 
 // Together reports whether one script can have two keys. On a plain client it goes by the last survey, however old that is.
@@ -93,7 +115,7 @@ func (b *Batcher) Together(ctx context.Context, key, other string) bool {
 }
 
 // survey has one script write random keys, and looks for them where a plain command does.
-func (k *keyspace) survey(ctx context.Context, prefix string) bool {
+func (k *keyspace) survey(ctx context.Context, prefix string) (whole bool, err error) {
 	// Under a hash tag, a proxy could put them all on one server.
 	prefix = strings.NewReplacer("{", "", "}", "").Replace(firstOf(prefix))
 	keys := make([]string, surveyKeys)
@@ -103,13 +125,13 @@ func (k *keyspace) survey(ctx context.Context, prefix string) bool {
 	p := k.client.Pipeline()
 	p.Eval(ctx, surveyScript, keys)
 	found := p.Del(ctx, keys...)
-	_, err := p.Exec(ctx)
-	return err == nil && found.Val() == surveyKeys
+	_, err = p.Exec(ctx)
+	return found.Val() == surveyKeys, err
 }
 
 // doubt keeps keys apart until the next survey, after a run on several has failed.
 func (k *keyspace) doubt() {
 	k.mu.Lock()
 	defer k.mu.Unlock()
-	k.whole = false
+	k.whole, k.gap = false, retryAfter
 }
