@@ -59,3 +59,35 @@ func TestBadTimesAreErrors(t *testing.T) {
 	check.Is(t, ticket.Settle(t.Context(), 0, 0), errors.ErrUnsupported)
 	check.Equal(t, "a start in the future", limiter("1/h", pawl.StartAt(now.Add(time.Hour))).Allow(), true)
 }
+
+func TestLookingDoesNotEndAReplay(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		start := time.Now().Add(-100 * time.Hour)
+		for _, hasPlans := range []bool{false, true} {
+			k := keyed[string]("1/s", pawl.KeysStartAt(start))
+			if hasPlans {
+				under(pawl.KeyedGate(k), "2/s")
+			}
+			k.TakeAt("spent", start, 1)
+			k.Peek("other")
+			k.Refund("other", 1)
+			sleep(time.Hour)
+			check.Equal(t, "keys during the replay", k.Len(), 1)
+			k.Allow("live")
+			sleep(time.Hour)
+			check.Equal(t, "keys once it is live", k.Len(), 0)
+		}
+	})
+}
+
+func TestStartThatAPolicyCannotCountFromIsAnError(t *testing.T) {
+	start := time.Unix(0, 0)
+	check.Is(t, check.Error(pawl.New(policy("7/s"), pawl.StartAt(start))), pawl.ErrInvalid, "1970")
+	check.Is(t, check.Error(pawl.NewKeyed[int](policy("7/s"), pawl.KeysStartAt(start))), pawl.ErrInvalid, "1970")
+	short := pawl.GCRA(pawl.PerSecond(7), 1)
+	l, k := limiter("1/h", pawl.StartAt(start)), keyed[string]("1/h", pawl.KeysStartAt(start))
+	for _, err := range []error{l.SetPolicy(short), k.SetPolicy(short), check.Error(pawl.WithPolicy(pawl.KeyedGate(k), short))} {
+		check.Is(t, err, pawl.ErrInvalid, "1970")
+	}
+	check.Equal(t, "a policy that can", l.Allow() && k.Allow("k"), true)
+}

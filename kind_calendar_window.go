@@ -46,7 +46,7 @@ var calendarWindow = policy.Define(policy.Kind{
 		case !Period(r.Per).isValid():
 			return fmt.Errorf("the period is %v, want Day, Week or Month", r.Per)
 		case r.Calendar() == nil:
-			return errors.New(`the time zone is not in this machine's database, want a name such as "Europe/Berlin" or "UTC"`)
+			return errors.New(`the time zone is "Local", or not in this machine's database, want a name such as "Europe/Berlin" or "UTC"`)
 		}
 		return nil
 	},

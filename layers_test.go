@@ -272,3 +272,13 @@ func TestLocalLayersDoNotAllocate(t *testing.T) {
 		check.Equal(t, name+", refused", testing.AllocsPerRun(9, ask), 0)
 	}
 }
+
+func TestAccountsOfOneQuotaAreSummedAgainstWhatTheyShare(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		q := accounts("100/h", "10/h")
+		check.Equal(t, "more than it holds", decideAll(at(q, "a", 6), at(q, "b", 6)).Never, true)
+		decideAll(at(q, "c", 4))
+		check.Equal(t, "the wait for both", decideAll(at(q, "a", 4), at(q, "b", 4)).RetryAfter, 12*time.Minute)
+		check.Equal(t, "what is left", decideAll(at(q, "a", 3), at(q, "b", 3)).Allowed, true)
+	})
+}

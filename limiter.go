@@ -27,7 +27,8 @@ type Option func(*limiterConfig)
 type limiterConfig Limiter
 
 // StartAt has the limiter begin at a time in the past, from 1970 on, so that [Limiter.TakeAt] and [DecideAllAt] can replay a log.
-// A later time counts as now. The limiter is exact for 25 years from its start, and reads the system clock, which is slower.
+// A later time counts as now. Every policy is exact for 25 years from the start and most for longer; one that would not last
+// until a year from now is an error. The limiter reads the system clock, which is slower.
 func StartAt(t time.Time) Option { return func(c *limiterConfig) { c.core.StartAt(t) } }
 
 // New returns a full limiter. Its error wraps [ErrInvalid], or [errors.ErrUnsupported] for an option that the policy does not offer.

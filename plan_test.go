@@ -89,6 +89,10 @@ func TestHigherCostMeetsThePolicyThatTheKeyHas(t *testing.T) {
 		check.Is(t, ticket.Settle(t.Context(), 0, 9), nil)
 		time.Sleep(4 * time.Second)
 		check.Equal(t, "left", left(fast, "k"), 4)
+		ticket = decideAll(at(fast, "k", 4))
+		decideAll(at(base, "k", 1))
+		check.Is(t, ticket.Settle(t.Context(), 0, 0), nil)
+		check.Equal(t, "after a refund that the move has voided", left(base, "k"), 0)
 	})
 }
 
@@ -156,4 +160,57 @@ func TestMemoryOfPlansAndRefunds(t *testing.T) {
 		}
 	}
 	check.Equal(t, "left", left(pro, "0"), 6)
+}
+
+func TestEachWaiterIsJudgedByItsOwnPlan(t *testing.T) {
+	for _, c := range []struct{ first, second string }{{"10/s burst 1", "1/s"}, {"1/s", "10/s burst 1"}} {
+		synctest.Test(t, func(t *testing.T) {
+			base, start := table(c.first), time.Now()
+			gates := []pawl.Gate{base, under(base, c.second), under(base, c.first)}
+			decideAll(at(base, "k", 1))
+			served := make(chan time.Duration, 9)
+			var want []time.Duration
+			var due time.Duration
+			for i := range cap(served) {
+				g := gates[i%3]
+				go func() {
+					check.Is(t, pawl.Wait(t.Context(), g, pawl.Request{Key: "k"}), nil)
+					served <- time.Since(start).Round(time.Millisecond)
+				}()
+				synctest.Wait()
+				p, _ := pawl.PolicyOf(g)
+				due += time.Second / time.Duration(p.Rules()[0].Rate.Count)
+				want = append(want, due)
+			}
+			for _, due := range want {
+				check.Equal(t, "served after", <-served, due)
+			}
+		})
+	}
+}
+
+func TestKnownKeyKeepsItsUseWhenThePlansAreFull(t *testing.T) {
+	base := table("10/h", pawl.MaxKeys(2), pawl.AdmitWhenFull())
+	pro := under(base, "11/h")
+	decideAll(at(pro, "a", 1), at(pro, "b", 1))
+	for i, want := range []int64{1, 1, 0} { // The third finds twice the cap.
+		key := strconv.Itoa(i)
+		decideAll(at(base, key, 10))
+		check.Equal(t, "admitted", admitted(1, 5, func() bool { return decideAll(at(pro, key, 1)).Allowed }), want)
+	}
+}
+
+func TestResetVoidsTicketsWhenTheCountsAreFull(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		k := keyed[string]("10/h", pawl.MaxKeys(1))
+		g := pawl.KeyedGate(k)
+		check.Is(t, decideAll(at(g, "other", 5)).Settle(t.Context(), 0, 4), nil)
+		ticket := decideAll(at(under(g, "fixed-window 10/day"), "k", 10))
+		k.Reset("k")
+		k.Reset("other")
+		decideAll(at(under(g, "fixed-window 10/day"), "k", 10))
+		time.Sleep(4 * time.Hour) // The counts have room again.
+		check.Is(t, ticket.Settle(t.Context(), 0, 0), nil)
+		check.Equal(t, "left", left(under(g, "fixed-window 10/day"), "k"), 0)
+	})
 }

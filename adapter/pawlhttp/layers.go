@@ -134,5 +134,12 @@ func (c *decided) decide(r *http.Request) (err error) {
 		c.checks, c.limits = append(c.checks, check), append(c.limits, l)
 	}
 	c.ticket, err = pawl.DecideAll(r.Context(), c.checks...)
-	return err
+	if err != nil {
+		names := make([]string, len(c.limits))
+		for i, l := range c.limits {
+			names[i] = l.name
+		}
+		return fmt.Errorf("layers %q: %w", names, err)
+	}
+	return nil
 }

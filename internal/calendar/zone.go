@@ -38,6 +38,9 @@ func (id ID) Calendar() *Calendar { return byID[id%most].Load() }
 func Find(zone string, unit time.Duration) (ID, error) {
 	name := strings.ReplaceAll(strings.Join(strings.Fields(strings.ReplaceAll(zone, "/", " / ")), "_"), "_/_", "/")
 	key := identity{strings.ToLower(name), unit}
+	if slices.Contains([]string{"local", "localtime", "posixrules"}, key.zone) {
+		return 0, fmt.Errorf(`the time zone %q differs between machines, want a name such as "Europe/Berlin" or "UTC"`, zone)
+	}
 	known.Lock()
 	defer known.Unlock()
 	if id, ok := known.ids[key]; ok {
@@ -66,7 +69,7 @@ var (
 // load tries the database's own spellings first, so that a zone has one name however it was typed.
 func load(name string) *time.Location {
 	lower := strings.ToLower(name)
-	if !namePattern.MatchString(name) || lower == "local" || lower == "localtime" { // The machine's own zone differs between nodes.
+	if !namePattern.MatchString(name) {
 		return nil
 	}
 	for _, spelling := range []string{wordPattern.ReplaceAllStringFunc(lower, capitalise), strings.ToUpper(name), name} {

@@ -15,7 +15,7 @@ import (
 func (b *Book) Spend(name string, cost int64) limiter.Decision {
 	h := b.hold(name, usualRoom)
 	defer h.release()
-	d, sharedUse, now := h.judge(cost, true)
+	d, sharedUse, now := h.judge(cost, 0, true)
 	if d.Allowed {
 		h.debit(now, cost)
 	}
@@ -24,13 +24,14 @@ func (b *Book) Spend(name string, cost int64) limiter.Decision {
 }
 
 // judge decides on a cost. If it is admitted and takes is set, it takes it from the shared capacity. It returns that one's state, and the time.
-func (h *held) judge(cost int64, takes bool) (d limiter.Decision, sharedUse atomic.State, now time.Duration) {
+// ahead is what the same request takes from it for other accounts.
+func (h *held) judge(cost, ahead int64, takes bool) (d limiter.Decision, sharedUse atomic.State, now time.Duration) {
 	b, own := h.book, h.own()
 	for {
 		sharedUse, now = b.sharedUse.Load(), b.clock.Now()
 		at := atomic.Never
 		if cost > 0 {
-			at = max(own.allowance.earliest(h.used, cost-h.spendable()), b.shared.earliest(sharedUse, sum(cost, own.Headroom)))
+			at = max(own.allowance.earliest(h.used, cost-h.spendable()), b.shared.earliest(sharedUse, sum(sum(cost, ahead), own.Headroom)))
 		}
 		switch {
 		case at == atomic.Never:
@@ -104,9 +105,13 @@ func SpendAll(layers []limiter.Layer, accounts []Layer, charge bool) bool {
 	})
 	var all [limiter.MaxParts]held
 	holdAll(&all, layers, accounts, order)
-	admitted := true
-	for _, i := range order {
-		d, sharedUse, now := all[i].judge(layers[i].Cost, false)
+	admitted, ahead := true, int64(0)
+	for n, i := range order {
+		if n > 0 && accounts[i].Book != accounts[order[n-1]].Book {
+			ahead = 0
+		}
+		d, sharedUse, now := all[i].judge(layers[i].Cost, ahead, false)
+		ahead = sum(ahead, layers[i].Cost)
 		all[i].describe(&d, sharedUse, now)
 		layers[i].Decision, admitted = d, admitted && d.Allowed
 	}
@@ -125,7 +130,7 @@ func chargeAll(all *[limiter.MaxParts]held, layers []limiter.Layer, accounts []L
 	for n, i := range order {
 		h, l := &all[i], &layers[i]
 		l.Receipt.Marks[sharedReturnedMark] = h.book.sharedReturned.Load()
-		d, sharedUse, now := h.judge(l.Cost, true)
+		d, sharedUse, now := h.judge(l.Cost, 0, true)
 		l.Receipt.At, l.Receipt.Marks[sharedMark] = now, uint64(sharedUse)
 		if !d.Allowed {
 			h.describe(&d, sharedUse, now)

@@ -71,6 +71,9 @@ func (l *Limiter) SetPolicy(rules policy.Rules) error {
 	if err := l.prepare(g, rules, old.policy.Shape != policy.OneWord); err != nil {
 		return err
 	}
+	if err := checkLasts(&g.policy, &l.clock); err != nil {
+		return err
+	}
 	switch change := policy.NewChange(&old.policy, &g.policy); {
 	case !change.KeepsUse():
 	case !change.IsWordToWord():

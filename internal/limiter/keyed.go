@@ -53,13 +53,21 @@ func (k *Keyed[K]) Init(rules policy.Rules, config KeyedConfig) error {
 			return err
 		}
 	}
-	compiled, err := policy.Compile(rules, k.clock.Epoch())
+	compiled, err := k.compile(rules)
 	if err != nil {
 		return err
 	}
 	k.current.Store(compiled)
 	k.table = table.New[K](compiled, k.tableConfig())
 	return nil
+}
+
+func (k *Keyed[K]) compile(rules policy.Rules) (*policy.Compiled, error) {
+	compiled, err := policy.Compile(rules, k.clock.Epoch())
+	if err != nil {
+		return nil, err
+	}
+	return compiled, checkLasts(compiled, k.clock)
 }
 
 func (k *Keyed[K]) tableConfig() table.Config {
@@ -227,7 +235,7 @@ func (k *Keyed[K]) SetPolicy(rules policy.Rules) error {
 	if rules == old.Rules {
 		return nil
 	}
-	next, err := policy.Compile(rules, k.clock.Epoch())
+	next, err := k.compile(rules)
 	if err != nil {
 		return err
 	}

@@ -60,7 +60,9 @@ func (k *Keyed[K]) tryHold(name *table.Name[K], plan *policy.Compiled) (h heldSt
 }
 
 func (k *Keyed[K]) holdLocked(name *table.Name[K], plan *policy.Compiled, at time.Duration, moves bool) heldState {
-	k.noteTime(at)
+	if moves {
+		k.noteTime(at)
+	}
 	h := heldState{pausedUntil: k.pausedUntil(name)}
 	var away keyEntry[K]
 	home := k.table.Lock(name)
@@ -90,8 +92,13 @@ func (k *Keyed[K]) holdLocked(name *table.Name[K], plan *policy.Compiled, at tim
 	}
 	hasRoom := from == to
 	if !hasRoom && wanted.Shape != policy.Stateless {
-		_, hasRoom = to.Insert(0)
-		h.full, h.admitWhenFull = !hasRoom, k.config.AdmitWhenFull
+		// A known key leaves a place behind, and so may go beyond the cap. It is never admitted as a stranger, which would wipe its use.
+		var extra int
+		if from != nil {
+			extra = k.config.MaxKeys
+		}
+		_, hasRoom = to.Insert(extra)
+		h.full, h.admitWhenFull = !hasRoom, k.config.AdmitWhenFull && from == nil
 	}
 	old := h
 	if !hasRoom {
@@ -132,6 +139,9 @@ func (k *Keyed[K]) doHeld(name *table.Name[K], o *op) {
 		h = k.hold(name, o.plan, o.time())
 	} else {
 		h = k.holdWhereItIs(name, o.plan, o.time())
+	}
+	if o.verb == verbCharge {
+		k.noteTime(o.time())
 	}
 	o.pausedUntil = h.pausedUntil
 	if wanted := k.policyOr(o.plan); o.verb == verbPeek && h.state.Policy.Rules != wanted.Rules {

@@ -165,10 +165,12 @@ func (k *Keyed[K]) doLocked(name *table.Name[K], o *op) {
 		return
 	}
 	defer entry.Unlock()
-	k.noteTime(o.time())
 	p := entry.Policy()
 	couldPass := o.verb.isQuery() && o.n > 0 && o.n <= p.Limit
 	usesKey := couldPass && o.verb != verbPeek || o.verb == verbCharge
+	if usesKey {
+		k.noteTime(o.time())
+	}
 	word, held := atomic.State(0), false
 	switch {
 	case p.Shape == policy.Stateless:
@@ -206,9 +208,10 @@ func (o *op) markFull(admit bool) {
 
 // noteTime tells a table that has begun in the past of a time at which a key may be added.
 func (k *Keyed[K]) noteTime(at time.Duration) {
-	if k.history != nil {
-		k.history.Advance(k.timeOr(at))
+	if at == present {
+		at = table.Live
 	}
+	k.history.Advance(at)
 }
 
 // timeOr returns at, unless that is present.

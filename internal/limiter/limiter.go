@@ -49,10 +49,29 @@ func checkStart(clk *clock.Clock) error {
 	return nil
 }
 
+// checkLasts refuses a policy that cannot count the time since a start in the past, and a year more.
+func checkLasts(p *policy.Compiled, clk *clock.Clock) error {
+	until := clk.Now() + 366*24*time.Hour
+	if until <= tick.Lifetime || p.Shape == policy.Stateless {
+		return nil
+	}
+	refills := func(at time.Duration) bool {
+		s := p.FreshState(0)
+		s.Charge(at, p.Limit)
+		return s.Earliest(at, 1) != tick.Never
+	}
+	if refills(0) && !refills(until) {
+		return fmt.Errorf("%w policy: it cannot count exactly from the start in %d until now, want a start within the last 24 years",
+			misuse.ErrInvalid, clk.Epoch().Year())
+	}
+	return nil
+}
+
 // Init makes a zero Limiter a full one, whose state lies in first. See [Block].
 func (l *Limiter) Init(first *Generation, rules policy.Rules) error {
 	l.rank = nextRank()
-	if l.clock.Epoch().IsZero() {
+	startsNow := l.clock.Epoch().IsZero()
+	if startsNow {
 		l.clock.Start()
 	} else if err := checkStart(&l.clock); err != nil {
 		return err
@@ -61,7 +80,10 @@ func (l *Limiter) Init(first *Generation, rules policy.Rules) error {
 		return err
 	}
 	l.current.Store(first)
-	return nil
+	if startsNow {
+		return nil
+	}
+	return checkLasts(&first.policy, &l.clock)
 }
 
 // generation returns the current one. Every verb begins with it, and so refuses a zero Limiter.

@@ -55,6 +55,8 @@ func (ls *limits) Parts() []line.Part { return ls.parts }
 
 func (ls *limits) Name() string { return ls.name }
 
+func (ls *limits) Plan() string { return string(ls.bound[0].planName()) }
+
 // Take keeps its states in ls and not on the stack, which every goroutine that waits would then have to grow.
 func (ls *limits) Take(a line.Attempt) (got line.Outcome) {
 	states := ls.states

@@ -44,7 +44,7 @@ func (g *KeyedGate[K]) Plan(rules policy.Rules) (*Plan[K], error) {
 	slot := &recent[maphash.String(planSeed, string(rules))%uint64(len(recent))]
 	p := slot.Load()
 	if p == nil || p.policy.Rules != rules {
-		compiled, err := policy.Compile(rules, k.clock.Epoch())
+		compiled, err := k.compile(rules)
 		if err != nil {
 			return nil, err
 		}

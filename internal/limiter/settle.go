@@ -66,6 +66,8 @@ type keyReturns[K comparable] struct {
 	// wanted is set by the first ticket, and table by the first count.
 	wanted atomic.Bool
 	table  atomic.Pointer[table.Table[K, returnsPolicy]]
+	// validFrom is the time of the earliest take that can be refunded. It rises when the table has no room to void the tickets of one key.
+	validFrom atomic.Int64
 }
 
 var lastSeries atomic.Uint64
@@ -100,17 +102,17 @@ func (rs *keyReturns[K]) of(name *table.Name[K]) (r Returns) {
 	return r
 }
 
-// visit calls use with the words of a key's count, unless it has none and add is unset.
-func (rs *keyReturns[K]) visit(name *table.Name[K], add bool, use func(words []uint64)) {
+// visit calls use with the words of a key's count, and reports whether it did. With add, it makes the count if there is room.
+func (rs *keyReturns[K]) visit(name *table.Name[K], add bool, use func(words []uint64)) bool {
 	counts := rs.table.Load()
 	if ref := counts.Find(name); ref.Found() {
 		if _, held := latch.Try(ref.Word()); held {
 			use(ref.Extra())
 			ref.Word().Store(0)
-			return
+			return true
 		}
 	} else if !add {
-		return
+		return false
 	}
 	entry := counts.Lock(name)
 	defer entry.Unlock()
@@ -124,16 +126,17 @@ func (rs *keyReturns[K]) visit(name *table.Name[K], add bool, use func(words []u
 		use(entry.Extra())
 		entry.Word().Store(0)
 	}
+	return held
 }
 
 // changeReturns calls use with the words of the count of a key, whose state s the caller holds, and keeps them as long as s lasts.
-// A full table skips that, and so makes no refund.
-func (k *Keyed[K]) changeReturns(name *table.Name[K], s *policy.State, use func(words []uint64)) {
+// It reports false if the table is full, which then makes no refund.
+func (k *Keyed[K]) changeReturns(name *table.Name[K], s *policy.State, use func(words []uint64)) bool {
 	rs, freshAt := &k.returns, s.Policy.FreshAt(s.Word, s.Extra)
 	if rs.table.Load() == nil {
 		rs.table.CompareAndSwap(nil, table.New[K](returnsPolicy{}, k.tableConfig()))
 	}
-	rs.visit(name, true, func(words []uint64) {
+	return rs.visit(name, true, func(words []uint64) {
 		words[untilWord] = max(words[untilWord], uint64(freshAt))
 		use(words)
 	})
@@ -141,14 +144,18 @@ func (k *Keyed[K]) changeReturns(name *table.Name[K], s *policy.State, use func(
 
 // voidTickets ends the refunds of a key whose state s is about to be reset or converted.
 func (k *Keyed[K]) voidTickets(name *table.Name[K], s policy.State) {
-	if k.returns.wanted.Load() {
-		k.changeReturns(name, &s, func(words []uint64) { words[seriesWord], words[totalWord] = lastSeries.Add(2)+1, 0 })
+	rs := &k.returns
+	if !rs.wanted.Load() || k.changeReturns(name, &s, func(words []uint64) { words[seriesWord], words[totalWord] = lastSeries.Add(2)+1, 0 }) {
+		return
+	}
+	for seen, now := rs.validFrom.Load(), int64(k.clock.Now()); seen <= now && !rs.validFrom.CompareAndSwap(seen, now+1); {
+		seen = rs.validFrom.Load()
 	}
 }
 
 // settle refunds up to n tokens of a take to a key that the caller holds, and releases it.
 func (k *Keyed[K]) settle(name *table.Name[K], h heldState, r Receipt, cost, n int64) {
-	if h.word != nil && h.newKey == nil {
+	if h.word != nil && h.newKey == nil && int64(r.At) >= k.returns.validFrom.Load() {
 		k.changeReturns(name, &h.state, func(words []uint64) {
 			words[totalWord] += uint64(r.giveBack(&h.state, Returns{words[seriesWord], words[totalWord]}, k.clock.Now(), cost, n))
 		})

@@ -103,6 +103,8 @@ type Limits interface {
 	Parts() []Part
 	// Name is the same for any two Limits that have the same parts. It is empty for a limit that is asked directly.
 	Name() string
+	// Plan is empty unless a key is asked directly, under another policy than its table's. It then names that policy.
+	Plan() string
 	// Take charges every part at the first instant that they all allow, if that is in time, or else none.
 	Take(Attempt) Outcome
 	// Forecast decides, and charges nothing, as if each part first had to give the tokens that are ahead there.

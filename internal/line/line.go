@@ -15,8 +15,9 @@ type Line struct {
 	// limit is set for a local line, and pacing for a remote one.
 	limit  Limit
 	pacing *pacing
-	// callers, if set, holds the goroutines that wait for a local limit and no other.
+	// callers, if set, holds the goroutines that wait for a local limit and no other. planned has those that do so under a plan, by its name.
 	callers *callers
+	planned collection.Map[string, *callers]
 
 	// parties holds those that are not parked, and members counts them all.
 	parties collection.Heap[*party]

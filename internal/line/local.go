@@ -181,19 +181,27 @@ func (h *Hub) groupFor(limits Limits) *callers {
 		g.waiter = newLocalWaiter(nil, g, limits)
 		return g
 	}
-	name := limits.Name()
-	if name == "" {
-		l := h.lineOf(limits.Parts()[0].Limit)
+	if name := limits.Name(); name != "" {
+		g := h.groups.Get(name)
+		if g == nil {
+			g = newGroup()
+			g.emptied = func() { h.root().groups.Delete(name) }
+			h.groups.Put(name, g)
+		}
+		return g
+	}
+	l, plan := h.lineOf(limits.Parts()[0].Limit), limits.Plan()
+	if plan == "" {
 		if l.callers == nil {
 			l.callers = newGroup()
 		}
 		return l.callers
 	}
-	g := h.groups.Get(name)
+	g := l.planned.Get(plan)
 	if g == nil {
 		g = newGroup()
-		g.emptied = func() { h.root().groups.Delete(name) }
-		h.groups.Put(name, g)
+		g.emptied = func() { l.planned.Delete(plan) }
+		l.planned.Put(plan, g)
 	}
 	return g
 }

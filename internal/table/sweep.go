@@ -46,6 +46,9 @@ type sweeper struct {
 // History is the present of a table that is given its times: the latest at which a key was added. A nil History ignores them.
 type History struct{ latest stdatomic.Int64 }
 
+// Live is the time from which a History follows the clock, for good.
+const Live = tick.Never
+
 // Advance makes a time the present, unless a later one is.
 func (h *History) Advance(now time.Duration) {
 	for h != nil {
@@ -58,7 +61,9 @@ func (h *History) Advance(now time.Duration) {
 // now returns the time by which keys are idle.
 func (t *Table[K, P]) now() time.Duration {
 	if t.history != nil {
-		return time.Duration(t.history.latest.Load())
+		if latest := time.Duration(t.history.latest.Load()); latest != Live {
+			return latest
+		}
 	}
 	return t.clock.Now()
 }
