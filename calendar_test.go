@@ -38,7 +38,7 @@ func TestCalendarWindowEndsWhenTheDateChanges(t *testing.T) {
 				check.Equal(t, "under two rules", decideAll(at(k, "k", 3)).Allowed && decideAll(at(k, "k", 1)).RetryAfter == wait, true)
 				time.Sleep(wait - 1)
 				check.Equal(t, "at its last instant", l.Allow(), false)
-				time.Sleep(1)
+				time.Sleep(time.Nanosecond)
 			}
 		})
 	}
