@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"strconv"
+	"sync"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -212,5 +213,51 @@ func TestResetVoidsTicketsWhenTheCountsAreFull(t *testing.T) {
 		time.Sleep(4 * time.Hour) // The counts have room again.
 		check.Is(t, ticket.Settle(t.Context(), 0, 0), nil)
 		check.Equal(t, "left", left(under(g, "fixed-window 10/day"), "k"), 0)
+	})
+}
+
+func TestNewcomersDoNotChangeTheRateOfTheFront(t *testing.T) {
+	for _, c := range []struct {
+		front, newcomer string
+		want            time.Duration
+	}{{"10/s burst 10", "1/min burst 10", time.Second}, {"1/s burst 10", "100/s burst 10", 10 * time.Second}} {
+		synctest.Test(t, func(t *testing.T) {
+			base, start := table(c.newcomer), time.Now()
+			front, joint := under(base, c.front), check.Must(pawl.Join(pawl.Part{Gate: base}, pawl.Part{Gate: limiter("1000/s")}))
+			decideAll(at(front, "k", 10))
+			var waiters sync.WaitGroup
+			for range 2 { // When the first leaves, the second looks at the key.
+				ctx, cancel := context.WithCancel(t.Context())
+				waiters.Go(func() { _ = pawl.Wait(ctx, front, pawl.Request{Key: "k", Cost: 10}) })
+				time.AfterFunc(c.want/2, cancel)
+			}
+			synctest.Wait()
+			waiters.Go(func() {
+				for range 9 {
+					sleep(c.want / 20)
+					ctx, cancel := context.WithCancel(t.Context())
+					time.AfterFunc(time.Millisecond, cancel)
+					decideAll(at(base, "j", 1), at(base, "k", 10))
+					_, _ = joint.Decide(ctx, pawl.Request{Key: "k", Cost: 10})
+					_ = pawl.Wait(ctx, base, pawl.Request{Key: "k"})
+				}
+			})
+			check.Is(t, pawl.Wait(t.Context(), front, pawl.Request{Key: "k", Cost: 10}), nil)
+			check.Equal(t, "served after", time.Since(start), c.want)
+			waiters.Wait()
+		})
+	}
+}
+
+func TestSlowPlanWaitsBehindAFastOne(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		base := table("1/s")
+		for range 50 {
+			go func() { _ = pawl.Wait(t.Context(), under(base, "100/s burst 1"), pawl.Request{Key: "k"}) }()
+		}
+		synctest.Wait()
+		ctx, cancel := context.WithTimeout(t.Context(), 2*time.Second)
+		defer cancel()
+		check.Is(t, pawl.Wait(ctx, base, pawl.Request{Key: "k"}), nil)
 	})
 }

@@ -161,6 +161,9 @@ func (l *Limiter) adjust(ctx context.Context, policy *compiled, key string, n in
 	if n == 0 || l.isExempt(policy) {
 		return nil
 	}
+	if err := l.usable(ctx); err != nil { // That is no outage.
+		return err
+	}
 	return l.config.adjustFallBack(ctx, key, n, l.alter(ctx, policy, key, op{verb: verbCharge, n: n}))
 }
 

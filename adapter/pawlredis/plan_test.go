@@ -140,3 +140,36 @@ func TestSettlementRestoresACalendarWindowThatAnOldNodeDropped(t *testing.T) {
 	check.Is(t, ticket.Settle(ctx, 0, 31), nil)
 	check.Equal(t, "left", left(l, "k"), 9)
 }
+
+func TestRefundSkipsAPolicyThatWasNotChargedInFull(t *testing.T) {
+	s := newStage(t)
+	l := s.limiter(t, policy("1000/s burst 100"))
+	daily := under(l, "fixed-window 100/day")
+	for key, spentFirst := range map[string]int64{"new to the key": 0, "spent already": 100} {
+		if spentFirst > 0 {
+			take(daily, key, spentFirst)
+		}
+		var tickets []*pawl.Ticket
+		for _, cost := range []int64{1, 100, 100} {
+			take(l, key, 1000) // It only moves the key.
+			s.sleep(time.Second)
+			tickets = append(tickets, decideAll(at(l, key, cost)))
+		}
+		s.sleep(time.Second)
+		admitted(daily, key, 100)
+		take(l, key, 1000)
+		for _, ticket := range tickets {
+			check.Is(t, ticket.Settle(ctx, 0, 0), nil)
+		}
+		check.Equal(t, key, admitted(daily, key, 100), 0)
+	}
+}
+
+func TestPauseWithoutALimitKeepsAPlansDebt(t *testing.T) {
+	s := newStage(t)
+	l := s.limiter(t, pawl.Unlimited())
+	check.Is(t, decideAll(at(under(l, "10/min"), "k", 1)).Settle(ctx, 0, 1000), nil)
+	check.Is(t, l.PauseUntil(ctx, "k", time.Now().Add(time.Second)), nil)
+	s.sleep(time.Hour)
+	check.Equal(t, "admitted", admitted(under(l, "10/min"), "k", 10), 0)
+}

@@ -110,13 +110,17 @@ func (t *Ticket) decideInSteps(ctx context.Context) (admitted bool, err error) {
 	for len(looks) > 0 && !looks[0].CanLook {
 		looks = looks[1:]
 	}
-	for i, s := range looks {
-		if admitted, err := t.runInShare(ctx, s, false, len(looks)-i+len(steps)); !admitted {
+	for _, s := range looks {
+		if admitted, err := t.runInShare(ctx, s, false); !admitted {
 			return false, err
 		}
 	}
 	for i, s := range steps {
-		if admitted, err := t.runInShare(ctx, s, true, len(steps)-i); !admitted {
+		run := t.runInShare
+		if i == len(steps)-1 {
+			run = t.run
+		}
+		if admitted, err := run(ctx, s, true); !admitted {
 			t.giveBack(ctx, steps[:i])
 			return false, err
 		}
@@ -128,11 +132,11 @@ func (t *Ticket) decideInSteps(ctx context.Context) (admitted bool, err error) {
 	return true, nil
 }
 
-// runInShare gives the first of so many calls its share of the time that is left. A silent server would otherwise take it all,
+// runInShare gives a call that is not the last two thirds of the time that is left. A silent server would otherwise take it all,
 // and the later calls could neither enforce their limits nor tell that there is an outage.
-func (t *Ticket) runInShare(ctx context.Context, s step, charge bool, calls int) (admitted bool, _ error) {
-	if deadline, ok := ctx.Deadline(); ok && calls > 1 && s.CanLook {
-		share, cancel := context.WithTimeout(ctx, time.Until(deadline)/time.Duration(calls))
+func (t *Ticket) runInShare(ctx context.Context, s step, charge bool) (admitted bool, _ error) {
+	if deadline, ok := ctx.Deadline(); ok && s.CanLook {
+		share, cancel := context.WithTimeout(ctx, time.Until(deadline)/3*2)
 		defer cancel()
 		ctx = share
 	}

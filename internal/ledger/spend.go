@@ -24,14 +24,14 @@ func (b *Book) Spend(name string, cost int64) limiter.Decision {
 }
 
 // judge decides on a cost. If it is admitted and takes is set, it takes it from the shared capacity. It returns that one's state, and the time.
-// ahead is what the same request takes from it for other accounts.
-func (h *held) judge(cost, ahead int64, takes bool) (d limiter.Decision, sharedUse atomic.State, now time.Duration) {
+// others is what the same request takes from it for other accounts.
+func (h *held) judge(cost, others int64, takes bool) (d limiter.Decision, sharedUse atomic.State, now time.Duration) {
 	b, own := h.book, h.own()
 	for {
 		sharedUse, now = b.sharedUse.Load(), b.clock.Now()
 		at := atomic.Never
 		if cost > 0 {
-			at = max(own.allowance.earliest(h.used, cost-h.spendable()), b.shared.earliest(sharedUse, sum(sum(cost, ahead), own.Headroom)))
+			at = max(own.allowance.earliest(h.used, cost-h.spendable()), b.shared.earliest(sharedUse, sum(sum(cost, others), own.Headroom)))
 		}
 		switch {
 		case at == atomic.Never:
@@ -105,13 +105,15 @@ func SpendAll(layers []limiter.Layer, accounts []Layer, charge bool) bool {
 	})
 	var all [limiter.MaxParts]held
 	holdAll(&all, layers, accounts, order)
-	admitted, ahead := true, int64(0)
-	for n, i := range order {
-		if n > 0 && accounts[i].Book != accounts[order[n-1]].Book {
-			ahead = 0
+	admitted := true
+	for _, i := range order {
+		var others int64
+		for _, j := range order {
+			if j != i && accounts[j].Book == accounts[i].Book {
+				others = sum(others, layers[j].Cost)
+			}
 		}
-		d, sharedUse, now := all[i].judge(layers[i].Cost, ahead, false)
-		ahead = sum(ahead, layers[i].Cost)
+		d, sharedUse, now := all[i].judge(layers[i].Cost, others, false)
 		all[i].describe(&d, sharedUse, now)
 		layers[i].Decision, admitted = d, admitted && d.Allowed
 	}

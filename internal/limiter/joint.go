@@ -220,8 +220,12 @@ func (j *Joint) askAndTell(ctx context.Context, v verb, r Request) (Decision, *B
 // do holds every part, runs o on all of them, and lets them go. It also returns the limit that needs the longest.
 func (j *Joint) do(o *op, keys *partKeys, ahead tokensAhead) (*Booking, limitName) {
 	held := make([]heldPart, len(j.parts), MaxParts)
+	at := present
+	if o.verb == verbPeek {
+		at = outOfTurn
+	}
 	for i := range j.parts {
-		held[i].heldState, held[i].partTerms = j.parts[i].hold(keys[i], present), j.parts[i].partTerms
+		held[i].heldState, held[i].partTerms = j.parts[i].hold(keys[i], at), j.parts[i].partTerms
 	}
 	i := decideTogether(o, held, ahead, j.metered)
 	slowest := limitName{j.parts[i].Joinable, keys[i]}

@@ -18,7 +18,18 @@ func (k *Keyed[K]) hold(name *table.Name[K], plan *policy.Compiled, at time.Dura
 	if h, held := k.tryHold(name, plan); held {
 		return h
 	}
-	return k.holdLocked(name, plan, at, true)
+	if at != outOfTurn {
+		return k.holdLocked(name, plan, at, true)
+	}
+	if k.lines.of(name) == nil {
+		return k.holdLocked(name, plan, present, true)
+	}
+	h, wanted := k.holdWhereItIs(name, plan, present), k.policyOr(plan)
+	if h.state.Policy.Rules == wanted.Rules {
+		return h
+	}
+	defer h.release(false)
+	return heldState{state: h.state.CloneUnder(wanted, k.clock.Now(), h.pausedUntil), pausedUntil: h.pausedUntil, copied: true}
 }
 
 // holdWhereItIs is hold that leaves a key under the policy that it has.

@@ -68,7 +68,7 @@ func (l *keyLimit[K]) Refill(tokens int64) time.Duration {
 
 func (l *keyLimit[K]) Paused() bool { return l.keyed.paused(&l.name) }
 
-func (l *keyLimit[K]) holdState() heldState { return l.keyed.hold(&l.name, l.plan, present) }
+func (l *keyLimit[K]) holdAt(at time.Duration) heldState { return l.keyed.hold(&l.name, l.plan, at) }
 
 func (l *keyLimit[K]) planName() policy.Rules {
 	if l.plan == nil {

@@ -93,7 +93,7 @@ func decideInTurn(layers []Layer, order []uint8, q *Question, others func(bool) 
 // decideLayers decides as if the lines had the tokens ahead. order has the layers that have a Limiter, by rank.
 func decideLayers(layers []Layer, order []uint8, q Question, others func(bool) bool, ahead tokensAhead) (admitted bool) {
 	var h holding
-	h.holdAll(layers, order, q.At)
+	h.holdAll(layers, order, &q)
 	now, admitted := line.Now(), true
 	var ops [MaxParts]op
 	for _, i := range order {
@@ -157,16 +157,23 @@ const MostAdded = 4
 //
 // Whoever holds a key must not wait for another of the same table, as the lock that it would need may be waiting for the first.
 // So a second key is only tried. If that fails, all are let go, the key is waited for or added on its own, and it all begins again.
-func (h *holding) holdAll(layers []Layer, order []uint8, at time.Time) {
-	var full [MaxParts]bool
+func (h *holding) holdAll(layers []Layer, order []uint8, q *Question) {
+	hold := func(l *Layer) heldState {
+		if !q.Charge && !q.IsTimed {
+			return l.Limiter.hold(l.Key, outOfTurn)
+		}
+		return l.Limiter.hold(l.Key, timeAt(l.Limiter, q.At))
+	}
+	// apart marks the keys that cannot be held, and are decided on a copy.
+	var apart [MaxParts]bool
 	for n := 0; n < len(order); n++ {
 		i := order[n]
 		l := &layers[i]
 		if n == 0 || !SameLimiter(l.Limiter, layers[order[n-1]].Limiter) {
-			h.states[i] = l.Limiter.hold(l.Key, timeAt(l.Limiter, at))
+			h.states[i] = hold(l)
 			continue
 		}
-		if full[i] {
+		if apart[i] {
 			continue
 		}
 		state, held := l.Limiter.tryHold(l.Key)
@@ -177,12 +184,12 @@ func (h *holding) holdAll(layers []Layer, order []uint8, at time.Time) {
 		for _, j := range order[:n] {
 			h.states[j].release(false)
 		}
-		state = l.Limiter.hold(l.Key, timeAt(l.Limiter, at))
+		state = hold(l)
 		if state.newKey != nil {
 			h.added = append(h.added, addedKey{l.Limiter, l.Key, state.state.Clone()})
 		}
-		full[i] = state.full || state.newKey != nil && len(h.added) > MostAdded*len(order)
-		h.states[i] = heldState{state: state.state.Clone(), pausedUntil: state.pausedUntil, full: true, admitWhenFull: state.admitWhenFull}
+		apart[i] = state.copied || state.full || state.newKey != nil && len(h.added) > MostAdded*len(order)
+		h.states[i] = heldState{state: state.state.Clone(), pausedUntil: state.pausedUntil, full: !state.copied, admitWhenFull: state.admitWhenFull}
 		state.release(true)
 		n = -1
 	}

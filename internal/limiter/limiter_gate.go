@@ -39,6 +39,8 @@ func (l *Limiter) timeBase() *clock.Clock {
 
 func (l *Limiter) hold(string, time.Duration) heldState { return l.holdState() }
 
+func (l *Limiter) holdAt(time.Duration) heldState { return l.holdState() }
+
 func (l *Limiter) holdState() heldState {
 	for {
 		g := l.generation()

@@ -16,7 +16,8 @@ import (
 // localLimit is a Limiter, or one key of a Keyed.
 type localLimit interface {
 	line.Limit
-	holdState() heldState
+	// holdAt is hold of a Joinable.
+	holdAt(at time.Duration) heldState
 	timeBase() *clock.Clock
 	// planName is empty unless the limit is a key under a Plan.
 	planName() policy.Rules
@@ -61,8 +62,12 @@ func (ls *limits) Plan() string { return string(ls.bound[0].planName()) }
 func (ls *limits) Take(a line.Attempt) (got line.Outcome) {
 	states := ls.states
 	defer clear(states)
+	at := present
+	if a.Until == 0 {
+		at = outOfTurn
+	}
 	for i := range states {
-		states[i] = ls.bound[i].holdState()
+		states[i] = ls.bound[i].holdAt(at)
 	}
 	got.Cost, got.At = a.Cost, a.From
 	if s := &states[0]; a.Partial && a.Skip&1 == 0 {
@@ -115,7 +120,10 @@ func (ls *limits) Forecast(c *line.Call, maxWait time.Duration, ahead tokensAhea
 		held = make([]heldPart, len(ls.parts)) // On the heap, for the same reason.
 	}
 	for i := range held {
-		held[i] = heldPart{heldState: ls.bound[i].holdState(), partTerms: partTerms{cost: ls.parts[i].Cost, epoch: ls.bound[i].epoch}}
+		held[i] = heldPart{heldState: ls.bound[i].holdAt(outOfTurn), partTerms: partTerms{cost: ls.parts[i].Cost, epoch: ls.bound[i].epoch}}
+		if held[i].copied { // Those ahead go at another rate. Too low a count only makes a hopeless waiter fail later.
+			ahead[i] = 0
+		}
 	}
 	o := op{verb: verbPeek, n: c.Cost, maxWait: maxWait}
 	if s := &held[0]; c.Partial {
@@ -136,7 +144,7 @@ func (ls *limits) Forecast(c *line.Call, maxWait time.Duration, ahead tokensAhea
 
 // respent is as in line.Limit.
 func respent(l localLimit, since time.Duration) (tokens, limit int64) {
-	held, epoch := l.holdState(), epochOf(l.timeBase())
+	held, epoch := l.holdAt(outOfTurn), epochOf(l.timeBase())
 	defer held.release(false)
 	return held.state.Respent(max(since-epoch, 0), line.Now()-epoch), held.state.Policy.Limit
 }

@@ -29,7 +29,7 @@ type Joinable interface {
 	order() rank
 	timeBase() *clock.Clock
 	// hold stops every change to the key's state until the result is released.
-	// A key that is under another policy passes to this one as of the time at, which may be present.
+	// A key that is under another policy passes to this one as of the time at, which may be present or outOfTurn.
 	hold(key string, at time.Duration) heldState
 	// tryHold is hold that waits for nothing. It fails for a key that is new, or under another policy.
 	tryHold(key string) (heldState, bool)
@@ -46,8 +46,13 @@ type Joinable interface {
 	lineOf(key string) *line.Line
 }
 
-// present stands for the time that the clock shows.
-const present time.Duration = -1
+const (
+	// present stands for the time that the clock shows.
+	present time.Duration = -1
+	// outOfTurn is present for a holder who will charge nothing, and whom a line may be ahead of. Only its front moves a key that
+	// has a line, or that one would wait at a newcomer's rate. So such a key is copied, if it is under another policy.
+	outOfTurn time.Duration = -2
+)
 
 // SameLimiter reports whether two are one limiter or one table, under whichever policies.
 func SameLimiter(a, b Joinable) bool { return a.order() == b.order() }
@@ -75,6 +80,8 @@ type heldState struct {
 	}
 	// full is set if the key found no room.
 	full, admitWhenFull bool
+	// copied is as in outOfTurn.
+	copied bool
 }
 
 // release stores the state back. It forgets a new key that has not been charged, so that refusals do not fill the table.

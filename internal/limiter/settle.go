@@ -66,7 +66,8 @@ type keyReturns[K comparable] struct {
 	// wanted is set by the first ticket, and table by the first count.
 	wanted atomic.Bool
 	table  atomic.Pointer[table.Table[K, returnsPolicy]]
-	// validFrom is the time of the earliest take that can be refunded. It rises when the table has no room to void the tickets of one key.
+	// validFrom is the time of the earliest take that can be refunded, if its key had no count then.
+	// It rises when the table has no room to void the tickets of one key.
 	validFrom atomic.Int64
 }
 
@@ -155,8 +156,11 @@ func (k *Keyed[K]) voidTickets(name *table.Name[K], s policy.State) {
 
 // settle refunds up to n tokens of a take to a key that the caller holds, and releases it.
 func (k *Keyed[K]) settle(name *table.Name[K], h heldState, r Receipt, cost, n int64) {
-	if h.word != nil && h.newKey == nil && int64(r.At) >= k.returns.validFrom.Load() {
+	if h.word != nil && h.newKey == nil {
 		k.changeReturns(name, &h.state, func(words []uint64) {
+			if words[seriesWord] != r.Returns.Series && int64(r.At) < k.returns.validFrom.Load() {
+				return
+			}
 			words[totalWord] += uint64(r.giveBack(&h.state, Returns{words[seriesWord], words[totalWord]}, k.clock.Now(), cost, n))
 		})
 	}

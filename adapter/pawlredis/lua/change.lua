@@ -1,6 +1,7 @@
 -- During a deploy, nodes with different policies ask for one key. Each must judge by its own rules, and on all that the key has been given.
 --
--- So a key has the rules of the node that wrote last, and a list of others: {until, rules} for each policy that it has had lately.
+-- So a key has the rules of the node that wrote last, and a list of others: {until, rules, since} for each policy that it has had lately.
+-- It has been charged in full for the takes from the time since on, and so can have their refunds.
 -- Every admission is charged to them all. Whichever policy admitted last has thus seen all the traffic, and so the fleet as a whole
 -- keeps to the laxer one. A policy that is new to the key starts with the tokens that the latest has in use.
 
@@ -91,7 +92,7 @@ local function remember(others, rules, now)
 	local life = LEAST_MEMORY
 	for i = 1, #rules do life = math.max(life, longestMemory(rules[i])) end
 	if #others >= MAX_OTHERS then table.remove(others, 1) end
-	others[#others + 1] = {math.min(now + life, 2^53 - 1), rules}
+	others[#others + 1] = {math.min(now + life, 2^53 - 1), rules, now}
 end
 
 -- inherit gives fresh rules the use that old has at the time at.
@@ -164,9 +165,13 @@ local function chargeOthers(others, rules, now, n)
 	local deepest = NEVER
 	for i = 1, #rules do deepest = math.min(deepest, inUse(rules[i])) end
 	deepest = math.max(deepest, n)
-	eachOther(others, function(rule, kind)
-		kind.charge(rule, now, math.max(math.min(n, rule[4] + deepest - inUse(rule)), 0))
-	end)
+	for _, other in ipairs(others) do
+		for _, rule in ipairs(other[2]) do
+			local room = math.max(rule[4] + deepest - inUse(rule), 0)
+			kindOf(rule).charge(rule, now, math.min(n, room))
+			if room < n then other[3] = now + 1 end
+		end
+	end
 end
 
 -- othersLast returns the time until which the others matter. A calendar's does even if it is fresh, as its copy may not be.

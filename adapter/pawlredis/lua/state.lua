@@ -49,6 +49,8 @@ local function enter(s, policy, copied)
 	-- No limit sets a key's rules aside: a pause or a reset must not lose the use of a plan.
 	if #wanted == 0 and #stored > 0 then
 		remember(s.others, stored, s.now)
+		local aside = s.others[#s.others] -- Its debt is kept too.
+		aside[1] = math.max(aside[1], math.min(s.now + select(2, balance(stored, s.now)), 2^53 - 1))
 		s.rules, s.adopted, s.reach = wanted, true, struct.unpack('<d', policy)
 		return
 	elseif #wanted > 0 and #stored == 0 and #s.others > 0 then

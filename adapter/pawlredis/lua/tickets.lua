@@ -28,7 +28,7 @@ local function decide(states, ops, at, times, takes)
 	return table.concat(answers), calls
 end
 
--- giveBack refunds up to n tokens of a take under a policy, which the key may have left since, to every policy that they were charged to.
+-- giveBack refunds up to n tokens of a take under a policy, which the key may have left since, to it and to the others that were charged in full.
 -- later is the tokens in the receipt's marks that were taken after it. A rule without a mark counts the take's tokens as its oldest.
 local function giveBack(s, policy, n, cost, later, takenAt, series, total, ...)
 	local rules, marks = find(freshRules(policy), s.rules, s.others), {...}
@@ -36,13 +36,16 @@ local function giveBack(s, policy, n, cost, later, takenAt, series, total, ...)
 	local returns = keepReturns(s)
 	if returns[1] ~= series and returns[2] == 1 then return end
 	local returned, most = later + returns[3] - (returns[1] == series and total or 0), 0
-	eachRule(s, function(rule, kind)
+	for i, rule in ipairs(rules) do
 		local whole, part = cost, 0
-		for i = 1, 3 do
-			if rule == rules[i] and marks[2 * i - 1] - returned >= cost then whole, part = marks[2 * i - 1] - returned, marks[2 * i] end
+		if i <= 3 and marks[2 * i - 1] - returned >= cost then whole, part = marks[2 * i - 1] - returned, marks[2 * i] end
+		most = math.max(most, kindOf(rule).giveBack(rule, s.now, takenAt, n, whole, part))
+	end
+	for _, other in ipairs(s.others) do
+		for _, rule in ipairs(other[2] ~= rules and (other[3] or NEVER) <= takenAt and other[2] or {}) do
+			most = math.max(most, kindOf(rule).giveBack(rule, s.now, takenAt, n, cost, 0))
 		end
-		most = math.max(most, kind.giveBack(rule, s.now, takenAt, n, whole, part))
-	end)
+	end
 	returns[3] = returns[3] + most
 end
 
