@@ -63,9 +63,9 @@ bench-compare: ## Fail if the working tree is slower than the commit BASE.
 bench-report: redis ## Rewrite the figures and charts of the manual.
 	@cd bench && go run ./cmd/report
 
-docs: ## Regenerate the picture of the policies and the chart of goodput.
+docs: ## Regenerate the picture of the policies, and the charts and tables that come from simulations.
 	go run ./docs/internal/picture docs/policies.svg
-	cd bench && go test ./cmd/report -run TestGoodputUnderOverload -v -draw
+	cd bench && go test ./cmd/report -run 'TestGoodputUnderOverload|TestDraw' -v -draw
 
 redis:
 	@scripts/need-redis

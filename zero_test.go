@@ -6,6 +6,7 @@ import (
 
 	"github.com/pawl/pawl"
 	"github.com/pawl/pawl/executor"
+	"github.com/pawl/pawl/inflight"
 	"github.com/pawl/pawl/internal/testkit/check"
 	"github.com/pawl/pawl/quota"
 	"github.com/pawl/pawl/timerwheel"
@@ -17,6 +18,8 @@ func TestZeroValueNamesItsConstructor(t *testing.T) {
 	check.ZeroNames[pawl.Joint](t, "pawl.Join")
 	check.ZeroNames[pawl.Pacer](t, "pawl.NewPacer")
 	check.ZeroNames[pawl.MostRefused](t, "pawl.NewMostRefused")
+	check.ZeroNames[inflight.Limiter](t, "inflight.New")
+	check.ZeroNames[inflight.Keyed](t, "inflight.NewKeyed")
 	check.ZeroNames[quota.Quota](t, "quota.New")
 	check.ZeroNames[executor.Executor](t, "executor.New", "Stats", "Wait")
 	check.ZeroNames[executor.Queue](t, "Executor.NewQueue")

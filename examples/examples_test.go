@@ -15,6 +15,7 @@ var runs = map[string]struct{ args, input, want string }{
 	"gateway":   {want: `acme/bob +5 of 30 served.*\n.*30 of 30 served; "acme" has 965 calls left(?s:.*)acme/bob was refused 25`},
 	"idle":      {args: "-connections 1000", want: ` ([5-9]\d\d|1000) closed +\d+ MB\n$`},
 	"modelapi":  {want: `used 250\n429 over the limit on credit\ncredit left: 1000\n$`},
+	"overload":  {args: "-for 1s", want: `without a limit: +\d+ served.*\nwith one: +\d+ served.*\nthe limit that it found: [1-9]`},
 	"pace":      {args: "-tasks 5000", want: `ran 5000 and dropped 0`},
 	"perclient": {args: "-limit 2/hour", input: "ann\nann\nbob\nann\n", want: `^"ann" passes, with 1 left\n"ann" passes, with 0 left\n"bob" passes, with 1 left\n"ann" must wait`},
 	"tiers":     {want: `vip +500 of  500 passed\nregular +\d+ of 1500 passed`},

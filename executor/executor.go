@@ -43,7 +43,6 @@ type Executor struct {
 	clock *wheel.Clock
 	// epoch is the clock's, on the scale of line.Now.
 	epoch      time.Duration
-	maxWorkers int
 	maxPending int
 	onError    func(*TaskError)
 	onRun      func(Run)
@@ -67,7 +66,8 @@ type Executor struct {
 	turns    list.List
 	fairness fairness
 	// workers counts the goroutines that serve those, and inOnError the ones that are reporting their task's failure.
-	workers, inOnError int
+	// They exceed maxWorkers only when that has just been lowered.
+	workers, inOnError, maxWorkers int
 	// starting is set while a worker has been started and has not yet looked for work.
 	starting bool
 	// room is what is left of maxPending, apart from any that is lent to the inbox.

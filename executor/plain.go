@@ -43,7 +43,8 @@ func (w *worker) runPlainTasks(err error) error {
 			break
 		}
 		b := w.slot.block
-		if b.records != nil || e.backlog.len == 0 || e.due.len > 0 || e.turns.Len() > 0 || e.timers.Due(now) || !e.backlog.isAt(b) {
+		if b.records != nil || e.backlog.len == 0 || e.due.len > 0 || e.turns.Len() > 0 || e.timers.Due(now) || !e.backlog.isAt(b) ||
+			e.workers > e.maxWorkers {
 			e.mu.Unlock()
 			break
 		}

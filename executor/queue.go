@@ -37,6 +37,9 @@ type QueueConfig struct {
 	MaxAge time.Duration
 	// Overflow says what happens at Capacity.
 	Overflow Overflow
+	// Adaptive has the queue find its concurrency, up to Concurrency, from how long its tasks take, as package inflight does.
+	// A task reports an overload by failing with context.DeadlineExceeded, or with an error that names a wait, as in [RetryAfter].
+	Adaptive bool
 }
 
 // Queue holds tasks until its Gate and a worker are ready for them. It takes turns with all others who wait for the same limit.
@@ -49,16 +52,16 @@ type Queue struct {
 	gated bool
 	gate  line.Gate
 	// waiters belongs to the gate's lines.
-	waiters     line.Queue
-	capacity    int64
-	concurrency int
-	maxAge      time.Duration
-	overflow    Overflow
+	waiters  line.Queue
+	capacity int64
+	maxAge   time.Duration
+	overflow Overflow
 	// plain is the spec of a task without options.
 	plain spec
 
 	// The executor's lock guards the rest.
-	lanes laneSet
+	concurrency concurrency
+	lanes       laneSet
 	// permitted holds the tasks that have a permit, and need only a worker. renewing is set while the first must not start.
 	permitted taskList
 	renewing  bool
@@ -105,7 +108,7 @@ func (e *Executor) NewQueue(c QueueConfig) (*Queue, error) {
 		e:           e,
 		gated:       c.Gate != nil,
 		capacity:    int64(min(cmp.Or(c.Capacity, e.maxPending), e.maxPending)),
-		concurrency: cmp.Or(c.Concurrency, e.maxWorkers),
+		concurrency: newConcurrency(c),
 		maxAge:      c.MaxAge,
 		overflow:    c.Overflow,
 	}
@@ -243,12 +246,12 @@ func (q *Queue) pendingChanged(delta int) {
 
 // runnable reports whether a worker would find something to do here.
 func (q *Queue) runnable() bool {
-	return q.mayStart() && q.busy < q.concurrency || q.lanes.ready.len > 0 && q.freeSlots() > 0
+	return q.mayStart() && q.busy < q.slots() || q.lanes.ready.len > 0 && q.freeSlots() > 0
 }
 
 // freeSlots returns the places of the queue's Concurrency that no worker, permit or question has.
 func (q *Queue) freeSlots() int {
-	return q.concurrency - q.busy - q.express.len - q.permitted.len - q.claims
+	return q.slots() - q.busy - q.express.len - q.permitted.len - q.claims
 }
 
 // seekWorker lines the queue up for a worker if it can use one.

@@ -100,7 +100,7 @@ func (q *Queue) servePermitted(v *visit) *task {
 
 // noteStall is for a worker that has come for a permit. If it is the only one that could, older permits have waited for it.
 func (q *Queue) noteStall() {
-	if e := q.e; e.workers == e.maxWorkers || q.busy+1 == q.concurrency {
+	if e := q.e; e.workers >= e.maxWorkers || q.busy+1 >= q.slots() {
 		q.staleBefore = e.now - staleTicks*e.clock.Tick - line.Lookback
 	}
 }

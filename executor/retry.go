@@ -86,14 +86,19 @@ func (e *delayError) Unwrap() error { return e.error }
 
 func (e *delayError) RetryAfter() time.Duration { return e.delay }
 
+// namesWait is an error that says when to retry.
+type namesWait interface {
+	error
+	RetryAfter() time.Duration
+}
+
 // consider sets the wait that follows a failure.
 func (r *retry) consider(err error) {
 	r.failure, r.wait = err, -1
 	if _, permanent := errors.AsType[*permanentError](err); permanent || r.attempts >= r.Attempts {
 		return
 	}
-	var named interface{ RetryAfter() time.Duration }
-	if errors.As(err, &named) {
+	if named, ok := errors.AsType[namesWait](err); ok {
 		r.wait = max(named.RetryAfter(), 0)
 		return
 	}

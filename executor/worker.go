@@ -4,6 +4,8 @@ import (
 	"context"
 	"runtime/debug"
 	"time"
+
+	"github.com/pawl/pawl/internal/adaptive"
 )
 
 // How the workers work
@@ -31,8 +33,11 @@ type worker struct {
 	task    *task
 	started time.Duration
 	outcome Run
-	cancel  context.CancelFunc
-	visit   visit
+	// level is the task's as in adaptive.Sample, or 0 unless its queue is adaptive. overloaded is set if its error says so.
+	level      int
+	overloaded bool
+	cancel     context.CancelFunc
+	visit      visit
 	// standIn is the record of a running task that has none of its own. slot is that task's, and otherwise zero.
 	standIn task
 	slot    slot
@@ -75,15 +80,13 @@ func (w *worker) begin(error) error {
 // seek starts the next piece of work, or ends the worker. It is called with the lock, and releases it.
 func (w *worker) seek() error {
 	e := w.e
-	for {
+	for e.workers <= e.maxWorkers {
 		t, q := w.choose()
-		switch {
-		case t != nil:
+		if t != nil {
 			return w.start(t)
-		case q == nil:
-			e.workers--
-			e.unlock()
-			return nil
+		}
+		if q == nil {
+			break
 		}
 		if t := q.serve(&w.visit); t != nil {
 			return w.start(t)
@@ -94,6 +97,9 @@ func (w *worker) seek() error {
 		e.unlock() // A task had expired, and any number may follow it.
 		w.lock(e.recently())
 	}
+	e.workers--
+	e.unlock()
+	return nil
 }
 
 // start runs a task that has been taken from its place. It is called with the lock, and releases it.
@@ -101,6 +107,7 @@ func (w *worker) start(t *task) error {
 	e := w.e
 	w.task, w.started = t, e.now
 	w.outcome.Lateness, w.outcome.Attempt = e.markRunning(t)
+	w.level, w.overloaded = t.spec.queue.level(), false
 	e.unlock()
 	ctx := e.alive.ctx
 	if t.spec.timeout > 0 {
@@ -135,14 +142,17 @@ func (w *worker) observed(err error) error {
 	return w.judge(w.e.clock.Now())
 }
 
-// judge asks a failed run's error whether and when to retry. The error's methods are the user's code too.
+// judge asks a failed run's error whether and when to retry, and whether it is an overload. The error's methods are the user's code too.
 func (w *worker) judge(now time.Duration) error {
 	retry := w.task.spec.retry
-	if retry == nil || w.outcome.Err == nil {
+	if retry == nil && w.level == 0 || w.outcome.Err == nil {
 		return w.settle(now)
 	}
 	w.next = (*worker).judged
-	retry.consider(w.outcome.Err)
+	if retry != nil {
+		retry.consider(w.outcome.Err)
+	}
+	w.overloaded = w.level != 0 && isOverload(w.outcome.Err)
 	return nil
 }
 
@@ -155,6 +165,9 @@ func (w *worker) settle(now time.Duration) error {
 	contended := w.lock(now)
 	if w.slot.block != nil {
 		w.returnRecord()
+	}
+	if w.level != 0 && (w.outcome.Err == nil || w.overloaded) {
+		w.task.spec.queue.learn(adaptive.Sample{Began: w.started, Ended: w.started + w.outcome.Duration, Level: w.level, Overloaded: w.overloaded})
 	}
 	if failed := w.e.settle(w.task, &w.outcome); failed {
 		w.e.inOnError++
@@ -245,7 +258,7 @@ func (w *worker) endVisit(err error) error {
 	errand := w.visit.errand
 	w.visit = visit{}
 	switch {
-	case t != nil:
+	case t != nil || q.busy >= q.slots():
 	case q.mayStart():
 		t = q.servePermitted(&w.visit)
 	case errand < joinLine && q.runnable():

@@ -71,7 +71,12 @@ type caller struct {
 	start time.Time
 }
 
-func connectOver(t *testing.T, listener net.Listener, s *pawlgrpc.Server, opts ...grpc.DialOption) caller {
+type interceptors interface {
+	Unary(context.Context, any, *grpc.UnaryServerInfo, grpc.UnaryHandler) (any, error)
+	Stream(any, grpc.ServerStream, *grpc.StreamServerInfo, grpc.StreamHandler) error
+}
+
+func connectOver(t *testing.T, listener net.Listener, s interceptors, opts ...grpc.DialOption) caller {
 	server := grpc.NewServer(grpc.UnaryInterceptor(s.Unary), grpc.StreamInterceptor(s.Stream))
 	testpb.RegisterTestServiceServer(server, service{})
 	go func() { check.Is(t, server.Serve(listener), nil) }()
@@ -84,7 +89,7 @@ func connectOver(t *testing.T, listener net.Listener, s *pawlgrpc.Server, opts .
 }
 
 // connect joins a real client and server in memory, so that they fit in a bubble.
-func connect(t *testing.T, s *pawlgrpc.Server, opts ...grpc.DialOption) caller {
+func connect(t *testing.T, s interceptors, opts ...grpc.DialOption) caller {
 	listener := bufconn.Listen(1 << 16)
 	return connectOver(t, listener, s, append(opts, grpc.WithContextDialer(func(ctx context.Context, _ string) (net.Conn, error) {
 		return listener.DialContext(ctx)

@@ -24,7 +24,8 @@ func Layer(name string, g pawl.Gate, opts ...Option) Option {
 		added := layer{own.limitConfig, strings.TrimSpace(name), g}
 		switch {
 		case err != nil:
-		case own.layers != nil || own.perMessage || own.maxWait != 0 || own.dryRun != nil || own.onRefusal != nil || own.onError != nil:
+		case own.layers != nil || own.perMessage || own.maxWait != 0 || own.priority != nil ||
+			own.dryRun != nil || own.onRefusal != nil || own.onError != nil:
 			err = errors.New("a layer takes only KeyByMetadata, KeyBy, Cost, Plan and Skip")
 		case added.name == "" || slices.ContainsFunc(c.layers, func(l layer) bool { return l.name == added.name }):
 			err = errors.New("want a name that no other layer has")
@@ -50,6 +51,8 @@ func NewLayers(opts ...Option) (*Server, error) {
 		return nil, err
 	case len(c.layers) < 1 || len(c.layers) > maxLayers:
 		return nil, fmt.Errorf("%w layers: there are %d, want 1 to %d", pawl.ErrInvalid, len(c.layers), maxLayers)
+	case c.priority != nil:
+		return nil, errPriority
 	case c.maxWait != 0 || c.perMessage:
 		return nil, fmt.Errorf("%w option: layers never wait, and have no MaxWait or PerMessage", pawl.ErrInvalid)
 	case c.metadata != "" || c.keyBy != nil || c.cost != nil || c.plan != nil:

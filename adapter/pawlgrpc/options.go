@@ -14,6 +14,11 @@ import (
 
 const defaultMaxPause = time.Minute
 
+var (
+	errNilGate  = fmt.Errorf("%w gate: it is nil", pawl.ErrInvalid)
+	errPriority = fmt.Errorf("%w option: Priority is for a limit on calls in flight", pawl.ErrInvalid)
+)
+
 // Option configures a [Server] or a [Client]. One that means nothing to that side is an error.
 // Its functions are given the full name of the method, as in "/package.Service/Method".
 type Option func(*config) error
@@ -25,6 +30,7 @@ type config struct {
 	perMessage bool
 	maxWait    time.Duration
 	maxPause   time.Duration
+	priority   func(ctx context.Context, method string) int
 	dryRun     func(ctx context.Context, method string, o Outcome)
 	onRefusal  func(ctx context.Context, method string, o Outcome) error
 	onError    func(ctx context.Context, method string, err error)
@@ -47,18 +53,25 @@ func configureFor(g pawl.Gate, client bool, opts []Option) (config, error) {
 		return c, err
 	case c.layers != nil:
 		return c, fmt.Errorf("%w option: Layer is for NewLayers", pawl.ErrInvalid)
+	case c.priority != nil:
+		return c, errPriority
 	}
 	return c, c.checkGate(g)
 }
 
 func (c *limitConfig) checkGate(g pawl.Gate) error {
-	if v := reflect.ValueOf(g); !v.IsValid() || v.Kind() == reflect.Pointer && v.IsNil() {
-		return fmt.Errorf("%w gate: it is nil", pawl.ErrInvalid)
+	if isNil(g) {
+		return errNilGate
 	}
 	if _, err := pawl.WithPolicy(g, pawl.Policy{}); err != nil && c.plan != nil {
 		return fmt.Errorf("%w option: Plan: %w", pawl.ErrInvalid, err)
 	}
 	return nil
+}
+
+func isNil[Interface any](i Interface) bool {
+	v := reflect.ValueOf(i)
+	return !v.IsValid() || v.Kind() == reflect.Pointer && v.IsNil()
 }
 
 func configure(client bool, opts []Option) (config, error) {
@@ -149,6 +162,14 @@ func Plan(f func(ctx context.Context, method string) pawl.Policy) Option {
 	return func(c *config) error {
 		c.plan = f
 		return c.serverNeeds("Plan", f == nil)
+	}
+}
+
+// Priority has f rank each call that waits at an [InFlight] or an [InFlightClient], as inflight.Request describes.
+func Priority(f func(ctx context.Context, method string) int) Option {
+	return func(c *config) error {
+		c.priority = f
+		return needs("Priority", f == nil)
 	}
 }
 

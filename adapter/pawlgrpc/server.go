@@ -138,7 +138,7 @@ func (l *layer) check(ctx context.Context, method string) (c pawl.Check, err err
 	return c, err
 }
 
-func (l *layer) usualKey(ctx context.Context) string {
+func (l *limitConfig) usualKey(ctx context.Context) string {
 	if l.metadata == "" {
 		return address(ctx)
 	}

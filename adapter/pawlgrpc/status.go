@@ -24,17 +24,21 @@ func refusal(ctx context.Context, d pawl.Decision) (trailer metadata.MD, err err
 	if d.Never {
 		return metadata.Pairs(pushbackTrailer, "-1"), errNever
 	}
-	// Round up: a client may come back late, never early. It reads an int32.
-	wait := max(d.RetryAfter, 1)
-	millis := min((wait-1).Milliseconds()+1, math.MaxInt32)
-	if deadline, ok := ctx.Deadline(); ok && wait >= time.Until(deadline) {
-		millis = -1 // A client would sleep until its deadline, and never hear why.
-	}
 	message := "rate limit exceeded"
 	if d.Degraded {
 		message = "the rate limit could not be checked"
 	}
-	refused, err := status.New(codes.ResourceExhausted, message).WithDetails(&errdetails.RetryInfo{RetryDelay: durationpb.New(wait)})
+	return pushback(ctx, codes.ResourceExhausted, message, max(d.RetryAfter, 1))
+}
+
+// pushback returns a status that asks for a wait, and its trailer.
+func pushback(ctx context.Context, code codes.Code, message string, wait time.Duration) (trailer metadata.MD, err error) {
+	// Round up: a client may come back late, never early. It reads an int32.
+	millis := min((wait-1).Milliseconds()+1, math.MaxInt32)
+	if deadline, ok := ctx.Deadline(); ok && wait >= time.Until(deadline) {
+		millis = -1 // A client would sleep until its deadline, and never hear why.
+	}
+	refused, err := status.New(code, message).WithDetails(&errdetails.RetryInfo{RetryDelay: durationpb.New(wait)})
 	if err != nil {
 		return nil, err
 	}

@@ -16,6 +16,21 @@ const (
 	readAheadAfter = 5 * time.Millisecond
 )
 
+// noticingHangUp calls wait, during which the request's context ends if its client leaves. It returns the request to go on with.
+func noticingHangUp(r *http.Request, wait func()) *http.Request {
+	if !hidesHangUp(r) {
+		wait()
+		return r
+	}
+	body := startReadAhead(r.Body)
+	wait()
+	if !body.cancel() {
+		r = r.WithContext(r.Context()) // A copy, as a handler must not change its request.
+		r.Body = body.finish()
+	}
+	return r
+}
+
 // hidesHangUp reports whether a request has a body that is worth reading ahead. One that expects 100 Continue has asked not to send it yet.
 func hidesHangUp(r *http.Request) bool {
 	return r.ProtoMajor == 1 && r.Body != nil && r.ContentLength > 0 && r.ContentLength <= longestReadAhead && r.Header["Expect"] == nil

@@ -64,6 +64,9 @@ type limit struct {
 }
 
 func newMiddleware(c config, layers ...layerConfig) (m *middleware, err error) {
+	if c.priority != nil && layers != nil {
+		return nil, fmt.Errorf("%w option: Priority is for InFlight", pawl.ErrInvalid)
+	}
 	m = &middleware{config: c}
 	for _, l := range layers {
 		if misuse.IsNil(l.gate) {
@@ -103,7 +106,7 @@ func (m *middleware) serve(w http.ResponseWriter, r *http.Request, next http.Han
 	case m.dryRun != nil || m.maxWait == 0:
 		d, err = c.Gate.Decide(r.Context(), request)
 	default:
-		r, d, err = admit(r, c.Gate, request)
+		r = noticingHangUp(r, func() { d, err = pawl.Admit(r.Context(), c.Gate, request) })
 	}
 	if err == nil && !d.Allowed && (m.dryRun != nil || m.onRefusal != nil) {
 		r = withRefusal(r, Outcome{only.name, c.Key, cmp.Or(c.Cost, 1), d})
@@ -112,20 +115,6 @@ func (m *middleware) serve(w http.ResponseWriter, r *http.Request, next http.Han
 		only.fields.write(r.Context(), w.Header(), &c, &d, d.Allowed)
 		m.answer(w, r, next, &d)
 	}
-}
-
-// admit is pawl.Admit that notices if the client leaves. It returns the request to go on with.
-func admit(r *http.Request, g pawl.Gate, request pawl.Request) (*http.Request, pawl.Decision, error) {
-	var body *readAhead
-	if hidesHangUp(r) {
-		body = startReadAhead(r.Body)
-	}
-	d, err := pawl.Admit(r.Context(), g, request)
-	if body != nil && !body.cancel() {
-		r = r.WithContext(r.Context()) // A copy, as a handler must not change its request.
-		r.Body = body.finish()
-	}
-	return r, d, err
 }
 
 // concludes deals with a dry run or an error, and reports whether it was either. key is the one that was refused, if any.

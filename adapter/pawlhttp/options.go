@@ -18,6 +18,7 @@ type config struct {
 	layers    []layerConfig
 	headers   Fields
 	maxWait   time.Duration
+	priority  func(*http.Request) int
 	dryRun    func(*http.Request, string, pawl.Decision)
 	onRefusal func(http.ResponseWriter, *http.Request, pawl.Decision)
 	onError   func(http.ResponseWriter, *http.Request, error)
@@ -128,6 +129,14 @@ func MaxWait(d time.Duration) Option {
 			return fmt.Errorf("MaxWait is %v, want at least 0", d)
 		}
 		return nil
+	}
+}
+
+// Priority has f rank each request that waits under [InFlight] and [MaxWait], as inflight.Request describes.
+func Priority(f func(*http.Request) int) Option {
+	return func(c *config) error {
+		c.priority = f
+		return needs("Priority", f == nil)
 	}
 }
 

@@ -2,11 +2,10 @@ package pawlhttp
 
 import (
 	"fmt"
-	"math"
 	"net"
 	"net/http"
 	"net/url"
-	"strconv"
+	"slices"
 	"strings"
 	"time"
 
@@ -19,7 +18,7 @@ const defaultMaxPause = time.Minute
 // TransportOption configures [NewTransport].
 type TransportOption func(*transport) error
 
-// MaxPause caps the pause that one answer can ask for. The default is a minute, and 0 ignores Retry-After.
+// MaxPause caps the pause that one answer can ask for, by any field. The default is a minute, and 0 ignores them.
 func MaxPause(d time.Duration) TransportOption {
 	return func(t *transport) error {
 		t.maxPause = d
@@ -38,6 +37,35 @@ func Classify(f func(r *http.Request, host string) (key string, cost int64)) Tra
 	}
 }
 
+// PauseOn has a response with one of these statuses pause its host if it has a Retry-After, as 429 and 503 do.
+func PauseOn(statuses ...int) TransportOption {
+	return func(t *transport) error {
+		t.pauseOn = append(t.pauseOn, statuses...)
+		if i := slices.IndexFunc(statuses, func(s int) bool { return s < 100 || s > 999 }); i >= 0 {
+			return fmt.Errorf("a status of PauseOn is %d, want 100 to 999", statuses[i])
+		}
+		return nil
+	}
+}
+
+// FollowHeaders keeps each host's requests within what its RateLimit or X-RateLimit fields say is left, until they say that there is more.
+// While nothing is known of a host, one request goes first, and the others wait for its answer, for a second at most.
+func FollowHeaders() TransportOption {
+	return func(t *transport) error {
+		t.upstreams.followsHeaders = true
+		return nil
+	}
+}
+
+// FindRate has the transport find the rate that each host takes, from its answers of 429. The gate's rate remains the most that is sent.
+// It keeps trying a little more, so a few requests in a hundred are refused.
+func FindRate() TransportOption {
+	return func(t *transport) error {
+		t.upstreams.findsRate = true
+		return nil
+	}
+}
+
 // NewTransport returns a transport that waits for a permit from g, and then sends the request through base,
 // or [http.DefaultTransport] if that is nil. The key is the URL's host in lower case, with its port unless that is the scheme's own.
 //
@@ -48,47 +76,79 @@ func NewTransport(base http.RoundTripper, g pawl.Gate, opts ...TransportOption) 
 	if misuse.IsNil(g) {
 		return nil, errNilGate
 	}
-	if misuse.IsNil(base) {
-		base = http.DefaultTransport
-	}
-	pacer, err := pawl.NewPacer(g)
+	t, err := newTransport(base, opts)
 	if err != nil {
 		return nil, err
 	}
-	t := &transport{base: base, pacer: pacer, maxPause: defaultMaxPause}
-	if err := applyAll(t, opts); err != nil {
-		return nil, err
+	t.pacer, err = pawl.NewPacer(g)
+	return t, err
+}
+
+func newTransport(base http.RoundTripper, opts []TransportOption) (*transport, error) {
+	if misuse.IsNil(base) {
+		base = http.DefaultTransport
 	}
-	return t, nil
+	t := &transport{base: base, maxPause: defaultMaxPause}
+	return t, applyAll(t, opts)
 }
 
 type transport struct {
-	base     http.RoundTripper
-	pacer    *pawl.Pacer
-	maxPause time.Duration
-	classify func(*http.Request, string) (string, int64)
+	base      http.RoundTripper
+	pacer     *pawl.Pacer
+	maxPause  time.Duration
+	classify  func(*http.Request, string) (string, int64)
+	pauseOn   []int
+	upstreams upstreams
 }
 
-func (t *transport) RoundTrip(r *http.Request) (*http.Response, error) {
-	if r.URL == nil {
-		return t.base.RoundTrip(r) // It has no host to go to, and base says so.
-	}
+func (t *transport) request(r *http.Request) pawl.Request {
 	request := pawl.Request{Key: hostKey(r.URL)}
 	if t.classify != nil {
 		request.Key, request.Cost = t.classify(r, request.Key)
 	}
-	// The error is not wrapped, so that the client's url.Error knows a timeout.
-	if err := t.pacer.Wait(r.Context(), request); err != nil {
-		if r.Body != nil {
-			_ = r.Body.Close() // A transport must, even if it sends nothing.
-		}
-		return nil, err
+	return request
+}
+
+func (t *transport) RoundTrip(r *http.Request) (response *http.Response, err error) {
+	if r.URL == nil {
+		return t.base.RoundTrip(r) // It has no host to go to, and base says so.
 	}
-	response, err := t.base.RoundTrip(r)
-	if pause, ok := RetryAfter(response); ok && err == nil && min(pause, t.maxPause) > 0 {
-		t.pacer.PauseUntil(request.Key, time.Now().Add(min(pause, t.maxPause)))
+	request := t.request(r)
+	turn, err := t.upstreams.await(r.Context(), request)
+	if err != nil {
+		return notSent(r, err)
+	}
+	if err := t.pacer.Wait(r.Context(), request); err != nil {
+		turn.forgo()
+		return notSent(r, err)
+	}
+	var answer *http.Response
+	var pause time.Duration
+	defer func() { turn.end(answer, pause, t.maxPause) }()
+	response, err = t.base.RoundTrip(r)
+	if err == nil && response != nil {
+		answer, pause = response, min(t.pauseOf(response), t.maxPause)
+	}
+	if pause > 0 {
+		t.pacer.PauseUntil(request.Key, time.Now().Add(pause))
 	}
 	return response, err
+}
+
+func (t *transport) pauseOf(r *http.Response) time.Duration {
+	pause, ok := RetryAfter(r)
+	if !ok && slices.Contains(t.pauseOn, r.StatusCode) {
+		pause, _ = parseWait(r.Header.Get("Retry-After"), r.Header)
+	}
+	return pause
+}
+
+// notSent does not wrap the error, so that the client's url.Error knows a timeout.
+func notSent(r *http.Request, err error) (*http.Response, error) {
+	if r.Body != nil {
+		_ = r.Body.Close() // A transport must, even if it sends nothing.
+	}
+	return nil, err
 }
 
 // CloseIdleConnections is what http.Client's method of that name looks for.
@@ -100,40 +160,4 @@ func hostKey(u *url.URL) string {
 		return host
 	}
 	return net.JoinHostPort(host, port)
-}
-
-// RetryAfter returns the wait that a 429 or 503 asks for, in seconds or as a date. A date counts from the response's own Date,
-// if it has one, as the two clocks may differ. ok is false for any other response, or a Retry-After that is missing or malformed.
-func RetryAfter(r *http.Response) (wait time.Duration, ok bool) {
-	if r == nil || r.StatusCode != http.StatusTooManyRequests && r.StatusCode != http.StatusServiceUnavailable {
-		return 0, false
-	}
-	value := strings.TrimSpace(r.Header.Get("Retry-After"))
-	if strings.Trim(value, "0123456789.") == "" {
-		seconds, err := strconv.ParseFloat(value, 64)
-		if nanos := math.Ceil(seconds * float64(time.Second)); nanos < math.MaxInt64 {
-			return time.Duration(nanos), err == nil
-		}
-		return math.MaxInt64, true
-	}
-	until, err := parseDate(value)
-	if err != nil {
-		return 0, false
-	}
-	now, err := parseDate(r.Header.Get("Date"))
-	if err != nil {
-		now = time.Now()
-	}
-	return max(until.Sub(now), 0), true
-}
-
-// parseDate also reads the dates that servers write against the standard: those that end in UTC or an offset, and RFC 3339's.
-func parseDate(text string) (time.Time, error) {
-	text = strings.Replace(strings.ToUpper(text), "UTC", "GMT", 1)
-	for _, layout := range []string{"Mon, 2 Jan 2006 15:04:05 GMT", "Mon, 2 Jan 2006 15:04:05 -0700", time.RFC3339} {
-		if t, err := time.Parse(layout, text); err == nil {
-			return t, nil
-		}
-	}
-	return http.ParseTime(text)
 }

@@ -23,6 +23,7 @@ import (
 	"github.com/pawl/pawl/adapter/pawlhttp"
 	"github.com/pawl/pawl/adapter/pawlprom"
 	"github.com/pawl/pawl/executor"
+	"github.com/pawl/pawl/inflight"
 	"github.com/pawl/pawl/internal/testkit/check"
 )
 
@@ -88,6 +89,19 @@ func TestScrapeCountsTheLoadOfAServer(t *testing.T) {
 		`pawl_table_keys{table="users"}`:                           4,
 	})
 	check.Equal(t, "series", len(scrape(metrics)), series)
+}
+
+func TestWorkInFlightIsScraped(t *testing.T) {
+	l := check.Must(inflight.New(inflight.Config{Limit: 3}))
+	var permits [7]inflight.Permit
+	for i := range permits {
+		permits[i], _ = l.TryAcquire()
+	}
+	permits[0].Overloaded()
+	has(t, scrape(exposed(t, pawlprom.InFlight("db", l))), map[string]float64{
+		`pawl_inflight_limit{gate="db"}`: 3, `pawl_inflight_permits{gate="db"}`: 2, `pawl_inflight_waiting_callers{gate="db"}`: 0,
+		`pawl_inflight_refused_total{gate="db"}`: 4, `pawl_inflight_overloads_total{gate="db"}`: 1,
+	})
 }
 
 type downGate struct{}

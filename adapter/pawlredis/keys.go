@@ -13,6 +13,7 @@ const (
 	accountKeys = "pawl:account:"
 	sharedKeys  = "pawl:shared:"
 	groupedKeys = "pawl:group:"
+	leaseKeys   = "pawl:leases:"
 	// calendarKeys have the copies of states that have a calendar window.
 	calendarKeys = "pawl:calendar:"
 )

@@ -47,6 +47,9 @@ func New(c redis.UniversalClient, name string, p pawl.Policy, opts ...Option) (*
 	if err := l.init(c, opts); err != nil {
 		return nil, err
 	}
+	if l.config.leaseTime != 0 {
+		return nil, errLeaseTime
+	}
 	if l.config.group != nil {
 		l.prefix = keyPrefix(groupedKeys, name)
 	}

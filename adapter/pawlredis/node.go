@@ -11,7 +11,7 @@ import (
 	"github.com/pawl/pawl/adapter/pawlredis/internal/batcher"
 )
 
-// node is what a limiter and a store both have.
+// node is what a limiter, a store and leases all have.
 type node struct {
 	client  redis.UniversalClient
 	config  config

@@ -15,13 +15,15 @@ import (
 
 const defaultTimeout = time.Second
 
-// Option configures a [Limiter] or a [Store].
+// Option configures a [Limiter], a [Store] or [Leases].
 type Option func(*config) error
 
 type config struct {
 	prepaid bool
 	timeout time.Duration
 	group   func(key string) string
+	// leaseTime is 0 unless the option is given.
+	leaseTime time.Duration
 	// substitute decides in place of Redis, under a policy with the given limit. It is nil if the error is returned.
 	substitute func(ctx context.Context, r pawl.Request, limit int64) (pawl.Decision, error)
 	// failsOpen and fallBack say which substitute that is.
@@ -51,6 +53,18 @@ func GroupBy(f func(key string) (group string)) Option {
 		c.group = f
 		if f == nil {
 			return errors.New("the function of GroupBy is nil")
+		}
+		return nil
+	}
+}
+
+// LeaseTime is how long a lease of [Leases] outlasts the node that holds it, at most. The default is 10 s, and the least 100 ms.
+// A node that cannot reach Redis for half that time may lose its leases, so make it well above the [Timeout].
+func LeaseTime(d time.Duration) Option {
+	return func(c *config) error {
+		c.leaseTime = d
+		if d < 100*time.Millisecond || d > 24*time.Hour {
+			return fmt.Errorf("LeaseTime is %v, want 100ms to 24h", d)
 		}
 		return nil
 	}

@@ -9,7 +9,7 @@ import (
 )
 
 // The bytes in an answer of each script. That of layers.lua has layerAnswer for each layer.
-const limiterAnswer, accountAnswer, layerAnswer = 7 * 8, 13 * 8, 14 * 8
+const limiterAnswer, accountAnswer, layerAnswer, leaseAnswer = 7 * 8, 13 * 8, 14 * 8, 8
 
 // maxLayers is the most checks that pawl.DecideAll takes.
 const maxLayers = 8
@@ -17,9 +17,9 @@ const maxLayers = 8
 //go:embed lua
 var luaFiles embed.FS
 
-// scripts is the Lua that a limiter or a store runs.
+// scripts is the Lua that a node runs.
 type scripts struct {
-	limiter, account *batcher.Script
+	limiter, account, leases *batcher.Script
 	// layers has the one script for each number of layers.
 	layers [maxLayers + 1]*batcher.Script
 }
@@ -31,6 +31,7 @@ func newScripts(edit func(source string) string) *scripts {
 	s := &scripts{
 		limiter: batcher.NewScript(edit(assemble("limiter.lua")), limiterAnswer, undoTake),
 		account: batcher.NewScript(edit(assemble("account.lua")), accountAnswer, undoSpend),
+		leases:  batcher.NewScript(edit(assemble("leases.lua")), leaseAnswer, undoLease),
 	}
 	source := edit(assemble("layers.lua"))
 	for count := range s.layers {

@@ -17,7 +17,7 @@ import (
 )
 
 // Store returns the store that keeps the accounts of the named quota in Redis, for all nodes that use the name.
-// It takes every option but [Prepaid] and [GroupBy], and every client but a ring, and needs no closing.
+// It takes every option but [Prepaid], [GroupBy] and [LeaseTime], and every client but a ring, and needs no closing.
 //
 // An account's key has no expiry while it has credit, or has been moved to a tier. A decision is one round trip,
 // or three under a Shared limit: accounts and the shared capacity are separate keys, so that a cluster can spread them.
@@ -30,6 +30,9 @@ func Store(c redis.UniversalClient, name string, opts ...Option) quota.Store {
 		}
 		if _, ring := c.(*redis.Ring); ring {
 			return nil, fmt.Errorf("pawlredis: a Store cannot be on a ring, which moves keys without their credit: %w", errors.ErrUnsupported)
+		}
+		if l.config.leaseTime != 0 {
+			return nil, errLeaseTime
 		}
 		if l.config.prepaid || l.config.group != nil {
 			return nil, fmt.Errorf("pawlredis: a Store cannot be Prepaid, or have GroupBy: %w", errors.ErrUnsupported)

@@ -2,7 +2,6 @@ package main
 
 import (
 	"bytes"
-	"cmp"
 	"fmt"
 	"image/color"
 	"math"
@@ -140,7 +139,7 @@ func addLine(p *plot.Plot, i int, impl string, points plotter.XYs) {
 	line.Color, line.Width, marks.Color, marks.Shape = lineColours[i], 1.5, lineColours[i], plotutil.Shape(i)
 	p.Add(line, marks)
 	// The spaces keep the text from its mark, on either side.
-	p.Legend.Add("\u00a0"+cmp.Or(peers[impl], impl)+"\u00a0", line, marks)
+	p.Legend.Add("\u00a0"+label(impl)+"\u00a0", line, marks)
 }
 
 func (c chart) save(dir string) error {

@@ -21,7 +21,7 @@ import (
 
 // The chart of goodput is drawn by a test, as only a test can have the virtual time of package synctest.
 
-var drawChart = flag.Bool("draw", false, "draw the chart of goodput for the manual")
+var drawChart = flag.Bool("draw", false, "write the manual's charts and tables of simulations")
 
 const (
 	overloadRate, overloadBurst = 10, 20

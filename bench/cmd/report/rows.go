@@ -1,5 +1,7 @@
 package main
 
+import "cmp"
+
 // row compares one of pawl's implementations with the peers in one benchmark.
 type row struct {
 	work, benchmark, ours, unit string
@@ -112,6 +114,12 @@ var sections = []struct {
 		{"Pacing a million tasks at 100,000/s: peak memory", "Pace1M", "pawl", "peak-B", true, ""},
 		{"The rate reached", "Pace1M", "pawl", pacedRate, false, ""},
 	}},
+	{"Work in flight", []row{
+		{"A fixed limit: taking a place and giving it back", "InFlight/goroutines=1", "pawl", perOp, false, ""},
+		{"2 goroutines", "InFlight/goroutines=2", "pawl", perOp, false, ""},
+		{"With a key, beside the peers without", "InFlight/goroutines=1", "pawl-keyed", perOp, false, ""},
+		{"An adaptive limit", "Adaptive", "pawl", perOp, false, ""},
+	}},
 	{"Adapters", []row{
 		{"HTTP middleware, sending the three `X-RateLimit` fields", "Middleware", "pawl", perOp, false, "HTTP middleware"},
 		{"Sending the IETF fields instead", "Middleware", "pawl-ietf", perOp, false, ""},
@@ -133,4 +141,7 @@ var peers = map[string]string{
 	"sethvargo": "sethvargo", "ulule": "ulule", "runtime": "time.AfterFunc", "channel": "a channel", "pond": "pond", "ants": "ants",
 	"go": "go statement", "httprate": "httprate", "redis_rate": "redis_rate", "portable": "portable Go",
 	"tailscale": "tailscale", "go-zero": "go-zero",
+	"semaphore": "x/sync/semaphore", "failsafe": "failsafe-go", "vegas": "go-concurrency-limits", "gradient": "its Gradient2",
 }
+
+func label(impl string) string { return cmp.Or(peers[impl], impl) }

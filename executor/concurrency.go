@@ -1,0 +1,100 @@
+package executor
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"math"
+
+	"github.com/pawl/pawl/internal/adaptive"
+)
+
+// This file is how many tasks may run at once. Lowering that stops no task: none starts until the others are within it.
+
+// SetWorkers changes Config.Workers, where 0 means the default. Its error wraps [pawl.ErrInvalid].
+func (e *Executor) SetWorkers(n int) error {
+	e.mustBeMade()
+	if err := notNegative("argument", "Workers", n); err != nil {
+		return err
+	}
+	e.lock(e.recently())
+	defer e.unlock()
+	e.recallExpress()
+	e.maxWorkers = cmp.Or(n, defaultWorkers)
+	for q := range e.active.All() {
+		q.seekWorker()
+	}
+	return nil
+}
+
+// concurrency is how many of a queue's tasks may run.
+type concurrency struct {
+	// limit is 0 if only Workers bounds them. finder is nil unless it sets the limit.
+	limit  int
+	finder *adaptive.Finder
+}
+
+func newConcurrency(c QueueConfig) (made concurrency) {
+	if c.Adaptive {
+		made.finder = adaptive.NewFinder(1, math.MaxInt32)
+	}
+	made.set(c.Concurrency)
+	return made
+}
+
+func (c *concurrency) set(n int) {
+	c.limit = n
+	if c.finder != nil {
+		c.finder.SetBounds(1, min(cmp.Or(n, math.MaxInt32), math.MaxInt32))
+		c.limit = c.finder.Limit()
+	}
+}
+
+// slots returns the queue's Concurrency.
+func (q *Queue) slots() int { return cmp.Or(q.concurrency.limit, q.e.maxWorkers) }
+
+// SetConcurrency changes QueueConfig.Concurrency, where 0 means the executor's Workers. Its error wraps [pawl.ErrInvalid].
+func (q *Queue) SetConcurrency(n int) error {
+	q.mustBeMade()
+	if err := notNegative("argument", "Concurrency", n); err != nil {
+		return err
+	}
+	q.e.lock(q.e.recently())
+	defer q.e.unlock()
+	q.recallExpress()
+	q.concurrency.set(n)
+	q.seekWorker()
+	return nil
+}
+
+// Concurrency returns how many of the queue's tasks may run now. Under QueueConfig.Adaptive, that is what it has found.
+func (q *Queue) Concurrency() int {
+	q.mustBeMade()
+	q.e.mu.Lock()
+	defer q.e.mu.Unlock()
+	return min(q.slots(), q.e.maxWorkers)
+}
+
+// level returns that of a task which has just started, or 0 if nobody needs it. The queue may be nil.
+func (q *Queue) level() int {
+	if q == nil || q.concurrency.finder == nil {
+		return 0
+	}
+	return int(q.counts.running())
+}
+
+// learn comes before the task gives up its slot, which has the queue look for a worker.
+func (q *Queue) learn(s adaptive.Sample) {
+	c := &q.concurrency
+	c.finder.Record(s)
+	if c.finder.Limit() < c.limit {
+		q.recallExpress()
+	}
+	c.limit = c.finder.Limit()
+}
+
+// isOverload may call the user's code.
+func isOverload(err error) bool {
+	_, named := errors.AsType[namesWait](err)
+	return named || errors.Is(err, context.DeadlineExceeded)
+}

@@ -1,0 +1,196 @@
+package inflight
+
+import (
+	"context"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/pawl/pawl/internal/adaptive"
+	"github.com/pawl/pawl/internal/clock"
+	"github.com/pawl/pawl/internal/table"
+	"github.com/pawl/pawl/internal/tick"
+)
+
+// Limiter is one limit on work in flight. Make one with [New]. It needs no closing.
+//
+// A fixed limit admits and releases without a lock or an allocation while nobody waits. An adaptive one takes a short lock when work ends.
+type Limiter struct {
+	word atomic.Uint64
+	// toTime is how many more permits are to be timed, besides those that the word picks. It never falls under an adaptive limit.
+	toTime atomic.Int32
+	*shared
+	// These belong to the limiter's table, if it has one: its key, and the word as the last sweep saw it.
+	name  table.Name[string]
+	swept word
+
+	// mu guards the rest, and all changes of the word but admissions and releases.
+	mu   sync.Mutex
+	line line
+	// finder is nil under a fixed limit.
+	finder *adaptive.Finder
+}
+
+// shared is what the limiters of a table have in common.
+type shared struct {
+	config Config
+	clock  clock.Clock
+	// keys is nil for a limiter on its own.
+	keys   *Keyed
+	counts counts
+}
+
+func newShared(c Config) (s *shared, err error) {
+	s = new(shared)
+	s.clock.Start()
+	s.config, err = c.checked()
+	return s, err
+}
+
+// New returns a limiter with nothing in flight. Its error wraps [pawl.ErrInvalid].
+func New(c Config) (*Limiter, error) {
+	s, err := newShared(c)
+	if err != nil {
+		return nil, err
+	}
+	return s.newLimiter(), nil
+}
+
+func (s *shared) newLimiter() *Limiter {
+	l, limit := &Limiter{shared: s}, s.config.Limit
+	if limit == 0 {
+		l.finder = adaptive.NewFinder(s.config.Min, s.config.Max)
+		limit = l.finder.Limit()
+	}
+	l.word.Store(uint64(newWord(limit)))
+	l.toTime.Store(samplesToLearn)
+	return l
+}
+
+func (l *Limiter) mustBeMade() {
+	if l.shared == nil {
+		panic("inflight: the zero Limiter is not usable: make one with inflight.New")
+	}
+}
+
+func (l *Limiter) load() word { return word(l.word.Load()) }
+
+func (l *Limiter) now() time.Duration {
+	early, _ := l.clock.Bounds()
+	return early
+}
+
+// take admits a newcomer if there is a place. It returns the word that it has left, or 0.
+func (l *Limiter) take() word {
+	for {
+		w := l.load()
+		if !w.admits() {
+			return 0
+		}
+		if l.word.CompareAndSwap(uint64(w), uint64(w+admission)) {
+			return w + admission
+		}
+	}
+}
+
+// permit returns that of the admission which has left the word w.
+func (l *Limiter) permit(w word) Permit {
+	if w.isSampled() || l.toTime.Load() > 0 {
+		return l.timedPermit(w)
+	}
+	return Permit{limiter: l}
+}
+
+func (l *Limiter) timedPermit(w word) Permit {
+	return Permit{limiter: l, began: l.now(), level: int32(max(w.inFlight(), 1))}
+}
+
+// TryAcquire returns a permit if there is a place now, and nobody waits for it.
+func (l *Limiter) TryAcquire() (Permit, bool) {
+	if w := l.take(); w != 0 {
+		return l.permit(w), true
+	}
+	l.mustBeMade()
+	l.counts.refused.Add(1)
+	return Permit{}, false
+}
+
+// Acquire waits in line for a permit. Its error is ctx's, or wraps [ErrRefused]: if the line is full, or as soon as
+// the work could no longer end by ctx's deadline, going by how long work has taken lately.
+func (l *Limiter) Acquire(ctx context.Context) (Permit, error) {
+	return l.Admit(ctx, Request{MaxWait: tick.Never})
+}
+
+// Admit is Acquire with a priority and a bound on the wait.
+func (l *Limiter) Admit(ctx context.Context, r Request) (Permit, error) {
+	if err := ctx.Err(); err != nil {
+		return Permit{}, err
+	}
+	if w := l.take(); w != 0 {
+		return l.permit(w), nil
+	}
+	return l.await(ctx, &r)
+}
+
+// Stats returns the limit and the counts.
+func (l *Limiter) Stats() Stats {
+	l.mustBeMade()
+	s := l.counts.stats()
+	l.addTo(&s)
+	return s
+}
+
+func (l *Limiter) addTo(s *Stats) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	w := l.load()
+	s.Limit, s.InFlight, s.Waiting = max(s.Limit, w.limit()), s.InFlight+max(w.inFlight(), 0), s.Waiting+l.line.len
+}
+
+// setLimit needs the lock. Work that is in flight beyond the limit goes on.
+func (l *Limiter) setLimit(limit int) {
+	if change := limit - l.load().limit(); change != 0 {
+		l.word.Add(uint64(change) << limitShift)
+		l.serveLine()
+	}
+}
+
+// learn takes the time of work that has ended. A fixed limit drops it sooner than wait for the lock.
+func (l *Limiter) learn(s adaptive.Sample) {
+	if l.finder != nil {
+		l.mu.Lock()
+	} else if !l.mu.TryLock() {
+		return
+	}
+	defer l.mu.Unlock()
+	if !s.Overloaded {
+		l.line.work.add(s.Ended - s.Began)
+	}
+	if l.finder != nil {
+		l.finder.Record(s)
+		l.setLimit(l.finder.Limit())
+	} else if l.toTime.Load() > 0 {
+		l.toTime.Add(-1)
+	}
+}
+
+// free gives a place back.
+func (l *Limiter) free() {
+	if w := word(l.word.Add(^uint64(0))); w&hasLine != 0 || w.inFlight() < 0 || l.keys != nil {
+		l.afterFree(w)
+	}
+}
+
+func (l *Limiter) afterFree(w word) {
+	if w.inFlight() < 0 { // A copy of a permit has been ended too.
+		l.word.Add(1)
+	}
+	if w&hasLine != 0 {
+		l.mu.Lock()
+		l.serveLine()
+		l.mu.Unlock()
+	}
+	if l.keys != nil {
+		l.keys.dropIfCrowded(l)
+	}
+}
