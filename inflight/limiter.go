@@ -12,6 +12,9 @@ import (
 	"github.com/pawl/pawl/internal/tick"
 )
 
+// A caller who has lost a race idles for so many cycles, about. Trying again at once would take the word's cache line from the winner.
+const firstPause, lastPause = 512, 4096
+
 // Limiter is one limit on work in flight. Make one with [New]. It needs no closing.
 //
 // A fixed limit admits and releases without a lock or an allocation while nobody waits. An adaptive one takes a short lock when work ends.
@@ -82,13 +85,15 @@ func (l *Limiter) now() time.Duration {
 
 // take admits a newcomer if there is a place. It returns the word that it has left, or 0.
 func (l *Limiter) take() word {
-	for {
+	for pause := firstPause; ; pause = min(2*pause, lastPause) {
 		w := l.load()
 		if !w.admits() {
 			return 0
 		}
 		if l.word.CompareAndSwap(uint64(w), uint64(w+admission)) {
 			return w + admission
+		}
+		for range pause { //nolint:revive // It is a delay.
 		}
 	}
 }
@@ -102,7 +107,7 @@ func (l *Limiter) permit(w word) Permit {
 }
 
 func (l *Limiter) timedPermit(w word) Permit {
-	return Permit{limiter: l, began: l.now(), level: int32(max(w.inFlight(), 1))}
+	return Permit{limiter: l, began: l.now(), state: int32(max(w.inFlight(), 1))}
 }
 
 // TryAcquire returns a permit if there is a place now, and nobody waits for it.
@@ -118,7 +123,13 @@ func (l *Limiter) TryAcquire() (Permit, bool) {
 // Acquire waits in line for a permit. Its error is ctx's, or wraps [ErrRefused]: if the line is full, or as soon as
 // the work could no longer end by ctx's deadline, going by how long work has taken lately.
 func (l *Limiter) Acquire(ctx context.Context) (Permit, error) {
-	return l.Admit(ctx, Request{MaxWait: tick.Never})
+	if err := ctx.Err(); err != nil {
+		return Permit{}, err
+	}
+	if w := l.take(); w != 0 {
+		return l.permit(w), nil
+	}
+	return l.await(ctx, &Request{MaxWait: tick.Never})
 }
 
 // Admit is Acquire with a priority and a bound on the wait.
@@ -164,7 +175,7 @@ func (l *Limiter) learn(s adaptive.Sample) {
 	}
 	defer l.mu.Unlock()
 	if !s.Overloaded {
-		l.line.work.add(s.Ended - s.Began)
+		l.line.work.add(s.Ended-s.Began, max(s.Level, l.load().limit()))
 	}
 	if l.finder != nil {
 		l.finder.Record(s)

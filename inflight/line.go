@@ -81,13 +81,16 @@ func (l *line) ahead(priority int) (count int) {
 // workTime is how long work has taken lately, smoothed as TCP smooths a round trip. It is zero until some has ended.
 type workTime struct {
 	mean, deviation time.Duration
+	// turnover is the time from one free place to the next, by Little's law. Unlike the mean, it holds when the limit changes.
+	turnover time.Duration
 	samples         int
 }
 
-func (t *workTime) add(took time.Duration) {
+func (t *workTime) add(took time.Duration, places int) {
 	t.samples = min(t.samples+1, samplesToLearn/2)
 	off := max(took, 0) - t.mean
 	t.mean += off / time.Duration(t.samples)
+	t.turnover += (max(took, 0)/time.Duration(places) - t.turnover) / time.Duration(t.samples)
 	if t.samples > 1 {
 		t.deviation += (off.Abs() - t.deviation) / time.Duration(t.samples)
 	}

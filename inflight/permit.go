@@ -15,21 +15,22 @@ type Permit struct {
 	// One of the two is set.
 	limiter *Limiter
 	release func()
-	// began and level are as in adaptive.Sample. level is 0 for work that is not timed.
+	// began is as in adaptive.Sample. state is its Level, or 0 for work that is not timed, until it is atomically set to ended.
+	// With a fifth field, the compiler would copy a Permit through memory, which doubles the cost of a limiter.
 	began time.Duration
-	level int32
-	// ended is changed atomically.
-	ended uint32
+	state int32
 }
+
+const ended = -1
 
 // NewPermit is for those who write a [Gate]. It returns a permit that calls release when it ends.
 func NewPermit(release func()) Permit { return Permit{release: release} }
 
 // Done says that the work has ended, and that its time counts.
 func (p *Permit) Done() {
-	if p.end() {
-		if p.level != 0 {
-			p.report(false)
+	if level, first := p.end(); first {
+		if level != 0 {
+			p.report(level, false)
 		}
 		p.limiter.free()
 	}
@@ -37,10 +38,10 @@ func (p *Permit) Done() {
 
 // Overloaded says that the work has timed out or was pushed back. An adaptive limit falls if that befalls over 5% of the work.
 func (p *Permit) Overloaded() {
-	if p.end() {
+	if level, first := p.end(); first {
 		p.limiter.counts.overloads.Add(1)
-		if p.level != 0 {
-			p.report(true)
+		if level != 0 {
+			p.report(level, true)
 		}
 		p.limiter.free()
 	}
@@ -48,22 +49,20 @@ func (p *Permit) Overloaded() {
 
 // Release says that the work has ended in a way that tells nothing about the back end, as when it failed before it got there.
 func (p *Permit) Release() {
-	if p.end() {
+	if _, first := p.end(); first {
 		p.limiter.free()
 	}
 }
 
 // end reports whether this call has ended the permit, and must tell its limiter.
-func (p *Permit) end() bool {
-	if atomic.SwapUint32(&p.ended, 1) != 0 {
-		return false
-	}
-	if p.release != nil {
+func (p *Permit) end() (level int32, first bool) {
+	level = atomic.SwapInt32(&p.state, ended)
+	if level != ended && p.release != nil {
 		p.release()
 	}
-	return p.limiter != nil
+	return level, level != ended && p.limiter != nil
 }
 
-func (p *Permit) report(overloaded bool) {
-	p.limiter.learn(adaptive.Sample{Began: p.began, Ended: p.limiter.now(), Level: int(p.level), Overloaded: overloaded})
+func (p *Permit) report(level int32, overloaded bool) {
+	p.limiter.learn(adaptive.Sample{Began: p.began, Ended: p.limiter.now(), Level: int(level), Overloaded: overloaded})
 }

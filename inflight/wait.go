@@ -69,7 +69,7 @@ func (l *Limiter) join(w *waiter, now, patience, maxWait time.Duration) bool {
 	w.latestStart = tick.Add(now, max(slack, 0))
 	l.line.push(w)
 	// The next place may come free at any moment, and the others after it at the pace of the limit.
-	wait := time.Duration(min(float64(ahead)*float64(l.line.work.mean)/float64(state.limit()), float64(tick.Never/2)))
+	wait := tick.Duration(tick.Mul(uint64(ahead), uint64(l.line.work.turnover)))
 	switch {
 	case ahead == 0 && state.hasPlace():
 		w.latestStart = tick.Never

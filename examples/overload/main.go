@@ -28,6 +28,7 @@ func main() {
 	span := flag.Duration("for", 5*time.Second, "how long each overload lasts")
 	listen := flag.String("listen", "", "an address to serve on, such as 127.0.0.1:8080")
 	megabytes := flag.Int("megabytes", 20, "how much each request hashes under -listen")
+	wait := flag.Duration("wait", time.Second, "how long a request may wait for a place under -listen")
 	flag.Parse()
 	limit, err := inflight.New(inflight.Config{})
 	if err != nil {
@@ -37,7 +38,7 @@ func main() {
 		data := make([]byte, *megabytes<<20)
 		burn := http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { _, _ = fmt.Fprintf(w, "%x\n", sha256.Sum256(data)) })
 		http.Handle("/unlimited", burn)
-		http.Handle("/limited", pawlhttp.InFlight(limit, pawlhttp.MaxWait(time.Second))(burn))
+		http.Handle("/limited", pawlhttp.InFlight(limit, pawlhttp.MaxWait(*wait))(burn))
 		log.Fatal(http.ListenAndServe(*listen, nil))
 	}
 	fmt.Printf("The database can serve %d requests a second, and clients wait for %v.\n", connections*time.Second/query, patience)

@@ -24,6 +24,7 @@ import (
 	"github.com/pawl/pawl/adapter/pawlprom"
 	"github.com/pawl/pawl/adapter/pawlredis"
 	"github.com/pawl/pawl/executor"
+	"github.com/pawl/pawl/inflight"
 	"github.com/pawl/pawl/quota"
 	"github.com/pawl/pawl/timerwheel"
 )
@@ -54,4 +55,4 @@ var (
 
 var _, _, _, _, _, _, _, _, _ = log.Print, strings.ToLower, time.Now, prometheus.Register, pawlgrpc.Cost, pawlhttp.Cost, pawlprom.Queue, pawlredis.New, timerwheel.NewScheduler
 
-var _, _, _ = errors.New, fmt.Errorf, synctest.Test
+var _, _, _, _ = errors.New, fmt.Errorf, synctest.Test, inflight.New
