@@ -82,10 +82,10 @@ func TestLookingDoesNotEndAReplay(t *testing.T) {
 
 func TestStartThatAPolicyCannotCountFromIsAnError(t *testing.T) {
 	start := time.Unix(0, 0)
-	check.Is(t, check.Error(pawl.New(policy("7/s"), pawl.StartAt(start))), pawl.ErrInvalid, "1970")
-	check.Is(t, check.Error(pawl.NewKeyed[int](policy("7/s"), pawl.KeysStartAt(start))), pawl.ErrInvalid, "1970")
-	short := pawl.GCRA(pawl.PerSecond(7), 1)
-	l, k := limiter("1/h", pawl.StartAt(start)), keyed[string]("1/h", pawl.KeysStartAt(start))
+	check.Is(t, check.Error(pawl.New(policy("9000M/s"), pawl.StartAt(start))), pawl.ErrInvalid, "1970")
+	check.Is(t, check.Error(pawl.NewKeyed[int](policy("9000M/s"), pawl.KeysStartAt(start))), pawl.ErrInvalid, "1970")
+	short := policy("9000M/s")
+	l, k := limiter("7/s", pawl.StartAt(start)), keyed[string]("7/s", pawl.KeysStartAt(start))
 	for _, err := range []error{l.SetPolicy(short), k.SetPolicy(short), check.Error(pawl.WithPolicy(pawl.KeyedGate(k), short))} {
 		check.Is(t, err, pawl.ErrInvalid, "1970")
 	}

@@ -7,6 +7,8 @@ import (
 	"math"
 
 	"github.com/pawl/pawl/internal/adaptive"
+	"github.com/pawl/pawl/internal/tick"
+	"github.com/pawl/pawl/internal/wheel"
 )
 
 // This file is how many tasks may run at once. Lowering that stops no task: none starts until the others are within it.
@@ -32,6 +34,8 @@ type concurrency struct {
 	// limit is 0 if only Workers bounds them. finder is nil unless it sets the limit.
 	limit  int
 	finder *adaptive.Finder
+	// stallTimer is set for the finder's StallsAt, or earlier.
+	stallTimer wheel.Index
 }
 
 func newConcurrency(c QueueConfig) (made concurrency) {
@@ -83,15 +87,42 @@ func (q *Queue) level() int {
 	return int(q.counts.running())
 }
 
-// learn comes before the task gives up its slot, which has the queue look for a worker.
-func (q *Queue) learn(s adaptive.Sample) {
-	c := &q.concurrency
-	c.finder.Record(s)
+// learn comes before the task gives up its slot, which has the queue look for a worker. counts is unset if its time tells nothing.
+func (q *Queue) learn(s adaptive.Sample, counts bool) {
+	if finder := q.concurrency.finder; counts {
+		finder.Record(s)
+	} else {
+		finder.Discard(s.Began)
+	}
+	q.followFinder()
+}
+
+func (q *Queue) followFinder() {
+	c, e := &q.concurrency, q.e
 	if c.finder.Limit() < c.limit {
 		q.recallExpress()
 	}
 	c.limit = c.finder.Limit()
+	if at := c.finder.StallsAt(); c.stallTimer == 0 && at > e.now && at != tick.Never && q.busy > 0 && e.phase == open {
+		c.stallTimer = e.timers.Schedule(e.now, at, (*stallWatch)(q))
+	}
 }
+
+// stallWatch is an adaptive queue that waits in the wheel to see whether long tasks have taken all its slots.
+type stallWatch Queue
+
+func (s *stallWatch) fire(e *Executor) {
+	q, c := (*Queue)(s), &s.concurrency
+	c.stallTimer = 0
+	e.catchUpWithWheel()
+	if e.now >= c.finder.StallsAt() && q.busy >= c.limit {
+		c.finder.SetAside(e.now, int(q.counts.running()))
+	}
+	q.followFinder()
+	q.seekWorker()
+}
+
+func (s *stallWatch) abandon(*Executor) { s.concurrency.stallTimer = 0 }
 
 // isOverload may call the user's code.
 func isOverload(err error) bool {

@@ -166,8 +166,9 @@ func (w *worker) settle(now time.Duration) error {
 	if w.slot.block != nil {
 		w.returnRecord()
 	}
-	if w.level != 0 && (w.outcome.Err == nil || w.overloaded) {
-		w.task.spec.queue.learn(adaptive.Sample{Began: w.started, Ended: w.started + w.outcome.Duration, Level: w.level, Overloaded: w.overloaded})
+	if w.level != 0 {
+		sample := adaptive.Sample{Began: w.started, Ended: w.started + w.outcome.Duration, Level: w.level, Overloaded: w.overloaded}
+		w.task.spec.queue.learn(sample, w.outcome.Err == nil || w.overloaded)
 	}
 	if failed := w.e.settle(w.task, &w.outcome); failed {
 		w.e.inOnError++

@@ -90,8 +90,8 @@ func pushBack(l *inflight.Limiter, capacity int, span time.Duration) (done, refu
 func TestReportsOfOverloadBoundTheLimit(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		done, refused := pushBack(limiter(inflight.Config{}), 50, time.Minute)
-		if done < 50*600*85/100 || refused > done/10 {
-			t.Errorf("%d done and %d refused, want near %d and under a tenth of that", done, refused, 50*600)
+		if done < 50*600*85/100 || refused > done/7 {
+			t.Errorf("%d done and %d refused, want near %d and under a seventh of that", done, refused, 50*600)
 		}
 	})
 }

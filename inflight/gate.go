@@ -15,10 +15,17 @@ import (
 var ErrRefused = errors.New("inflight: too much work is in flight")
 
 var (
-	errLineFull  = fmt.Errorf("%w: %w", ErrRefused, pawl.ErrFull)
-	errTableFull = fmt.Errorf("%w: all of MaxKeys have work: %w", ErrRefused, pawl.ErrFull)
-	errTooLate   = fmt.Errorf("%w, and the work could not end in time: %w", ErrRefused, context.DeadlineExceeded)
+	errLineFull        = fmt.Errorf("%w: %w", ErrRefused, pawl.ErrFull)
+	errTableFull       = fmt.Errorf("%w: all of MaxKeys have work: %w", ErrRefused, pawl.ErrFull)
+	errTooLate   error = timeoutError{fmt.Errorf("%w, and the work could not end in time: %w", ErrRefused, context.DeadlineExceeded)}
 )
+
+// timeoutError has the method by which package net tells a timeout.
+type timeoutError struct{ error }
+
+func (e timeoutError) Unwrap() error { return e.error }
+
+func (timeoutError) Timeout() bool { return true }
 
 // Gate is a limit on work in flight, wherever it keeps its count.
 type Gate interface {

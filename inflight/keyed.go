@@ -16,7 +16,7 @@ const sweepInterval = time.Minute
 
 // Keyed is a limit on work in flight for each key. Make one with [NewKeyed]. It needs no closing.
 //
-// A known key is as a [Limiter], and takes about 250 bytes however long it is, or 1 kB with an adaptive limit.
+// A known key is as a [Limiter], and takes about 330 bytes however long it is, or 1 kB with an adaptive limit.
 // It is forgotten within two minutes of its last work, or sooner if the table is full.
 type Keyed struct {
 	*shared
@@ -71,7 +71,7 @@ func (k *Keyed) Admit(ctx context.Context, r Request) (Permit, error) {
 			l.mu.Unlock()
 		}
 		if w := l.take(); w != 0 {
-			return l.permit(w), nil
+			return l.permit(ctx, w), nil
 		}
 		if p, err := l.await(ctx, &r); err != errRetired { //nolint:errorlint // It is never wrapped.
 			return p, err

@@ -22,6 +22,8 @@ type Limiter struct {
 	word atomic.Uint64
 	// toTime is how many more permits are to be timed, besides those that the word picks. It never falls under an adaptive limit.
 	toTime atomic.Int32
+	// unhurried is the least time until its deadline that work needs for a timeout to count. stallsAt is the finder's.
+	unhurried, stallsAt atomic.Int64
 	*shared
 	// These belong to the limiter's table, if it has one: its key, and the word as the last sweep saw it.
 	name  table.Name[string]
@@ -32,6 +34,8 @@ type Limiter struct {
 	line line
 	// finder is nil under a fixed limit.
 	finder *adaptive.Finder
+	// watchesForStall is set while a timer is.
+	watchesForStall bool
 }
 
 // shared is what the limiters of a table have in common.
@@ -67,6 +71,7 @@ func (s *shared) newLimiter() *Limiter {
 	}
 	l.word.Store(uint64(newWord(limit)))
 	l.toTime.Store(samplesToLearn)
+	l.stallsAt.Store(int64(tick.Never))
 	return l
 }
 
@@ -99,24 +104,35 @@ func (l *Limiter) take() word {
 }
 
 // permit returns that of the admission which has left the word w.
-func (l *Limiter) permit(w word) Permit {
+func (l *Limiter) permit(ctx context.Context, w word) Permit {
 	if w.isSampled() || l.toTime.Load() > 0 {
-		return l.timedPermit(w)
+		return l.timedPermit(w, l.deadlineOf(ctx))
 	}
 	return Permit{limiter: l}
 }
 
-func (l *Limiter) timedPermit(w word) Permit {
-	return Permit{limiter: l, began: l.now(), state: int32(max(w.inFlight(), 1))}
+func (l *Limiter) deadlineOf(ctx context.Context) time.Duration {
+	if deadline, ok := ctx.Deadline(); ok {
+		return deadline.Sub(l.clock.Epoch())
+	}
+	return tick.Never
+}
+
+func (l *Limiter) timedPermit(w word, deadline time.Duration) Permit {
+	now, state := l.now(), int32(max(w.inFlight(), 1))
+	if deadline < now+time.Duration(l.unhurried.Load()) {
+		state |= hurried
+	}
+	return Permit{limiter: l, began: now, state: state}
 }
 
 // TryAcquire returns a permit if there is a place now, and nobody waits for it.
 func (l *Limiter) TryAcquire() (Permit, bool) {
 	if w := l.take(); w != 0 {
-		return l.permit(w), true
+		return l.permit(context.Background(), w), true
 	}
 	l.mustBeMade()
-	l.counts.refused.Add(1)
+	l.refuse()
 	return Permit{}, false
 }
 
@@ -127,7 +143,7 @@ func (l *Limiter) Acquire(ctx context.Context) (Permit, error) {
 		return Permit{}, err
 	}
 	if w := l.take(); w != 0 {
-		return l.permit(w), nil
+		return l.permit(ctx, w), nil
 	}
 	return l.await(ctx, &Request{MaxWait: tick.Never})
 }
@@ -138,7 +154,7 @@ func (l *Limiter) Admit(ctx context.Context, r Request) (Permit, error) {
 		return Permit{}, err
 	}
 	if w := l.take(); w != 0 {
-		return l.permit(w), nil
+		return l.permit(ctx, w), nil
 	}
 	return l.await(ctx, &r)
 }
@@ -163,25 +179,6 @@ func (l *Limiter) setLimit(limit int) {
 	if change := limit - l.load().limit(); change != 0 {
 		l.word.Add(uint64(change) << limitShift)
 		l.serveLine()
-	}
-}
-
-// learn takes the time of work that has ended. A fixed limit drops it sooner than wait for the lock.
-func (l *Limiter) learn(s adaptive.Sample) {
-	if l.finder != nil {
-		l.mu.Lock()
-	} else if !l.mu.TryLock() {
-		return
-	}
-	defer l.mu.Unlock()
-	if !s.Overloaded {
-		l.line.work.add(s.Ended-s.Began, max(s.Level, l.load().limit()))
-	}
-	if l.finder != nil {
-		l.finder.Record(s)
-		l.setLimit(l.finder.Limit())
-	} else if l.toTime.Load() > 0 {
-		l.toTime.Add(-1)
 	}
 }
 

@@ -124,7 +124,8 @@ func TestContextEndsAWait(t *testing.T) {
 		held := fill(l)[0]
 		ctx, cancel := context.WithTimeout(t.Context(), time.Second)
 		defer cancel()
-		check.Equal(t, "a deadline", check.Error(l.Acquire(ctx)), context.DeadlineExceeded)
+		late := check.Error(l.Acquire(ctx))
+		check.Equal(t, "a deadline", errors.Is(late, context.DeadlineExceeded) && errors.Is(late, inflight.ErrRefused), true)
 		ctx, cancel = context.WithCancel(t.Context())
 		time.AfterFunc(time.Second, cancel)
 		check.Equal(t, "a cancel", check.Error(l.Acquire(ctx)), context.Canceled)
@@ -236,8 +237,8 @@ func TestIdleKeysGiveTheirMemoryBack(t *testing.T) {
 		for i := range keys {
 			new(check.Must(k.Admit(t.Context(), inflight.Request{Key: strconv.Itoa(i)}))).Done()
 		}
-		if each := (check.Heap() - before) / keys; each > 300 {
-			t.Errorf("%d bytes for each key, want at most 300", each)
+		if each := (check.Heap() - before) / keys; each > 350 {
+			t.Errorf("%d bytes for each key, want at most 350", each)
 		}
 		time.Sleep(2*time.Minute + 1)
 		synctest.Wait()

@@ -7,11 +7,7 @@ import (
 	"time"
 )
 
-const (
-	maxPriority = 100
-	// samplesToLearn is how many times it takes for a new speed to show in a workTime.
-	samplesToLearn = 16
-)
+const maxPriority = 100
 
 // line is the callers who wait for a place, by priority and then in the order in which they came.
 type line struct {
@@ -29,8 +25,8 @@ type rank struct {
 type waiter struct {
 	priority  int
 	cancelled <-chan struct{}
-	// latestStart is the last time at which the work can begin and end by its deadline.
-	latestStart time.Duration
+	// latestStart is the last time at which the work can begin and end by its deadline, which may be tick.Never.
+	latestStart, deadline time.Duration
 	// place is nil once the wait is over. ended is then closed, with the permit or the error set.
 	place  *list.Element
 	ended  chan struct{}
@@ -76,28 +72,4 @@ func (l *line) ahead(priority int) (count int) {
 		}
 	}
 	return count
-}
-
-// workTime is how long work has taken lately, smoothed as TCP smooths a round trip. It is zero until some has ended.
-type workTime struct {
-	mean, deviation time.Duration
-	// turnover is the time from one free place to the next, by Little's law. Unlike the mean, it holds when the limit changes.
-	turnover time.Duration
-	samples         int
-}
-
-func (t *workTime) add(took time.Duration, places int) {
-	t.samples = min(t.samples+1, samplesToLearn/2)
-	off := max(took, 0) - t.mean
-	t.mean += off / time.Duration(t.samples)
-	t.turnover += (max(took, 0)/time.Duration(places) - t.turnover) / time.Duration(t.samples)
-	if t.samples > 1 {
-		t.deviation += (off.Abs() - t.deviation) / time.Duration(t.samples)
-	}
-}
-
-// needs returns the time to leave for the work of a caller with so much patience. Under overload, all who are served have just that left.
-// The mean would then let half of them time out, so it has a margin, as far as the caller can afford one.
-func (t *workTime) needs(patience time.Duration) time.Duration {
-	return max(t.mean, min(t.mean+2*t.deviation, patience/2))
 }

@@ -21,7 +21,11 @@ type Permit struct {
 	state int32
 }
 
-const ended = -1
+const (
+	ended = -1
+	// hurried is added to the state of work that had too little time until its deadline. If that times out, the back end is not to blame.
+	hurried = 1 << 30
+)
 
 // NewPermit is for those who write a [Gate]. It returns a permit that calls release when it ends.
 func NewPermit(release func()) Permit { return Permit{release: release} }
@@ -37,6 +41,7 @@ func (p *Permit) Done() {
 }
 
 // Overloaded says that the work has timed out or was pushed back. An adaptive limit falls if that befalls over 5% of the work.
+// If the deadline left the work less time than it often takes, this is as Done.
 func (p *Permit) Overloaded() {
 	if level, first := p.end(); first {
 		p.limiter.counts.overloads.Add(1)
@@ -49,7 +54,10 @@ func (p *Permit) Overloaded() {
 
 // Release says that the work has ended in a way that tells nothing about the back end, as when it failed before it got there.
 func (p *Permit) Release() {
-	if _, first := p.end(); first {
+	if level, first := p.end(); first {
+		if level != 0 {
+			p.limiter.discard(p.began)
+		}
 		p.limiter.free()
 	}
 }
@@ -64,5 +72,5 @@ func (p *Permit) end() (level int32, first bool) {
 }
 
 func (p *Permit) report(level int32, overloaded bool) {
-	p.limiter.learn(adaptive.Sample{Began: p.began, Ended: p.limiter.now(), Level: int(level), Overloaded: overloaded})
+	p.limiter.learn(adaptive.Sample{Began: p.began, Ended: p.limiter.now(), Level: int(level &^ hurried), Overloaded: overloaded && level&hurried == 0})
 }

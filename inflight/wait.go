@@ -19,7 +19,7 @@ func (l *Limiter) await(ctx context.Context, r *Request) (Permit, error) {
 		if l.load()&retired != 0 {
 			return Permit{}, errRetired
 		}
-		l.counts.refused.Add(1)
+		l.refuse()
 		return Permit{}, ErrRefused
 	}
 	now, patience := l.clock.Now(), tick.Never
@@ -27,6 +27,7 @@ func (l *Limiter) await(ctx context.Context, r *Request) (Permit, error) {
 		patience = time.Until(deadline)
 	}
 	w := &waiter{priority: min(max(r.Priority, -maxPriority), maxPriority), cancelled: ctx.Done(), ended: make(chan struct{})}
+	w.deadline = tick.Add(now, max(patience, 0))
 	if !l.join(w, now, patience, r.MaxWait) {
 		return Permit{}, errRetired
 	}
@@ -48,9 +49,12 @@ func (l *Limiter) await(ctx context.Context, r *Request) (Permit, error) {
 		l.leave(w, cause)
 	}
 	if errors.Is(w.err, context.Canceled) {
-		w.err = cmp.Or(ctx.Err(), w.err)
+		if !errors.Is(ctx.Err(), context.DeadlineExceeded) {
+			return Permit{}, cmp.Or(ctx.Err(), w.err)
+		}
+		w.err = errTooLate
 	}
-	if w.err != nil && !errors.Is(w.err, context.Canceled) {
+	if w.err != nil {
 		l.counts.refused.Add(1)
 	}
 	return w.permit, w.err
@@ -65,11 +69,15 @@ func (l *Limiter) join(w *waiter, now, patience, maxWait time.Duration) bool {
 	}
 	// From here on, whoever frees a place serves the line. One that came free before is found just below.
 	state := word(l.word.Or(uint64(hasLine)))
-	slack, ahead := max(patience, 0)-l.line.work.needs(patience), l.line.ahead(w.priority)
+	slack, ahead, wait := max(patience, 0), l.line.ahead(w.priority), time.Duration(0)
+	if work := &l.line.work; work.isKnown(now) {
+		// The next place may come free at any moment, and the others after it at the pace of the limit.
+		slack, wait = slack-work.needs(patience), work.wait(ahead)
+	} else {
+		l.toTime.Store(samplesToLearn)
+	}
 	w.latestStart = tick.Add(now, max(slack, 0))
 	l.line.push(w)
-	// The next place may come free at any moment, and the others after it at the pace of the limit.
-	wait := tick.Duration(tick.Mul(uint64(ahead), uint64(l.line.work.turnover)))
 	switch {
 	case ahead == 0 && state.hasPlace():
 		w.latestStart = tick.Never
@@ -84,6 +92,7 @@ func (l *Limiter) join(w *waiter, now, patience, maxWait time.Duration) bool {
 	if l.line.len > l.config.MaxWaiting {
 		l.line.end(l.line.last(), errLineFull)
 	}
+	l.watchForStall()
 	return true
 }
 
@@ -114,7 +123,7 @@ func (l *Limiter) serveLine() {
 			l.line.end(w, errTooLate)
 			continue
 		}
-		w.permit = l.timedPermit(word(l.word.Add(uint64(admission))))
+		w.permit = l.timedPermit(word(l.word.Add(uint64(admission))), w.deadline)
 		l.line.end(w, nil)
 	}
 	if l.line.len == 0 && l.load()&hasLine != 0 {

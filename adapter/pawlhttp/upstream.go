@@ -129,7 +129,7 @@ func (us *upstreams) await(ctx context.Context, r pawl.Request) (turn, error) {
 func (t *turn) isHopeless(deadline time.Duration) bool {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	return t.unanswered == 0 && max(t.allowedAt(line.Now(), t.cost), t.pacedAt(line.Now())) > deadline
+	return t.pausedUntil > deadline || t.unanswered == 0 && max(t.allowedAt(line.Now(), t.cost), t.pacedAt(line.Now())) > deadline
 }
 
 // tryToGo returns how long the request has to wait, unless news comes, or takes its turn.
@@ -204,11 +204,11 @@ func (t *turn) end(answer *http.Response, pause, maxPause time.Duration) {
 		t.pausedUntil = max(t.pausedUntil, tick.Add(now, pause))
 	}
 	switch exchange := (adaptive.Exchange{Sent: t.at, Answered: now, Cost: t.cost, WasHeld: t.wasHeld}); {
-	case !t.findsRate || told != nil:
-	case answer.StatusCode == http.StatusTooManyRequests:
-		t.pace.Refused(exchange, pause)
-	default:
+	case !t.findsRate:
+	case answer.StatusCode != http.StatusTooManyRequests:
 		t.pace.Admitted(exchange)
+	case told == nil:
+		t.pace.Refused(exchange, pause)
 	}
 	t.answered = true
 }

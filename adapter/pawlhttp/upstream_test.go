@@ -183,6 +183,32 @@ func TestFieldsAsServersWriteThem(t *testing.T) {
 	}
 }
 
+func TestStrayRefusalsDoNotStopAClient(t *testing.T) {
+	for every, least := range map[int]int{1_000_000: 11_000, 33: 3000} {
+		synctest.Test(t, func(t *testing.T) {
+			sent := 0
+			client := &http.Client{Transport: check.Must(pawlhttp.NewTransport(transportFunc(func(*http.Request) (*http.Response, error) {
+				time.Sleep(5 * ms)
+				sent++
+				if sent%every == 20 {
+					return &http.Response{StatusCode: http.StatusTooManyRequests}, nil
+				}
+				return &http.Response{StatusCode: http.StatusOK, Header: http.Header{"Ratelimit": {`"api";r=1000;t=1`}}}, nil
+			}), keyed("unlimited"), pawlhttp.FollowHeaders(), pawlhttp.FindRate()))}
+			var before int
+			for range 3 {
+				before = sent
+				for start := time.Now(); time.Since(start) < time.Minute; {
+					check.Is(t, fetch(t.Context(), client, "http://host/", nil), nil)
+				}
+			}
+			if sent-before < least {
+				t.Errorf("with one in %d refused, %d were sent in the third minute, want %d", every, sent-before, least)
+			}
+		})
+	}
+}
+
 func TestSpentHostFailsAShortDeadlineAtOnce(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		u := newRemote("fixed-window 1/min", 0, "Ratelimit", pawlhttp.FollowHeaders())

@@ -38,10 +38,34 @@ type heldLeases struct {
 	closing sync.Once
 }
 
+func (h *heldLeases) isClosed() bool {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	return h.closed
+}
+
+// take holds a lease if ask, which goes to Redis, is granted it. close waits for that.
+func (h *heldLeases) take(l *lease, ask func() (bool, error)) (granted bool, err error) {
+	h.mu.Lock()
+	if h.closed {
+		h.mu.Unlock()
+		return false, ErrClosed
+	}
+	h.calls.Add(1)
+	defer h.calls.Done()
+	h.mu.Unlock()
+	granted, err = ask()
+	if !granted || err != nil {
+		return false, err
+	}
+	return true, h.add(l)
+}
+
 func (h *heldLeases) add(l *lease) error {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	if h.closed {
+		h.sendRelease(l)
 		return ErrClosed
 	}
 	if h.timer == nil {

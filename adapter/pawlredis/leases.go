@@ -74,6 +74,9 @@ func (l *Leases) Admit(ctx context.Context, r inflight.Request) (inflight.Permit
 	if l.local == nil {
 		panic("pawlredis: the zero Leases is not usable: make one with pawlredis.NewLeases")
 	}
+	if l.held.isClosed() {
+		return inflight.Permit{}, ErrClosed
+	}
 	began := time.Now()
 	place, err := l.local.Admit(ctx, r)
 	if err != nil {
@@ -91,19 +94,17 @@ func (l *Leases) Admit(ctx context.Context, r inflight.Request) (inflight.Permit
 	}
 	return inflight.NewPermit(func() {
 		l.held.release(wanted)
-		place.Done()
+		place.Release() // Its time includes the wait for other nodes.
 	}), nil
 }
 
 func (l *Leases) await(ctx context.Context, wanted *lease, limit int, patience time.Duration) error {
 	for began, poll := time.Now(), firstPoll; ; poll = min(2*poll, lastPoll) {
-		granted, err := l.take(ctx, wanted, limit)
+		granted, err := l.held.take(wanted, func() (bool, error) { return l.take(ctx, wanted, limit) })
 		left := patience - time.Since(began)
 		switch {
-		case err != nil:
+		case err != nil || granted:
 			return err
-		case granted:
-			return l.held.add(wanted)
 		case left <= 0:
 			return inflight.ErrRefused
 		}
@@ -134,7 +135,7 @@ func (l *Leases) run(ctx context.Context, key string, op *leaseOp, terms batcher
 	return l.call(ctx, batcher.Target{Script: l.scripts.leases, Key: key, Header: l.header}, op.pack(), terms)
 }
 
-// Stats describes this node's share. Its InFlight includes the callers who are asking Redis.
+// Stats describes this node's share. Its InFlight includes the callers who are asking Redis, and it counts no Overloads.
 func (l *Leases) Stats() inflight.Stats {
 	s := l.local.Stats()
 	s.Refused += l.refused.Load()

@@ -106,6 +106,21 @@ func TestLeasesRenewThemselvesAndEndWithClose(t *testing.T) {
 	check.Is(t, check.Error(leaseOf(l, "k")), ErrClosed)
 }
 
+func TestCloseLeavesNoLeaseOfACallUnderWay(t *testing.T) {
+	s := redistest.Start(t)
+	client, _ := s.Distant(100 * ms)
+	l := openLeases(t, client, 5)
+	atOnce(6, func(i int) {
+		if i == 0 {
+			becomes(t, "leases", leasesAt(s, "k"), 5)
+			check.Is(t, l.Close(), nil)
+		} else {
+			_, _ = leaseOf(l, "k") // Either outcome is right.
+		}
+	})
+	check.Equal(t, "after Close", leasesAt(s, "k")(), 0)
+}
+
 func TestLeaseOfACallerWhoHasLeftGoesBack(t *testing.T) {
 	s := redistest.Start(t)
 	client, _ := s.Distant(200 * ms)

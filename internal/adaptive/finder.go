@@ -24,10 +24,14 @@ const (
 	// The slowdown to steer for lies between these. When most work is refused, the shortest queue keeps the slots busy.
 	// When idleShare of the work finds a free slot, only a longer one bridges the gaps between arrivals.
 	heavySlowdown, lightSlowdown, idleShare = 1.25, 1.43, 0.15
+	// A back end with few slots then needs about so many places more.
+	spare = 5
 	// mostHeadroom is the highest limit, as a multiple of the slots.
 	mostHeadroom = 3
 	// A probe holds the limit at probeShare of the slots. Work within unqueuedShare of them counts as news of the base.
 	probeShare, unqueuedShare = 0.71, 0.9
+	// probeSpan is how many times a probe replaces the work in flight.
+	probeSpan = 1.5
 	// baseNoise is the standard error of the base that calls for a probe.
 	baseNoise = 0.13
 	// The weight of a sample halves once so many others have come, and so many times the base has passed.
@@ -37,10 +41,12 @@ const (
 
 	// This is the evidence, in standard errors, that it takes to end a climb, to end the probes, and to begin anew.
 	surelyRises, surelyFlat, surelyChanged = 2.5, 1.6, 4.9
+	// A climb also ends if so many times the work in flight has not got gainful times as much done.
+	fruitless, gainful = 3.5, 1.5
 	// leastChange is the ratio of latencies that is worth beginning anew for.
 	leastChange = 1.3
 
-	// A window lasts for at least so many latencies, and so many samples: while the finder searches, and once it has a base.
+	// A window replaces the work in flight so many times, and has so many samples: while the finder searches, and once it has a base.
 	searchSpan, searchSamples = 2.5, 20
 	steadySpan, steadySamples = 4, 160
 	// leastSpan keeps the whims of the scheduler from filling a window.
@@ -76,7 +82,10 @@ type Finder struct {
 	// limit is the limit outside a probe. After a climb it is headroom times the slots. steered counts the samples since then.
 	limit, headroom, steered float64
 	// ceiling is the most that reports of overload allow. It next grows by the share step.
-	ceiling, step float64
+	// If no work at all went well, which tells nothing of what the back end can take, each that does raises it by one, up to beforeOutage.
+	ceiling, step, beforeOutage float64
+	// best is the last window of the climb that got clearly more done than those before it.
+	best struct{ level, latency float64 }
 
 	// curve has the work that has begun since the time knownSince. model is as of the end of the last window.
 	curve      curve
@@ -84,20 +93,22 @@ type Finder struct {
 	knownSince time.Duration
 	window     window
 	probe      probe
+	stall      stall
 }
 
 // window is the work that has ended since the time from.
 type window struct {
 	from time.Duration
 	// These leave out the overloads. slowdown sums what the model expects, and unqueued counts the work within its slots, outside a probe.
-	count, latency, slowdown, unqueued float64
-	overloads                          float64
+	count, latency, levels, slowdown, unqueued float64
+	overloads                                  float64
 	// peak is the highest level.
 	peak float64
 }
 
-func (w *window) lasts(now time.Duration, latencies float64) bool {
-	return now-w.from >= leastSpan && float64(now-w.from) >= latencies*w.latency/w.count
+// lasts reports whether the work in flight has been replaced so many times. The latencies of the first to end would say so too soon.
+func (w *window) lasts(now time.Duration, turnovers float64) bool {
+	return now-w.from >= leastSpan && w.count*w.count >= turnovers*w.levels
 }
 
 // probe is over unless it has a level. It lasts until so much work has ended at that level, and the time until has come.
@@ -122,16 +133,21 @@ func (f *Finder) SetBounds(least, most int) {
 func (f *Finder) bounded(limit float64) float64 { return max(min(limit, f.ceiling, f.most), f.least) }
 
 // Limit returns the limit that is to hold now.
-func (f *Finder) Limit() int { return int(math.Round(cmp.Or(f.probe.level, f.limit))) }
+func (f *Finder) Limit() int {
+	return int(min(math.Round(cmp.Or(f.probe.level, f.limit))+float64(f.stall.aside), f.most))
+}
 
 // isReached reports whether the limit has held work back in this window.
 func (f *Finder) isReached() bool { return f.window.peak >= math.Round(f.limit) }
 
 // Record learns from a piece of work.
 func (f *Finder) Record(s Sample) {
-	if s.Began < f.knownSince {
+	f.stall.lastEnd = s.Ended
+	if f.Discard(s.Began) || s.Began < f.knownSince {
 		return
 	}
+	s.Level = max(s.Level-f.stall.aside, 1)
+	f.stall.mayRecur = true
 	w, level := &f.window, float64(s.Level)
 	if w.peak == 0 {
 		w.from = max(w.from, s.Began)
@@ -141,16 +157,22 @@ func (f *Finder) Record(s Sample) {
 		w.overloads++
 	} else {
 		f.add(s.Level, float64(max(s.Ended-s.Began, 0)+resolution))
+		if f.ceiling < f.beforeOutage {
+			f.ceiling++
+			f.limit = f.bounded(f.limit + 1)
+		}
 	}
 	switch all := w.count + w.overloads; {
 	case all >= searchSamples && w.overloads > toleratedOverloads*all+2:
-		f.backOff(s.Ended)
+		if s.Ended-w.from >= f.stall.usual { // Refusals can be far quicker than the work that tells how much goes well.
+			f.backOff(s.Ended)
+		}
 	case f.probe.level > 0:
 		f.continueProbe(s)
 	case w.count < searchSamples || !w.lasts(s.Ended, searchSpan):
 	case f.phase == climbing:
 		f.climb(s.Ended)
-	case f.phase == descending:
+	case f.phase == descending || f.limit == f.ceiling && f.isReached():
 		f.follow(s.Ended)
 	case !w.lasts(s.Ended, steadySpan):
 	case f.hasChanged():
@@ -166,6 +188,7 @@ func (f *Finder) add(level int, latency float64) {
 	w, slowdown := &f.window, f.model.slowdown(float64(level))
 	w.count++
 	w.latency += latency
+	w.levels += float64(level)
 	w.slowdown += slowdown
 	if slowdown == 1 && f.probe.level == 0 {
 		w.unqueued++
@@ -176,6 +199,7 @@ func (f *Finder) endWindow(now time.Duration, limit float64) {
 	w := &f.window
 	age := min(w.count/halfLifeSamples, float64(now-w.from)/f.model.base/halfLifeLatencies)
 	f.curve.fade(math.Exp2(-age))
+	f.stall.usual = time.Duration(w.latency / w.count)
 	if f.isReached() && limit > f.ceiling {
 		f.ceiling, f.step = f.ceiling*(1+f.step), min(2*f.step, 1)
 	}
@@ -186,7 +210,12 @@ func (f *Finder) endWindow(now time.Duration, limit float64) {
 func (f *Finder) backOff(now time.Duration) {
 	w := &f.window
 	used := min(f.limit, w.peak)
-	f.ceiling, f.step = max(min(w.latency/float64(max(now-w.from, 1)), 0.9*used), used/2, 1), firstStep
+	well := w.latency / float64(max(now-w.from, 1))
+	f.ceiling, f.step = max(min(well, 0.9*used), used/2, 1), firstStep
+	f.beforeOutage = max(f.beforeOutage, used)
+	if w.count > 0 {
+		f.beforeOutage = 0
+	}
 	f.limit, f.window, f.probe, f.knownSince = f.bounded(f.limit), window{from: now}, probe{}, now
 }
 
@@ -195,10 +224,22 @@ func (f *Finder) fit() model { return f.curve.fit(cmp.Or(f.model.spread, 1)) }
 // climb keeps the limit at twice the work in flight, until that surely meets a queue.
 func (f *Finder) climb(now time.Duration) {
 	w, m := &f.window, f.fit()
+	level, latency := w.levels/w.count, w.latency/w.count
+	if f.best.level == 0 || level/latency > gainful*f.best.level/f.best.latency || level < f.best.level {
+		f.best.level, f.best.latency = level, latency
+	}
 	switch queued := m.slowdown(w.peak) > heavySlowdown; {
 	case queued && m.rises > surelyRises:
 		f.phase, f.headroom, f.steered = descending, lightSlowdown, 0
+		unqueued, _ := f.curve.upTo(m.slots)
+		if all, _ := f.curve.upTo(math.Inf(1)); unqueued > idleShare*all {
+			f.headroom = min(f.headroom+spare/m.slots, mostHeadroom)
+		}
 		f.adopt(now, m, true)
+	case level > fruitless*f.best.level && f.best.level > 2:
+		// Where work shares a processor, later work slows earlier work down. The curve then looks flat, though no more gets done.
+		f.phase, f.headroom, f.steered, f.curve, f.knownSince = descending, heavySlowdown, 0, f.curve[:0], now
+		f.adopt(now, model{base: f.best.latency, slots: f.best.level, spread: m.spread}, true)
 	case !queued || w.count >= 3*searchSamples:
 		f.model = m
 		f.endWindow(now, max(f.limit, 2*w.peak))
@@ -224,7 +265,7 @@ func (f *Finder) steer() {
 func (f *Finder) follow(now time.Duration) {
 	m := f.fit()
 	if m.rises < 0.5 {
-		f.phase, f.model = climbing, m
+		f.phase, f.model, f.best.level = climbing, m, 0
 		f.endWindow(now, f.limit)
 		return
 	}
@@ -241,7 +282,7 @@ func (f *Finder) adopt(now time.Duration, m model, doubted bool) {
 	news, _ := f.curve.upTo(max(unqueuedShare*m.slots, level))
 	doubted = doubted || news < math.Pow(m.spread/baseNoise, 2) && !newsComes || m.isFlat < surelyFlat && level > f.least
 	if doubted && isReached && level < f.limit && f.limit > m.slots {
-		f.probe = probe{level: level, samples: searchSamples, until: now + time.Duration(latency)}
+		f.probe = probe{level: level, samples: max(searchSamples, probeSpan*level), until: now + time.Duration(latency)}
 	} else {
 		f.phase = steady
 	}
@@ -270,5 +311,10 @@ func (f *Finder) beginAnew(now time.Duration) {
 	if f.isReached() {
 		f.limit = f.bounded(f.limit / min(max(f.change(), 1), 4))
 	}
+	f.forget(now)
+}
+
+func (f *Finder) forget(now time.Duration) {
 	f.phase, f.curve, f.model, f.knownSince, f.window = climbing, f.curve[:0], model{}, now, window{from: now}
+	f.best.level = 0
 }

@@ -13,6 +13,8 @@ const (
 	roundAdmissions, leastRound, roundPauses, roundOutages = 60, time.Second, 12, 8
 	// Until the second cut, the rate doubles with so many admissions, but no more often than once in quickRound.
 	quickAdmissions, quickRound = 5, 200 * time.Millisecond
+	// Up to mostStrays refusals at a rate that has passed before are let go, as they may have nothing to do with it.
+	mostStrays = 4
 	// Each further refusal in a row makes the gap so much longer, up to longestGap.
 	backOffFactor, longestGap = 1.15, 30 * time.Second
 )
@@ -41,6 +43,8 @@ type Pace struct {
 	// inARow counts the refusals since the last admission. The latest came at refusedAt, and took roundTrip.
 	inARow               int
 	refusedAt, roundTrip time.Duration
+	// strays counts the refusals that have been let go since the cut.
+	strays int
 	// hadOutage is set if the cut began with several.
 	hadOutage bool
 }
@@ -107,6 +111,10 @@ func (p *Pace) Refused(e Exchange, pause time.Duration) {
 	if p.base != 0 && e.Sent <= p.refusedAt { // It left before the last refusal came, and says nothing new.
 		return
 	}
+	if p.inARow == 0 && p.cuts > 1 && pause == 0 && p.strays < mostStrays && p.rate(e.Answered) <= p.base/cutShare {
+		p.strays++
+		return
+	}
 	p.inARow, p.refusedAt, p.roundTrip = p.inARow+1, e.Answered, e.Answered-e.Sent
 	if p.inARow > 1 {
 		return
@@ -116,7 +124,7 @@ func (p *Pace) Refused(e Exchange, pause time.Duration) {
 	} else {
 		p.base = max(cutShare*p.limit(e), float64(e.Cost)/longestGap.Seconds())
 	}
-	p.cutAt, p.cuts, p.passed, p.growth, p.hadOutage = e.Answered, p.cuts+1, flow{}, 0, false
+	p.cutAt, p.cuts, p.passed, p.growth, p.strays, p.hadOutage = e.Answered, p.cuts+1, flow{}, 0, 0, false
 	p.round = max(leastRound, roundPauses*min(pause, time.Minute), p.round/4*3)
 }
 

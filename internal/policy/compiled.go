@@ -114,6 +114,8 @@ func (c *Compiled) compileRule(rule Rule, epoch time.Time) (_ multiword.Member, 
 	return multiword.Bucket(c.Meter, c.DateMatters), nil
 }
 
+const year2000 = 946_684_800
+
 func newMeter(rule Rule, burst int64, epoch time.Time) (atomic.Meter, error) {
 	if rule.Kind.Dated {
 		scale, fits := tick.Dated(rule.Count, calendar.ID(rule.Param), epoch)
@@ -125,7 +127,13 @@ func newMeter(rule Rule, burst int64, epoch time.Time) (atomic.Meter, error) {
 	if rule.Kind.Stepped {
 		return atomic.Stepped(rule.Count, rule.Per, burst, unixPhase(epoch, rule.Per))
 	}
-	return atomic.GCRA(rule.Count, rule.Per, burst)
+	meter, err := atomic.GCRA(rule.Count, rule.Per, burst)
+	if err == nil && epoch.Unix() < year2000 { // The usual scale may have run out since then.
+		if scale, fits := tick.Lasting(rule.Count, rule.Per, burst); fits {
+			meter = atomic.Meter(tick.NewBucket(scale, burst))
+		}
+	}
+	return meter, err
 }
 
 // unixPhase returns how long after a multiple of per, in Unix time, the epoch lies.

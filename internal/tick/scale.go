@@ -53,6 +53,13 @@ func Smooth(count int64, per time.Duration, burst int64) (Scale, bool) {
 			return s, true
 		}
 	}
+	return Lasting(count, per, burst)
+}
+
+// Lasting is Smooth with as few ticks as can be. Up to 10^9 tokens a second, they last for over 140 years.
+func Lasting(count int64, per time.Duration, burst int64) (Scale, bool) {
+	common := GCD(uint64(count), uint64(per))
+	tokens, nanos := uint64(count)/common, uint64(per)/common
 	cost := (nanos-1)/max(tokens, 1) + 1
 	s := Scale{Cost: cost, ticks: cost * tokens, nanos: nanos}
 	s.whole = s.ticks / nanos
