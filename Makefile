@@ -1,5 +1,5 @@
 MODULES := $(dir $(shell find . -name go.mod -not -path './.tools/*' | sort))
-PUBLISHED := ./ $(dir $(wildcard adapter/*/go.mod))
+PUBLISHED := ./ rules/ cmd/pawl/ $(dir $(wildcard adapter/*/go.mod))
 LINT_VERSION := 2.12.2
 LINT_HOME := $(CURDIR)/.tools/golangci-lint-$(LINT_VERSION)
 LINT := $(LINT_HOME)/bin/golangci-lint

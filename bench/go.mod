@@ -31,6 +31,8 @@ require (
 	tailscale.com v1.102.5
 )
 
+require go.yaml.in/yaml/v4 v4.0.0 // indirect
+
 require (
 	codeberg.org/go-fonts/liberation v0.5.0 // indirect
 	codeberg.org/go-latex/latex v0.2.0 // indirect
@@ -48,6 +50,7 @@ require (
 	github.com/mattn/go-colorable v0.1.15 // indirect
 	github.com/mattn/go-isatty v0.0.24 // indirect
 	github.com/pkg/errors v0.9.1 // indirect
+	github.com/pawl/pawl/rules v0.0.0-20261227104550-30305f3e0699
 	github.com/spaolacci/murmur3 v1.1.0 // indirect
 	github.com/zeebo/xxh3 v1.1.0 // indirect
 	go.opentelemetry.io/otel v1.46.0 // indirect
@@ -60,3 +63,5 @@ require (
 )
 
 replace github.com/pawl/pawl/adapter/pawlredis => ../adapter/pawlredis
+
+replace github.com/pawl/pawl/rules => ../rules

@@ -66,4 +66,4 @@ jobs:
           cache-dependency-path: "**/go.sum"
       - if: matrix.install
         run: ${{ matrix.install }}
-      - run: for module in go.mod adapter/*/go.mod; do go test -C "$(dirname "$module")" ./...; done
+      - run: for module in go.mod rules/go.mod cmd/pawl/go.mod adapter/*/go.mod; do go test -C "$(dirname "$module")" ./...; done

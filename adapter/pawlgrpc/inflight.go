@@ -33,8 +33,8 @@ func newInFlight(g inflight.Gate, client bool, opts []Option) (inFlight, error) 
 	case err != nil:
 	case isNil(g):
 		err = errNilGate
-	case c.layers != nil || c.cost != nil || c.plan != nil || c.dryRun != nil || c.perMessage || c.maxPause != defaultMaxPause:
-		err = fmt.Errorf("%w option: a limit on calls in flight has no Layer, Cost, Plan, DryRun, PerMessage or MaxPause", pawl.ErrInvalid)
+	case c.layers != nil || c.cost != nil || c.plan != nil || c.dryRun != nil || c.attributes != nil || c.perMessage || c.maxPause != defaultMaxPause:
+		err = fmt.Errorf("%w option: a limit on calls in flight has no Layer, Cost, Plan, DryRun, Attributes, PerMessage or MaxPause", pawl.ErrInvalid)
 	case client:
 		c.maxWait = math.MaxInt64
 	case c.priority != nil && c.maxWait == 0:

@@ -24,7 +24,7 @@ func Layer(name string, g pawl.Gate, opts ...Option) Option {
 		added := layer{own.limitConfig, strings.TrimSpace(name), g}
 		switch {
 		case err != nil:
-		case own.layers != nil || own.perMessage || own.maxWait != 0 || own.priority != nil ||
+		case own.layers != nil || own.perMessage || own.maxWait != 0 || own.priority != nil || own.attributes != nil ||
 			own.dryRun != nil || own.onRefusal != nil || own.onError != nil:
 			err = errors.New("a layer takes only KeyByMetadata, KeyBy, Cost, Plan and Skip")
 		case added.name == "" || slices.ContainsFunc(c.layers, func(l layer) bool { return l.name == added.name }):
@@ -51,8 +51,8 @@ func NewLayers(opts ...Option) (*Server, error) {
 		return nil, err
 	case len(c.layers) < 1 || len(c.layers) > maxLayers:
 		return nil, fmt.Errorf("%w layers: there are %d, want 1 to %d", pawl.ErrInvalid, len(c.layers), maxLayers)
-	case c.priority != nil:
-		return nil, errPriority
+	case c.priority != nil || c.attributes != nil:
+		return nil, errMisplaced
 	case c.maxWait != 0 || c.perMessage:
 		return nil, fmt.Errorf("%w option: layers never wait, and have no MaxWait or PerMessage", pawl.ErrInvalid)
 	case c.metadata != "" || c.keyBy != nil || c.cost != nil || c.plan != nil:
@@ -124,18 +124,29 @@ func findLayer(ctx context.Context, name string) (d *decided, check int) {
 	return nil, -1
 }
 
-// OutcomeOf returns what a layer of [NewLayers] has decided, given a call's context. ok is false if there is no such layer, or it was not asked.
+// OutcomeOf returns what a layer of [NewLayers] or [NewRules] has decided, given a call's context. ok is false if there is no such layer, or it was not asked.
 func OutcomeOf(ctx context.Context, layer string) (o Outcome, ok bool) {
 	if d, check := findLayer(ctx, layer); d != nil {
 		return d.outcome(check)
+	}
+	if r, ok := ctx.Value(rulingKey{}).(*pawl.Ruling); ok {
+		if i := slices.IndexFunc(r.Layers, func(l pawl.RuledLayer) bool { return l.Name == layer }); i >= 0 {
+			return ruledOutcome(&r.Layers[i]), true
+		}
 	}
 	return Outcome{}, false
 }
 
 // Settle is [pawl.Ticket.Settle] for a layer of [NewLayers], given the call's context. It works after the client has left.
 // It does nothing for a layer that was not charged: one that was skipped, or in a dry run that would have refused.
+// Under [NewRules], it takes the name of a limit, or that of the attribute which is the cost of some.
 func Settle(ctx context.Context, layer string, actual int64) error {
+	ruling, _ := ctx.Value(rulingKey{}).(*pawl.Ruling)
 	switch d, check := findLayer(ctx, layer); {
+	case d == nil && ruling != nil && ruling.Settle == nil:
+		return nil
+	case d == nil && ruling != nil:
+		return ruling.Settle(context.WithoutCancel(ctx), layer, actual)
 	case d == nil:
 		return fmt.Errorf("%w settlement: the call has not come through NewLayers with a layer %.40q", pawl.ErrInvalid, layer)
 	case check < 0 || !d.ticket.Allowed && d.config.dryRun != nil:

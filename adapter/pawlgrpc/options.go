@@ -15,8 +15,8 @@ import (
 const defaultMaxPause = time.Minute
 
 var (
-	errNilGate  = fmt.Errorf("%w gate: it is nil", pawl.ErrInvalid)
-	errPriority = fmt.Errorf("%w option: Priority is for a limit on calls in flight", pawl.ErrInvalid)
+	errNilGate   = fmt.Errorf("%w gate: it is nil", pawl.ErrInvalid)
+	errMisplaced = fmt.Errorf("%w option: Priority is for a limit on calls in flight, and Attributes for NewRules", pawl.ErrInvalid)
 )
 
 // Option configures a [Server] or a [Client]. One that means nothing to that side is an error.
@@ -31,6 +31,9 @@ type config struct {
 	maxWait    time.Duration
 	maxPause   time.Duration
 	priority   func(ctx context.Context, method string) int
+	// judge is set for NewRules.
+	judge      pawl.Judge
+	attributes func(ctx context.Context, method string) map[string]string
 	dryRun     func(ctx context.Context, method string, o Outcome)
 	onRefusal  func(ctx context.Context, method string, o Outcome) error
 	onError    func(ctx context.Context, method string, err error)
@@ -53,8 +56,8 @@ func configureFor(g pawl.Gate, client bool, opts []Option) (config, error) {
 		return c, err
 	case c.layers != nil:
 		return c, fmt.Errorf("%w option: Layer is for NewLayers", pawl.ErrInvalid)
-	case c.priority != nil:
-		return c, errPriority
+	case c.priority != nil || c.attributes != nil:
+		return c, errMisplaced
 	}
 	return c, c.checkGate(g)
 }

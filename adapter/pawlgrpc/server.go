@@ -3,20 +3,23 @@ package pawlgrpc
 import (
 	"cmp"
 	"context"
+	"errors"
 	"net/netip"
 	"strings"
 	"sync/atomic"
 
 	"google.golang.org/grpc"
+	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/metadata"
 	"google.golang.org/grpc/peer"
+	"google.golang.org/grpc/status"
 
 	"github.com/pawl/pawl"
 )
 
 const addressPrefix = "address:"
 
-// Server has the interceptors of a server. Make one with [NewServer] or [NewLayers].
+// Server has the interceptors of a server. Make one with [NewServer], [NewLayers] or [NewRules].
 //
 // A refusal is ResourceExhausted, with the wait in RetryInfo and in the trailer grpc-retry-pushback-ms, which a client's
 // retry policy obeys. If waiting cannot help, there is no RetryInfo. Then, or if the wait would pass the call's deadline, the trailer says not to retry.
@@ -39,6 +42,7 @@ func NewServer(g pawl.Gate, opts ...Option) (*Server, error) {
 // Unary is a [grpc.UnaryServerInterceptor].
 func (s *Server) Unary(ctx context.Context, request any, info *grpc.UnaryServerInfo, handler grpc.UnaryHandler) (any, error) {
 	a, err := s.admit(ctx, info.FullMethod)
+	defer a.end()
 	if err != nil {
 		_ = grpc.SetTrailer(ctx, a.trailer) // It fails only if the call has ended.
 		return nil, err
@@ -49,11 +53,12 @@ func (s *Server) Unary(ctx context.Context, request any, info *grpc.UnaryServerI
 // Stream is a [grpc.StreamServerInterceptor]. It asks when the stream opens.
 func (s *Server) Stream(service any, stream grpc.ServerStream, info *grpc.StreamServerInfo, handler grpc.StreamHandler) error {
 	a, err := s.admit(stream.Context(), info.FullMethod)
+	defer a.end()
 	switch {
 	case err != nil:
 		stream.SetTrailer(a.trailer)
 		return err
-	case s.config.layers != nil:
+	case s.config.layers != nil || s.config.judge != nil:
 		return handler(service, decidedStream{stream, a.ctx})
 	case !s.config.perMessage || a.check.Gate == nil:
 		return handler(service, stream)
@@ -71,6 +76,14 @@ type admission struct {
 	ctx     context.Context
 	trailer metadata.MD
 	check   pawl.Check
+	// done is as in pawl.Ruling.
+	done func()
+}
+
+func (a admission) end() {
+	if a.done != nil {
+		a.done()
+	}
 }
 
 func (s *Server) admit(ctx context.Context, method string) (a admission, err error) {
@@ -79,6 +92,11 @@ func (s *Server) admit(ctx context.Context, method string) (a admission, err err
 	switch {
 	case s.config.layers != nil:
 		a.ctx, o, err = s.decideLayers(ctx, method)
+	case s.config.judge != nil:
+		o, err = s.rule(&a, method)
+		if errors.Is(err, pawl.ErrInvalid) && s.config.dryRun == nil {
+			return a, status.Error(codes.InvalidArgument, err.Error())
+		}
 	case s.config.skips(ctx, method):
 		return a, nil
 	default:
@@ -140,23 +158,23 @@ func (l *layer) check(ctx context.Context, method string) (c pawl.Check, err err
 
 func (l *limitConfig) usualKey(ctx context.Context) string {
 	if l.metadata == "" {
-		return address(ctx)
+		return pawl.AddressKey(address(ctx))
 	}
 	if values := metadata.ValueFromIncomingContext(ctx, l.metadata); len(values) > 0 {
 		if value := strings.TrimSpace(values[0]); value != "" && !strings.HasPrefix(value, addressPrefix) {
 			return value
 		}
 	}
-	return addressPrefix + address(ctx)
+	return addressPrefix + pawl.AddressKey(address(ctx))
 }
 
-// address returns the key of the peer's address.
-func address(ctx context.Context) string {
+// address returns the peer's IP address, which is not valid if it has none.
+func address(ctx context.Context) netip.Addr {
 	var addrPort netip.AddrPort
 	if p, ok := peer.FromContext(ctx); ok && p != nil && p.Addr != nil {
-		addrPort, _ = netip.ParseAddrPort(p.Addr.String()) // Any other address has the key of none.
+		addrPort, _ = netip.ParseAddrPort(p.Addr.String())
 	}
-	return pawl.AddressKey(addrPort.Addr())
+	return addrPort.Addr()
 }
 
 type serverStream struct {

@@ -78,6 +78,15 @@ func (p *proxies) trusts(addr netip.Addr) bool {
 	return slices.ContainsFunc(p.networks, func(network netip.Prefix) bool { return network.Contains(addr) })
 }
 
+// address returns the client's, which is not valid if there is none.
+func (p *proxies) address(r *http.Request) netip.Addr {
+	addr := parseAddress(r.RemoteAddr)
+	if p.trusts(addr) || p.unix && onUnixSocket(r) {
+		return p.forwarded(r.Header, addr)
+	}
+	return addr
+}
+
 // client returns the key of the client's address.
 func (p *proxies) client(r *http.Request) string {
 	addr := parseAddress(r.RemoteAddr)

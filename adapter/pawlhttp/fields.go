@@ -61,7 +61,7 @@ func (w *fieldWriter) write(ctx context.Context, h http.Header, c *pawl.Check, d
 		window = 0
 		delete(h, "Retry-After")
 	}
-	if d.Limit == math.MaxInt64 || d.Limit == 0 && d.Never && c.Cost < 0 || d.Degraded { // A degraded decision does not know where the client stands.
+	if c.Gate == nil || d.Limit == math.MaxInt64 || d.Limit == 0 && d.Never && c.Cost < 0 || d.Degraded { // A degraded decision does not know where the client stands.
 		return
 	}
 	if w.fields&RateLimit != 0 {

@@ -37,8 +37,8 @@ func NewInFlight(g inflight.Gate, opts ...Option) (func(http.Handler) http.Handl
 		return nil, err
 	case misuse.IsNil(g):
 		return nil, errNilGate
-	case c.layers != nil || c.cost != nil || c.plan != nil || c.dryRun != nil || c.headers != RateLimit:
-		return nil, fmt.Errorf("%w option: InFlight has no Layer, Cost, Plan, DryRun or Headers", pawl.ErrInvalid)
+	case c.layers != nil || c.cost != nil || c.plan != nil || c.dryRun != nil || c.attributes != nil || c.headers != RateLimit:
+		return nil, fmt.Errorf("%w option: InFlight has no Layer, Cost, Plan, DryRun, Attributes or Headers", pawl.ErrInvalid)
 	case c.priority != nil && c.maxWait == 0:
 		return nil, fmt.Errorf("%w option: Priority orders those who wait, and needs MaxWait", pawl.ErrInvalid)
 	}

@@ -26,7 +26,7 @@ func Layer(name string, g pawl.Gate, opts ...Option) Option {
 		switch {
 		case err != nil:
 		case own.name != "" || own.layers != nil || own.headers != unset || own.maxWait != 0 || own.proxies.any() || own.proxies.header != "" ||
-			own.dryRun != nil || own.priority != nil || own.onRefusal != nil || own.onError != nil:
+			own.dryRun != nil || own.priority != nil || own.attributes != nil || own.onRefusal != nil || own.onError != nil:
 			err = errors.New("a layer takes only KeyByHeader, KeyBy, Cost, Plan and Skip")
 		default:
 			err = Name(name)(&own)

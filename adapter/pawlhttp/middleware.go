@@ -64,8 +64,8 @@ type limit struct {
 }
 
 func newMiddleware(c config, layers ...layerConfig) (m *middleware, err error) {
-	if c.priority != nil && layers != nil {
-		return nil, fmt.Errorf("%w option: Priority is for InFlight", pawl.ErrInvalid)
+	if layers != nil && (c.priority != nil || c.attributes != nil) {
+		return nil, fmt.Errorf("%w option: Priority is for InFlight, and Attributes for Rules", pawl.ErrInvalid)
 	}
 	m = &middleware{config: c}
 	for _, l := range layers {

@@ -14,14 +14,15 @@ type Option func(*config) error
 
 type config struct {
 	limitConfig
-	proxies   proxies
-	layers    []layerConfig
-	headers   Fields
-	maxWait   time.Duration
-	priority  func(*http.Request) int
-	dryRun    func(*http.Request, string, pawl.Decision)
-	onRefusal func(http.ResponseWriter, *http.Request, pawl.Decision)
-	onError   func(http.ResponseWriter, *http.Request, error)
+	proxies    proxies
+	layers     []layerConfig
+	headers    Fields
+	maxWait    time.Duration
+	priority   func(*http.Request) int
+	attributes func(*http.Request) map[string]string
+	dryRun     func(*http.Request, string, pawl.Decision)
+	onRefusal  func(http.ResponseWriter, *http.Request, pawl.Decision)
+	onError    func(http.ResponseWriter, *http.Request, error)
 }
 
 // limitConfig is the options that each layer has for itself.

@@ -42,19 +42,30 @@ func findLayer(ctx context.Context, layer string) (c *decided, check int) {
 	}
 }
 
-// OutcomeOf returns what a layer has decided, given the context of a request that has come through [Layers].
+// OutcomeOf returns what a layer has decided, given the context of a request that has come through [Layers] or [Rules].
 // ok is false if there is no such layer, or it was not asked.
 func OutcomeOf(ctx context.Context, layer string) (o Outcome, ok bool) {
 	if c, check := findLayer(ctx, layer); c != nil {
 		return c.outcome(check)
+	}
+	if c, ok := ctx.Value(ruledKey{}).(*ruled); ok {
+		if i := slices.IndexFunc(c.Layers, func(l pawl.RuledLayer) bool { return l.Name == layer }); i >= 0 {
+			return c.outcome(i), true
+		}
 	}
 	return Outcome{}, false
 }
 
 // Settle is [pawl.Ticket.Settle] for a layer of [Layers], given the request's context. It works after the client has left.
 // It does nothing for a layer that was not charged: one that was skipped, or in a dry run that would have refused.
+// Under [Rules], it takes the name of a limit, or that of the attribute which is the cost of some.
 func Settle(ctx context.Context, layer string, actual int64) error {
+	rules, _ := ctx.Value(ruledKey{}).(*ruled)
 	switch c, check := findLayer(ctx, layer); {
+	case c == nil && rules != nil && rules.Settle == nil:
+		return nil
+	case c == nil && rules != nil:
+		return rules.Settle(context.WithoutCancel(ctx), layer, actual)
 	case c == nil:
 		return fmt.Errorf("%w settlement: the request has not come through Layers with a layer %.40q", pawl.ErrInvalid, layer)
 	case check < 0 || !c.ticket.Allowed && c.middleware.dryRun != nil:

@@ -104,6 +104,21 @@ func TestWorkInFlightIsScraped(t *testing.T) {
 	})
 }
 
+type limitNames []string
+
+func (names *limitNames) EachCount(f func(limit, outcome string, count int64)) {
+	for _, name := range *names {
+		f(name, "refused", 3)
+	}
+}
+
+func TestRulesHaveASeriesForEachLimitOfTheMoment(t *testing.T) {
+	names := new(limitNames)
+	metrics := exposed(t, pawlprom.Rules("api", names))
+	*names = append(*names, `a "b"`)
+	has(t, scrape(metrics), map[string]float64{`pawl_rules_decisions_total{limit="a \"b\"", outcome="refused", rules="api"}`: 3})
+}
+
 type downGate struct{}
 
 func (downGate) Decide(context.Context, pawl.Request) (pawl.Decision, error) {

@@ -93,13 +93,20 @@ func decideInTurn(layers []Layer, order []uint8, q *Question, others func(bool) 
 // decideLayers decides as if the lines had the tokens ahead. order has the layers that have a Limiter, by rank.
 func decideLayers(layers []Layer, order []uint8, q Question, others func(bool) bool, ahead tokensAhead) (admitted bool) {
 	var h holding
-	h.holdAll(layers, order, &q)
-	now, admitted := line.Now(), true
+	for _, i := range order {
+		h.times[i] = q.timeOn(layers[i].Limiter)
+	}
+	h.holdAll(layers, order)
+	var now time.Duration
+	if !q.IsTimed {
+		now = line.Now()
+	}
+	admitted = true
 	var ops [MaxParts]op
 	for _, i := range order {
 		l, o, held := &layers[i], &ops[i], &h.states[i]
-		o.verb, o.n, o.pausedUntil, o.ahead, o.now = verbPeek, l.Cost, held.pausedUntil, ahead[i], timeAt(l.Limiter, q.At)
-		if o.now == present {
+		o.verb, o.n, o.pausedUntil, o.ahead, o.now = verbPeek, l.Cost, held.pausedUntil, ahead[i], h.times[i]
+		if !q.IsTimed {
 			o.now = now - epochOf(l.Limiter.timeBase())
 		}
 		o.run(&held.state)
@@ -129,17 +136,21 @@ func decideLayers(layers []Layer, order []uint8, q Question, others func(bool) b
 	return admitted
 }
 
-// timeAt returns a time on a limiter's clock, or present for the zero Time.
-func timeAt(l Joinable, t time.Time) time.Duration {
-	if t.IsZero() {
+// timeOn returns the time as of which a limiter is held.
+func (q *Question) timeOn(l Joinable) time.Duration {
+	switch {
+	case q.IsTimed:
+		return sinceEpoch(q.At, Start(l))
+	case q.Charge:
 		return present
 	}
-	return sinceEpoch(t, Start(l))
+	return outOfTurn
 }
 
 // holding is the states of some layers, by their indexes.
 type holding struct {
 	states [MaxParts]heldState
+	times  [MaxParts]time.Duration
 	// added is the keys that had to be added ahead of the decision.
 	added []addedKey
 }
@@ -157,20 +168,14 @@ const MostAdded = 4
 //
 // Whoever holds a key must not wait for another of the same table, as the lock that it would need may be waiting for the first.
 // So a second key is only tried. If that fails, all are let go, the key is waited for or added on its own, and it all begins again.
-func (h *holding) holdAll(layers []Layer, order []uint8, q *Question) {
-	hold := func(l *Layer) heldState {
-		if !q.Charge && !q.IsTimed {
-			return l.Limiter.hold(l.Key, outOfTurn)
-		}
-		return l.Limiter.hold(l.Key, timeAt(l.Limiter, q.At))
-	}
+func (h *holding) holdAll(layers []Layer, order []uint8) {
 	// apart marks the keys that cannot be held, and are decided on a copy.
 	var apart [MaxParts]bool
 	for n := 0; n < len(order); n++ {
 		i := order[n]
 		l := &layers[i]
 		if n == 0 || !SameLimiter(l.Limiter, layers[order[n-1]].Limiter) {
-			h.states[i] = hold(l)
+			h.states[i] = l.Limiter.hold(l.Key, h.times[i])
 			continue
 		}
 		if apart[i] {
@@ -184,7 +189,7 @@ func (h *holding) holdAll(layers []Layer, order []uint8, q *Question) {
 		for _, j := range order[:n] {
 			h.states[j].release(false)
 		}
-		state = hold(l)
+		state = l.Limiter.hold(l.Key, h.times[i])
 		if state.newKey != nil {
 			h.added = append(h.added, addedKey{l.Limiter, l.Key, state.state.Clone()})
 		}

@@ -38,6 +38,8 @@ var sections = []struct {
 		{"With a plan named for each request", "Layers", "pawl-plan", perOp, false, ""},
 		{"With a refund settled", "Layers", "pawl-settled", perOp, false, ""},
 		{"Refused by the user's limit", "Layers", "pawl-refused", perOp, false, ""},
+		{"A decision by rules, of which two limits and an override apply: among 10", "Rules/rules=10", "pawl", perOp, false, ""},
+		{"Among 1,000", "Rules/rules=1000", "pawl", perOp, false, ""},
 		{"`Allow` under IntervalBucket", "Policies", "pawl-interval-bucket", perOp, false, ""},
 		{"LeakyBucket", "Policies", "pawl-leaky-bucket", perOp, false, ""},
 		{"FixedWindow", "Policies", "pawl-fixed-window", perOp, false, ""},

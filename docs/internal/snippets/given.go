@@ -26,6 +26,7 @@ import (
 	"github.com/pawl/pawl/executor"
 	"github.com/pawl/pawl/inflight"
 	"github.com/pawl/pawl/quota"
+	"github.com/pawl/pawl/rules"
 	"github.com/pawl/pawl/timerwheel"
 )
 
@@ -50,6 +51,7 @@ var (
 	handler                                          http.Handler
 	credentials                                      grpc.DialOption
 	client                                           *redis.Client
+	set                                              *rules.Set
 	config                                           quota.Config
 )
 

@@ -1,0 +1,214 @@
+package main
+
+import (
+	"bytes"
+	"cmp"
+	"compress/gzip"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"math/rand/v2"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+	"unicode"
+	"unicode/utf16"
+
+	"github.com/pawl/pawl/cmd/pawl/internal/replay"
+	"github.com/pawl/pawl/internal/testkit/check"
+)
+
+func command(input string, args ...string) (status int, out, complaint string) {
+	var stdout, stderr strings.Builder
+	status = run(args, streams{strings.NewReader(input), &stdout, &stderr})
+	return status, stdout.String(), stderr.String()
+}
+
+func report(t *testing.T, log string, args ...string) (r replay.Report) {
+	t.Helper()
+	status, out, complaint := command(log, append([]string{"replay", "-json"}, args...)...)
+	check.Equal(t, complaint, status, 0)
+	check.Is(t, json.Unmarshal([]byte(out), &r), nil)
+	return r
+}
+
+func file(t *testing.T, text string) string {
+	path := filepath.Join(t.TempDir(), "file")
+	check.Is(t, os.WriteFile(path, []byte(text), 0o600), nil)
+	return path
+}
+
+func mentions(t *testing.T, text string, words ...string) {
+	t.Helper()
+	check.Mentions(t, errors.New(text), words...)
+}
+
+func TestReplayGivesTheCountsOfANaiveModel(t *testing.T) {
+	type line struct{ at, client, cost int64 } // The time is in milliseconds.
+	random, log := rand.New(rand.NewPCG(1, 2)), "time,client,tokens\n"
+	var lines []line
+	var now, latest, late int64
+	for range 30_000 {
+		now += random.Int64N(8) * 50
+		l := line{1e6 + now - random.Int64N(2)*random.Int64N(22)*500, random.Int64N(1 + random.Int64N(3000)), 1 + random.Int64N(9)}
+		log += fmt.Sprintf("%d.%03d,c%d,%d\n", l.at/1000, l.at%1000, l.client, l.cost)
+		if l.at < latest-10_000 {
+			l.at, late = latest, late+1
+		}
+		lines, latest = append(lines, l), max(latest, l.at)
+	}
+	slices.SortStableFunc(lines, func(a, b line) int { return cmp.Compare(a.at, b.at) })
+	// A client regains a token in 200 s, and holds 2. All share 1,200 tokens in each minute.
+	fullAt, used, admitted := map[int64]int64{}, map[int64]int64{}, int64(0)
+	for _, l := range lines {
+		if next := max(fullAt[l.client], l.at) + 200_000; next-l.at <= 400_000 && used[l.at/60_000]+l.cost <= 1200 {
+			fullAt[l.client], used[l.at/60_000], admitted = next, used[l.at/60_000]+l.cost, admitted+1
+		}
+	}
+	r := report(t, log, "-rules", file(t, "limits: [{name: a, key: client, policy: 1/200s burst 2}, {name: b, cost: tokens, policy: fixed-window 1200/min}]"))
+	check.Equal(t, "requests, admitted and late", fmt.Sprint(r.Requests, r.Admitted, r.Late), fmt.Sprint(len(lines), admitted, late))
+	check.Equal(t, "both limits refuse", r.Limits[0].Refused > 100 && r.Limits[1].Refused > 100 && r.Limits[0].Refused+r.Limits[1].Refused == r.Refused, true)
+	var requests, refused int64
+	for _, step := range r.Timeline {
+		requests, refused = requests+step.Requests, refused+step.Refused
+	}
+	check.Equal(t, "the timeline", fmt.Sprint(requests, refused, r.StepSeconds), fmt.Sprint(r.Requests, r.Refused, 15))
+}
+
+const cleanCSV = `time,client,path,bytes
+2026-03-02T09:00:00Z,192.0.2.1,/a,5
+2026-03-02T09:00:30Z,192.0.2.1,/b?q=1,5
+2026-03-02T09:00:25Z,192.0.2.1,/%62,7
+2026-03-02T09:01:00Z,192.0.2.2,/b,6
+`
+
+func gzipped(text string) string {
+	var data bytes.Buffer
+	w := gzip.NewWriter(&data)
+	check.Must(io.WriteString(w, text))
+	check.Must(0, w.Close())
+	return data.String()
+}
+
+func savedAs() map[string]string {
+	edit := func(pairs ...string) string { return strings.NewReplacer(pairs...).Replace(cleanCSV) }
+	var wide []byte
+	for _, unit := range utf16.Encode([]rune("\ufeff" + edit(",", "\t", "\n", "\r\n"))) {
+		wide = append(wide, byte(unit), byte(unit>>8))
+	}
+	all := map[string]string{
+		"gzip": gzipped(cleanCSV), "a mark and CRLF": "\ufeff" + edit("\n", "\r\n"), "UTF-16 and tabs": string(wide),
+		"semicolons":  "sep=;\n" + edit(",", ";", "5\n", "5,00\n"),
+		"a title":     "Requests by time, March,,\n,,,\n" + edit("time,client", " Time , CLIENT", "\n", ",,\n,,,\n\n"),
+		"quotes":      `"` + strings.TrimSuffix(edit(",", `", "`, "\n", "\"\n\""), `"`),
+		"other zones": edit("T09:", " 10:", "Z", "+01:00"), "no zone": edit("T09", " 09", "Z", ""),
+	}
+	for i, line := range strings.Split(strings.TrimSpace(cleanCSV), "\n")[1:] {
+		f := strings.Split(line, ",")
+		at := check.Must(time.Parse(time.RFC3339, f[0]))
+		access := fmt.Sprintf(`%s - a [b [%s] "GET %s HTTP/1.1" 200 %s`, f[1], at.In(time.FixedZone("", -3600)).Format("02/Jan/2006:15:04:05 -0700"), f[2], f[3])
+		all["common"] += access + "\n"
+		all["combined, with a host"] += "a.test:80 " + access + ` "-" "say \"hi\""` + "\r\n"
+		all["JSON Lines"] += fmt.Sprintf(`{"Time": %v, "client": %q, "path": %q, "bytes": %s, "x": {"y": [1]}}`+"\n\n", []int64{at.Unix(), at.UnixMilli(), at.UnixMicro(), at.UnixNano()}[i], f[1], f[2], f[3])
+		all["joined files"] += gzipped("\ufefftime,client,path,bytes\n" + line + "\n")
+	}
+	return all
+}
+
+func TestEveryWayOfSavingALogReadsTheSame(t *testing.T) {
+	args := []string{"-policy", "10/h", "-key", "client, path", "-cost", "bytes"}
+	want := report(t, cleanCSV, args...)
+	check.Same(t, "keys", want.Keys, replay.Key{Limit: "policy", Key: "192.0.2.1|/b", Refused: 1, AtMost: 1})
+	for name, log := range savedAs() {
+		got := report(t, log, args...)
+		got.Format, got.Notes = want.Format, want.Notes
+		check.Equal(t, name, fmt.Sprint(got), fmt.Sprint(want))
+	}
+}
+
+func TestUnreadableLinesAreCountedAndShown(t *testing.T) {
+	r := report(t, cleanCSV+"yesterday,a,/,1\n1,a,/,1,200\n1,a\"b,/,1\n2026-03-02T09:02:00Z,a,/,1.200\n1,\"open\nand on\n", "-policy", "10/h", "-cost", "bytes")
+	check.Equal(t, "requests and unreadable lines", fmt.Sprint(r.Requests, r.Unreadable), "4 6")
+	mentions(t, fmt.Sprint(r.UnreadableLines), "{6 the time", "{7 it has 5 fields", "{8 bare", "{9 invalid cost", "{10 ", "next 1 lines")
+}
+
+func TestBadInputNamesItsCause(t *testing.T) {
+	for log, want := range map[string]string{
+		"": "empty", "time,client\n": "no requests", "when,client\n1,a": `column "time"`, `[{"time": 1}]`: "one object on each line",
+		"time,client\n01/02/2026 10:00,a": "ambiguous", "time\n1.77E+09": "lost digits", "time,client,Client\n1,a,b": "two columns",
+		gzipped(strings.Repeat(cleanCSV, 9))[:60]: "unexpected EOF", "time\n\"" + strings.Repeat("1\n", 1<<20): "quote", "{}\n" + strings.Repeat("x", 2<<20): "line 2",
+	} {
+		status, _, complaint := command(log, "replay", "-policy", "1/s")
+		check.Equal(t, complaint, status, 1)
+		mentions(t, complaint, want)
+	}
+	for args, want := range map[string]string{
+		"": "Usage", "run": "check or replay", "check": "file", "replay": "either", "replay -policy 1/month": "calendar", "replay -brust": "brust",
+		"replay -policy 1/s a b": "one log", "replay -rules a -cost b": "-policy", "replay -policy 1/s -html access.log": "write over",
+	} {
+		status, _, complaint := command("", strings.Fields(args)...)
+		check.Equal(t, complaint, status, 2)
+		mentions(t, complaint, want)
+	}
+}
+
+func TestSampleShowsWhoIsHitDifferently(t *testing.T) {
+	r := report(t, "", "sample/access.log", "-rules", "sample/limits.yaml", "-against", "sample/lax.yaml")
+	a := r.Against
+	check.Equal(t, "the difference", a.NewlyRefused.Requests-a.NewlyAdmitted.Requests, r.Refused-a.Refused)
+	check.Equal(t, "the second rules alone", fmt.Sprint(report(t, "", "sample/access.log", "-rules", "sample/lax.yaml").Result), fmt.Sprint(a.Result))
+	mentions(t, fmt.Sprint(a.NewlyRefused.Keys), "{login 203.0.113.77 19 19}")
+	mentions(t, fmt.Sprint(a.NewlyAdmitted.Keys), "{address 198.51.100.4 11 11}")
+	check.Equal(t, "the worst minute", r.WorstMinutes[0].Start.Format(time.TimeOnly), "09:03:00")
+}
+
+func TestTextOfALogStaysText(t *testing.T) {
+	const key = "<script>\x1b[2J\u009b\u202e\xff"
+	log, page := "time,client\n1,"+key+"\n1,"+key+"\n"+key, filepath.Join(t.TempDir(), "report.html")
+	_, text, _ := command(log, "replay", "-policy", "1/s", "-html", page)
+	_, data, _ := command(log, "replay", "-policy", "1/s", "-json")
+	html := string(check.Must(os.ReadFile(page)))
+	mentions(t, text, `<script>\x1b[2J\u009b\u202e\xff`)
+	mentions(t, html, "&lt;script&gt;", "<svg")
+	check.Equal(t, "markup or control characters", strings.Contains(html, "<script") || strings.ContainsFunc(text+data+html, func(r rune) bool { return r != '\n' && !unicode.IsPrint(r) }), false)
+}
+
+func TestCheck(t *testing.T) {
+	doubtful := file(t, "limits:\n- {name: a, policy: 100/M}")
+	for _, c := range []struct {
+		args   []string
+		status int
+		want   string
+	}{
+		{[]string{"sample/limits.yaml"}, 0, "3 limits and 0 warnings"}, {[]string{doubtful}, 0, "warning: line 2"}, {[]string{doubtful, "-strict"}, 1, "minute"},
+		{[]string{file(t, "limits:\n- {name: a, polcy: 1/s}")}, 1, `line 2: a limit has no field "polcy"`}, {[]string{"missing.yaml"}, 1, "missing.yaml"},
+	} {
+		status, out, complaint := command("", append([]string{"check"}, c.args...)...)
+		check.Equal(t, out+complaint, status, c.status)
+		mentions(t, out+complaint, c.want)
+	}
+}
+
+// FuzzReplay wants every line with text to be counted, or the whole log refused.
+func FuzzReplay(f *testing.F) {
+	for _, log := range savedAs() {
+		f.Add(log)
+	}
+	f.Fuzz(func(t *testing.T, log string) {
+		status, out, _ := command(log, "replay", "-json", "-policy", "7/s", "-key", "client,path,header.user-agent", "-cost", "bytes")
+		var r replay.Report
+		if status != 0 || json.Unmarshal([]byte(out), &r) != nil {
+			check.Equal(t, "the status", status, 1)
+			return
+		}
+		check.Equal(t, "admitted and refused", r.Admitted+r.Refused, r.Requests)
+		if r.Format != "CSV" && log[0] < unicode.MaxASCII && log[0] != 0x1f && !strings.Contains(log, "\ufeff") {
+			lines := slices.DeleteFunc(strings.Split(log, "\n"), func(line string) bool { return strings.TrimSpace(line) == "" })
+			check.Equal(t, "lines", int(r.Requests)+r.Unreadable, len(lines))
+		}
+	})
+}

@@ -1,0 +1,246 @@
+package rules
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"math"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/pawl/pawl"
+	"github.com/pawl/pawl/inflight"
+)
+
+// capRetry is the RetryAfter of a limit on work in flight. Nobody knows when a place will be free.
+const capRetry = time.Second
+
+var requests = sync.Pool{New: func() any { return new(request) }}
+
+// Decide puts a request to every limit that applies to it. It passes them all or is charged to none, as in [pawl.DecideAll], and never waits.
+// Call the verdict's Done when the work has ended. With local gates and up to 8 limits, nothing is allocated for clean values and known keys.
+//
+// The error is a gate's, or wraps [pawl.ErrInvalid] if the attribute with a cost is no whole number. Shadow limits give none.
+func (s *Set) Decide(ctx context.Context, request pawl.Attributes) (v Verdict, err error) {
+	err = s.decide(ctx, time.Time{}, request, &v)
+	return v, err
+}
+
+// DecideAt is Decide at a time of the caller's choosing, as [pawl.DecideAllAt] is. It needs gates that have begun by then: see [pawl.KeysStartAt].
+// It leaves out the limits on work in flight.
+func (s *Set) DecideAt(ctx context.Context, now time.Time, request pawl.Attributes) (v Verdict, err error) {
+	if now.IsZero() {
+		return v, fmt.Errorf("%w time: it is the zero Time", pawl.ErrInvalid)
+	}
+	err = s.decide(ctx, now, request, &v)
+	return v, err
+}
+
+// decide takes the zero Time for the present.
+func (s *Set) decide(ctx context.Context, now time.Time, attributes pawl.Attributes, v *Verdict) error {
+	b := s.current()
+	if attributes == nil {
+		attributes = Attributes(nil)
+	}
+	r := requests.Get().(*request)
+	r.begin(attributes, len(b.attributes))
+	err := b.choose(r, v, now.IsZero())
+	r.source = nil
+	requests.Put(r)
+	v.Decision = pawl.Decision{Allowed: true, Limit: math.MaxInt64, Remaining: math.MaxInt64}
+	if err == nil && v.hasCaps {
+		err = v.takePlaces(ctx, false)
+	}
+	if err == nil && v.Allowed {
+		err = v.charge(ctx, now)
+	}
+	switch {
+	case err != nil:
+		v.Decision = pawl.Decision{}
+		v.Done()
+	case !v.Allowed:
+		v.Done()
+	case v.hasShadows:
+		v.askShadows(ctx, now)
+	}
+	v.count(err)
+	return err
+}
+
+// choose gives the verdict the limits that apply.
+func (b *book) choose(r *request, v *Verdict, withCaps bool) error {
+	r.found = r.found[:0]
+	if b.exempt.first(r) >= 0 {
+		return nil
+	}
+	b.applies.appendOwners(r)
+	for i := range len(r.found) {
+		l := b.limits[r.found[i]]
+		if l.isCap() && !withCaps || l.unless.first(r) >= 0 {
+			continue
+		}
+		t, cost := &l.terms[max(l.overrides.first(r), 0)], l.fixedCost
+		if t.gate == nil && t.places == 0 {
+			continue
+		}
+		var err error
+		if l.cost != nil {
+			cost, err = parseCost(r.value(l.cost).text)
+		}
+		if err != nil && l.shadow {
+			l.state.counts[failed].Add(1)
+			continue
+		}
+		a := v.add()
+		a.limit, a.terms, a.key, a.cost = l, t, r.key(l.key), cost
+		v.hasCaps, v.hasShadows = v.hasCaps || l.isCap(), v.hasShadows || l.shadow
+		if err != nil {
+			return fmt.Errorf("%w cost in the attribute %q: %w", pawl.ErrInvalid, l.cost.name, err)
+		}
+	}
+	return nil
+}
+
+// takePlaces asks the limits on work in flight that are enforced, or the shadows. They come before the rates, as a place is free to give back.
+func (v *Verdict) takePlaces(ctx context.Context, shadows bool) (err error) {
+	for i := range v.len {
+		a := v.at(i)
+		if !a.limit.isCap() || a.limit.shadow != shadows {
+			continue
+		}
+		a.permit, err = a.limit.state.places.Admit(ctx, inflight.Request{Key: a.key, Limit: a.terms.places})
+		a.decision = pawl.Decision{Allowed: err == nil, Limit: int64(a.terms.places)}
+		a.asked = err == nil || errors.Is(err, inflight.ErrRefused)
+		if err != nil {
+			a.decision.RetryAfter = capRetry
+		}
+		switch {
+		case err == nil || shadows:
+		case a.asked:
+			v.refuse(a)
+			return nil
+		default:
+			return fmt.Errorf("limit %q: %w", a.limit.name, err)
+		}
+	}
+	return nil
+}
+
+func (v *Verdict) refuse(a *applied) { v.Decision, v.Refuser, v.Key = a.decision, a.limit.name, a.key }
+
+// maxChecks is the most that pawl.DecideAll takes.
+const maxChecks = 8
+
+func decideAll(ctx context.Context, now time.Time, t *pawl.Ticket, checks ...pawl.Check) (err error) {
+	if now.IsZero() {
+		*t, err = pawl.DecideAll(ctx, checks...)
+	} else {
+		*t, err = pawl.DecideAllAt(ctx, now, checks...)
+	}
+	return err
+}
+
+// charge asks the rates that are enforced.
+func (v *Verdict) charge(ctx context.Context, now time.Time) error {
+	rates := make([]int, 0, maxChecks)
+	for i := range v.len {
+		if l := v.at(i).limit; !l.shadow && !l.isCap() {
+			rates = append(rates, i)
+		}
+	}
+	switch {
+	case len(rates) == 0:
+		return nil
+	case len(rates) > maxChecks:
+		return v.chargeInGroups(ctx, now, slices.Clone(rates)) // The copy lets the usual few stay on the stack.
+	}
+	return v.chargeGroup(ctx, now, rates, &v.ticket)
+}
+
+// chargeGroup asks the applied limits of up to maxChecks indexes.
+func (v *Verdict) chargeGroup(ctx context.Context, now time.Time, group []int, t *pawl.Ticket) error {
+	var checks [maxChecks]pawl.Check
+	for check, i := range group {
+		a := v.at(i)
+		checks[check].Gate, checks[check].Key, checks[check].Cost, a.check = a.terms.gate, a.key, a.cost, check
+	}
+	if err := decideAll(ctx, now, t, checks[:len(group)]...); err != nil {
+		return err
+	}
+	for check, i := range group {
+		a := v.at(i)
+		a.decision, a.asked = t.DecisionOf(check)
+	}
+	if !t.Allowed {
+		v.refuse(v.at(group[t.Refuser]))
+		return nil
+	}
+	v.Limit, v.Remaining, v.ResetAfter = min(v.Limit, t.Limit), min(v.Remaining, t.Remaining), max(v.ResetAfter, t.ResetAfter)
+	v.Degraded, v.Full = v.Degraded || t.Degraded, v.Full || t.Full
+	return nil
+}
+
+// chargeInGroups is for more limits than one step takes. It looks at them first, by a cost that none can admit, and begins with those
+// that lack the tokens. So only a request that loses a race is charged for a moment to limits that it does not pass.
+func (v *Verdict) chargeInGroups(ctx context.Context, now time.Time, rates []int) error {
+	var lacking, others []int
+	for group := range slices.Chunk(rates, maxChecks) {
+		var checks []pawl.Check
+		for _, i := range group {
+			checks = append(checks, pawl.Check{Gate: v.at(i).terms.gate, Key: v.at(i).key, Cost: math.MaxInt64})
+		}
+		var look pawl.Ticket
+		if err := decideAll(ctx, now, &look, checks...); err != nil {
+			return err
+		}
+		for check, i := range group {
+			if d, asked := look.DecisionOf(check); asked && d.Remaining < v.at(i).cost {
+				lacking = append(lacking, i)
+			} else {
+				others = append(others, i)
+			}
+		}
+	}
+	var charged []int
+	for group := range slices.Chunk(append(lacking, others...), maxChecks) {
+		t := new(pawl.Ticket)
+		if err := v.chargeGroup(ctx, now, group, t); err != nil || !v.Allowed {
+			for _, i := range charged {
+				_ = v.at(i).ticket.Settle(ctx, v.at(i).check, 0) // The request has been refused, and has no use for a further error.
+			}
+			return err
+		}
+		for _, i := range group {
+			v.at(i).ticket, charged = t, append(charged, i)
+		}
+	}
+	return nil
+}
+
+// askShadows puts a request that has been admitted to each shadow on its own.
+func (v *Verdict) askShadows(ctx context.Context, now time.Time) {
+	_ = v.takePlaces(ctx, true) // Shadows give no error.
+	for i := range v.len {
+		if a := v.at(i); a.limit.shadow && !a.limit.isCap() {
+			var t pawl.Ticket
+			err := decideAll(ctx, now, &t, pawl.Check{Gate: a.terms.gate, Key: a.key, Cost: a.cost})
+			a.decision, a.asked = t.Decision, err == nil
+		}
+	}
+}
+
+func (v *Verdict) count(err error) {
+	for i := range v.len {
+		switch a := v.at(i); {
+		case err != nil || v.Allowed && !a.asked:
+			a.limit.state.counts[failed].Add(1)
+		case v.Allowed && a.decision.Allowed:
+			a.limit.state.counts[allowed].Add(1)
+		case v.Allowed:
+			a.limit.state.counts[shadowRefused].Add(1)
+		case a.limit.name == v.Refuser:
+			a.limit.state.counts[refused].Add(1)
+		}
+	}
+}

@@ -1,0 +1,13 @@
+module github.com/pawl/pawl/rules
+
+go 1.26.0
+
+replace github.com/pawl/pawl => ..
+
+require github.com/pawl/pawl v0.0.0-20261227104550-30305f3e0699
+
+require (
+	github.com/klauspost/cpuid/v2 v2.4.2 // indirect
+	go.yaml.in/yaml/v4 v4.0.0
+	golang.org/x/sys v0.50.0 // indirect
+)

@@ -1,0 +1,188 @@
+package rules
+
+import (
+	"fmt"
+	"maps"
+	"regexp"
+	"slices"
+	"strings"
+
+	"github.com/pawl/pawl"
+)
+
+// mostComparisons bounds the search for conditions that hide others, which would grow with the square of their number.
+const mostComparisons = 20_000_000
+
+var (
+	capitalM = regexp.MustCompile(`(/|per |every ) ?\d* ?M\b`)
+	smallM   = regexp.MustCompile(`^[^/]*\d ?m ?(/|per )`)
+	// foreignSyntax is that of regular expressions and of routers.
+	foreignSyntax = regexp.MustCompile(`^\^|\$$|\.\*|\.\+|[?|]|\{\w+\}|/:\w`)
+	// usualNames has what people write for the attributes that the adapters give.
+	usualNames = map[string]string{"ip": "client", "addr": "client", "address": "client", "remote_addr": "client", "url": "path", "uri": "path", "verb": "method"}
+)
+
+// Warnings describes what in valid rules can never apply or never pass, or is easily misread. It returns none for rules with a fault.
+func (c Config) Warnings() []string {
+	b, err := compile(&c)
+	if err != nil {
+		return nil
+	}
+	w := new(warner)
+	w.patterns(c.at("exempt", "exempt"), c.Exempt)
+	when := make([][]condition, len(b.limits))
+	for _, own := range b.applies.conditions {
+		when[own.owner] = append(when[own.owner], own)
+	}
+	for i, l := range b.limits {
+		w.limit(&c.Limits[i], l, when[i], b.exempt.conditions)
+	}
+	return w.warnings
+}
+
+type warner struct {
+	warnings    []string
+	comparisons int
+}
+
+func (w *warner) add(where, format string, args ...any) {
+	w.warnings = append(w.warnings, where+": "+fmt.Sprintf(format, args...))
+}
+
+func (w *warner) limit(source *Limit, l *limit, when, exempt []condition) {
+	at := func(field string) string { return source.at(field, source.title()) }
+	w.patterns(at("when"), source.When)
+	w.patterns(at("unless"), source.Unless)
+	for _, a := range l.key {
+		w.name(at("key"), a.name)
+	}
+	w.policy(at("policy"), source.policyText, l, &l.terms[0])
+	if w.allHidden(when, slices.Concat(l.unless.conditions, exempt)) {
+		w.add(at("when"), "it never applies: unless or exempt covers all that it is for")
+	}
+	for i, start := 0, 0; i < len(source.Overrides); i++ {
+		o, all := &source.Overrides[i], l.overrides.conditions
+		where, own := o.at("", fmt.Sprintf("%s: override %d", source.title(), i+1)), all[start:start+len(o.When)]
+		w.patterns(where, o.When)
+		w.policy(where, o.policyText, l, &l.terms[i+1])
+		switch {
+		case w.allHidden(own, all[:start]):
+			w.add(where, "it never applies: an earlier override matches first. Put the narrower one before it")
+		case w.allHidden(own, l.unless.conditions) || w.allHidden(own, exempt) || w.allApart(own, when):
+			w.add(where, "it never applies: the limit does not apply to those requests")
+		case l.terms[i+1].policy != pawl.Unlimited() && slices.ContainsFunc(own, func(c condition) bool { return variesWithinKey(c, l.key) }):
+			w.add(where, "requests that share a key can differ in this condition, and the key then changes its terms back and forth. Want a limit of its own")
+		}
+		start += len(own)
+	}
+}
+
+// variesWithinKey leaves out the application's own attributes, which may follow from the key, as a plan does from a user.
+func variesWithinKey(c condition, key []*attribute) bool {
+	return slices.ContainsFunc(c.tests, func(t test) bool {
+		return key == nil || !slices.Contains(key, t.attribute) && (t.attribute.kind == pathKind || t.attribute.kind == methodKind)
+	})
+}
+
+func (w *warner) name(where, name string) {
+	if usual := usualNames[strings.ToLower(name)]; usual != "" {
+		w.add(where, "the attribute %q is not one that the adapters give, unlike %q", name, usual)
+	}
+}
+
+func (w *warner) policy(where, text string, l *limit, t *terms) {
+	if t.places > 0 {
+		return
+	}
+	if capitalM.MatchString(text) {
+		w.add(where, `M is a minute in %q. Write "min", or for a month "calendar 1000/month in UTC"`, text)
+	}
+	if smallM.MatchString(text) {
+		w.add(where, "m is a million in %q, and not a thousandth", text)
+	}
+	if slices.ContainsFunc(t.policy.Rules(), func(r pawl.Rule) bool { return r.Rate.Count == 0 && r.Rate.Per != 0 }) {
+		w.add(where, "its rate is 0: once a key has used its burst, nothing passes again")
+	}
+	if limiter, err := pawl.New(t.policy); err == nil && l.fixedCost > limiter.Peek().Limit {
+		w.add(where, "nothing can pass: the cost is %d, and the policy admits at most %d at once", l.fixedCost, limiter.Peek().Limit)
+	}
+}
+
+func (w *warner) patterns(where string, conditions []Condition) {
+	for _, c := range conditions {
+		for _, written := range slices.Sorted(maps.Keys(c)) {
+			name, _ := attributeName(written) // The rules are valid.
+			w.name(where, name)
+			if len(c[written]) == 0 {
+				w.add(where, "the list for %q is empty, and matches nothing", name)
+			}
+			for _, text := range c[written] {
+				w.pattern(where, kinds[name], text)
+			}
+		}
+	}
+}
+
+func (w *warner) pattern(where string, k kind, text string) {
+	p, _ := parsePattern(k, text)
+	switch start, _, _ := strings.Cut(text, "/"); {
+	case p.network.IsValid() && parseAddress(start) != p.network.Addr():
+		w.add(where, "%q stands for all of %v", text, p.network)
+	case p.network.IsValid():
+	case foreignSyntax.MatchString(text) && !(k == hostKind || k == clientKind):
+		w.add(where, "%.60q is matched as plain text, in which only * is special. A path has no query", text)
+	case strings.Contains(text, ",") && k != plainKind:
+		w.add(where, "%.60q is one pattern. For several, want a list in brackets", text)
+	case k == clientKind && p.pieces == nil && text != "":
+		w.add(where, "%.60q is no address, and the adapters give a client as one", text)
+	}
+}
+
+// allHidden reports whether every request that meets one of some conditions surely meets one of the others.
+func (w *warner) allHidden(conditions, others []condition) bool {
+	return w.comparisons < mostComparisons && !slices.ContainsFunc(conditions, func(c condition) bool {
+		return !slices.ContainsFunc(others, func(other condition) bool { return w.implies(c, other) })
+	})
+}
+
+func (w *warner) mayCompare(a, b *test) bool {
+	w.comparisons += len(a.patterns) * len(b.patterns)
+	return w.comparisons < mostComparisons
+}
+
+func (w *warner) implies(c, other condition) bool {
+	return !slices.ContainsFunc(other.tests, func(wide test) bool {
+		return !slices.ContainsFunc(c.tests, func(narrow test) bool {
+			return narrow.attribute == wide.attribute && w.mayCompare(&narrow, &wide) &&
+				!slices.ContainsFunc(narrow.patterns, func(p pattern) bool { return !wide.covers(&p) })
+		})
+	})
+}
+
+// covers reports whether a test passes all that a pattern matches. A star of the pattern can only be taken by one of the test's.
+func (t *test) covers(p *pattern) bool {
+	return slices.ContainsFunc(t.patterns, func(wide pattern) bool {
+		if p.network.IsValid() {
+			return wide.text == "*" || wide.network.Contains(p.network.Addr()) && wide.network.Bits() <= p.network.Bits()
+		}
+		return wide.matches(t.attribute.kind, &value{text: p.text})
+	})
+}
+
+// allApart reports whether surely no request meets one of each: they want different values of one attribute.
+func (w *warner) allApart(conditions, others []condition) bool {
+	excludes := func(a, b *test) bool {
+		return a.attribute == b.attribute && w.mayCompare(a, b) &&
+			!slices.ContainsFunc(a.patterns, func(p pattern) bool { return p.pieces != nil || p.network.IsValid() || b.covers(&p) })
+	}
+	for _, c := range conditions {
+		for _, other := range others {
+			if !slices.ContainsFunc(c.tests, func(a test) bool {
+				return slices.ContainsFunc(other.tests, func(b test) bool { return excludes(&a, &b) || excludes(&b, &a) })
+			}) {
+				return false
+			}
+		}
+	}
+	return true
+}
