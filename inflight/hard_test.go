@@ -90,12 +90,17 @@ func TestBackEndThatHangsGetsLittleMore(t *testing.T) {
 		for range 3 {
 			learn(l, 10*ms)
 		}
-		admitted := 0
+		var hung []*inflight.Permit
 		for range 1000 {
-			admitted += len(fill(l))
+			hung = append(hung, fill(l)...)
 			time.Sleep(time.Second)
 		}
-		check.Equal(t, "admitted", admitted, 28)
+		check.Equal(t, "admitted", len(hung), 28)
+		for _, p := range hung {
+			p.Done()
+		}
+		p := simulated.Phase{Length: 5 * time.Second, Slots: 50, Service: 40 * ms, Load: 2}
+		wantServed(t, simulated.NewServer(asLimit(l), time.Sleep, 1).Run(p).Goodput)
 	})
 }
 

@@ -114,7 +114,8 @@ func (b *book) limit(source *Limit) (*limit, error) {
 		o := &source.Overrides[i]
 		t := terms{policy: o.Policy, places: o.InFlight}
 		when, err := b.conditions(o.When, len(l.terms))
-		switch err = cmp.Or(err, t.check()); {
+		err = cmp.Or(err, t.check())
+		switch {
 		case err != nil:
 		case when == nil:
 			err = errors.New("it has no when, want the requests that it is for")

@@ -127,7 +127,12 @@ func (v *Verdict) takePlaces(ctx context.Context, shadows bool) (err error) {
 	return nil
 }
 
-func (v *Verdict) refuse(a *applied) { v.Decision, v.Refuser, v.Key = a.decision, a.limit.name, a.key }
+// refuse keeps the refusal that lasts longest.
+func (v *Verdict) refuse(a *applied) {
+	if v.Allowed || !v.Never && (a.decision.Never || a.decision.RetryAfter > v.RetryAfter) {
+		v.Decision, v.Refuser, v.Key = a.decision, a.limit.name, a.key
+	}
+}
 
 // maxChecks is the most that pawl.DecideAll takes.
 const maxChecks = 8
@@ -174,6 +179,8 @@ func (v *Verdict) chargeGroup(ctx context.Context, now time.Time, group []int, t
 	}
 	if !t.Allowed {
 		v.refuse(v.at(group[t.Refuser]))
+	}
+	if !v.Allowed {
 		return nil
 	}
 	v.Limit, v.Remaining, v.ResetAfter = min(v.Limit, t.Limit), min(v.Remaining, t.Remaining), max(v.ResetAfter, t.ResetAfter)
@@ -195,27 +202,33 @@ func (v *Verdict) chargeInGroups(ctx context.Context, now time.Time, rates []int
 			return err
 		}
 		for check, i := range group {
-			if d, asked := look.DecisionOf(check); asked && d.Remaining < v.at(i).cost {
-				lacking = append(lacking, i)
-			} else {
+			a := v.at(i)
+			a.decision, a.asked = look.DecisionOf(check)
+			a.decision.Never, a.decision.Allowed = false, !a.asked || a.decision.Remaining >= a.cost
+			if a.decision.Allowed {
 				others = append(others, i)
+			} else {
+				lacking = append(lacking, i)
 			}
 		}
 	}
 	var charged []int
-	for group := range slices.Chunk(append(lacking, others...), maxChecks) {
-		t := new(pawl.Ticket)
-		if err := v.chargeGroup(ctx, now, group, t); err != nil || !v.Allowed {
-			for _, i := range charged {
-				_ = v.at(i).ticket.Settle(ctx, v.at(i).check, 0) // The request has been refused, and has no use for a further error.
-			}
-			return err
+	var err error
+	for _, group := range slices.Concat(slices.Collect(slices.Chunk(lacking, maxChecks)), slices.Collect(slices.Chunk(others, maxChecks))) {
+		if err != nil || !v.Allowed && v.at(group[0]).decision.Allowed {
+			break
 		}
-		for _, i := range group {
-			v.at(i).ticket, charged = t, append(charged, i)
+		t := new(pawl.Ticket)
+		err = v.chargeGroup(ctx, now, group, t)
+		for i := 0; i < len(group) && t.Allowed; i++ {
+			v.at(group[i]).ticket, charged = t, append(charged, group[i])
 		}
 	}
-	return nil
+	for i := 0; i < len(charged) && (err != nil || !v.Allowed); i++ {
+		a := v.at(charged[i])
+		_ = a.ticket.Settle(ctx, a.check, 0) // The request has failed, and has no use for a further error.
+	}
+	return err
 }
 
 // askShadows puts a request that has been admitted to each shadow on its own.

@@ -43,6 +43,7 @@ func TestMountedOnHTTP(t *testing.T) {
 		get("/?user=ann", "X-Tokens", "90")
 		check.Equal(t, "settled", get("/?user=ann", "X-Tokens", "90"), `200  "tokens";a=9;w=3276;r=9;t=3276 ann`)
 		check.Equal(t, "a bad cost", get("/?user=ann", "X-Tokens", "many"), "400   Bad")
+		check.Equal(t, "hidden dots", get("/slow/..%2Fhealthz", "A", "b")+get("/slow/%2e%2e", "A", "b"), "400   Bad400   Bad")
 		go get("/slow", "A", "b")
 		synctest.Wait()
 		check.Equal(t, "beside a slow one", get("/slow?user=bob", "A", "b"), "429 1  Too")

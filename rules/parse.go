@@ -114,6 +114,9 @@ func (p *parser) open(n *yaml.Node) *yaml.Node {
 	if p.values > maxValues || p.size > 4*maxFile {
 		p.fail(at, "with their aliases written out, the rules have over %d values or %d MiB, want fewer", maxValues, 4*maxFile>>20)
 	}
+	if n.Style&yaml.TaggedStyle != 0 && !strings.HasPrefix(n.ShortTag(), "!!") {
+		p.fail(at, "%.40q is a tag to YAML, want it in quotes, or unless for what is to be left out", n.Tag)
+	}
 	if p.err != nil {
 		return &yaml.Node{Kind: yaml.SequenceNode}
 	}

@@ -66,6 +66,7 @@ func TestFaultHasItsLineAndItsMend(t *testing.T) {
 		{"path: /login", "host: *.example.com", "line 3|quote"},
 		{"{path: /login, method: POST}", "/login", "line 3|{name: value}"},
 		{"{path: /login, method: POST}", "{}", "line 3|empty"},
+		{"method: POST", "method: !POST ", "line 3|tag"},
 		{"    key", "\tkey", "line 4|spaces"},
 		{"in_flight: 3", "in_flight: 3\n---\nlimits: []", "line 8|second document"},
 		{clean, "# Nothing.", "empty|limits: []"},

@@ -169,6 +169,11 @@ func TestAnyNumberOfLimitsCanApply(t *testing.T) {
 	check.Equal(t, "ann", admitted(s, 50, "user", "ann"), 2)
 	check.Is(t, decide(s, "user", "bob", "n", "8").Settle(t.Context(), "n", 7), nil)
 	check.Equal(t, "what is left", admitted(s, 5, "user", "eve"), 1)
+	v, asked := decide(s, "user", "ann"), 0
+	for range v.Outcomes {
+		asked++
+	}
+	check.Equal(t, "the refuser, of all that were asked", fmt.Sprint(v.Refuser, asked), "user20")
 }
 
 func TestReloadKeepsUseAndIsAllOrNothing(t *testing.T) {
@@ -224,6 +229,16 @@ func TestReloadsUnderTrafficLoseNoUseAndMintNone(t *testing.T) {
 		}
 		running.Wait()
 		check.Equal(t, "passed", fmt.Sprint(passed[0].Load(), passed[1].Load(), passed[2].Load()), "900 900 900")
+	})
+}
+
+func TestKeyKeepsItsPolicyWhenTheDefaultChanges(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := newSet("limits: {name: a, key: k, policy: 5/h}")
+		admitted(s, 5, "k", "x")
+		check.Is(t, s.Reload(parse("limits: {name: a, key: k, policy: 100/s, overrides: {when: {k: x}, policy: 5/h}}")), nil)
+		time.Sleep(time.Second)
+		check.Equal(t, "admitted", admitted(s, 5, "k", "x"), 0)
 	})
 }
 

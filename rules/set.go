@@ -36,10 +36,9 @@ type Set struct {
 
 // state is what a limit keeps from one book to the next, for as long as its name stays.
 type state struct {
-	// One of the two is set. table is that of the gate, if the Set has made it.
+	// One of the two is set. The gate keeps the policy that it was made with, so that a request is judged by one book alone.
 	gate   pawl.Gate
 	places inflight.Gate
-	table  *pawl.Keyed[string]
 	counts [outcomes]atomic.Int64
 }
 
@@ -81,7 +80,7 @@ func (s *Set) current() *book {
 }
 
 // Reload replaces all the rules or, if it returns an error, none. A limit whose name stays keeps its counts, and each of its keys its use,
-// as in [pawl.Limiter.SetPolicy]. One whose name goes is forgotten.
+// as in [pawl.WithPolicy]. One whose name goes is forgotten, but for what its gate keeps elsewhere.
 func (s *Set) Reload(c Config) error {
 	next, err := compile(&c)
 	if err != nil {
@@ -101,11 +100,6 @@ func (s *Set) Reload(c Config) error {
 			return fmt.Errorf("%s: %w", c.Limits[i].at("policy", c.Limits[i].title()), err)
 		}
 	}
-	for _, l := range next.limits {
-		if own := &l.terms[0]; l.state.table != nil && own.gate != nil {
-			_ = l.state.table.SetPolicy(own.policy) // The policy is valid.
-		}
-	}
 	s.book.Store(next)
 	return nil
 }
@@ -117,9 +111,6 @@ func (s *Set) bind(l *limit) (err error) {
 	}
 	for i := 0; i < len(l.terms) && err == nil && !l.isCap(); i++ {
 		own, _ := pawl.PolicyOf(l.state.gate)
-		if l.state.table != nil { // It is about to have this one. Its own keys are quicker and smaller than those under a plan.
-			own = l.terms[0].policy
-		}
 		switch t := &l.terms[i]; t.policy {
 		case pawl.Unlimited():
 		case own:
@@ -144,8 +135,9 @@ func (s *Set) newState(l *limit) (made *state, err error) {
 			_, err = pawl.WithPolicy(made.gate, pawl.Policy{}) // A later reload must not find that it cannot.
 		}
 	default:
-		made.table, err = pawl.NewKeyed[string](own.policy)
-		made.gate = pawl.KeyedGate(made.table)
+		var keys *pawl.Keyed[string]
+		keys, err = pawl.NewKeyed[string](own.policy)
+		made.gate = pawl.KeyedGate(keys)
 	}
 	if err == nil && made.gate == nil && made.places == nil {
 		err = fmt.Errorf("%w gate: its maker has returned nil", pawl.ErrInvalid)

@@ -17,7 +17,7 @@ var (
 	capitalM = regexp.MustCompile(`(/|per |every ) ?\d* ?M\b`)
 	smallM   = regexp.MustCompile(`^[^/]*\d ?m ?(/|per )`)
 	// foreignSyntax is that of regular expressions and of routers.
-	foreignSyntax = regexp.MustCompile(`^\^|\$$|\.\*|\.\+|[?|]|\{\w+\}|/:\w`)
+	foreignSyntax = regexp.MustCompile(`^\^|\$$|(^|/)\.[*+]|[?|]|\{\w+\}|/:\w`)
 	// usualNames has what people write for the attributes that the adapters give.
 	usualNames = map[string]string{"ip": "client", "addr": "client", "address": "client", "remote_addr": "client", "url": "path", "uri": "path", "verb": "method"}
 )
@@ -57,7 +57,7 @@ func (w *warner) limit(source *Limit, l *limit, when, exempt []condition) {
 		w.name(at("key"), a.name)
 	}
 	w.policy(at("policy"), source.policyText, l, &l.terms[0])
-	if w.allHidden(when, slices.Concat(l.unless.conditions, exempt)) {
+	if w.allHidden(when, l.unless.conditions) || w.allHidden(when, exempt) {
 		w.add(at("when"), "it never applies: unless or exempt covers all that it is for")
 	}
 	for i, start := 0, 0; i < len(source.Overrides); i++ {
@@ -80,7 +80,7 @@ func (w *warner) limit(source *Limit, l *limit, when, exempt []condition) {
 // variesWithinKey leaves out the application's own attributes, which may follow from the key, as a plan does from a user.
 func variesWithinKey(c condition, key []*attribute) bool {
 	return slices.ContainsFunc(c.tests, func(t test) bool {
-		return key == nil || !slices.Contains(key, t.attribute) && (t.attribute.kind == pathKind || t.attribute.kind == methodKind)
+		return key == nil || !slices.Contains(key, t.attribute) && t.attribute.kind != plainKind
 	})
 }
 
@@ -129,9 +129,11 @@ func (w *warner) pattern(where string, k kind, text string) {
 	case p.network.IsValid() && parseAddress(start) != p.network.Addr():
 		w.add(where, "%q stands for all of %v", text, p.network)
 	case p.network.IsValid():
-	case foreignSyntax.MatchString(text) && !(k == hostKind || k == clientKind):
+	case (k == hostKind || k == pathKind) && strings.Contains(text, "://") || k == pathKind && strings.Contains(text, "%"):
+		w.add(where, "%.60q is as in a URL. A host has no scheme, and a path no host and no escapes", text)
+	case foreignSyntax.MatchString(text) && k != hostKind && k != clientKind:
 		w.add(where, "%.60q is matched as plain text, in which only * is special. A path has no query", text)
-	case strings.Contains(text, ",") && k != plainKind:
+	case strings.Contains(text, ",") && k != plainKind || k == methodKind && strings.Contains(text, " "):
 		w.add(where, "%.60q is one pattern. For several, want a list in brackets", text)
 	case k == clientKind && p.pieces == nil && text != "":
 		w.add(where, "%.60q is no address, and the adapters give a client as one", text)
@@ -151,7 +153,8 @@ func (w *warner) mayCompare(a, b *test) bool {
 }
 
 func (w *warner) implies(c, other condition) bool {
-	return !slices.ContainsFunc(other.tests, func(wide test) bool {
+	w.comparisons++
+	return w.comparisons < mostComparisons && !slices.ContainsFunc(other.tests, func(wide test) bool {
 		return !slices.ContainsFunc(c.tests, func(narrow test) bool {
 			return narrow.attribute == wide.attribute && w.mayCompare(&narrow, &wide) &&
 				!slices.ContainsFunc(narrow.patterns, func(p pattern) bool { return !wide.covers(&p) })
@@ -173,11 +176,14 @@ func (t *test) covers(p *pattern) bool {
 func (w *warner) allApart(conditions, others []condition) bool {
 	excludes := func(a, b *test) bool {
 		return a.attribute == b.attribute && w.mayCompare(a, b) &&
-			!slices.ContainsFunc(a.patterns, func(p pattern) bool { return p.pieces != nil || p.network.IsValid() || b.covers(&p) })
+			!slices.ContainsFunc(a.patterns, func(p pattern) bool {
+				return p.pieces != nil || p.network.IsValid() || b.covers(&p) || b.covers(&pattern{text: p.text + "/"})
+			})
 	}
 	for _, c := range conditions {
 		for _, other := range others {
-			if !slices.ContainsFunc(c.tests, func(a test) bool {
+			w.comparisons++
+			if w.comparisons >= mostComparisons || !slices.ContainsFunc(c.tests, func(a test) bool {
 				return slices.ContainsFunc(other.tests, func(b test) bool { return excludes(&a, &b) || excludes(&b, &a) })
 			}) {
 				return false

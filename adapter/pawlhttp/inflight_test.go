@@ -123,7 +123,7 @@ func TestTransportHoldsItsPlaceUntilTheBodyEnds(t *testing.T) {
 			return &http.Response{StatusCode: status, Body: io.NopCloser(strings.NewReader("text"))}, nil
 		}), hosts))
 		open := func(ctx context.Context, url string) (io.ReadCloser, error) {
-			response, err := transport.RoundTrip(check.Must(http.NewRequestWithContext(ctx, http.MethodGet, url, nil))) //nolint:bodyclose // The caller has it.
+			response, err := transport.RoundTrip(check.Must(http.NewRequestWithContext(ctx, http.MethodGet, url, nil)))
 			if err != nil {
 				return nil, err
 			}

@@ -23,7 +23,8 @@ func Attributes(f func(*http.Request) map[string]string) Option {
 }
 
 // Rules is [Layers] for limits that come from a file: give it a Set of the module rules. A request has the attributes
-// client, method, path, host, and header.NAME for each header. One that the rules find malformed, as by its cost, gets a 400.
+// client, method, path, host, and header.NAME for each header. One that the rules find malformed, as by its cost, gets a 400,
+// and so does one whose path hides ".." in escapes.
 //
 // It takes [Attributes], [TrustProxies], [ProxyHeader], [Skip], [Headers], [DryRun], [OnRefusal] and [OnError].
 // It panics on a nil judge or a bad option. For options that come from a configuration, use [NewRules].
@@ -114,14 +115,16 @@ func (m *judged) serve(w http.ResponseWriter, r *http.Request, next http.Handler
 	if m.attributes != nil {
 		c.own = m.attributes(r)
 	}
-	var err error
-	c.Ruling, err = m.judge.Judge(r.Context(), c)
+	err := errHiddenDots
+	if r.URL.RawPath == "" || dotSegments(r.URL.Path) == dotSegments(r.URL.RawPath) {
+		c.Ruling, err = m.judge.Judge(r.Context(), c)
+	}
 	if c.Ruling.Done != nil {
 		held := &heldResponse{ResponseWriter: w, permit: inflight.NewPermit(c.Ruling.Done)}
 		defer held.permit.Release()
 		w = held
 	}
-	if errors.Is(err, pawl.ErrInvalid) && m.dryRun == nil && m.onError == nil {
+	if errors.Is(err, pawl.ErrInvalid) && m.dryRun == nil {
 		http.Error(w, "Bad Request: "+err.Error(), http.StatusBadRequest)
 		return
 	}
@@ -139,6 +142,18 @@ func (m *judged) serve(w http.ResponseWriter, r *http.Request, next http.Handler
 		m.writer(l.Name).write(r.Context(), w.Header(), &l.Check, &l.Decision, c.Allowed)
 	}
 	m.answer(w, r, next, &c.Decision)
+}
+
+// Routers differ on whether an escape can make a step of a path, so no rule could tell which handler such a request reaches.
+var errHiddenDots = fmt.Errorf(`%w path: its escapes hide a "." or a ".."`, pawl.ErrInvalid)
+
+func dotSegments(path string) (count int) {
+	for segment := range strings.SplitSeq(path, "/") {
+		if segment == "." || segment == ".." {
+			count++
+		}
+	}
+	return count
 }
 
 func (m *judged) writer(name string) *fieldWriter {

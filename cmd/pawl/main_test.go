@@ -103,7 +103,7 @@ func savedAs() map[string]string {
 	all := map[string]string{
 		"gzip": gzipped(cleanCSV), "a mark and CRLF": "\ufeff" + edit("\n", "\r\n"), "UTF-16 and tabs": string(wide),
 		"semicolons":  "sep=;\n" + edit(",", ";", "5\n", "5,00\n"),
-		"a title":     "Requests by time, March,,\n,,,\n" + edit("time,client", " Time , CLIENT", "\n", ",,\n,,,\n\n"),
+		"a title":     "Requests by client, time, and path,\n,,,\n" + edit("time,client", " Time , CLIENT", "\n", ",,\n,,,\n\n"),
 		"quotes":      `"` + strings.TrimSuffix(edit(",", `", "`, "\n", "\"\n\""), `"`),
 		"other zones": edit("T09:", " 10:", "Z", "+01:00"), "no zone": edit("T09", " 09", "Z", ""),
 	}
@@ -113,6 +113,8 @@ func savedAs() map[string]string {
 		access := fmt.Sprintf(`%s - a [b [%s] "GET %s HTTP/1.1" 200 %s`, f[1], at.In(time.FixedZone("", -3600)).Format("02/Jan/2006:15:04:05 -0700"), f[2], f[3])
 		all["common"] += access + "\n"
 		all["combined, with a host"] += "a.test:80 " + access + ` "-" "say \"hi\""` + "\r\n"
+		all["syslog"] += "Jan 12 12:00:00 web1 nginx: " + access + "\n"
+		all["joined in other orders"] += []string{"bytes,Time,client,path\n" + f[3] + "," + strings.Join(f[:3], ","), "time,client,path,bytes\n" + line}[i%2] + "\n"
 		all["JSON Lines"] += fmt.Sprintf(`{"Time": %v, "client": %q, "path": %q, "bytes": %s, "x": {"y": [1]}}`+"\n\n", []int64{at.Unix(), at.UnixMilli(), at.UnixMicro(), at.UnixNano()}[i], f[1], f[2], f[3])
 		all["joined files"] += gzipped("\ufefftime,client,path,bytes\n" + line + "\n")
 	}
@@ -136,9 +138,16 @@ func TestUnreadableLinesAreCountedAndShown(t *testing.T) {
 	mentions(t, fmt.Sprint(r.UnreadableLines), "{6 the time", "{7 it has 5 fields", "{8 bare", "{9 invalid cost", "{10 ", "next 1 lines")
 }
 
+func TestNoLineIsLostInSilence(t *testing.T) {
+	r := report(t, "1,a\ntime,client\n2,\"b\n3,c\n4,d\"\n", "-policy", "1/s")
+	mentions(t, fmt.Sprint(r.UnreadableLines, r.Notes), "above the header", "stray quote", "line 3", "1970")
+	const request = ` - - [02/Mar/2026:09:00:00 +0000] "GET / HTTP/1.1" 200 1` + "\n"
+	check.Equal(t, "lines with a list of addresses", report(t, "192.0.2.1"+request+"192.0.2.1, 10.0.0.1"+request, "-policy", "1/s").Unreadable, 1)
+}
+
 func TestBadInputNamesItsCause(t *testing.T) {
 	for log, want := range map[string]string{
-		"": "empty", "time,client\n": "no requests", "when,client\n1,a": `column "time"`, `[{"time": 1}]`: "one object on each line",
+		"": "empty", "time\r1\r2": "CR alone", "time,client\n": "no requests", "when,client\n1,a": `column "time"`, `[{"time": 1}]`: "one object on each line",
 		"time,client\n01/02/2026 10:00,a": "ambiguous", "time\n1.77E+09": "lost digits", "time,client,Client\n1,a,b": "two columns",
 		gzipped(strings.Repeat(cleanCSV, 9))[:60]: "unexpected EOF", "time\n\"" + strings.Repeat("1\n", 1<<20): "quote", "{}\n" + strings.Repeat("x", 2<<20): "line 2",
 	} {

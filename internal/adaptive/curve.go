@@ -77,7 +77,7 @@ func (m *model) slowdown(level float64) float64 { return max(level/m.slots, 1) }
 // It takes latencies to be gamma-distributed. For given slots, the best base is then the mean of latency/slowdown, and the misfit is
 // the sum of the logarithms of the latencies that the model expects. It tries the slots from the lowest level to the highest.
 func (c curve) fit(spread float64) (best model) {
-	heaviest := math.Pow(spread/modelError, 2)
+	heaviest := samplesFor(modelError, spread)
 	weight := func(b *bin) float64 { return b.count / (1 + b.count/heaviest) }
 	// The sums are of the bins below the slots that are being tried, and of those above.
 	var all, seen, latencyBelow, latencyPerLevelAbove, logLevelAbove float64
@@ -120,6 +120,9 @@ func (c curve) fit(spread float64) (best model) {
 	}
 	return best
 }
+
+// samplesFor returns how many make the standard error of a mean so small.
+func samplesFor(noise, spread float64) float64 { return spread * spread / (noise * noise) }
 
 // spread is at least that of exponential times. A queue evens single latencies out, but their mean is no surer for that.
 func (c curve) spread(m *model) float64 {

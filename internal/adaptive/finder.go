@@ -143,11 +143,10 @@ func (f *Finder) isReached() bool { return f.window.peak >= math.Round(f.limit) 
 // Record learns from a piece of work.
 func (f *Finder) Record(s Sample) {
 	f.stall.lastEnd = s.Ended
-	if f.Discard(s.Began) || s.Began < f.knownSince {
+	if f.Discard(s.Began) || s.Began < f.knownSince || f.endsAHang(s) {
 		return
 	}
 	s.Level = max(s.Level-f.stall.aside, 1)
-	f.stall.mayRecur = true
 	w, level := &f.window, float64(s.Level)
 	if w.peak == 0 {
 		w.from = max(w.from, s.Began)
@@ -280,7 +279,7 @@ func (f *Finder) adopt(now time.Duration, m model, doubted bool) {
 	f.endWindow(now, f.headroom*m.slots)
 	level := max(math.Round(probeShare*min(m.slots, f.limit)), f.least)
 	news, _ := f.curve.upTo(max(unqueuedShare*m.slots, level))
-	doubted = doubted || news < math.Pow(m.spread/baseNoise, 2) && !newsComes || m.isFlat < surelyFlat && level > f.least
+	doubted = doubted || news < samplesFor(baseNoise, m.spread) && !newsComes || m.isFlat < surelyFlat && level > f.least
 	if doubted && isReached && level < f.limit && f.limit > m.slots {
 		f.probe = probe{level: level, samples: max(searchSamples, probeSpan*level), until: now + time.Duration(latency)}
 	} else {

@@ -26,7 +26,12 @@ func (f *Finder) StallsAt() time.Duration {
 	if !f.stall.mayRecur || f.stall.usual == 0 {
 		return tick.Never
 	}
-	return tick.Add(f.stall.lastEnd, max(leastStall, tick.Duration(tick.Mul(stallLatencies, uint64(f.stall.usual)))))
+	return tick.Add(f.stall.lastEnd, f.stall.length())
+}
+
+// length is how long no work must have ended.
+func (s *stall) length() time.Duration {
+	return max(leastStall, tick.Duration(tick.Mul(stallLatencies, uint64(s.usual))))
 }
 
 // SetAside stops counting the work in flight, and learns afresh.
@@ -34,6 +39,18 @@ func (f *Finder) SetAside(now time.Duration, inFlight int) {
 	f.stall.aside, f.stall.at, f.stall.mayRecur = inFlight, now, false
 	f.limit, f.probe = f.bounded(min(f.limit, firstLimit)), probe{}
 	f.forget(now)
+}
+
+// endsAHang takes work that has not been set aside. If the first after a stall has stalled too, the back end has hung, and the times
+// of that spell say nothing of what follows. Or all work has become that slow, so the next stall must last longer.
+func (f *Finder) endsAHang(s Sample) bool {
+	hung := !f.stall.mayRecur && f.stall.usual > 0 && s.Ended-s.Began > f.stall.length()
+	if hung {
+		f.stall.usual = min(f.stall.length(), s.Ended-s.Began)
+		f.forget(s.Ended)
+	}
+	f.stall.mayRecur = true
+	return hung
 }
 
 // Discard must be told of work that has ended without a sample. It reports whether that had been set aside.

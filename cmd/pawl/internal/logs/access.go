@@ -2,6 +2,7 @@ package logs
 
 import (
 	"errors"
+	"net/netip"
 	"strconv"
 	"strings"
 	"time"
@@ -62,16 +63,13 @@ func (p *accessParser) parse(line string, values []string) (string, error) {
 	if start < 0 {
 		return "", errNotAccess
 	}
-	client, rest, _ := strings.Cut(line[:start], " ")
-	identity, user, _ := strings.Cut(rest, " ")
-	if identity != "-" && strings.Contains(user, " ") {
-		set(hostField, client)
-		client = identity
-		_, user, _ = strings.Cut(user, " ")
-	}
+	prefix, client, user := splitStart(line[:start])
 	request, rest, ok := cutQuoted(line[end+len("] "):])
 	if !ok || user == "" {
 		return "", errNotAccess
+	}
+	if !strings.Contains(prefix, " ") {
+		set(hostField, prefix)
 	}
 	set(clientField, client)
 	set(userField, user)
@@ -94,6 +92,22 @@ func (p *accessParser) parse(line string, values []string) (string, error) {
 		set(field, value)
 	}
 	return line[start+len(" [") : end], nil
+}
+
+// splitStart reads what comes before the time. A prefix is a virtual host, or what a collector of logs has put in front.
+// user is empty if the client cannot be told.
+func splitStart(text string) (prefix, client, user string) {
+	client, rest, _ := strings.Cut(text, " ")
+	if identity, user, _ := strings.Cut(rest, " "); identity == "-" || !strings.Contains(user, " ") {
+		return "", client, user
+	}
+	for at := len(client) + 1; at < len(text); at += len(client) + 1 {
+		client, rest, _ = strings.Cut(text[at:], " ")
+		if _, err := netip.ParseAddr(client); err == nil && strings.HasPrefix(rest, "- ") && text[max(at-2, 0)] != ',' {
+			return text[:at-1], client, rest[len("- "):]
+		}
+	}
+	return "", "", ""
 }
 
 // cutQuoted takes a quoted field from the start of a text. Apache escapes a quote as \", and nginx as \x22.

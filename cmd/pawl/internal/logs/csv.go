@@ -2,6 +2,7 @@ package logs
 
 import (
 	"bufio"
+	"cmp"
 	"encoding/csv"
 	"errors"
 	"fmt"
@@ -25,27 +26,46 @@ func newCSV(text io.Reader, separator rune) *csv.Reader {
 	return rows
 }
 
-// findHeader looks for the first line that has a field "time". It gives up at a line of another format.
+// findHeader looks for the first line that has a field "time" with a time below it, or failing that the first with such a field.
+// It gives up at a line of another format.
 func findHeader(lines []string) (found layout, ok bool) {
-	titles := 0
+	var last layout
+	column, titles := -1, 0
 	for i, line := range lines {
 		if titles > mostTitles || strings.HasPrefix(strings.TrimSpace(line), "{") || isAccessLine(line) {
 			break
 		}
-		if strings.Trim(line, " ,;\t\r") != "" {
-			titles++
+		if strings.Trim(line, " ,;\t\r") == "" {
+			continue
+		}
+		titles++
+		if column >= 0 && hasTime(fieldsOf(line, last.separator), column) {
+			return last, true
 		}
 		most := 0
 		for _, separator := range ",;\t|" {
-			if fields, _ := newCSV(strings.NewReader(line), separator).Read(); len(fields) > most && slices.ContainsFunc(fields, isTimeName) {
-				found, most = layout{i, separator}, len(fields)
+			if fields := fieldsOf(line, separator); len(fields) > most && slices.ContainsFunc(fields, isTimeName) {
+				last, column, most = layout{i, separator}, slices.IndexFunc(fields, isTimeName), len(fields)
 			}
 		}
-		if most > 0 {
-			return found, true
+		if most > 0 && !ok {
+			found, ok = last, true
 		}
 	}
-	return found, false
+	return found, ok
+}
+
+func fieldsOf(line string, separator rune) []string {
+	fields, _ := newCSV(strings.NewReader(line), separator).Read() // A line that is no CSV has none.
+	return fields
+}
+
+func hasTime(row []string, column int) bool {
+	if column >= len(row) {
+		return false
+	}
+	_, err := new(timeParser).parse(row[column])
+	return err == nil
 }
 
 var errLongRow = errors.New("the row is too long")
@@ -86,6 +106,11 @@ func (r *Reader) columnsOf(header []string) (c columns, _ error) {
 	return c, nil
 }
 
+// isOtherName tells a header from a row in which some value happens to be "time".
+func (c *columns) isOtherName(field string) bool {
+	return len(c.header) == 1 || !isTimeName(field) && slices.ContainsFunc(c.header, func(name string) bool { return sameName(field, strings.TrimSpace(name)) })
+}
+
 func withoutEmptyEnd(row []string) []string {
 	for len(row) > 0 && strings.TrimSpace(row[len(row)-1]) == "" {
 		row = row[:len(row)-1]
@@ -94,10 +119,9 @@ func withoutEmptyEnd(row []string) []string {
 }
 
 func (r *Reader) readCSV(text *bufio.Reader, l layout) error {
-	for range l.line {
-		if _, err := text.ReadSlice('\n'); err != nil {
-			return err
-		}
+	titles := make([]string, l.line)
+	for i := range titles {
+		titles[i], _ = text.ReadString('\n') // They have been looked at already.
 	}
 	guard := &rowGuard{Reader: text}
 	rows := newCSV(guard, l.separator)
@@ -108,6 +132,11 @@ func (r *Reader) readCSV(text *bufio.Reader, l layout) error {
 	c, err := r.columnsOf(header)
 	if err != nil {
 		return fmt.Errorf("line %d: %w", l.line+1, err)
+	}
+	for i, title := range titles {
+		if row := fieldsOf(title, l.separator); len(withoutEmptyEnd(row)) == len(c.header) && len(c.header) > 1 && hasTime(row, c.time) {
+			r.Unreadable(Unreadable{i + 1, 1, "it stands above the header", strings.TrimSpace(title)})
+		}
 	}
 	for line := l.line + 1; ; {
 		guard.sinceRow = 0
@@ -126,6 +155,9 @@ func (r *Reader) readCSV(text *bufio.Reader, l layout) error {
 		default:
 			line, _ = rows.FieldPos(0)
 			line += l.line
+			if slices.ContainsFunc(row, func(field string) bool { return strings.IndexByte(field, '\n') >= 0 }) {
+				r.Spanning, r.FirstSpanning = r.Spanning+1, cmp.Or(r.FirstSpanning, line)
+			}
 			if err := r.takeRow(line, withoutEmptyEnd(row), &c); err != nil {
 				r.Unreadable(Unreadable{line, 1, err.Error(), strings.Join(row, string(l.separator))})
 			}
@@ -133,11 +165,19 @@ func (r *Reader) readCSV(text *bufio.Reader, l layout) error {
 	}
 }
 
-// takeRow passes over an empty row, and over the header where files have been joined.
+// takeRow passes over an empty row, and takes a further header where files have been joined.
 func (r *Reader) takeRow(line int, row []string, c *columns) error {
-	switch {
-	case len(row) == 0 || len(row) == len(c.header) && slices.EqualFunc(row, c.header, func(a, b string) bool { return strings.TrimPrefix(a, "\ufeff") == b }):
+	if len(row) == 0 {
 		return nil
+	}
+	row[0] = strings.TrimPrefix(row[0], "\ufeff")
+	switch {
+	case slices.ContainsFunc(row, isTimeName) && !hasTime(row, c.time) && slices.ContainsFunc(row, c.isOtherName):
+		next, err := r.columnsOf(row)
+		if err == nil {
+			*c = next
+		}
+		return err
 	case len(row) > len(c.header):
 		return fmt.Errorf("it has %d fields and the header %d: want quotes around a value that has the separator in it", len(row), len(c.header))
 	case len(row) <= c.time:

@@ -49,6 +49,8 @@ type Reader struct {
 	// Read sets these. Zoneless is set if a time has had no zone, and was taken for UTC.
 	Format   string
 	Zoneless bool
+	// Spanning counts the rows of CSV that have several lines. FirstSpanning is the line of the first.
+	Spanning, FirstSpanning int
 
 	slab  []string
 	times timeParser
@@ -69,13 +71,16 @@ func (r *Reader) Read(source io.Reader) error {
 	r.path = r.indexOf("path")
 	defer func() { r.Zoneless = r.times.zoneless }()
 	lines := strings.Split(string(head), "\n")
+	if strings.Contains(strings.TrimSpace(lines[0]), "\r") {
+		return errors.New("its lines end in CR alone, want it saved with LF or CRLF")
+	}
 	if layout, ok := findHeader(lines); ok {
 		r.Format = "CSV"
 		return r.readCSV(text, layout)
 	}
 	for _, line := range lines {
-		switch line = strings.TrimSpace(line); {
-		case strings.HasPrefix(line, "{") && strings.HasSuffix(line, "}"):
+		switch line := strings.TrimSpace(line); {
+		case strings.HasPrefix(line, "{") && (strings.HasSuffix(line, "}") || len(line) > headSize/2):
 			r.Format = "JSON Lines"
 			return r.readLines(text, newJSONParser(r).parse)
 		case isAccessLine(line):
@@ -96,7 +101,7 @@ func unknownFormat(head []byte) error {
 		return errors.New("the log is a zip file or a workbook, want it saved as CSV")
 	}
 	first, _, _ := bytes.Cut(head, []byte("\n"))
-	return fmt.Errorf(`the log begins with %.80q, want an access log, JSON Lines, or CSV with a column "time", in lines that end in LF or CRLF`, first)
+	return fmt.Errorf(`the log begins with %.80q, want an access log, JSON Lines, or CSV with a column "time"`, first)
 }
 
 // decode unpacks gzip, and turns text that has a byte-order mark into UTF-8.

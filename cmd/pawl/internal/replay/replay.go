@@ -73,7 +73,7 @@ func Run(name string, log io.Reader, sets ...Rules) (*Report, error) {
 		return nil, err
 	}
 	r.report.Format, r.report.Late = reader.Format, sorter.Late
-	return r.finish(&unreadable, reader.Zoneless)
+	return r.finish(&unreadable, &reader)
 }
 
 type run struct {
@@ -127,6 +127,9 @@ func (r *run) play(line *logs.Request) error {
 		case errors.Is(err, pawl.ErrInvalid) && i == 0:
 			r.badCosts.add(logs.Unreadable{Line: line.Line, Lines: 1, Reason: strings.TrimPrefix(err.Error(), "pawl: "), Text: strings.Join(line.Values, " ")})
 			return nil
+		case errors.Is(err, pawl.ErrInvalid): // A server would refuse it as malformed.
+			p.refuser, p.key = "(a bad cost)", ""
+			p.refused++
 		case err != nil:
 			return fmt.Errorf("%s: line %d of the log: %w", p.Name, line.Line, err)
 		}
@@ -159,7 +162,7 @@ func (r *run) play(line *logs.Request) error {
 	return nil
 }
 
-func (r *run) finish(unreadable *unreadableLines, zoneless bool) (*Report, error) {
+func (r *run) finish(unreadable *unreadableLines, reader *logs.Reader) (*Report, error) {
 	report, lines := r.report, append(append([]UnreadableLine{}, unreadable.first...), r.badCosts.first...)
 	slices.SortFunc(lines, func(a, b UnreadableLine) int { return cmp.Compare(a.Line, b.Line) })
 	report.Unreadable, report.UnreadableLines = unreadable.count+r.badCosts.count, lines[:min(len(lines), shownLines)]
@@ -188,7 +191,13 @@ func (r *run) finish(unreadable *unreadableLines, zoneless bool) (*Report, error
 			}
 		}
 	}
-	if zoneless {
+	if reader.Spanning > 0 {
+		note("Rows with a quoted value of several lines, as a stray quote makes one: %d, the first at line %d.", reader.Spanning, reader.FirstSpanning)
+	}
+	if report.From.Year() == 1970 {
+		note("The log begins in 1970, as its numbers are read as Unix time. If they are a spreadsheet's days, format the column as a date and time.")
+	}
+	if reader.Zoneless {
 		note("Times without a zone are taken for UTC.")
 	}
 	if report.Late > 0 {
