@@ -4,7 +4,7 @@ go 1.26.0
 
 require (
 	github.com/pawl/pawl v0.0.0-20261229045922-d514bd4dd468
-	github.com/pawl/pawl/rules v0.0.0-20261227104550-30305f3e0699
+	github.com/pawl/pawl/rules v0.0.0-20261229045922-32b316de16d6
 	github.com/tidwall/gjson v1.21.0
 	golang.org/x/text v0.44.0
 )
