@@ -89,11 +89,12 @@ func TestHugeFilesAreRefused(t *testing.T) {
 
 func TestWarnings(t *testing.T) {
 	for fields, want := range map[string]string{
-		"policy: 100/M":                                                             "M is a minute",
-		"policy: 500m/s":                                                            "million",
-		"policy: 0/s burst 5":                                                       "rate is 0",
-		"policy: 5/s, cost: 6":                                                      "nothing can pass",
-		"policy: 1/s, key: ip":                                                      `unlike "client"`,
+		"policy: 100/M":        "M is a minute",
+		"policy: 500m/s":       "million",
+		"policy: 0/s burst 5":  "rate is 0",
+		"policy: 5/s, cost: 6": "nothing can pass",
+		"policy: 1/s, key: ip": `unlike "client"`,
+		"policy: 1/s, when: {header.user-agent: 'curl.*'}":                          "needs the dot",
 		"policy: 1/s, when: {path: '/users/{id}'}":                                  "plain text",
 		"policy: 1/s, when: {method: 'GET, POST'}":                                  "brackets",
 		"policy: 1/s, when: {client: 10.1.2.3/8}":                                   "all of 10.0.0.0/8",

@@ -57,7 +57,7 @@ func (w *warner) limit(source *Limit, l *limit, when, exempt []condition) {
 		w.name(at("key"), a.name)
 	}
 	w.policy(at("policy"), source.policyText, l, &l.terms[0])
-	if w.allHidden(when, l.unless.conditions) || w.allHidden(when, exempt) {
+	if w.allHidden(when, l.unless.conditions, exempt) {
 		w.add(at("when"), "it never applies: unless or exempt covers all that it is for")
 	}
 	for i, start := 0, 0; i < len(source.Overrides); i++ {
@@ -68,7 +68,7 @@ func (w *warner) limit(source *Limit, l *limit, when, exempt []condition) {
 		switch {
 		case w.allHidden(own, all[:start]):
 			w.add(where, "it never applies: an earlier override matches first. Put the narrower one before it")
-		case w.allHidden(own, l.unless.conditions) || w.allHidden(own, exempt) || w.allApart(own, when):
+		case w.allHidden(own, l.unless.conditions, exempt) || w.allApart(own, when):
 			w.add(where, "it never applies: the limit does not apply to those requests")
 		case l.terms[i+1].policy != pawl.Unlimited() && slices.ContainsFunc(own, func(c condition) bool { return variesWithinKey(c, l.key) }):
 			w.add(where, "requests that share a key can differ in this condition, and the key then changes its terms back and forth. Want a limit of its own")
@@ -133,6 +133,8 @@ func (w *warner) pattern(where string, k kind, text string) {
 		w.add(where, "%.60q is as in a URL. A host has no scheme, and a path no host and no escapes", text)
 	case foreignSyntax.MatchString(text) && k != hostKind && k != clientKind:
 		w.add(where, "%.60q is matched as plain text, in which only * is special. A path has no query", text)
+	case strings.HasSuffix(text, ".*") && k != pathKind && k != hostKind && k != clientKind && !strings.ContainsAny(text, "0123456789"):
+		w.add(where, "%.60q is matched as plain text, so it needs the dot. For any ending, want * alone", text)
 	case strings.Contains(text, ",") && k != plainKind || k == methodKind && strings.Contains(text, " "):
 		w.add(where, "%.60q is one pattern. For several, want a list in brackets", text)
 	case k == clientKind && p.pieces == nil && text != "":
@@ -141,9 +143,10 @@ func (w *warner) pattern(where string, k kind, text string) {
 }
 
 // allHidden reports whether every request that meets one of some conditions surely meets one of the others.
-func (w *warner) allHidden(conditions, others []condition) bool {
+func (w *warner) allHidden(conditions []condition, others ...[]condition) bool {
 	return w.comparisons < mostComparisons && !slices.ContainsFunc(conditions, func(c condition) bool {
-		return !slices.ContainsFunc(others, func(other condition) bool { return w.implies(c, other) })
+		hides := func(other condition) bool { return w.implies(c, other) }
+		return !slices.ContainsFunc(others, func(list []condition) bool { return slices.ContainsFunc(list, hides) })
 	})
 }
 

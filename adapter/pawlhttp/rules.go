@@ -24,7 +24,7 @@ func Attributes(f func(*http.Request) map[string]string) Option {
 
 // Rules is [Layers] for limits that come from a file: give it a Set of the module rules. A request has the attributes
 // client, method, path, host, and header.NAME for each header. One that the rules find malformed, as by its cost, gets a 400,
-// and so does one whose path hides ".." in escapes.
+// and so does one whose path hides "." or ".." in escapes.
 //
 // It takes [Attributes], [TrustProxies], [ProxyHeader], [Skip], [Headers], [DryRun], [OnRefusal] and [OnError].
 // It panics on a nil judge or a bad option. For options that come from a configuration, use [NewRules].

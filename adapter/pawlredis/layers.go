@@ -74,7 +74,8 @@ func (*Limiter) DecideStep(ctx context.Context, checks []pawl.Check, charge bool
 			v.Decision, v.answer.Text = decisions[i], a.of(i)
 			l.watch(a.of(i), s.layers[i].key, s.layers[i].policy.policy)
 		}
-		if err == nil && !v.Allowed || spent[i].matches {
+		// A cost that can never pass says nothing of how long Remaining holds, so it is not worth remembering.
+		if err == nil && !v.Allowed && !v.Never || spent[i].matches {
 			spent[i].note(s.question(i), &v, err, l.now()-took, l.now)
 		}
 		if a.charged && !l.hasTickets.Load() {

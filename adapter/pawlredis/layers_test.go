@@ -136,6 +136,14 @@ func TestRefusedUserNeverGetsAColleagueRefusedOverThreeNodes(t *testing.T) {
 	}
 }
 
+func TestImpossibleCostIsToldWhatIsLeftNow(t *testing.T) {
+	l := open(t, redistest.Start(t).Admin, "user", policy("0/s burst 10"))
+	for want := range int64(3) {
+		check.Equal(t, "left", decideAll(at(l, "k", 1000)).Remaining, 10-want)
+		decideAll(at(l, "k", 1))
+	}
+}
+
 func TestRaceBetweenStepsGivesTokensBack(t *testing.T) {
 	s := redistest.Start(t)
 	far, _ := s.Distant(20 * ms)

@@ -102,10 +102,11 @@ func savedAs() map[string]string {
 	}
 	all := map[string]string{
 		"gzip": gzipped(cleanCSV), "a mark and CRLF": "\ufeff" + edit("\n", "\r\n"), "UTF-16 and tabs": string(wide),
-		"semicolons":  "sep=;\n" + edit(",", ";", "5\n", "5,00\n"),
-		"a title":     "Requests by client, time, and path,\n,,,\n" + edit("time,client", " Time , CLIENT", "\n", ",,\n,,,\n\n"),
-		"quotes":      `"` + strings.TrimSuffix(edit(",", `", "`, "\n", "\"\n\""), `"`),
-		"other zones": edit("T09:", " 10:", "Z", "+01:00"), "no zone": edit("T09", " 09", "Z", ""),
+		"semicolons":                       "sep=;\n" + edit(",", ";", "5\n", "5,00\n"),
+		"a title":                          "Requests by client, time, and path,\n,,,\n" + edit("time,client", " Time , CLIENT", "\n", ",,\n,,,\n\n"),
+		"a title that looks like a header": "sorted by,time\nrows,2\n" + cleanCSV,
+		"quotes":                           `"` + strings.TrimSuffix(edit(",", `", "`, "\n", "\"\n\""), `"`),
+		"other zones":                      edit("T09:", " 10:", "Z", "+01:00"), "no zone": edit("T09", " 09", "Z", ""),
 	}
 	for i, line := range strings.Split(strings.TrimSpace(cleanCSV), "\n")[1:] {
 		f := strings.Split(line, ",")
@@ -113,6 +114,7 @@ func savedAs() map[string]string {
 		access := fmt.Sprintf(`%s - a [b [%s] "GET %s HTTP/1.1" 200 %s`, f[1], at.In(time.FixedZone("", -3600)).Format("02/Jan/2006:15:04:05 -0700"), f[2], f[3])
 		all["common"] += access + "\n"
 		all["combined, with a host"] += "a.test:80 " + access + ` "-" "say \"hi\""` + "\r\n"
+		all["an identity"] += "a.test " + strings.Replace(access, "- a [b", "bob -", 1) + "\n"
 		all["syslog"] += "Jan 12 12:00:00 web1 nginx: " + access + "\n"
 		all["joined in other orders"] += []string{"bytes,Time,client,path\n" + f[3] + "," + strings.Join(f[:3], ","), "time,client,path,bytes\n" + line}[i%2] + "\n"
 		all["JSON Lines"] += fmt.Sprintf(`{"Time": %v, "client": %q, "path": %q, "bytes": %s, "x": {"y": [1]}}`+"\n\n", []int64{at.Unix(), at.UnixMilli(), at.UnixMicro(), at.UnixNano()}[i], f[1], f[2], f[3])

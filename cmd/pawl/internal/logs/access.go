@@ -107,6 +107,11 @@ func splitStart(text string) (prefix, client, user string) {
 			return text[:at-1], client, rest[len("- "):]
 		}
 	}
+	if fields := strings.Split(text, " "); len(fields) == 4 && !strings.HasSuffix(fields[0], ",") { // A virtual host, before any kind of client.
+		if _, err := netip.ParseAddr(fields[0]); err != nil {
+			return fields[0], fields[1], fields[3]
+		}
+	}
 	return "", "", ""
 }
 

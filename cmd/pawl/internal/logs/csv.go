@@ -39,7 +39,7 @@ func findHeader(lines []string) (found layout, ok bool) {
 			continue
 		}
 		titles++
-		if column >= 0 && hasTime(fieldsOf(line, last.separator), column) {
+		if column >= 0 && timeIn(fieldsOf(line, last.separator), column) >= leastLikelyTime {
 			return last, true
 		}
 		most := 0
@@ -60,13 +60,22 @@ func fieldsOf(line string, separator rune) []string {
 	return fields
 }
 
-func hasTime(row []string, column int) bool {
+// leastLikelyTime is in 1973. A smaller number under a title is more likely a count.
+const leastLikelyTime = 1e17
+
+// timeIn returns -1 if the column has no time.
+func timeIn(row []string, column int) (nanos int64) {
 	if column >= len(row) {
-		return false
+		return -1
 	}
-	_, err := new(timeParser).parse(row[column])
-	return err == nil
+	nanos, err := new(timeParser).parse(row[column])
+	if err != nil {
+		return -1
+	}
+	return nanos
 }
+
+func hasTime(row []string, column int) bool { return timeIn(row, column) >= 0 }
 
 var errLongRow = errors.New("the row is too long")
 

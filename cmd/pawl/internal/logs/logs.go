@@ -71,7 +71,7 @@ func (r *Reader) Read(source io.Reader) error {
 	r.path = r.indexOf("path")
 	defer func() { r.Zoneless = r.times.zoneless }()
 	lines := strings.Split(string(head), "\n")
-	if strings.Contains(strings.TrimSpace(lines[0]), "\r") {
+	if strings.Count(strings.TrimSpace(lines[0]), "\r") >= len(lines) {
 		return errors.New("its lines end in CR alone, want it saved with LF or CRLF")
 	}
 	if layout, ok := findHeader(lines); ok {
