@@ -60,11 +60,12 @@ func BenchmarkPace1M(b *testing.B) {
 }
 
 // queue has a paced queue's whole path, without the waiting. The peer is a channel, two workers and x/time/rate's Wait.
-func queue(b *testing.B, gate pawl.Gate, submit func(q *executor.Queue, i int), limiterFor func(i int) *rate.Limiter) {
-	ours := func(name string, workers int) {
+func queue(b *testing.B, gate pawl.Gate, submit func(q *executor.Queue, i int), limiterFor func(i int) *rate.Limiter, byKey bool) {
+	ours := func(name string, workers int, c executor.QueueConfig) {
+		c.Gate = gate
 		impl(b, name, func(b *testing.B) {
 			e := check.Must(executor.New(executor.Config{Workers: workers}))
-			q := check.Must(e.NewQueue(executor.QueueConfig{Gate: gate}))
+			q := check.Must(e.NewQueue(c))
 			b.ReportAllocs()
 			for i := range b.N {
 				submit(q, i)
@@ -72,8 +73,13 @@ func queue(b *testing.B, gate pawl.Gate, submit func(q *executor.Queue, i int), 
 			check.Must(0, e.Wait(b.Context()))
 		})
 	}
-	ours("pawl", 0)
-	ours("pawl-2-workers", 2) // Its tasks wait for a worker, and so are put in order.
+	ours("pawl", 0, executor.QueueConfig{})
+	ours("pawl-2-workers", 2, executor.QueueConfig{}) // Its tasks wait for a worker, and so are put in order.
+	if byKey {
+		ours("pawl-ordered", 0, executor.QueueConfig{Ordered: true})
+		ours("pawl-per-key", 0, executor.QueueConfig{PerKey: 4})
+		ours("pawl-ordered-2-workers", 2, executor.QueueConfig{Ordered: true})
+	}
 	impl(b, "channel", func(b *testing.B) {
 		type job struct {
 			i   int
@@ -99,7 +105,7 @@ func queue(b *testing.B, gate pawl.Gate, submit func(q *executor.Queue, i int), 
 
 func BenchmarkQueue(b *testing.B) {
 	peer := rate.NewLimiter(plenty, plenty)
-	queue(b, newLimiter(open), func(q *executor.Queue, _ int) { check.Must(q.Submit(nothing)) }, func(int) *rate.Limiter { return peer })
+	queue(b, newLimiter(open), func(q *executor.Queue, _ int) { check.Must(q.Submit(nothing)) }, func(int) *rate.Limiter { return peer }, false)
 }
 
 // The peer's map is filled beforehand, and needs no lock.
@@ -111,7 +117,31 @@ func BenchmarkKeyedQueue(b *testing.B) {
 	}
 	queue(b, pawl.KeyedGate(check.Must(pawl.NewKeyed[string](keyPolicy))),
 		func(q *executor.Queue, i int) { check.Must(q.Submit(nothing, executor.Key(keys[i%count]))) },
-		func(i int) *rate.Limiter { return peers[keys[i%count]] })
+		func(i int) *rate.Limiter { return peers[keys[i%count]] }, true)
+}
+
+// BenchmarkScaleStream maps ten million numbers on two workers, and reads the results in order.
+func BenchmarkScaleStream(b *testing.B) {
+	const count = 10 * million
+	numbers := func(yield func(int) bool) {
+		for i := 0; i < count && yield(i); {
+			i++
+		}
+	}
+	impl(b, "pawl", func(b *testing.B) {
+		peak := watchMemory()
+		for range b.N {
+			next := 0
+			for n, err := range executor.MapStream(b.Context(), numbers, func(_ context.Context, n int) (int, error) { return n, nil }, executor.StreamConfig[int]{Workers: 2}) {
+				if n != next || err != nil {
+					b.Fatal(n, next, err)
+				}
+				next++
+			}
+		}
+		b.ReportMetric(float64(peak()), "peak-B")
+		perItem(b, b.Elapsed(), count, "ns/op")
+	})
 }
 
 // BenchmarkRun2M runs two million empty tasks from one submitter, on two workers where there is a choice.

@@ -17,8 +17,8 @@ type block struct {
 	// records is nil until a slot needs one.
 	records    *[blockSlots]*task
 	next, prev *block
-	// taken counts the slots that have left the backlog from the front, and cancelled those that have left by Cancel.
-	taken, cancelled uint8
+	// taken counts the slots that have left the backlog from the front, and removed those that have left out of turn.
+	taken, removed uint8
 }
 
 // slot names a submitted task for all its life.
@@ -67,7 +67,7 @@ func (s slot) task() *task {
 // backlog is the submitted tasks, in order. The executor's lock guards its front, and the inbox has its back.
 type backlog struct {
 	front *block
-	// len counts the tasks that have been collected from the inbox and not taken or cancelled.
+	// len counts the tasks that have been collected from the inbox and not taken or removed.
 	len int
 }
 
@@ -82,7 +82,7 @@ func (b *backlog) pop() slot {
 		}
 		s := slot{b.front, b.front.taken}
 		b.front.taken++
-		if s.record() != &cancelledTask {
+		if t := s.record(); t == nil || t.place == inBacklog {
 			return s
 		}
 	}
@@ -142,14 +142,13 @@ func (e *Executor) submit(run Task) slot {
 	return s
 }
 
-// removeFromBacklog takes a cancelled task out of the backlog. A block that holds nothing else goes at once, though no worker comes.
+// removeFromBacklog takes a task out of its turn. The caller gives its record another place. A block that holds nothing else goes at once, though no worker comes.
 func (e *Executor) removeFromBacklog(s slot) {
 	e.collect()
 	e.backlog.len--
 	b := s.block
-	s.setRecord(&cancelledTask)
-	b.cancelled++
-	if b.cancelled == blockSlots && b != e.backlog.front {
+	b.removed++
+	if b.removed == blockSlots && b != e.backlog.front {
 		b.prev.next, b.next.prev = b.next, b.prev
 		b.prev, b.next = nil, nil
 	}

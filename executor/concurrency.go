@@ -22,7 +22,7 @@ func (e *Executor) SetWorkers(n int) error {
 	e.lock(e.recently())
 	defer e.unlock()
 	e.recallExpress()
-	e.maxWorkers = cmp.Or(n, defaultWorkers)
+	e.maxWorkers = min(cmp.Or(n, defaultWorkers), mostWorkers) + e.loans
 	for q := range e.active.All() {
 		q.seekWorker()
 	}
@@ -76,7 +76,7 @@ func (q *Queue) Concurrency() int {
 	q.mustBeMade()
 	q.e.mu.Lock()
 	defer q.e.mu.Unlock()
-	return min(q.slots(), q.e.maxWorkers)
+	return min(q.slots(), q.e.maxWorkers-q.e.loans)
 }
 
 // level returns that of a task which has just started, or 0 if nobody needs it. The queue may be nil.

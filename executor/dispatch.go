@@ -24,8 +24,8 @@ func (e *Executor) lock(now time.Duration) {
 // unlock starts or wakes whoever the holder's changes call for, and releases the lock.
 // As every holder leaves this way, no path can forget a wake-up.
 func (e *Executor) unlock() {
-	if e.admitting.Len() > 0 {
-		e.admitProducers()
+	if e.admitting.Len() > 0 || e.offers.Len() > 0 {
+		e.serveCallers()
 	}
 	if e.idle != nil && e.isIdle() {
 		close(e.idle)
@@ -55,6 +55,13 @@ func (e *Executor) unlock() {
 		go (&worker{e: e, next: (*worker).reportNext}).run(nil)
 	}
 	refreshAll(changed)
+}
+
+// serveCallers acts for those who wait in SubmitWait or Handle.Wait. A loan can make room.
+func (e *Executor) serveCallers() {
+	for e.admitProducers(); e.mustLend(); e.admitProducers() {
+		e.takeUpOffer()
+	}
 }
 
 func (e *Executor) hasReports() bool { return e.drops.len > 0 || len(e.notices) > 0 }

@@ -1,4 +1,4 @@
-// Package executor runs tasks now, later, periodically, or as fast as a rate limit allows,
+// Package executor runs tasks now, later, periodically, by a calendar, or as fast as a rate limit allows,
 // and holds no goroutine for a task that waits.
 //
 // An [Executor] owns the workers and a timer wheel. A [Queue] adds a bound and a [pawl.Gate]:
@@ -9,5 +9,5 @@
 //	...
 //	_, err = q.Submit(send) // Returns at once; send starts when the limiter allows.
 //
-// Every accepted task succeeds, is cancelled, or is reported to Config.OnError.
+// Every accepted task succeeds, is cancelled, is reported to Config.OnError, or is handed back by [Executor.Stop].
 package executor

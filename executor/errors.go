@@ -10,11 +10,11 @@ import (
 var (
 	// ErrFull means that a queue or the executor had no room: for a new task, or under [DropOldest] for an old one.
 	ErrFull = errors.New("executor: no room for the task")
-	// ErrClosed means that Shutdown refused or dropped the task.
+	// ErrClosed means that Shutdown or Stop refused or dropped the task.
 	ErrClosed = errors.New("executor: shut down")
 	// ErrExpired means that the task waited longer than its queue's MaxAge.
 	ErrExpired = errors.New("executor: the task waited longer than MaxAge")
-	// ErrCancelled is the result of a task that [Handle.Cancel] stopped.
+	// ErrCancelled is the result of a task that [Handle.Cancel] or [Queue.Cancel] stopped.
 	ErrCancelled = errors.New("executor: the task was cancelled")
 	// ErrGate wraps the error of a queue's Gate. It is the one report that does not end a task: the queue asks again.
 	ErrGate = errors.New("executor: the gate gave no answer")

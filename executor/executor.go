@@ -17,6 +17,8 @@ import (
 const (
 	defaultWorkers    = 4096
 	defaultMaxPending = 1 << 24
+	// mostWorkers leaves an int room for loans.
+	mostWorkers = 1 << 30
 	// mostPending leaves the wheel room for a timer of each key beside one of each task.
 	mostPending = wheel.MaxLen / 4
 )
@@ -68,6 +70,11 @@ type Executor struct {
 	// workers counts the goroutines that serve those, and inOnError the ones that are reporting their task's failure.
 	// They exceed maxWorkers only when that has just been lowered.
 	workers, inOnError, maxWorkers int
+	// crew has the workers that have begun.
+	crew collection.List[*worker]
+	// offers has those that are worth a look, and loans counts the workers that maxWorkers includes for now. See lend.go.
+	offers offerList
+	loans  int
 	// starting is set while a worker has been started and has not yet looked for work.
 	starting bool
 	// room is what is left of maxPending, apart from any that is lent to the inbox.
@@ -89,9 +96,15 @@ type Executor struct {
 	unfinished int
 	// idle, if not nil, is closed when unfinished is 0.
 	idle     chan struct{}
-	watchers collection.Map[*task, chan struct{}]
+	watchers collection.Map[*task, *watch]
+	// arrivals is the latest spec.arrival.
+	arrivals uint64
+	wall     wallClock
 	phase    phase
-	counts   counts
+	// stopping counts the calls of Stop that are under way, and handedBack is what they have yet to return.
+	stopping   int
+	handedBack []Unfinished
+	counts     counts
 }
 
 // scope is a context and the means to end it.
@@ -117,7 +130,7 @@ func New(c Config) (*Executor, error) {
 	e := &Executor{
 		clock:      clock,
 		epoch:      line.TimeOf(clock.Epoch()),
-		maxWorkers: cmp.Or(c.Workers, defaultWorkers),
+		maxWorkers: min(cmp.Or(c.Workers, defaultWorkers), mostWorkers),
 		maxPending: min(cmp.Or(c.MaxPending, defaultMaxPending), mostPending),
 		onError:    c.OnError,
 		onRun:      c.OnRun,
@@ -126,6 +139,7 @@ func New(c Config) (*Executor, error) {
 		done:       make(chan struct{}),
 	}
 	e.room = e.maxPending
+	e.wall = wallClock{read: time.Now, canStep: clock.IsReal()}
 	if e.onError == nil {
 		e.onError = e.log.report
 	}
@@ -171,10 +185,11 @@ func (e *Executor) After(d time.Duration, t Task, opts ...Option) (Handle, error
 		return Handle{}, err
 	}
 	d = max(d, 0)
-	if task.spec.jitter > d {
-		return Handle{}, errJitter(task.spec.jitter, "delay", d)
+	jitter := jitterOf(opts)
+	if jitter > d {
+		return Handle{}, errJitter(jitter, "delay", d)
 	}
-	return e.schedule(task, jittered(d, task.spec.jitter))
+	return e.schedule(task, jittered(d, jitter))
 }
 
 // At is After the time that is left until when. It does not follow later changes to the wall clock.
@@ -194,11 +209,14 @@ func (e *Executor) schedule(t *task, delay time.Duration) (Handle, error) {
 	if err := e.accept(t); err != nil {
 		return Handle{}, err
 	}
+	if s := t.spec.series; s != nil {
+		s.point = at
+	}
 	e.await(t, at)
 	return Handle{e: e, task: t}, nil
 }
 
-// timed is what waits in the wheel: a task, a lane, or a queue on behalf of its oldest task.
+// timed is what waits in the wheel: a task, a lane, a queue on behalf of its oldest task, or the next check of the wall clock.
 type timed interface {
 	fire(e *Executor)
 	// abandon is called instead of fire when Shutdown empties the wheel.
@@ -216,12 +234,26 @@ func (e *Executor) await(t *task, at time.Duration) {
 }
 
 func (t *task) fire(e *Executor) {
-	if q := t.spec.queue; q != nil {
+	switch q := t.spec.queue; {
+	case q != nil:
+		q.retryList(t).remove(t)
 		q.enqueue(t) // A retry takes a permit again.
-		return
+	case e.isEarly(t):
+		t.at = e.monotonic(t.spec.series.due)
+		t.place, t.timer = inWheel, e.timers.Schedule(e.now, max(t.at, e.now+1), t)
+	default:
+		t.place = inDue
+		e.due.push(t)
+		e.reviewOffers(t)
 	}
-	t.place = inDue
-	e.due.push(t)
 }
 
-func (t *task) abandon(e *Executor) { e.drop(t, ErrClosed) }
+func (t *task) abandon(e *Executor) {
+	if q := t.spec.queue; q != nil {
+		if k := t.key(); q.ordered {
+			k.paused = true // Those behind it must not run either.
+		}
+		q.leaveRetries(t)
+	}
+	e.drop(t, ErrClosed)
+}

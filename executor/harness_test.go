@@ -25,9 +25,10 @@ type rig struct {
 	t     *testing.T
 	start time.Time
 
-	mu      sync.Mutex
-	starts  []string
-	reports []*executor.TaskError
+	mu         sync.Mutex
+	starts     []string
+	reports    []*executor.TaskError
+	handedBack int
 }
 
 // bubble runs a test, shuts the executor down, and checks that every task is accounted for.
@@ -49,7 +50,7 @@ func bubble(t *testing.T, c executor.Config, test func(*testing.T, *rig)) {
 		s := r.Stats()
 		check.Equal(t, "left over", s.Pending+s.Running, 0)
 		check.Equal(t, "ended", s.Succeeded+s.Failed+s.Cancelled+s.Dropped, s.Accepted)
-		check.Equal(t, "reports", int64(len(r.reports)-r.reported(executor.ErrGate)), s.Failed+s.Dropped)
+		check.Equal(t, "reports", int64(len(r.reports)+r.handedBack-r.reported(executor.ErrGate)), s.Failed+s.Dropped)
 	})
 }
 

@@ -15,12 +15,18 @@ func (e *Executor) accept(t *task) error {
 	case !e.hasRoom():
 		return e.reject(t, ErrFull)
 	}
+	e.numberArrival(t)
 	if t.spec.series == nil {
 		e.countAccepted(t.spec.queue, 1)
 	} else {
 		e.move(nil, stageNew, stagePending, 1) // Wait does not wait for a periodic task.
 	}
 	return nil
+}
+
+func (e *Executor) numberArrival(t *task) {
+	e.arrivals++
+	t.noteArrival(e.arrivals)
 }
 
 func (e *Executor) reject(t *task, cause error) error {
@@ -49,8 +55,9 @@ func (e *Executor) markRunning(t *task) (lateness time.Duration, attempt int) {
 	return lateness, 1
 }
 
-// settle accounts for a run that is over. If it reports true, the caller reports the failure and then calls countFinished.
-func (e *Executor) settle(t *task, run *Run) (failed bool) {
+// settle accounts for the run that a worker has just done. If it reports true, the caller reports the failure and then calls countFinished.
+func (e *Executor) settle(w *worker) (failed bool) {
+	t, run := w.task, &w.outcome
 	q := t.spec.queue
 	e.countRunTime(t, run.Duration)
 	if q != nil {
@@ -59,34 +66,42 @@ func (e *Executor) settle(t *task, run *Run) (failed bool) {
 	switch {
 	case run.Err == nil:
 		e.move(q, stageRunning, stageSucceeded, 1)
-	case e.willRetry(t):
+	case w.handedBack:
+		e.move(q, stageRunning, stageDropped, 1)
+		run.Err = errors.Join(ErrClosed, run.Err)
+	case t.willRetry():
 		e.retry(t)
 		return false
 	default:
 		e.move(q, stageRunning, stageFailed, 1)
+		failed = true
 	}
 	if t.spec.series != nil {
-		e.repeat(t, run.Duration)
-		return run.Err != nil
+		e.repeat(t, run, &w.plan)
+		return failed
 	}
+	t.untrack(true)
 	e.end(t, run.Err)
-	if run.Err == nil {
+	if !failed {
 		e.countFinished(t)
 	}
-	return run.Err != nil
+	return failed
 }
 
-// takeFromPlace takes the pending task of a handle from its place.
-func (e *Executor) takeFromPlace(h Handle, t *task) {
-	switch t.place {
+// takeFromPlace takes a pending task from its place, which for one in the backlog is the given slot.
+func (e *Executor) takeFromPlace(s slot, t *task) {
+	switch q := t.spec.queue; t.place {
 	case inBacklog:
-		e.removeFromBacklog(h.slot)
+		e.removeFromBacklog(s)
 	case inWheel:
 		e.timers.Remove(t.timer)
+		if q != nil {
+			q.leaveRetries(t)
+		}
 	case inDue:
 		e.due.remove(t)
 	default:
-		t.spec.queue.remove(t)
+		q.remove(t)
 	}
 }
 
@@ -97,24 +112,37 @@ func (e *Executor) cancel(t *task) {
 	e.countFinished(t)
 }
 
-// drop ends a pending task that has been taken from its place, and has it reported.
+// drop ends a pending task that has been taken from its place, and has it reported, or handed back by Stop.
 func (e *Executor) drop(t *task, cause error) {
+	handBack := e.stopping > 0 && cause == ErrClosed && t.spec.series == nil //nolint:errorlint // Any other error may be the user's code.
+	if handBack {
+		e.handBack(t)
+		e.countFinished(t)
+	} else {
+		e.drops.push(t)
+	}
 	if r := t.spec.retry; r != nil && r.failure != nil {
 		cause = errors.Join(cause, r.failure)
 	}
 	e.move(t.spec.queue, stagePending, stageDropped, 1)
 	e.end(t, cause)
-	e.drops.push(t)
 }
 
-// end records a task's result, and releases its function.
+// end records a task's result, and releases its function and its context's values.
 func (e *Executor) end(t *task, err error) {
 	t.place, t.run = ended, nil
 	if err != nil {
 		t.run = replay(err)
 	}
+	if t.spec.values != nil {
+		t.spec.values = nil
+	}
+	if t.spec.series != nil {
+		e.setSchedule(t, nil, time.Time{})
+	}
 	if t.watched {
-		close(e.watchers.Get(t))
+		close(e.watchers.Get(t).ended)
 		e.watchers.Delete(t)
+		t.watched = false
 	}
 }

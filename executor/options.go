@@ -18,13 +18,14 @@ const (
 	callAfter
 	callAt
 	callEvery
+	callOn
 	callQueue
 
-	anyCall = callSubmit | callAfter | callAt | callEvery | callQueue
+	anyCall = callSubmit | callAfter | callAt | callEvery | callOn | callQueue
 )
 
 func (c call) String() string {
-	return map[call]string{callSubmit: "Executor.Submit", callAfter: "After", callAt: "At", callEvery: "Every", callQueue: "a Queue"}[c]
+	return map[call]string{callSubmit: "Executor.Submit", callAfter: "After", callAt: "At", callEvery: "Every", callOn: "On", callQueue: "a Queue"}[c]
 }
 
 // Option configures one task. An option that means nothing to the call is an error that wraps [pawl.ErrInvalid].
@@ -88,6 +89,7 @@ func newTaskWithSpec(run Task, base *spec) *task {
 }
 
 // Key is passed to a queue's Gate, and comes back in a [TaskError]. A key that must wait delays no other.
+// It is also what PerKey, Ordered, Pause and Cancel go by. Tasks without one share the empty key.
 func Key(k string) Option { return Option{&keyOption, argument{text: k}} }
 
 var keyOption = optionKind{"Key", callQueue, func(s *spec, a argument) error {
@@ -138,7 +140,16 @@ var timeoutOption = optionKind{"Timeout", anyCall, func(s *spec, a argument) err
 // The spread must not exceed the base.
 func Jitter(spread time.Duration) Option { return Option{&jitterOption, argument{span: spread}} }
 
-var jitterOption = optionKind{"Jitter", callAfter | callEvery, func(s *spec, a argument) error {
-	s.jitter = a.span
+var jitterOption = optionKind{"Jitter", callAfter | callEvery, func(_ *spec, a argument) error {
 	return notNegative("option", "Jitter", a.span)
 }}
+
+// jitterOf returns the spread of the last Jitter. A task has no use for it, so a spec does not keep it.
+func jitterOf(opts []Option) (spread time.Duration) {
+	for i := range opts {
+		if opts[i].kind == &jitterOption {
+			spread = opts[i].span
+		}
+	}
+	return spread
+}

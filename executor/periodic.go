@@ -21,19 +21,26 @@ const (
 	Delay
 )
 
-// series is the schedule of a periodic task. Its latest point is the task's at.
+// series is the timing of a periodic task: a period, or else a schedule.
 type series struct {
-	period  time.Duration
-	overrun Overrun
+	period, jitter time.Duration
+	overrun        Overrun
+	// point is the next one of the grid, or during its run that one.
+	point time.Duration
 	// first is the initial delay, or negative if none was given.
 	first       time.Duration
 	randomStart bool
+	// runNow is set until the run that RunNow asked for starts, and isExtra for that run if it is not also due.
+	runNow, isExtra bool
+	// changed is set if the timing has changed since the latest start.
+	changed bool
+	calendar
 }
 
-// OnOverrun chooses what Every does about missed starts.
+// OnOverrun chooses what a periodic task does about missed starts.
 func OnOverrun(p Overrun) Option { return Option{&overrunOption, argument{number: int64(p)}} }
 
-var overrunOption = optionKind{"OnOverrun", callEvery, func(s *spec, a argument) error {
+var overrunOption = optionKind{"OnOverrun", callEvery | callOn, func(s *spec, a argument) error {
 	p := Overrun(a.number)
 	if p < Skip || p > Delay {
 		return fmt.Errorf("%w option: OnOverrun is %d, want Skip, CatchUp or Delay", pawl.ErrInvalid, p)
@@ -62,47 +69,96 @@ var randomStartOption = optionKind{"RandomStart", callEvery, func(s *spec, _ arg
 // Every runs t after each period until it is cancelled, without drift. Its runs never overlap, and a failed one does not end it.
 // Shutdown ends it with [ErrClosed]. It fails as Submit does.
 func (e *Executor) Every(period time.Duration, t Task, opts ...Option) (Handle, error) {
-	if period <= 0 {
-		return Handle{}, fmt.Errorf("%w period: it is %v, want more than 0", pawl.ErrInvalid, period)
-	}
-	s := &series{period: period, first: -1}
+	s := &series{period: period, jitter: jitterOf(opts), first: -1}
 	task, err := newTask(t, &spec{series: s}, callEvery, opts)
 	if err != nil {
 		return Handle{}, err
 	}
-	switch jitter := task.spec.jitter; {
-	case jitter > period:
-		return Handle{}, errJitter(jitter, "period", period)
+	switch err := s.checkPeriod(period); {
+	case err != nil:
+		return Handle{}, err
 	case s.randomStart:
 		return e.schedule(task, tick.Add(max(s.first, 0), rand.N(period)))
 	case s.first >= 0:
 		return e.schedule(task, s.first)
 	default:
-		return e.schedule(task, jittered(period, jitter))
+		return e.schedule(task, jittered(period, s.jitter))
 	}
 }
 
-// repeat schedules the next run of a periodic task whose last one took the given time. Each run counts as a task.
-func (e *Executor) repeat(t *task, took time.Duration) {
-	e.room++ // The task kept this while it ran.
+func (s *series) checkPeriod(period time.Duration) error {
+	switch {
+	case period <= 0:
+		return fmt.Errorf("%w period: it is %v, want more than 0", pawl.ErrInvalid, period)
+	case s.jitter > period:
+		return errJitter(s.jitter, "period", period)
+	}
+	return nil
+}
+
+// beginRepetition is for a periodic task that starts.
+func (e *Executor) beginRepetition(s *series) (p plan) {
+	if s.schedule != nil {
+		p = e.planRun(s)
+	} else {
+		s.isExtra = s.runNow && e.now < s.point
+	}
+	s.runNow, s.changed = false, false
+	return p
+}
+
+// repeat schedules the next run of a periodic task, given the last one and what its worker has found since. Each run counts as a task.
+func (e *Executor) repeat(t *task, last *Run, found *plan) {
+	s := t.spec.series
+	e.room++                          // The task kept this while it ran.
+	e.now = max(e.now, e.clock.Now()) // A Delay counts from here, and must not end early.
+	isOver := s.schedule != nil && !s.changed && found.next.IsZero()
+	if isOver && found.err == nil && !t.stopped {
+		e.end(t, last.Err)
+		return
+	}
 	e.move(nil, stageNew, stagePending, 1)
+	var missed int64
 	switch {
 	case t.stopped:
 		e.cancel(t)
+		return
 	case e.phase != open:
 		e.drop(t, ErrClosed)
+		return
+	case isOver:
+		e.drop(t, found.err)
+		return
+	case s.changed:
+	case s.schedule != nil:
+		s.due, missed = found.next, found.missed
 	default:
-		e.now = max(e.now, e.clock.Now()) // A Delay counts from here, and must not end early.
-		at, missed := t.spec.series.after(t.at, e.now, took, t.spec.jitter)
-		e.countOverruns(missed)
-		e.await(t, at)
+		s.point, missed = s.after(e.now, last.Duration, s.jitter)
+	}
+	e.countOverruns(missed)
+	e.awaitNext(t)
+}
+
+// awaitNext makes a periodic task that is pending, and in no place, wait for its next run.
+func (e *Executor) awaitNext(t *task) {
+	switch s := t.spec.series; {
+	case s.runNow:
+		e.now = max(e.now, e.clock.Now())
+		e.await(t, e.now)
+	case s.schedule != nil:
+		e.await(t, e.monotonic(s.due))
+	default:
+		e.await(t, s.point)
 	}
 }
 
-// after returns the start that follows the one due at last, whose run has ended now, and the starts that it made late.
-func (s *series) after(last, now, took, jitter time.Duration) (next time.Duration, missed int64) {
+// after returns the start that follows a run which has ended now, and the starts that it made late.
+func (s *series) after(now, took, jitter time.Duration) (next time.Duration, missed int64) {
 	gap := jittered(s.period, jitter)
-	next = tick.Add(last, gap)
+	next = s.point
+	if !s.isExtra {
+		next = tick.Add(next, gap)
+	}
 	switch {
 	case s.overrun == Delay && took > s.period:
 		return tick.Add(now, gap), 1

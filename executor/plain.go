@@ -37,14 +37,14 @@ func (w *worker) returnRecord() {
 // with only the net effect of settle, seek and start. As soon as anything else happens, it returns the last one's error.
 func (w *worker) runPlainTasks(err error) error {
 	e := w.e
-	for ; err == nil; err = w.standIn.run(e.alive.ctx) {
+	for ; err == nil; err = w.standIn.run(w.current) {
 		now := e.recently()
 		if !e.mu.TryLock() {
 			break
 		}
 		b := w.slot.block
 		if b.records != nil || e.backlog.len == 0 || e.due.len > 0 || e.turns.Len() > 0 || e.timers.Due(now) || !e.backlog.isAt(b) ||
-			e.workers > e.maxWorkers {
+			e.workers > e.maxWorkers || w.lent != nil {
 			e.mu.Unlock()
 			break
 		}
@@ -54,6 +54,7 @@ func (w *worker) runPlainTasks(err error) error {
 		e.backlog.len--
 		w.slot.index, w.standIn.run, w.started = b.taken, b.runs[b.taken], now
 		b.taken++
+		w.beginRun()
 		// There was work left before too, so unlock has no worker to start. It is needed only for a producer that waits for room.
 		if e.admitting.Len() > 0 {
 			e.unlock()
@@ -69,9 +70,7 @@ func (w *worker) runPlainTasks(err error) error {
 func (w *worker) yieldToPeer() error {
 	e := w.e
 	if e.starting {
-		e.workers--
-		e.unlock()
-		return nil
+		return w.retire()
 	}
 	e.starting = true
 	e.unlock()

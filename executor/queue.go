@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/pawl/pawl"
+	"github.com/pawl/pawl/internal/collection"
 	"github.com/pawl/pawl/internal/gate"
 	"github.com/pawl/pawl/internal/line"
 	"github.com/pawl/pawl/internal/misuse"
@@ -40,6 +41,11 @@ type QueueConfig struct {
 	// Adaptive has the queue find its concurrency, up to Concurrency, from how long its tasks take, as package inflight does.
 	// A task reports an overload by failing with context.DeadlineExceeded, or with an error that names a wait, as in [RetryAfter].
 	Adaptive bool
+	// PerKey is the most tasks of one [Key] running at once, so that a key whose tasks hang cannot take every worker. 0 means no limit.
+	PerKey int
+	// Ordered runs the tasks of a key one at a time, in the order in which they came. A task that waits for a retry keeps its place,
+	// and the next starts once it has succeeded or is given up. Priorities then order only the keys, each by its next task.
+	Ordered bool
 }
 
 // Queue holds tasks until its Gate and a worker are ready for them. It takes turns with all others who wait for the same limit.
@@ -50,18 +56,28 @@ type QueueConfig struct {
 type Queue struct {
 	e     *Executor
 	gated bool
-	gate  line.Gate
+	// source is the Gate as it was given.
+	source pawl.Gate
+	gate   line.Gate
 	// waiters belongs to the gate's lines.
 	waiters  line.Queue
 	capacity int64
 	maxAge   time.Duration
 	overflow Overflow
+	perKey   int
+	ordered  bool
 	// plain is the spec of a task without options.
 	plain spec
 
 	// The executor's lock guards the rest.
 	concurrency concurrency
 	lanes       laneSet
+	keys        collection.Map[string, *keyState]
+	spareKeys   []*keyState
+	// retrying holds the tasks that wait in the wheel, unless their keys do. awaited holds those for which a borrower seeks a permit.
+	retrying, awaited taskList
+	// offers has those that wait for a place of the queue's Concurrency.
+	offers offerList
 	// permitted holds the tasks that have a permit, and need only a worker. renewing is set while the first must not start.
 	permitted taskList
 	renewing  bool
@@ -78,8 +94,8 @@ type Queue struct {
 	mayKeepPermit bool
 	// starts counts the tasks that have just started on booked permits.
 	starts recentCount
-	// ages lists the tasks in lanes, oldest first, if MaxAge or DropOldest needs that.
-	ages   list.List
+	// ages lists the tasks in keys and lanes, oldest first, if MaxAge or DropOldest needs that.
+	ages   collection.List[age]
 	expiry wheel.Index
 	// producers lists the callers of SubmitWait that wait for room.
 	producers list.List
@@ -94,6 +110,7 @@ func (e *Executor) NewQueue(c QueueConfig) (*Queue, error) {
 	e.mustBeMade()
 	switch err := cmp.Or(
 		notNegative(owner, "Capacity", c.Capacity), notNegative(owner, "Concurrency", c.Concurrency), notNegative(owner, "MaxAge", c.MaxAge),
+		notNegative(owner, "PerKey", c.PerKey),
 	); {
 	case err != nil:
 		return nil, err
@@ -111,6 +128,12 @@ func (e *Executor) NewQueue(c QueueConfig) (*Queue, error) {
 		concurrency: newConcurrency(c),
 		maxAge:      c.MaxAge,
 		overflow:    c.Overflow,
+		source:      c.Gate,
+		perKey:      c.PerKey,
+		ordered:     c.Ordered,
+	}
+	if q.ordered {
+		q.perKey = 1
 	}
 	q.plain = spec{queue: q, cost: 1}
 	if q.gated {
@@ -149,6 +172,7 @@ func (q *Queue) Submit(t Task, opts ...Option) (Handle, error) {
 	case e.reportsLag() || !q.dropOldest():
 		err = e.reject(task, ErrFull)
 	default:
+		e.numberArrival(task)
 		e.countAccepted(q, 1) // It takes the dropped task's room, even if retries have overdrawn the executor's.
 		q.enqueue(task)
 	}
@@ -160,7 +184,16 @@ func (q *Queue) Submit(t Task, opts ...Option) (Handle, error) {
 
 func (q *Queue) newTask(run Task, opts []Option) (*task, error) {
 	q.mustBeMade()
-	if run != nil && len(opts) == 0 && q.keepsAges() {
+	switch {
+	case run != nil && q.perKey > 0:
+		all := &struct {
+			task
+			own    spec
+			member collection.Node[member]
+		}{own: q.plain}
+		all.run, all.spec, all.own.member = run, &all.own, &all.member
+		return &all.task, all.own.configure(callQueue, opts)
+	case run != nil && len(opts) == 0 && q.keepsAges():
 		return newTaskWithSpec(run, &q.plain), nil
 	}
 	return newTask(run, &q.plain, callQueue, opts)
@@ -176,43 +209,57 @@ func (q *Queue) admit(t *task) error {
 	return err
 }
 
-// enqueue puts a pending task at the back of its lane.
+// enqueue takes a pending task that is new, or due for a retry.
 func (q *Queue) enqueue(t *task) {
 	q.recallExpress()
 	t.hasTime = false
 	if q.keepsAges() {
 		q.addAge(t)
 	}
+	switch k := t.key(); {
+	case k != nil:
+		k.add(t, true)
+	case q.tracksKeys():
+		q.track(t).add(t, false)
+	default:
+		q.enterLane(t)
+	}
+}
+
+func (q *Queue) enterLane(t *task) {
 	l := q.laneOf(t)
 	l.push(t)
 	l.refresh()
 }
 
-// remove takes a task out of its lane. If it has a permit, the next task of the lane gets that.
+// remove takes a task that is to end out of its key or its lane. If it has a permit, the next task of the lane gets that.
 func (q *Queue) remove(t *task) {
+	q.removeAge(t)
+	if t.place == inKey {
+		k := t.key()
+		k.held.remove(t, k.rankOf(t))
+		t.untrack(false)
+		return
+	}
+	l, permit := q.withdraw(t)
+	t.untrack(true) // That may bring the next task into the lane.
+	l.passOn(permit)
+}
+
+// withdraw takes a task out of its lane. The caller must then call passOn.
+func (q *Queue) withdraw(t *task) (l *lane, permit sparePermit) {
 	if t.place == inExpress {
 		q.giveLanes()
 	}
-	l, hadPermit := q.laneOf(t), t.place == inPermitted
-	if t.place == inClaims {
+	l = q.laneOf(t)
+	switch t.place {
+	case inPermitted:
+		permit = sparePermit{t.spec.cost, t.at}
+	case inClaims:
 		l.abandonQuestion()
 	}
-	q.leave(l, t)
-	if hadPermit {
-		if recipient := l.recipient(t.spec.cost); recipient != nil {
-			l.permit(recipient, t.at)
-		}
-	}
-	l.refresh()
-	q.seekWorker()
-}
-
-// leave is the part of remove that a task which starts needs too.
-func (q *Queue) leave(l *lane, t *task) {
-	if q.keepsAges() {
-		q.removeAge(t)
-	}
 	l.remove(t)
+	return l, permit
 }
 
 func (q *Queue) drop(t *task, cause error) {
@@ -222,6 +269,9 @@ func (q *Queue) drop(t *task, cause error) {
 
 // dropUnpermitted drops every task that has no permit, for Shutdown.
 func (q *Queue) dropUnpermitted() {
+	for q.awaited.len > 0 {
+		q.drop(q.awaited.head, ErrClosed)
+	}
 	for l := range q.lanes.all() {
 		for l.claimed.len > 0 {
 			q.drop(l.claimed.head, ErrClosed)
@@ -254,8 +304,11 @@ func (q *Queue) freeSlots() int {
 	return q.slots() - q.busy - q.express.len - q.permitted.len - q.claims
 }
 
-// seekWorker lines the queue up for a worker if it can use one.
+// seekWorker lines the queue up for a worker if it can use one, and its first offer if it has a place for that.
 func (q *Queue) seekWorker() {
+	if q.offers.Len() > 0 && q.hasSlotForLoan() {
+		q.offers.Front().Value.moveTo(&q.e.offers)
+	}
 	if q.turn == nil && q.runnable() {
 		q.turn = q.e.turns.PushBack(q)
 	}

@@ -36,7 +36,9 @@ type expressInbox struct {
 	// room is what is left of the loan, which can be used until the time until.
 	room  int
 	until time.Duration
-	_     cacheline.Pad
+	// arrivals is the latest of the numbers that came with the loan to have been used.
+	arrivals uint64
+	_        cacheline.Pad
 }
 
 func (q *Queue) hasLoan() bool { return q.e.express.borrower.Load() == q }
@@ -53,6 +55,8 @@ func (q *Queue) spendLoan(t *task, now time.Duration) bool {
 	}
 	t.place, t.at, t.hasTime = inExpress, now, true
 	in.room--
+	in.arrivals++
+	t.noteArrival(in.arrivals)
 	in.tasks.push(t)
 	return true
 }
@@ -66,7 +70,8 @@ func (q *Queue) admitExpress(t *task) bool {
 	q.setAside(loan)
 	in.mu.Lock()
 	in.borrower.Store(q)
-	in.room, in.until = loan, q.e.now+loanTerm
+	in.room, in.until, in.arrivals = loan, q.e.now+loanTerm, q.e.arrivals
+	q.e.arrivals += uint64(loan)
 	in.mu.Unlock()
 	accepted := q.spendLoan(t, q.e.now)
 	if !accepted {
@@ -79,7 +84,7 @@ func (q *Queue) admitExpress(t *task) bool {
 // affordableLoan is half of what is free, so that a loan makes nobody else wait.
 func (q *Queue) affordableLoan() int {
 	e := q.e
-	if q.streak < expressStreak || !q.lanes.isIdle() || q.producers.Len() > 0 || e.phase != open || e.reportsLag() {
+	if q.streak < expressStreak || q.tracksKeys() || q.awaited.len > 0 || !q.lanes.isIdle() || q.producers.Len() > 0 || e.phase != open || e.reportsLag() {
 		return 0
 	}
 	free := min(e.room, int(q.capacity-q.counts.pending()), q.freeSlots(), min(e.freeWorkers(), e.maxWorkers-e.workers)-e.backlog.len-e.due.len)

@@ -1,8 +1,6 @@
 package executor
 
 import (
-	"cmp"
-	"slices"
 	"time"
 
 	"github.com/pawl/pawl/internal/tick"
@@ -19,9 +17,8 @@ type lane struct {
 	key   string
 	// keyed is set while the lane is in laneSet.byKey.
 	keyed bool
-	// ranks holds the tasks that are yet to be asked for: one list for each priority in use, highest first.
-	ranks     []rank
-	firstRank [1]rank
+	// ranks holds the tasks that are yet to be asked for.
+	ranks ranks
 	// permitted counts the lane's tasks in Queue.permitted.
 	permitted int
 	lineState
@@ -36,47 +33,33 @@ type lane struct {
 	spacing, since time.Duration
 }
 
-type rank struct {
-	priority int
-	tasks    taskList
-}
-
 func newLane(q *Queue, key string) *lane {
 	l := &lane{queue: q, key: key}
-	l.served, l.ranks = q.lanes.nextTurn(), l.firstRank[:0]
+	l.served = q.lanes.nextTurn()
 	l.gateKey, l.hasGateKey = key, q.gate.Key == nil || q.gate.Keyless
 	return l
 }
 
-func (l *lane) findRank(priority int) (int, bool) {
-	if len(l.ranks) > 0 && l.ranks[0].priority == priority {
-		return 0, true
-	}
-	return slices.BinarySearchFunc(l.ranks, priority, func(r rank, p int) int { return cmp.Compare(p, r.priority) })
-}
-
-// rankOf returns the list for a task's priority, which it makes if need be.
-func (l *lane) rankOf(t *task) *taskList {
-	i, found := l.findRank(t.spec.priority)
-	if !found {
-		l.ranks = slices.Insert(l.ranks, i, rank{priority: t.spec.priority})
-	}
-	return &l.ranks[i].tasks
-}
-
 func (l *lane) push(t *task) {
-	if len(l.ranks) == 0 {
+	if l.ranks.isEmpty() {
 		l.since = max(l.since, l.queue.e.now)
 	}
 	t.place = inLane
-	l.rankOf(t).push(t)
+	l.ranks.of(t.spec.priority).push(t)
+	l.queue.e.reviewOffers(t)
 }
 
-// putBack makes a task the next of its priority again.
+// pushFront makes a task the next of its priority.
+func (l *lane) pushFront(t *task) {
+	t.place, t.hasTime = inLane, false
+	l.ranks.of(t.spec.priority).pushFront(t)
+	l.queue.e.reviewOffers(t)
+}
+
+// putBack is pushFront for a task that has come further.
 func (l *lane) putBack(t *task) {
 	l.remove(t)
-	t.place, t.hasTime = inLane, false
-	l.rankOf(t).pushFront(t)
+	l.pushFront(t)
 }
 
 // remove takes a task from whichever list it is in.
@@ -88,23 +71,15 @@ func (l *lane) remove(t *task) {
 		l.queue.permitted.remove(t)
 		l.permitted--
 		l.queue.e.permitted--
+	case inLoan:
+		l.queue.leaveLoan(t)
 	default:
-		i, _ := l.findRank(t.spec.priority)
-		tasks := &l.ranks[i].tasks
-		tasks.remove(t)
-		if tasks.len == 0 {
-			l.ranks = slices.Delete(l.ranks, i, i+1)
-		}
+		l.ranks.remove(t, t.spec.priority)
 	}
 }
 
 // first returns the task that is next to be asked for, or nil.
-func (l *lane) first() *task {
-	if len(l.ranks) == 0 {
-		return nil
-	}
-	return l.ranks[0].tasks.head
-}
+func (l *lane) first() *task { return l.ranks.first() }
 
 // firstUnexpired is first, once it has dropped the tasks there that have waited too long.
 func (l *lane) firstUnexpired() *task {
@@ -137,6 +112,24 @@ func (l *lane) permit(t *task, at time.Duration) {
 	q.e.permitted++
 	l.notePermit(t, at)
 	q.seekWorker()
+	q.e.reviewOffers(t)
+}
+
+// sparePermit is one whose task has left. Its cost is 0 if there is none.
+type sparePermit struct {
+	cost int64
+	at   time.Duration
+}
+
+// passOn follows Queue.withdraw. It gives a spare permit to the next task, if that can use it.
+func (l *lane) passOn(p sparePermit) {
+	if p.cost > 0 {
+		if recipient := l.recipient(p.cost); recipient != nil {
+			l.permit(recipient, p.at)
+		}
+	}
+	l.refresh()
+	l.queue.seekWorker()
 }
 
 func (l *lane) notePermit(t *task, at time.Duration) {
@@ -146,7 +139,7 @@ func (l *lane) notePermit(t *task, at time.Duration) {
 }
 
 func (l *lane) isIdle() bool {
-	return len(l.ranks) == 0 && !l.visiting && !l.inLine && l.permitted == 0 && !l.isHeld()
+	return l.ranks.isEmpty() && l.visitedFor == nil && !l.inLine && l.permitted == 0 && !l.isHeld()
 }
 
 func (l *lane) isHeld() bool { return l.holdUntil > l.queue.e.now }
@@ -170,7 +163,7 @@ func (l *lane) refresh() {
 	if l.inLine {
 		l.tellLineOfChange(t)
 	}
-	if t != nil && !l.visiting && !l.isHeld() && (!l.inLine || l.stalled) {
+	if t != nil && l.visitedFor == nil && !l.isHeld() && (!l.inLine || l.stalled) {
 		l.priority = t.spec.priority
 		q.lanes.ready.place(l)
 		q.seekWorker()

@@ -21,6 +21,10 @@ const (
 	lastBackoff  = time.Second
 )
 
+func nextBackoff(last time.Duration) time.Duration {
+	return min(max(2*last, firstBackoff), lastBackoff)
+}
+
 // lineState is the part of a lane that concerns the line of its limit.
 type lineState struct {
 	// waiter is nil until the lane has had to wait. gateKey is set once hasGateKey is.
@@ -31,8 +35,9 @@ type lineState struct {
 	inLine bool
 	// stalled is set if the line waits to hear that a worker is free. lackedWorker is set if Concurrency was not the reason.
 	stalled, lackedWorker bool
-	// visiting is set while a worker has gone to the gate or the line for the lane. workerWaits is set until that worker has a permit to use.
-	visiting, workerWaits bool
+	// visitedFor is the task for which a worker has gone to the gate or the line, or nil. workerWaits is set until that worker has a permit to use.
+	visitedFor  *task
+	workerWaits bool
 	// locked is set while the line has the executor's lock for the lane, and changed while the lane is in Executor.changed.
 	locked, changed bool
 	// bookedAhead is set if the latest permit was booked ahead of its time.
@@ -96,9 +101,7 @@ func (l *lane) Unlock() {
 	l.locked = false
 	l.limitAbandoned(l.claims)
 	l.refresh()
-	if e.admitting.Len() > 0 {
-		e.admitProducers()
-	}
+	e.serveCallers()
 	if len(e.changed) > 0 {
 		go refreshAll(e.takeChanged()) // This goroutine has the line's lock.
 	}
@@ -241,7 +244,7 @@ func (l *lane) gateFailed(t *task, err error) {
 		err = interruption(interrupted.Value, interrupted.Stack)
 	}
 	if !l.isHeld() {
-		l.backoff = min(max(2*l.backoff, firstBackoff), lastBackoff)
+		l.backoff = nextBackoff(l.backoff)
 		l.holdBack(e.now + l.backoff)
 	}
 	failure := t.report(&gateError{err})

@@ -33,6 +33,7 @@ type visit struct {
 	errand errand
 	// task is the one that the errand is for. It may leave the lane before the worker is back.
 	task *task
+	cost int64
 	// date is that of the task's permit, if it has one.
 	date time.Duration
 
@@ -90,7 +91,7 @@ func (q *Queue) servePermitted(v *visit) *task {
 	if !q.isStale(t) || q.permitted.len == 1 {
 		q.revokedAt = nil // The stall is over.
 	}
-	if q.isStale(t) && e.phase == open && !l.visiting && l.mayRenew() {
+	if q.isStale(t) && e.phase == open && l.visitedFor == nil && l.mayRenew() {
 		q.renewing = true
 		q.send(v, l, renew, t)
 		return nil
@@ -125,7 +126,8 @@ func (q *Queue) revokePermits(chosen func(*lane, *task) bool) {
 
 // release takes a task that has a permit, or needs none, out of the queue, to start it.
 func (q *Queue) release(l *lane, t *task) *task {
-	q.leave(l, t)
+	q.removeAge(t)
+	l.remove(t)
 	l.refresh()
 	if l.bookedAhead {
 		q.starts.add(q.e.now)
@@ -134,15 +136,15 @@ func (q *Queue) release(l *lane, t *task) *task {
 }
 
 func (q *Queue) send(v *visit, l *lane, why errand, t *task) {
-	*v = visit{lane: l, errand: why, task: t, date: t.at, gateKey: l.gateKey, waiter: l.waiter}
-	l.visiting = true
+	*v = visit{lane: l, errand: why, task: t, cost: t.spec.cost, date: t.at, gateKey: l.gateKey, waiter: l.waiter}
+	l.visitedFor = t
 	q.busy++
 	l.refresh()
 }
 
 // run does the errand, without the lock. It may call the user's code.
 func (v *visit) run() (err error) {
-	l, spec := v.lane, v.task.spec
+	l := v.lane
 	q := l.queue
 	ctx := q.e.open.ctx
 	switch v.errand {
@@ -150,7 +152,7 @@ func (v *visit) run() (err error) {
 		v.gateKey = q.gate.Key(l.key)
 	case tryGate:
 		if q.gate.Remote == nil {
-			v.answer, _ = q.gate.Ask(ctx, v.gateKey, spec.cost) // A local gate has no errors.
+			v.answer, _ = q.gate.Ask(ctx, v.gateKey, v.cost) // A local gate has no errors.
 		}
 		if !v.answer.Allowed && !v.answer.Never && v.waiter == nil {
 			v.waiter = q.gate.NewWaiter(&q.waiters, l, v.gateKey)
@@ -158,7 +160,7 @@ func (v *visit) run() (err error) {
 	case joinLine:
 		v.waiter.RefreshAndAsk()
 	case renew:
-		v.answer, err = q.gate.Ask(ctx, v.gateKey, spec.cost)
+		v.answer, err = q.gate.Ask(ctx, v.gateKey, v.cost)
 		v.paused = !v.answer.Allowed && q.gate.Paused(v.gateKey)
 		if !v.answer.Allowed && q.gate.Remote == nil {
 			v.findExcesses()
@@ -183,7 +185,8 @@ func (v *visit) end(at time.Duration, err error) (start *task) {
 	default:
 		v.tried(at)
 	}
-	l.visiting = false
+	l.visitedFor = nil
+	q.e.reviewOffers(v.task)
 	q.busy--
 	if start != nil {
 		return q.release(l, start)

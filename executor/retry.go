@@ -32,14 +32,15 @@ type retry struct {
 }
 
 // Retry runs a failed task again, unless its error is [Permanent]. In a queue, each attempt takes a permit of its own.
-// Only the last failure goes to OnError; OnRun sees them all. It is not for Every, which has a next run anyway.
+// Only the last failure goes to OnError; OnRun sees them all. It is not for periodic tasks, which have a next run anyway.
+// A task that fails during Shutdown with attempts left is dropped with an error that wraps both [ErrClosed] and its own.
 //
 // If the error, or one that it wraps, has the method RetryAfter() time.Duration, the wait is as that says, even above Max.
 func Retry(b Backoff) Option {
 	return Option{&retryOption, argument{number: int64(b.Attempts), span: b.Base, longest: b.Max}}
 }
 
-var retryOption = optionKind{"Retry", anyCall &^ callEvery, func(s *spec, a argument) error {
+var retryOption = optionKind{"Retry", anyCall &^ (callEvery | callOn), func(s *spec, a argument) error {
 	b := Backoff{Attempts: int(a.number), Base: a.span, Max: a.longest}
 	if err := cmp.Or(notNegative("option", "Retry's Base", b.Base), notNegative("option", "Retry's Max", b.Max)); err != nil {
 		return err
@@ -107,9 +108,9 @@ func (r *retry) consider(err error) {
 }
 
 // willRetry reports whether a task whose run has failed gets another.
-func (e *Executor) willRetry(t *task) bool {
+func (t *task) willRetry() bool {
 	r := t.spec.retry
-	return r != nil && r.wait >= 0 && !t.stopped && e.phase == open
+	return r != nil && r.wait >= 0 && !t.stopped
 }
 
 // retry makes a failed task pending again. It was accepted once, so no bound refuses it now.
@@ -117,5 +118,17 @@ func (e *Executor) retry(t *task) {
 	e.recallExpress() // The task takes room that may have been lent.
 	e.countRetry(t)
 	e.move(t.spec.queue, stageRunning, stagePending, 1)
-	e.await(t, tick.Add(e.now, t.spec.retry.wait))
+	at, k := tick.Add(e.now, t.spec.retry.wait), t.key()
+	if q := t.spec.queue; q != nil {
+		q.awaitRetry(t)
+	}
+	if e.phase == open {
+		e.await(t, at)
+		return
+	}
+	t.place, t.at = inWheel, at
+	t.abandon(e)
+	if k != nil && k.paused {
+		k.dropHeld()
+	}
 }

@@ -22,31 +22,40 @@ func (e *Executor) Wait(ctx context.Context) error {
 	return awaitSignal(ctx, idle)
 }
 
-// Shutdown refuses new tasks, runs those that wait only for a worker, and drops those that wait for a time or a permit,
-// with [ErrClosed]. To drain them instead, call Wait first.
+// Shutdown refuses new tasks, runs those that wait only for a worker, and drops those that wait for a time, a permit or a Resume,
+// with [ErrClosed]. Under Ordered, the tasks behind a dropped one are dropped too. To drain them instead, call Wait first. To save them, use [Executor.Stop].
 //
 // It returns nil once all tasks, reports and goroutines have ended, and may be repeated. If ctx ends first, it cancels
-// the contexts of the running tasks, drops the rest, and returns ctx's error.
+// the contexts of the running tasks, drops the rest, and returns ctx's error. OnError may then not yet have heard of them.
 func (e *Executor) Shutdown(ctx context.Context) error {
 	e.mustBeMade()
 	e.lock(e.clock.Now())
-	if e.phase == open {
-		e.close()
-	}
+	e.close()
 	e.unlock()
-	e.open.end()
-	// The contexts end after the rest is dropped, or a worker that they free would start another task.
-	defer e.alive.end()
-	defer e.log.flush()
-	if err := awaitSignal(ctx, e.done); err != nil {
-		e.abort()
-		return err
-	}
-	e.timers.Wait()
-	return nil
+	return e.awaitEnd(ctx, e.dropWaiting)
 }
 
+// awaitEnd waits for a closed executor to end, or for ctx. It then calls finish with the lock.
+func (e *Executor) awaitEnd(ctx context.Context, finish func()) error {
+	e.open.end()
+	// The contexts end after finish, or a worker that they free would start another task.
+	defer e.alive.end()
+	defer e.log.flush()
+	err := awaitSignal(ctx, e.done)
+	if err == nil {
+		e.timers.Wait()
+	}
+	e.mu.Lock()
+	defer e.unlock()
+	finish()
+	return err
+}
+
+// close refuses new tasks, and drops those that wait for more than a worker.
 func (e *Executor) close() {
+	if e.phase != open {
+		return
+	}
 	for now := e.clock.Now(); e.timers.Due(now); {
 		e.timers.Turn(now)
 	}
@@ -59,12 +68,12 @@ func (e *Executor) close() {
 		if q.gated {
 			q.dropUnpermitted()
 		}
+		q.dropHeld(q.gated)
 	}
 }
 
-func (e *Executor) abort() {
-	e.mu.Lock()
-	defer e.unlock()
+// dropWaiting drops every task that is left waiting after close.
+func (e *Executor) dropWaiting() {
 	for e.due.len > 0 {
 		e.drop(e.due.pop(), ErrClosed)
 	}
@@ -77,5 +86,6 @@ func (e *Executor) abort() {
 		for q.permitted.len > 0 {
 			q.drop(q.permitted.head, ErrClosed)
 		}
+		q.dropHeld(true)
 	}
 }

@@ -24,6 +24,7 @@ type Stats struct {
 	// Retries counts the failed runs that earned another attempt.
 	Retries int64
 	// Overruns counts the starts that periodic tasks missed. Under [Delay], it counts the runs longer than the period.
+	// Under a [Schedule], the times that one run makes it skip count as one.
 	Overruns int64
 	// Lateness is from a task's time or permit to its start. Tasks that have neither are left out.
 	Lateness Histogram

@@ -1,10 +1,11 @@
 package executor
 
 import (
-	"container/list"
 	"context"
+	"iter"
 	"time"
 
+	"github.com/pawl/pawl/internal/collection"
 	"github.com/pawl/pawl/internal/wheel"
 )
 
@@ -19,7 +20,9 @@ const (
 	inBacklog place = iota
 	inWheel
 	inDue
+	inKey
 	inLane
+	inLoan
 	inClaims
 	inPermitted
 	inExpress
@@ -40,7 +43,7 @@ type task struct {
 	hasTime bool
 	// stopped is set by a Cancel that came during a run: there is no other.
 	stopped bool
-	// watched is set if the task has a channel in Executor.watchers.
+	// watched is set if the task is in Executor.watchers.
 	watched bool
 }
 
@@ -52,15 +55,28 @@ type spec struct {
 	cost     int64
 	priority int
 	timeout  time.Duration
-	jitter   time.Duration
 	series   *series
 	retry    *retry
-	// age is the task's place in its queue's order of arrival, if the queue keeps one.
-	age   *list.Element
-	since time.Duration
+	values   *context.Context
+	// arrival orders the tasks that have a spec of their own by when they were accepted.
+	arrival uint64
+	// age is the task's place in Queue.ages, and member its place in keyState.out, if its queue needs those.
+	age    *collection.Node[age]
+	member *collection.Node[member]
 }
 
 var plain spec
+
+func (t *task) hasOwnSpec() bool {
+	q := t.spec.queue
+	return q == nil && t.spec != &plain || q != nil && t.spec != &q.plain
+}
+
+func (t *task) noteArrival(number uint64) {
+	if t.hasOwnSpec() {
+		t.spec.arrival = number
+	}
+}
 
 // replay returns a function that stands for an ended task's error.
 func replay(err error) Task { return func(context.Context) error { return err } }
@@ -80,6 +96,14 @@ func (t *task) report(err error) *TaskError {
 type taskList struct {
 	head, tail *task
 	len        int
+}
+
+func (l *taskList) all() iter.Seq[*task] {
+	return func(yield func(*task) bool) {
+		for t := l.head; t != nil && yield(t); {
+			t = t.next
+		}
+	}
 }
 
 func (l *taskList) push(t *task) {

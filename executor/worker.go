@@ -2,10 +2,12 @@ package executor
 
 import (
 	"context"
+	"iter"
 	"runtime/debug"
 	"time"
 
 	"github.com/pawl/pawl/internal/adaptive"
+	"github.com/pawl/pawl/internal/collection"
 )
 
 // How the workers work
@@ -41,6 +43,47 @@ type worker struct {
 	// standIn is the record of a running task that has none of its own. slot is that task's, and otherwise zero.
 	standIn task
 	slot    slot
+	plan    plan
+
+	// The executor's lock guards the rest. listed is the worker's place in Executor.crew.
+	listed collection.Node[*worker]
+	// current is the context of the run that is under way, or nil. contexts has those of the runs to come, at first only firstContext.
+	current      *runContext
+	contexts     []runContext
+	firstContext [1]runContext
+	// handedBack is set if Stop has given up on the run.
+	handedBack bool
+	lending
+}
+
+func (w *worker) enlist() {
+	w.listed.Value, w.contexts = w, w.firstContext[:]
+	w.e.crew.PushBack(&w.listed)
+}
+
+// retire ends a worker. It is called with the lock, and releases it.
+func (w *worker) retire() error {
+	e := w.e
+	if w.borrowed != nil {
+		w.repay()
+	}
+	e.crew.Remove(&w.listed)
+	e.workers--
+	// A context that someone has kept must not keep a task alive.
+	w.task, w.outcome, w.standIn.run, w.plan, w.borrowed = nil, Run{}, nil, plan{}, nil
+	e.unlock()
+	return nil
+}
+
+// runningWorkers yields those that have a task under way. It needs the lock.
+func (e *Executor) runningWorkers() iter.Seq[*worker] {
+	return func(yield func(*worker) bool) {
+		for n := e.crew.Front(); n != nil; n = n.Next() {
+			if n.Value.current != nil && !yield(n.Value) {
+				return
+			}
+		}
+	}
 }
 
 // step is given the error of the user's code that the previous step called, and returns that of the code it calls.
@@ -74,13 +117,16 @@ func (w *worker) lock(now time.Duration) (contended bool) {
 func (w *worker) begin(error) error {
 	w.lock(w.e.recently())
 	w.e.starting = false
+	if w.listed.Value == nil {
+		w.enlist()
+	}
 	return w.seek()
 }
 
 // seek starts the next piece of work, or ends the worker. It is called with the lock, and releases it.
 func (w *worker) seek() error {
 	e := w.e
-	for e.workers <= e.maxWorkers {
+	for e.workers <= e.maxWorkers && w.borrowed == nil {
 		t, q := w.choose()
 		if t != nil {
 			return w.start(t)
@@ -97,24 +143,33 @@ func (w *worker) seek() error {
 		e.unlock() // A task had expired, and any number may follow it.
 		w.lock(e.recently())
 	}
-	e.workers--
-	e.unlock()
-	return nil
+	return w.retire()
 }
 
 // start runs a task that has been taken from its place. It is called with the lock, and releases it.
 func (w *worker) start(t *task) error {
+	w.prepare(t)
+	w.e.unlock()
+	return w.execute(nil)
+}
+
+// prepare is the part of start that needs the lock.
+func (w *worker) prepare(t *task) {
 	e := w.e
 	w.task, w.started = t, e.now
 	w.outcome.Lateness, w.outcome.Attempt = e.markRunning(t)
 	w.level, w.overloaded = t.spec.queue.level(), false
-	e.unlock()
-	ctx := e.alive.ctx
-	if t.spec.timeout > 0 {
-		ctx, w.cancel = context.WithTimeout(ctx, t.spec.timeout)
+	w.beginRun()
+	w.plan.schedule = nil
+	if s := t.spec.series; s != nil {
+		w.plan = e.beginRepetition(s)
 	}
+}
+
+func (w *worker) execute(error) error {
+	t, ctx := w.task, w.context()
 	w.next = (*worker).ran
-	if t == &w.standIn && e.onRun == nil {
+	if t == &w.standIn && w.e.onRun == nil {
 		return w.runPlainTasks(t.run(ctx))
 	}
 	return t.run(ctx)
@@ -145,6 +200,9 @@ func (w *worker) observed(err error) error {
 // judge asks a failed run's error whether and when to retry, and whether it is an overload. The error's methods are the user's code too.
 func (w *worker) judge(now time.Duration) error {
 	retry := w.task.spec.retry
+	if w.plan.schedule != nil {
+		return w.findNext()
+	}
 	if retry == nil && w.level == 0 || w.outcome.Err == nil {
 		return w.settle(now)
 	}
@@ -163,6 +221,10 @@ func (w *worker) judged(err error) error {
 
 func (w *worker) settle(now time.Duration) error {
 	contended := w.lock(now)
+	w.current = nil
+	if w.lent != nil {
+		w.e.endLoan(w.lent) // The task has left a goroutine waiting.
+	}
 	if w.slot.block != nil {
 		w.returnRecord()
 	}
@@ -170,11 +232,11 @@ func (w *worker) settle(now time.Duration) error {
 		sample := adaptive.Sample{Began: w.started, Ended: w.started + w.outcome.Duration, Level: w.level, Overloaded: w.overloaded}
 		w.task.spec.queue.learn(sample, w.outcome.Err == nil || w.overloaded)
 	}
-	if failed := w.e.settle(w.task, &w.outcome); failed {
+	if failed := w.e.settle(w); failed {
 		w.e.inOnError++
 		return w.report(w.task.report(w.outcome.Err), (*worker).reportedFailure)
 	}
-	if e := w.e; contended && w.outcome.Duration < briefTask && e.counts.pending() > longBacklog && e.workers > 1 {
+	if e := w.e; contended && w.outcome.Duration < briefTask && e.counts.pending() > longBacklog && e.workers > 1 && w.borrowed == nil {
 		return w.yieldToPeer()
 	}
 	return w.seek()

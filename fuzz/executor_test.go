@@ -1,10 +1,12 @@
 package fuzz
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"runtime"
 	"slices"
+	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -24,13 +26,18 @@ type job struct {
 	notBefore                   time.Time
 	running, successes, reports atomic.Int32
 	cancelled                   bool
+	started                     atomic.Bool
+	// queue and key are set for a queued task. order counts the jobs before it.
+	queue *executor.Queue
+	key   string
+	order int
 }
 
 // FuzzExecutor mixes every operation, and checks that each task ends in exactly one way and that no bound is passed.
 func FuzzExecutor(f *testing.F) {
 	play(f, func(t *testing.T, s *script) {
 		workers := int(s.Scaled(4))
-		x := &mix{t: t, s: s, workers: int32(workers)}
+		x := &mix{t: t, s: s, workers: int32(workers), configs: map[*executor.Queue]executor.QueueConfig{}, keys: map[queueKey]*keyRuns{}}
 		x.executor = check.Must(executor.New(executor.Config{Workers: workers, MaxPending: int(s.Scaled(64)), OnError: func(failure *executor.TaskError) {
 			if failure.Tag == nil {
 				x.untagged.Add(1)
@@ -38,10 +45,14 @@ func FuzzExecutor(f *testing.F) {
 				failure.Tag.(*job).reports.Add(1)
 			}
 		}}))
+		x.newest.Store(new(executor.Handle))
 		for range 3 {
-			x.queues = append(x.queues, check.Must(x.executor.NewQueue(executor.QueueConfig{
+			c := executor.QueueConfig{
 				Gate: x.gate(), Capacity: int(s.Below(8)), Concurrency: int(s.Below(3)), MaxAge: choice.OneOf(s, 0, x.span()), Overflow: executor.Overflow(s.Below(2)),
-			})))
+				PerKey: int(s.Below(3)), Ordered: s.Below(3) == 0,
+			}
+			q := check.Must(x.executor.NewQueue(c))
+			x.queues, x.configs[q] = append(x.queues, q), c
 		}
 		for s.More() {
 			x.step()
@@ -53,15 +64,99 @@ func FuzzExecutor(f *testing.F) {
 }
 
 type mix struct {
-	t        *testing.T
-	s        *script
-	executor *executor.Executor
-	queues   []*executor.Queue
-	jobs     []*job
-	workers  int32
-	running  atomic.Int32
+	t              *testing.T
+	s              *script
+	executor       *executor.Executor
+	queues         []*executor.Queue
+	jobs           []*job
+	workers        int32
+	cancelledByKey int
+	running        atomic.Int32
 	// untagged counts the reports on tasks without options.
 	untagged atomic.Int32
+	// overlaps counts the tasks that went on after a wait, beside one that they may have lent their worker to.
+	overlaps atomic.Int32
+	// newest is the handle of the latest job.
+	newest  atomic.Pointer[executor.Handle]
+	configs map[*executor.Queue]executor.QueueConfig
+	mu      sync.Mutex
+	keys    map[queueKey]*keyRuns
+}
+
+// queueKey with the empty key stands for the whole queue.
+type queueKey struct {
+	queue *executor.Queue
+	key   string
+}
+
+type keyRuns struct{ running, latest int }
+
+var fuzzKeys = []string{"a", "b", "c"}
+
+// enter checks the bounds of a queued task that starts, and returns what to call at its end.
+func (x *mix) enter(j *job) (leave func()) {
+	count := func(delta int) {
+		x.mu.Lock()
+		defer x.mu.Unlock()
+		c := x.configs[j.queue]
+		for key, most := range map[string]int{"": c.Concurrency, j.key: c.PerKey} {
+			k := cmp.Or(x.keys[queueKey{j.queue, key}], new(keyRuns))
+			k.running += delta
+			if most > 0 && k.running > most || key != "" && c.Ordered && (k.running > 1 || j.order < k.latest) {
+				x.t.Errorf("job %d ran as one of %d, after job %d, under %+v", j.order, k.running, k.latest, c)
+			}
+			k.latest, x.keys[queueKey{j.queue, key}] = j.order, k
+		}
+	}
+	count(1)
+	return func() { count(-1) }
+}
+
+// await has a task wait for another, for a while.
+func (x *mix) await(ctx context.Context, h executor.Handle, patience time.Duration) {
+	ctx, cancel := context.WithTimeout(ctx, patience)
+	defer cancel()
+	x.running.Add(-1)
+	defer x.running.Add(1)
+	if errors.Is(h.Wait(ctx), ctx.Err()) && ctx.Err() != nil {
+		x.overlaps.Add(1)
+	}
+}
+
+type everyMultiple time.Duration
+
+func (m everyMultiple) Next(after time.Time) time.Time {
+	return after.Truncate(time.Duration(m)).Add(time.Duration(m))
+}
+
+// older returns one of the jobs so far, or one that has the zero Handle.
+func (x *mix) older() *job {
+	if len(x.jobs) == 0 {
+		return new(job)
+	}
+	return x.jobs[len(x.jobs)-int(x.s.Scaled(int64(len(x.jobs))))]
+}
+
+// control uses a verb that accepts no task.
+func (x *mix) control(span time.Duration) {
+	s, old, q, key := x.s, x.older(), choice.OneOf(x.s, x.queues...), choice.OneOf(x.s, fuzzKeys...)
+	switch s.Below(8) {
+	case 0:
+		q.Pause(key)
+	case 1:
+		q.Resume(key)
+	case 2:
+		x.cancelledByKey += q.Cancel(key)
+	case 3:
+		old.handle.RunNow()
+	case 4:
+		_ = old.handle.SetPeriod(span + 50*time.Millisecond)
+	case 5:
+		_ = old.handle.SetSchedule(everyMultiple(span + 50*time.Millisecond))
+	default:
+		old.cancelled = old.handle.Cancel() || old.cancelled
+	}
+	old.handle.NextRun()
 }
 
 func (x *mix) span() time.Duration { return time.Duration(x.s.Scaled(200_000)) * time.Microsecond }
@@ -88,13 +183,25 @@ func (x *mix) gate() pawl.Gate {
 
 func (x *mix) task(j *job) executor.Task {
 	takes, ending := choice.OneOf(x.s, 0, x.span()/4), x.s.Below(6)
-	return func(context.Context) error {
+	awaited, patience := choice.OneOf(x.s, nil, nil, new(job), x.older()), x.span()
+	var subtask executor.Handle
+	if awaited != nil {
+		subtask = awaited.handle
+	}
+	return func(ctx context.Context) error {
+		j.started.Store(true)
+		if j.queue != nil {
+			defer x.enter(j)()
+		}
 		defer x.running.Add(-1)
 		defer j.running.Add(-1)
-		if x.running.Add(1) > x.workers || j.running.Add(1) > 1 || time.Now().Before(j.notBefore) {
+		if x.running.Add(1) > x.workers+x.overlaps.Load() || j.running.Add(1) > 1 || time.Now().Before(j.notBefore) {
 			x.t.Error("a task started beyond Workers, beside itself, or early")
 		}
 		time.Sleep(takes)
+		if awaited != nil {
+			x.await(ctx, cmp.Or(subtask, *x.newest.Load()), patience)
+		}
 		switch ending {
 		case 0:
 			return errTask
@@ -109,12 +216,12 @@ func (x *mix) task(j *job) executor.Task {
 }
 
 func (x *mix) step() {
-	s, e, j := x.s, x.executor, &job{}
+	s, e, j := x.s, x.executor, &job{order: len(x.jobs), key: choice.OneOf(x.s, fuzzKeys...)}
 	task, span := x.task(j), x.span()
 	opts := []executor.Option{executor.Tag(j), executor.Retry(executor.Backoff{Attempts: int(s.Scaled(3)), Base: span})}
-	queued := append(slices.Clip(opts), executor.Key(choice.OneOf(s, "a", "b", "c")), executor.Cost(s.Scaled(3)), executor.Priority(int(s.Below(3))))
+	queued := append(slices.Clip(opts), executor.Key(j.key), executor.Cost(s.Scaled(3)), executor.Priority(int(s.Below(3))))
 	var err error
-	switch s.Below(12) {
+	switch s.Below(18) {
 	case 0:
 		j.handle, err = e.Submit(task, opts...)
 	case 7, 8:
@@ -126,24 +233,27 @@ func (x *mix) step() {
 	case 2:
 		j.periodic = true
 		j.handle, err = e.Every(span+50*time.Millisecond, task, opts[0], executor.OnOverrun(executor.Overrun(s.Below(3))))
+	case 9:
+		j.periodic = true
+		j.handle, err = e.On(everyMultiple(span+50*time.Millisecond), task, opts[0], executor.OnOverrun(executor.Overrun(s.Below(2))))
 	case 3:
+		j.queue = choice.OneOf(s, x.queues...)
 		ctx, cancel := context.WithTimeout(x.t.Context(), span)
 		defer cancel()
-		j.handle, err = choice.OneOf(s, x.queues...).SubmitWait(ctx, task, queued...)
+		j.handle, err = j.queue.SubmitWait(ctx, task, queued...)
 	case 4, 5:
 		time.Sleep(span.Truncate(choice.OneOf(s, 1, time.Millisecond)))
 		return
-	case 6:
-		if len(x.jobs) > 0 {
-			old := x.jobs[len(x.jobs)-int(s.Scaled(int64(len(x.jobs))))]
-			old.cancelled = old.handle.Cancel() || old.cancelled
-		}
+	case 6, 10, 11:
+		x.control(span)
 		return
 	default:
-		j.handle, err = choice.OneOf(s, x.queues...).Submit(task, queued...)
+		j.queue = choice.OneOf(s, x.queues...)
+		j.handle, err = j.queue.Submit(task, queued...)
 	}
 	if err == nil {
 		x.jobs = append(x.jobs, j)
+		x.newest.Store(new(j.handle))
 	}
 }
 
@@ -153,17 +263,57 @@ func (x *mix) checkCounts(s executor.Stats) {
 	}
 }
 
+// stop counts each task that is handed back as a report, and returns those that were still running.
+func (x *mix) stop(ctx context.Context) (running map[*job]bool) {
+	running = map[*job]bool{}
+	left, _ := x.executor.Stop(ctx)
+	latest := map[*executor.Queue]int{}
+	for _, u := range left {
+		j, tagged := u.Tag.(*job)
+		switch {
+		case u.Running:
+			running[j] = true
+		case tagged:
+			j.reports.Add(1)
+		default:
+			x.untagged.Add(1)
+		}
+		if tagged {
+			check.Equal(x.t, "it is handed back in order", j.order >= latest[u.Queue] && u.Queue == j.queue, true)
+			latest[u.Queue] = j.order
+		}
+	}
+	return running
+}
+
 func (x *mix) finish() {
 	ctx, cancel := context.WithTimeout(x.t.Context(), []time.Duration{0, time.Millisecond, time.Hour, time.Hour}[len(x.jobs)%4])
 	defer cancel()
 	if len(x.jobs)%4 == 3 {
+		for _, q := range x.queues {
+			for _, key := range fuzzKeys {
+				q.Resume(key)
+			}
+		}
 		check.Is(x.t, x.executor.Wait(ctx), nil)
+	}
+	var givenUp map[*job]bool
+	if len(x.jobs)%3 == 0 {
+		givenUp = x.stop(ctx)
 	}
 	_ = x.executor.Shutdown(ctx)
 	check.Is(x.t, x.executor.Shutdown(x.t.Context()), nil)
 	var successes, reports, cancels int64
 	for _, j := range x.jobs {
-		if result := j.handle.Wait(x.t.Context()); j.bare && result != nil && !errors.Is(result, executor.ErrCancelled) {
+		result := j.handle.Wait(x.t.Context())
+		switch {
+		case errors.Is(result, executor.ErrCancelled) && !j.cancelled:
+			j.cancelled = true
+			x.cancelledByKey--
+		case result == nil || j.cancelled:
+		case givenUp[j] || j.bare && givenUp[nil] && errors.Is(result, executor.ErrClosed) && j.started.Load():
+			j.reports.Add(1)
+		case j.bare:
 			j.reports.Add(1)
 			x.untagged.Add(-1)
 		}
@@ -177,7 +327,7 @@ func (x *mix) finish() {
 			x.t.Fatalf("a task ended %d times: %+v", endings, j)
 		}
 	}
-	check.Equal(x.t, "untagged reports that no handle explains", x.untagged.Load(), 0)
+	check.Same(x.t, "untagged reports and cancellations that no handle explains", []int{int(x.untagged.Load()), x.cancelledByKey}, 0, 0)
 	s := x.executor.Stats()
 	check.Same(x.t, "counts", []int64{s.Succeeded, s.Failed + s.Dropped, s.Cancelled, s.Pending + s.Running}, successes, reports, cancels, 0)
 }

@@ -59,26 +59,30 @@ func (c *Calendar) Start(window int64) int64 {
 	if c.Unit == Month {
 		date = time.Date(firstYear, firstMonth+time.Month(window), 1, 0, 0, 0, 0, time.UTC)
 	}
-	start := c.firstShowing(date.Unix())
+	start := FirstShowing(c.Zone, date.Unix())
 	slot.Store(start<<tagBits | tag)
 	return start
 }
 
-// firstShowing returns the first time at which the zone's clocks have reached a midnight, which they may skip or repeat.
-// time.Date leaves the answer open in those cases.
-func (c *Calendar) firstShowing(midnight int64) int64 {
-	for at := midnight - secondsInDay; ; {
-		t := time.Unix(at, 0).In(c.Zone)
-		_, offset := t.Zone()
-		_, change := t.ZoneBounds()
-		// ZoneBounds gives no end for the last offset of a zone, and on the last day of a leap year can give one that has passed.
-		end, reached := change.Unix(), max(at, midnight-int64(offset))
-		if !change.After(t) {
-			end = at + secondsInDay
-		}
-		if reached < end {
+// FirstShowing returns the first time at which a zone's clocks have reached a reading, which they may skip or repeat.
+// time.Date leaves the answer open in those cases. A reading counts its seconds as if it were in UTC.
+func FirstShowing(zone *time.Location, reading int64) int64 {
+	for at := reading - secondsInDay; ; {
+		offset, end := Offset(zone, at)
+		if reached := max(at, reading-offset); reached < end {
 			return reached
 		}
 		at = end
 	}
+}
+
+// Offset returns how far a zone's clocks are ahead of UTC at a time, and a later time before which that does not change.
+func Offset(zone *time.Location, at int64) (offset, until int64) {
+	t := time.Unix(at, 0).In(zone)
+	_, ahead := t.Zone()
+	// ZoneBounds gives no end for the last offset of a zone, and on the last day of a leap year can give one that has passed.
+	if _, change := t.ZoneBounds(); change.After(t) {
+		return int64(ahead), change.Unix()
+	}
+	return int64(ahead), at + secondsInDay
 }

@@ -41,10 +41,14 @@ func (c *Clock) StartAt(t time.Time) {
 func (c *Clock) setEpoch(epoch time.Time) {
 	c.epoch = epoch
 	c.origin = c.epoch.Sub(processEpoch)
-	// Only a real time has a monotonic reading to strip.
-	if c.epoch == c.epoch.Round(0) { //nolint:staticcheck // Equal would overlook that reading.
+	if !c.IsReal() {
 		c.origin = -1
 	}
+}
+
+// IsReal is false in a synctest bubble, whose times have no monotonic reading to strip.
+func (c *Clock) IsReal() bool {
+	return c.epoch != c.epoch.Round(0) //nolint:staticcheck // Equal would overlook that reading.
 }
 
 // Epoch returns the time of Start.

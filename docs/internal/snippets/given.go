@@ -9,6 +9,7 @@ import (
 	"fmt"
 	"log"
 	"net/http"
+	"slices"
 	"strings"
 	"testing"
 	"testing/synctest"
@@ -23,6 +24,7 @@ import (
 	"github.com/pawl/pawl/adapter/pawlhttp"
 	"github.com/pawl/pawl/adapter/pawlprom"
 	"github.com/pawl/pawl/adapter/pawlredis"
+	"github.com/pawl/pawl/cron"
 	"github.com/pawl/pawl/executor"
 	"github.com/pawl/pawl/inflight"
 	"github.com/pawl/pawl/quota"
@@ -43,6 +45,9 @@ var (
 	queue                                            *executor.Queue
 	task, crawl                                      executor.Task
 	fetch                                            func(context.Context, string) ([]byte, error)
+	hostOf                                           func(url string) string
+	rateOf                                           func(key string) pawl.Policy
+	save                                             func(key string, tag any, attempts int)
 	show                                             func(done int)
 	conn                                             struct{ expire func() }
 	t                                                *testing.T
@@ -57,4 +62,4 @@ var (
 
 var _, _, _, _, _, _, _, _, _ = log.Print, strings.ToLower, time.Now, prometheus.Register, pawlgrpc.Cost, pawlhttp.Cost, pawlprom.Queue, pawlredis.New, timerwheel.NewScheduler
 
-var _, _, _, _ = errors.New, fmt.Errorf, synctest.Test, inflight.New
+var _, _, _, _, _, _ = errors.New, fmt.Errorf, synctest.Test, inflight.New, cron.Parse, slices.Values[[]string]

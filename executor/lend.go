@@ -1,0 +1,277 @@
+package executor
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/pawl/pawl"
+	"github.com/pawl/pawl/internal/collection"
+)
+
+// How a task lends its worker
+//
+// A task that waits on a Handle with its own context makes an offer. Nothing comes of it while the executor has workers to spare.
+// Once it has none, and the awaited task needs only a worker or a permit, the offer becomes a loan: Workers counts as one more, and that
+// one is a borrower, which runs the awaited task and ends. The task goes ahead of the others in its backlog or lane, as they
+// have no worker. So its borrower waits for its permit, as any goroutine would, and not its lane.
+//
+// An offer that cannot be taken up is set aside until its obstacle goes, so the work of lending does not grow with the number who wait.
+
+// awaitedPriority is that of an awaited task which PerKey holds back.
+const awaitedPriority = maxPriority + 1
+
+// offer is one call of Handle.Wait by a running task.
+type offer struct {
+	node collection.Node[*offer]
+	// in is the list that has node: Executor.offers if the offer is worth a look, or else that of its obstacle. It is nil during a loan.
+	in *offerList
+	// lender runs the waiting task for as long as its run is this one.
+	lender *worker
+	run    *runContext
+	task   *task
+	slot   slot
+	// queue is the task's, or nil, and request what it asks of the gate.
+	queue   *Queue
+	request pawl.Request
+	// borrower is set while the loan counts toward Workers. withdrawn is set once Wait has returned.
+	borrower  *worker
+	withdrawn bool
+}
+
+type offerList = collection.List[*offer]
+
+// lending is a worker's part in loans.
+type lending struct {
+	// lent is the offer whose borrower has yet to end, or nil. deferred holds the offers that wait for that.
+	lent     *offer
+	deferred offerList
+	// borrowed is the offer that the worker was started for, or nil.
+	borrowed *offer
+	// permitWait is the context in which a borrower waits for its task's permit, and backoff its rest after the gate's latest error.
+	permitWait scope
+	backoff    time.Duration
+}
+
+// moveTo takes the offer out of its list, and puts it in another unless that is nil.
+func (o *offer) moveTo(list *offerList) {
+	if o.in != nil {
+		o.in.Remove(&o.node)
+	}
+	o.in = list
+	if list != nil {
+		list.PushBack(&o.node)
+	}
+}
+
+// makeOffer returns nil unless the run is under way.
+func (e *Executor) makeOffer(run *runContext, t *task, s slot) *offer {
+	if run == nil || run.worker.current != run {
+		return nil
+	}
+	o := &offer{lender: run.worker, run: run, task: t, slot: s, queue: t.spec.queue, request: pawl.Request{Key: t.spec.key, Cost: t.spec.cost}}
+	o.node.Value = o
+	o.moveTo(&e.offers)
+	return o
+}
+
+// withdrawOffer is for a Wait that returns.
+func (e *Executor) withdrawOffer(o *offer) {
+	e.mu.Lock()
+	defer e.unlock()
+	o.withdrawn = true
+	o.moveTo(nil)
+	e.endLoan(o)
+	if o.queue != nil {
+		o.queue.seekWorker() // The offer may have been next for a free slot.
+	}
+}
+
+// endLoan may be repeated. A task that has started on the loan goes on, and no other starts until Workers holds again.
+func (e *Executor) endLoan(o *offer) {
+	if o.borrower == nil {
+		return
+	}
+	if stopWaiting := o.borrower.permitWait.end; stopWaiting != nil {
+		stopWaiting()
+	}
+	o.borrower = nil
+	e.maxWorkers--
+	e.loans--
+}
+
+func (e *Executor) reviewAll(offers *offerList) {
+	for offers.Len() > 0 {
+		offers.Front().Value.moveTo(&e.offers)
+	}
+}
+
+// reviewOffers is for a task that has come nearer to its start.
+func (e *Executor) reviewOffers(t *task) {
+	if t.watched {
+		e.reviewAll(&e.watchers.Get(t).offers)
+	}
+}
+
+// mustLend reports whether an offer is worth a look, and no worker is to be had otherwise.
+func (e *Executor) mustLend() bool {
+	return e.offers.Len() > 0 && e.workers >= e.maxWorkers && !e.starting
+}
+
+// takeUpOffer turns the first offer into a loan, or sets it aside.
+func (e *Executor) takeUpOffer() {
+	o := e.offers.Front().Value
+	t, q := o.task, o.queue
+	switch {
+	case t.place == ended || o.lender.current != o.run:
+		o.moveTo(nil)
+	case o.lender.lent != nil:
+		o.moveTo(&o.lender.deferred)
+	case !t.needsOnlyWorkerOrPermit():
+		o.moveTo(&e.watchers.Get(t).offers)
+		t.promote()
+	case q != nil && !q.hasSlotForLoan():
+		o.moveTo(&q.offers)
+	case q != nil && q.hasExpired(t):
+		q.drop(t, ErrExpired)
+	default:
+		e.lend(o)
+	}
+	if q != nil {
+		q.seekWorker()
+	}
+}
+
+func (t *task) needsOnlyWorkerOrPermit() bool {
+	switch t.place {
+	case inBacklog, inDue, inExpress:
+		return true
+	case inLane, inPermitted:
+		return t.spec.queue.laneOf(t).visitedFor != t
+	default:
+		return false
+	}
+}
+
+// promote makes a task that PerKey holds back the next of its key, as those ahead of it may find no worker.
+func (t *task) promote() {
+	if k := t.key(); t.place == inKey && !k.queue.ordered && t.spec.priority != awaitedPriority {
+		k.held.remove(t, t.spec.priority)
+		t.spec.priority = awaitedPriority
+		k.hold(t, true)
+		k.overtake(t)
+	}
+}
+
+func (q *Queue) hasSlotForLoan() bool {
+	return q.concurrency.limit == 0 || q.busy < q.concurrency.limit
+}
+
+// lend takes the offer's task from its place, and starts a borrower on it.
+func (e *Executor) lend(o *offer) {
+	t, w := o.task, &worker{e: e}
+	o.moveTo(nil)
+	o.borrower, o.lender.lent, w.borrowed = w, o, o
+	e.maxWorkers++
+	e.loans++
+	e.workers++
+	w.enlist()
+	if q := t.spec.queue; q == nil {
+		e.takeFromPlace(o.slot, t)
+	} else if !q.takeForLoan(w, t) {
+		w.next = (*worker).awaitPermit
+		go w.run(nil)
+		return
+	}
+	w.prepare(t)
+	w.next = (*worker).execute
+	go w.run(nil)
+}
+
+// takeForLoan reports whether the task may start. If not, it is the borrower's to get a permit for, and has a place of the queue's Concurrency.
+func (q *Queue) takeForLoan(w *worker, t *task) bool {
+	if t.place == inExpress {
+		q.giveLanes()
+	}
+	q.noteStall()
+	l := q.laneOf(t)
+	if !q.gated || t.place == inPermitted && (!q.isStale(t) || !l.mayRenew() || q.e.phase != open) {
+		q.release(l, t)
+		return true
+	}
+	l.remove(t)
+	l.refresh()
+	t.place = inLoan
+	q.awaited.push(t)
+	q.busy++
+	q.e.permitted++
+	w.task = t
+	w.permitWait.ctx, w.permitWait.end = context.WithCancel(q.e.open.ctx)
+	q.e.watchers.Get(t).borrower = w
+	return false
+}
+
+// leaveLoan takes a task from the borrower that waits for its permit.
+func (q *Queue) leaveLoan(t *task) {
+	watch := q.e.watchers.Get(t)
+	watch.borrower.permitWait.end()
+	watch.borrower = nil
+	q.awaited.remove(t)
+}
+
+func (w *worker) awaitPermit(error) error {
+	if w.backoff > 0 {
+		rest, cancel := context.WithTimeout(w.permitWait.ctx, w.backoff)
+		<-rest.Done()
+		cancel()
+	}
+	w.next = (*worker).awaitedPermit
+	return pawl.Wait(w.permitWait.ctx, w.borrowed.queue.source, w.borrowed.request)
+}
+
+func (w *worker) awaitedPermit(err error) error {
+	e, q, t := w.e, w.borrowed.queue, w.task
+	never, full := errors.Is(err, pawl.ErrNever), errors.Is(err, pawl.ErrFull)
+	w.lock(e.clock.Now())
+	stillOurs := t.place == inLoan && e.watchers.Get(t).borrower == w
+	if stillOurs && err != nil && !never && w.permitWait.ctx.Err() == nil {
+		if failure := t.report(&gateError{err}); !full {
+			e.notify(func() { e.onError(failure) })
+		}
+		w.backoff, w.next = nextBackoff(w.backoff), (*worker).awaitPermit
+		e.unlock()
+		return nil
+	}
+	e.permitted--
+	q.freeSlot()
+	switch {
+	case !stillOurs:
+	case never:
+		q.drop(t, err)
+	case err == nil && w.borrowed.borrower == w:
+		q.leaveLoan(t)
+		q.removeAge(t)
+		t.at, t.hasTime = e.now, true
+		return w.start(t)
+	default:
+		q.leaveLoan(t)
+		l := q.laneOf(t)
+		l.pushFront(t)
+		if err == nil {
+			l.permit(t, e.now)
+		}
+		l.refresh()
+	}
+	return w.seek()
+}
+
+// repay is for a borrower that ends.
+func (w *worker) repay() {
+	e, o := w.e, w.borrowed
+	e.endLoan(o)
+	o.lender.lent = nil
+	e.reviewAll(&o.lender.deferred)
+	if !o.withdrawn {
+		o.moveTo(&e.offers) // The task may have another attempt or run to come.
+	}
+}

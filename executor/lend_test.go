@@ -1,0 +1,176 @@
+package executor_test
+
+import (
+	"context"
+	"errors"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/pawl/pawl"
+	"github.com/pawl/pawl/executor"
+	"github.com/pawl/pawl/internal/testkit/check"
+)
+
+type submitFunc func(executor.Task, ...executor.Option) (executor.Handle, error)
+
+func TestTasksThatWaitForSubtasksAllEnd(t *testing.T) {
+	inQueue := func(c func() executor.QueueConfig) func(*rig) submitFunc {
+		return func(r *rig) submitFunc { return r.queue(c()).Submit }
+	}
+	for name, way := range map[string]func(*rig) submitFunc{
+		"submitted": func(r *rig) submitFunc { return r.Submit },
+		"delayed": func(r *rig) submitFunc {
+			return func(t executor.Task, opts ...executor.Option) (executor.Handle, error) {
+				return r.After(ms, t, opts...)
+			}
+		},
+		"queued":  inQueue(func() executor.QueueConfig { return executor.QueueConfig{} }),
+		"paced":   inQueue(func() executor.QueueConfig { return executor.QueueConfig{Gate: limiter("1000/s burst 1")} }),
+		"remote":  inQueue(func() executor.QueueConfig { return executor.QueueConfig{Gate: perKey("1000/s burst 1")} }),
+		"per key": inQueue(func() executor.QueueConfig { return executor.QueueConfig{PerKey: 60} }),
+	} {
+		t.Run(name, func(t *testing.T) {
+			bubble(t, executor.Config{Workers: 16}, func(t *testing.T, r *rig) {
+				submit := way(r)
+				var working atomic.Int32
+				var nest func(depth int) executor.Task
+				nest = func(depth int) executor.Task {
+					failed := false
+					return func(ctx context.Context) error {
+						check.Equal(t, "within Workers", working.Add(1) <= 16, true)
+						time.Sleep(ms)
+						working.Add(-1)
+						switch {
+						case depth > 0:
+							return check.Must(submit(nest(depth-1), thrice)).Wait(ctx)
+						case !failed:
+							failed = true
+							return errBoom
+						}
+						return nil
+					}
+				}
+				for range 100 {
+					check.Must(submit(nest(2)))
+				}
+				r.drain()
+				check.Equal(t, "succeeded", r.Stats().Succeeded, 300)
+			})
+		})
+	}
+}
+
+func TestWorkerIsLentToTheAwaitedTaskOnly(t *testing.T) {
+	bubble(t, executor.Config{Workers: 1}, func(_ *testing.T, r *rig) {
+		q := r.queue(executor.QueueConfig{Gate: limiter("100/s burst 1")})
+		check.Must(r.Submit(func(ctx context.Context) error {
+			check.Must(r.Submit(r.task("other", 0)))
+			r.submit(q, 0, "queued")
+			ctx, cancel := context.WithCancel(ctx)
+			defer cancel()
+			return errors.Join(check.Must(r.Submit(r.task("first", ms))).Wait(ctx), r.submit(q, ms, "second").Wait(ctx), r.submit(q, ms, "third").Wait(ctx))
+		}))
+		r.drain()
+		r.wantStarts("first@0 second@1 third@11 other@12 queued@21")
+	})
+}
+
+func TestWaitingTaskKeepsItsPlace(t *testing.T) {
+	for _, c := range []executor.QueueConfig{{Concurrency: 1}, {PerKey: 1}, {Ordered: true}} {
+		for _, workers := range []int{1, 5} {
+			bubble(t, executor.Config{Workers: workers}, func(t *testing.T, r *rig) {
+				q := r.queue(c)
+				check.Must(q.Submit(func(ctx context.Context) error {
+					ctx, cancel := context.WithTimeout(ctx, time.Second)
+					defer cancel()
+					check.Is(t, r.submit(q, 0, "a").Wait(ctx), context.DeadlineExceeded)
+					return nil
+				}, executor.Key("a")))
+				r.drain()
+				r.wantStarts("a@1000")
+			})
+		}
+	}
+}
+
+func TestAwaitedTasksTakeTurnsForAPlace(t *testing.T) {
+	for _, c := range []executor.QueueConfig{{Concurrency: 1}, {PerKey: 1}, {Ordered: true}} {
+		bubble(t, executor.Config{Workers: 3}, func(_ *testing.T, r *rig) {
+			q := r.queue(c)
+			for range 4 {
+				check.Must(r.Submit(func(ctx context.Context) error { return r.submit(q, ms, "a").Wait(ctx) }))
+			}
+			r.drain()
+			r.wantStarts("a@0 a@1 a@2 a@3")
+		})
+	}
+}
+
+func TestNoLoanOutlastsItsWaitOrItsTask(t *testing.T) {
+	bubble(t, executor.Config{Workers: 1}, func(t *testing.T, r *rig) {
+		var kept context.Context
+		check.Must(r.Submit(func(ctx context.Context) error {
+			kept = ctx
+			brief, cancel := context.WithTimeout(ctx, ms)
+			defer cancel()
+			check.Is(t, check.Must(r.Submit(r.task("slow", 10*ms))).Wait(brief), context.DeadlineExceeded)
+			return check.Must(r.Submit(r.task("next", ms))).Wait(ctx)
+		}))
+		r.drain()
+		check.Must(r.Submit(r.task("busy", 9*ms)))
+		r.sleep(ms)
+		check.Is(t, check.Must(r.Submit(r.task("late", 0))).Wait(kept), nil)
+		r.wantStarts("slow@0 next@10 busy@11 late@20")
+	})
+}
+
+func TestAwaitedTaskMeetsItsGateAsAnyOther(t *testing.T) {
+	bubble(t, executor.Config{Workers: 1}, func(t *testing.T, r *rig) {
+		limit, calls := limiter("1/s burst 1"), 0
+		q := r.queue(executor.QueueConfig{Gate: gateFunc(func(ctx context.Context, request pawl.Request) (pawl.Decision, error) {
+			calls++
+			if calls <= 2 {
+				return pawl.Decision{}, errBoom
+			}
+			return limit.Decide(ctx, request)
+		})})
+		check.Must(r.Submit(func(ctx context.Context) error {
+			check.Is(t, r.submit(q, 0, "a0").Wait(ctx), nil)
+			check.Is(t, check.Must(q.Submit(nothing, executor.Cost(2))).Wait(ctx), pawl.ErrNever)
+			time.AfterFunc(ms, func() { q.Cancel("b") })
+			check.Is(t, r.submit(q, 0, "b").Wait(ctx), executor.ErrCancelled)
+			brief, cancel := context.WithTimeout(ctx, 10*ms)
+			defer cancel()
+			check.Is(t, r.submit(q, 0, "a1").Wait(brief), context.DeadlineExceeded)
+			return nil
+		}))
+		r.drain()
+		r.wantStarts("a0@30 a1@1030")
+		check.Equal(t, "errors of the gate", r.reported(executor.ErrGate), 2)
+	})
+}
+
+func TestValuesReachATaskWithoutTheCancellation(t *testing.T) {
+	type traceKey struct{}
+	bubble(t, executor.Config{Workers: 1}, func(t *testing.T, r *rig) {
+		caller, cancel := context.WithTimeout(context.WithValue(t.Context(), traceKey{}, "trace"), ms)
+		cancel()
+		inspect := func(ctx context.Context) error {
+			_, hasDeadline := ctx.Deadline()
+			check.Same(t, "value, deadline and cause", []any{ctx.Value(traceKey{}), hasDeadline, context.Cause(ctx)}, "trace", false, nil)
+			return ctx.Err()
+		}
+		check.Is(t, check.Must(r.Submit(func(ctx context.Context) error {
+			return check.Must(r.Submit(func(ctx context.Context) error {
+				return check.Must(r.Submit(inspect, executor.Values(ctx))).Wait(ctx)
+			}, executor.Values(ctx))).Wait(ctx)
+		}, executor.Values(caller))).Wait(t.Context()), nil)
+		check.Must(r.Submit(func(ctx context.Context) error {
+			check.Equal(t, "without the option", ctx.Value(traceKey{}), nil)
+			return nil
+		}))
+		var none context.Context
+		check.Is(t, check.Error(r.Submit(nothing, executor.Values(none))), pawl.ErrInvalid, "Values")
+	})
+}

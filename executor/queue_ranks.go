@@ -1,0 +1,56 @@
+package executor
+
+import (
+	"cmp"
+	"slices"
+)
+
+// ranks holds tasks in order: one list for each priority in use, highest first. It must not be copied.
+type ranks struct {
+	lists []rank
+	// firstList spares most an allocation.
+	firstList [1]rank
+}
+
+type rank struct {
+	priority int
+	tasks    taskList
+}
+
+func (r *ranks) isEmpty() bool { return len(r.lists) == 0 }
+
+// first returns nil if there is no task.
+func (r *ranks) first() *task {
+	if r.isEmpty() {
+		return nil
+	}
+	return r.lists[0].tasks.head
+}
+
+func (r *ranks) find(priority int) (int, bool) {
+	if len(r.lists) > 0 && r.lists[0].priority == priority {
+		return 0, true
+	}
+	return slices.BinarySearchFunc(r.lists, priority, func(r rank, p int) int { return cmp.Compare(p, r.priority) })
+}
+
+// of returns the list for a priority, which it makes if need be. The caller must add a task to it.
+func (r *ranks) of(priority int) *taskList {
+	if r.lists == nil {
+		r.lists = r.firstList[:0]
+	}
+	i, found := r.find(priority)
+	if !found {
+		r.lists = slices.Insert(r.lists, i, rank{priority: priority})
+	}
+	return &r.lists[i].tasks
+}
+
+func (r *ranks) remove(t *task, priority int) {
+	i, _ := r.find(priority)
+	tasks := &r.lists[i].tasks
+	tasks.remove(t)
+	if tasks.len == 0 {
+		r.lists = slices.Delete(r.lists, i, i+1)
+	}
+}

@@ -1,0 +1,70 @@
+package executor
+
+import (
+	"cmp"
+	"context"
+	"slices"
+	"time"
+)
+
+// Unfinished describes a task that [Executor.Stop] hands back.
+type Unfinished struct {
+	// Queue is nil for a task of the executor itself.
+	Queue *Queue
+	// Key and Tag are the values of the task's options.
+	Key string
+	Tag any
+	// Attempts counts the runs that have begun.
+	Attempts int
+	// Due is when the task was to run, if it was waiting for a time or a retry, and otherwise the zero Time.
+	Due time.Time
+	// Running is set if the task had not returned when Stop's context ended. Its work may have been done, in whole or in part.
+	Running bool
+
+	arrival uint64
+}
+
+// Stop is Shutdown for a deploy. It refuses new tasks, starts no more, and waits for those that are running. It returns every one-shot task
+// that has not run or has attempts left, in the order in which they were accepted, so that they can be saved. Those without options come first.
+// They count as dropped and their Handles give [ErrClosed], but OnError does not hear of them.
+//
+// If ctx ends first, it cancels the contexts of the running tasks, and returns those too, with ctx's error. No task is handed back twice.
+func (e *Executor) Stop(ctx context.Context) ([]Unfinished, error) {
+	e.mustBeMade()
+	e.lock(e.clock.Now())
+	e.stopping++
+	e.close()
+	e.dropWaiting()
+	e.unlock()
+	var left []Unfinished
+	err := e.awaitEnd(ctx, func() {
+		for w := range e.runningWorkers() {
+			if w.task.spec.series == nil && !w.handedBack {
+				w.handedBack = true
+				e.handBack(w.task)
+			}
+		}
+		left, e.handedBack = e.handedBack, nil
+		e.stopping--
+	})
+	slices.SortStableFunc(left, func(a, b Unfinished) int { return cmp.Compare(a.arrival, b.arrival) })
+	return left, err
+}
+
+// handBack is given a task that is running, or has just been taken from its place.
+func (e *Executor) handBack(t *task) {
+	s := t.spec
+	u := Unfinished{Queue: s.queue, Key: s.key, Tag: s.tag, Running: t.place == running, arrival: s.arrival}
+	if s.retry != nil {
+		u.Attempts = s.retry.attempts
+	} else if u.Running {
+		u.Attempts = 1
+	}
+	if t.place == inWheel {
+		u.Due = e.wallTime(t.at)
+	}
+	e.handedBack = append(e.handedBack, u)
+}
+
+// wallTime converts a time of the executor's clock.
+func (e *Executor) wallTime(at time.Duration) time.Time { return e.wallEpoch().Add(at) }

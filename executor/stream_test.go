@@ -1,0 +1,130 @@
+package executor_test
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"iter"
+	"runtime"
+	"slices"
+	"sync/atomic"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/pawl/pawl"
+	"github.com/pawl/pawl/executor"
+	"github.com/pawl/pawl/internal/testkit/check"
+)
+
+// endless yields a value for ever, and counts.
+func endless[T any](value T, read *atomic.Int64) iter.Seq[T] {
+	return func(yield func(T) bool) {
+		for read.Add(1); yield(value); {
+			read.Add(1)
+		}
+	}
+}
+
+func TestStreamKeepsOrderAndGoesOnPastErrors(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		gate := gateFunc(func(_ context.Context, r pawl.Request) (pawl.Decision, error) {
+			if r.Key == "down" {
+				return pawl.Decision{}, errBoom
+			}
+			return pawl.Decision{Allowed: r.Key != "never", Never: r.Key == "never"}, nil
+		})
+		items, wants := []string{"slow", "fails", "panics", "exits", "down", "never", "fast"}, []error{nil, errBoom, errBoom, nil, executor.ErrGate, pawl.ErrNever, nil}
+		var results []string
+		for result, err := range executor.MapStream(t.Context(), slices.Values(items), func(_ context.Context, item string) (string, error) {
+			switch item {
+			case "slow":
+				time.Sleep(time.Second)
+			case "fails":
+				return item, errBoom
+			case "panics":
+				panic(errBoom)
+			case "exits":
+				runtime.Goexit()
+			}
+			return item, nil
+		}, executor.StreamConfig[string]{Workers: 2, Gate: gate, Key: func(item string) string { return item }}) {
+			if failure, ok := errors.AsType[*executor.TaskError](err); ok {
+				result += fmt.Sprint(failure.Tag, failure.Key)
+			}
+			if want := wants[len(results)]; want != nil {
+				check.Is(t, err, want)
+			}
+			results = append(results, result)
+		}
+		check.Same(t, "results", results, "slow", "1fails", "2panics", "3exits", "4down", "5never", "fast")
+	})
+}
+
+func TestStreamItemThatWaitsForItsKeyTakesNoWorker(t *testing.T) {
+	eachKeyedGate(t, "100/s burst 1", executor.Config{}, func(t *testing.T, r *rig, gate pawl.Gate) {
+		var starts []time.Duration
+		for at := range executor.MapStream(t.Context(), slices.Values([]string{"a", "a", "a", "b"}), func(context.Context, string) (time.Duration, error) {
+			return r.elapsed().Truncate(ms), nil
+		}, executor.StreamConfig[string]{Workers: 1, Gate: gate, Key: func(item string) string { return item }}) {
+			starts = append(starts, at)
+		}
+		check.Same(t, "starts", starts, 0, 10*ms, 20*ms, 0)
+	})
+}
+
+func TestLeavingAStreamStopsItsWork(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var read, calls atomic.Int64
+		start := time.Now()
+		for range executor.MapStream(t.Context(), endless(time.Second, &read), func(ctx context.Context, d time.Duration) (time.Duration, error) {
+			calls.Add(1)
+			return sleepFor(ctx, d)
+		}, executor.StreamConfig[time.Duration]{Workers: 2}) {
+			time.Sleep(500 * ms)
+			break
+		}
+		check.Same(t, "items read, and calls", []int64{read.Load(), calls.Load()}, 16, 4)
+		check.Equal(t, "it waited for the cancelled calls", time.Since(start), 1501*ms)
+	})
+}
+
+func TestStreamYieldsWhileItsSourceWaitsAndEndsWithItsContext(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		ctx, cancel := context.WithTimeout(t.Context(), time.Hour)
+		defer cancel()
+		start := time.Now()
+		var got []string
+		for _, err := range executor.MapStream(ctx, func(yield func(time.Duration) bool) {
+			yield(time.Second)
+			<-ctx.Done()
+		}, sleepFor, executor.StreamConfig[time.Duration]{}) {
+			got = append(got, fmt.Sprint(time.Since(start), " ", err))
+		}
+		check.Same(t, "what came", got, "1s <nil>", "1h0m0s context deadline exceeded")
+	})
+}
+
+func TestStreamPassesOnAPanicOfItsSourceAndRefusesBadInput(t *testing.T) {
+	first := func(items iter.Seq[time.Duration], workers int) error {
+		for _, err := range executor.MapStream(t.Context(), items, sleepFor, executor.StreamConfig[time.Duration]{Workers: workers}) {
+			return err
+		}
+		return nil
+	}
+	check.Equal(t, "the panic", check.Panic(func() { _ = first(func(func(time.Duration) bool) { panic("torn") }, 0) }), "panic: torn")
+	check.Is(t, first(nil, 0), pawl.ErrInvalid, "nil")
+	check.Is(t, first(slices.Values([]time.Duration{0}), -1), pawl.ErrInvalid, "Workers")
+}
+
+func TestStreamKeepsNoResult(t *testing.T) {
+	var read atomic.Int64
+	left, before := check.Size(200_000), check.Heap()
+	for range executor.MapStream(t.Context(), endless(0, &read), func(context.Context, int) ([]byte, error) { return make([]byte, 100), nil }, executor.StreamConfig[int]{Workers: 8}) {
+		left--
+		if left == 0 {
+			check.Equal(t, "under 1 MB is in use", check.Heap()-before < 1<<20, true)
+			break
+		}
+	}
+}
