@@ -38,12 +38,40 @@ func WithPolicy(g Gate, p Policy) (planned Gate, err error) {
 	default:
 		planned, err = remote.WithPolicy(p)
 	}
-	if err != nil || ops.Hooks.Key == nil && ops.Hooks.Observe == nil {
-		return planned, err
+	if err != nil {
+		return nil, err
 	}
-	h := &hookedPlan{opsOf(planned)}
-	h.ops.Hooks = ops.Hooks
-	return h, nil
+	return withHooks(planned, ops.Hooks), nil
+}
+
+// WithPolicyByKey returns a gate that is [WithPolicy] of g and the policy that policyOf gives for each request's key.
+// It serves a queue or a client whose keys each have their own rate. policyOf may be called concurrently, and more than once for a request.
+//
+// The result has g's hooks, and policyOf gets a key as those have changed it. Otherwise it can only be asked, like a gate of your own:
+// for a joint or a layer, use WithPolicy. An invalid policy is an error of the requests for its key.
+func WithPolicyByKey(g Gate, policyOf func(key string) Policy) (Gate, error) {
+	if _, err := WithPolicy(g, Policy{}); err != nil {
+		return nil, err
+	}
+	if policyOf == nil {
+		return nil, fmt.Errorf("%w argument: the function that gives a key's policy is nil", ErrInvalid)
+	}
+	ops := opsOf(g)
+	return withHooks(&planner{ops.Bare.(Gate), policyOf}, ops.Hooks), nil
+}
+
+// planner is a gate without wrappers, whose keys each have their own policy.
+type planner struct {
+	keys     Gate
+	policyOf func(key string) Policy
+}
+
+func (p *planner) Decide(ctx context.Context, r Request) (Decision, error) {
+	planned, err := WithPolicy(p.keys, p.policyOf(r.Key))
+	if err != nil {
+		return Decision{}, err
+	}
+	return planned.Decide(ctx, r)
 }
 
 // planGate is the keys of a table under another policy.
@@ -78,6 +106,15 @@ func (*planGate[K]) isNil() bool { return false }
 
 // hookedPlan is a gate under another policy, with the hooks of the wrappers that were around the first.
 type hookedPlan struct{ ops gate.Ops }
+
+func withHooks(bare Gate, hooks limiter.Hooks) Gate {
+	if hooks.Key == nil && hooks.Observe == nil {
+		return bare
+	}
+	h := &hookedPlan{opsOf(bare)}
+	h.ops.Hooks = hooks
+	return h
+}
 
 func (h *hookedPlan) Decide(ctx context.Context, r Request) (Decision, error) {
 	d, err := h.ops.Bare.(Gate).Decide(ctx, Request{Key: h.ops.Hooks.KeyFor(r.Key), Cost: r.Cost, MaxWait: r.MaxWait})

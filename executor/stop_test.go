@@ -126,9 +126,9 @@ func TestEveryWebhookIsDeliveredOnceAndInOrderThroughARestart(t *testing.T) {
 		}
 		for _, lifetime := range []time.Duration{2500 * ms, time.Hour} {
 			limits := pawl.KeyedGate(check.Must(pawl.NewKeyed[string](pawl.Unlimited())))
-			ownRate := gateFunc(func(ctx context.Context, r pawl.Request) (pawl.Decision, error) {
-				return check.Must(pawl.WithPolicy(limits, pawl.GCRA(pawl.Every(interval(check.Must(strconv.Atoi(r.Key)))), 1))).Decide(ctx, r)
-			})
+			ownRate := check.Must(pawl.WithPolicyByKey(limits, func(key string) pawl.Policy {
+				return pawl.GCRA(pawl.Every(interval(check.Must(strconv.Atoi(key)))), 1)
+			}))
 			e := check.Must(executor.New(executor.Config{OnError: func(err *executor.TaskError) { t.Error(err) }}))
 			q := check.Must(e.NewQueue(executor.QueueConfig{Ordered: true, Gate: ownRate}))
 			start, first := time.Now(), slices.Clone(s.delivered)

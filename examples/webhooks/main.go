@@ -28,8 +28,20 @@ type service struct {
 	queue *executor.Queue
 }
 
+// paceOf gives the rate that an endpoint has asked for. The zero Policy stands for the usual one.
+func paceOf(url string) pawl.Policy {
+	if strings.HasSuffix(url, "/healthy") {
+		return pawl.GCRA(pawl.PerSecond(100), 1)
+	}
+	return pawl.Policy{}
+}
+
 func start() (*service, error) {
 	endpoints, err := pawl.NewKeyed[string](pawl.GCRA(pawl.PerSecond(20), 1))
+	if err != nil {
+		return nil, err
+	}
+	paces, err := pawl.WithPolicyByKey(pawl.KeyedGate(endpoints), paceOf)
 	if err != nil {
 		return nil, err
 	}
@@ -37,7 +49,7 @@ func start() (*service, error) {
 	if err != nil {
 		return nil, err
 	}
-	queue, err := tasks.NewQueue(executor.QueueConfig{Gate: pawl.KeyedGate(endpoints), Ordered: true})
+	queue, err := tasks.NewQueue(executor.QueueConfig{Gate: paces, Ordered: true})
 	return &service{tasks, queue}, err
 }
 
