@@ -4,44 +4,79 @@ import (
 	"context"
 	"fmt"
 	"time"
+	"unsafe"
 
 	"github.com/pawl/pawl"
 )
 
 // runContext is the context of one run. It ends with Executor.alive. Its address tells Handle.Wait which run is waiting, even if
-// a goroutine has kept it for longer than the run lasted. So none is used twice, and they are allocated many at a time.
-type runContext struct{ worker *worker }
+// a goroutine has kept it for longer than the run lasted. So none is used twice. A pointer in each would cost a brief task a third
+// of its time, so it is only a byte in a block, and holds its distance from the block's start.
+type runContext uint8
 
-// mostContexts fills 512 bytes.
-const mostContexts = 64
+// contextBlock is the contexts of consecutive runs of one worker. It fills 64 bytes.
+type contextBlock struct {
+	worker *worker
+	runs   [56]runContext
+}
+
+var blankBlock = func() (b contextBlock) {
+	for i := range b.runs {
+		b.runs[i] = runContext(unsafe.Offsetof(b.runs) + uintptr(i))
+	}
+	return b
+}()
+
+func (c *runContext) worker() *worker {
+	return (*contextBlock)(unsafe.Add(unsafe.Pointer(c), -int(*c))).worker
+}
+
+// isUnderWay needs the lock.
+func (c *runContext) isUnderWay() bool {
+	w := c.worker()
+	return w.isRunning && w.current() == c
+}
 
 // runKey is the key of a runContext in itself. It differs among executors, as a task of one may carry the values of another's.
 type runKey struct{ e *Executor }
 
 func (c *runContext) Deadline() (time.Time, bool) { return time.Time{}, false }
 
-func (c *runContext) Done() <-chan struct{} { return c.worker.e.alive.ctx.Done() }
+func (c *runContext) Done() <-chan struct{} { return c.worker().e.alive.ctx.Done() }
 
-func (c *runContext) Err() error { return c.worker.e.alive.ctx.Err() }
+func (c *runContext) Err() error { return c.worker().e.alive.ctx.Err() }
 
 func (c *runContext) Value(key any) any {
-	if key == (runKey{c.worker.e}) {
+	if key == (runKey{c.worker().e}) {
 		return c
 	}
-	return c.worker.e.alive.ctx.Value(key)
+	return c.worker().e.alive.ctx.Value(key)
 }
 
-// String keeps fmt from reading the worker.
-func (c *runContext) String() string { return "executor.Task" }
+// runContexts is a worker's supply of them.
+type runContexts struct {
+	block *contextBlock
+	// used counts the contexts of block that have been given out. isRunning is set while the run of the last one is under way.
+	used       int
+	isRunning  bool
+	firstBlock contextBlock
+}
 
-// beginRun gives the worker a new current context. It needs the lock.
-func (w *worker) beginRun() {
-	if len(w.contexts) == 0 {
-		w.contexts = make([]runContext, mostContexts)
+func (r *runContexts) init(w *worker) {
+	r.firstBlock = contextBlock{w, blankBlock.runs}
+	r.block = &r.firstBlock
+}
+
+// beginRun needs the lock.
+func (r *runContexts) beginRun() {
+	if r.used == len(r.block.runs) {
+		r.block, r.used = &contextBlock{r.block.worker, blankBlock.runs}, 0
 	}
-	w.current, w.contexts = &w.contexts[0], w.contexts[1:]
-	w.current.worker = w
+	r.used++
+	r.isRunning = true
 }
+
+func (r *runContexts) current() *runContext { return &r.block.runs[r.used-1] }
 
 // Values lets a task's context have the values of ctx, such as a trace or a logger, but not its deadline or cancellation.
 // They are kept alive until the task ends.
@@ -72,10 +107,10 @@ func (c *withValues) Value(key any) any {
 
 // context returns that of the task which the worker is about to run.
 func (w *worker) context() context.Context {
-	var ctx context.Context = w.current
+	var ctx context.Context = w.current()
 	s := w.task.spec
 	if s.values != nil {
-		ctx = &withValues{w.current, *s.values}
+		ctx = &withValues{w.current(), *s.values}
 	}
 	if w.plan.schedule != nil {
 		ctx = context.WithValue(ctx, scheduledKey{}, w.plan.scheduled)

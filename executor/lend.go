@@ -66,10 +66,10 @@ func (o *offer) moveTo(list *offerList) {
 
 // makeOffer returns nil unless the run is under way.
 func (e *Executor) makeOffer(run *runContext, t *task, s slot) *offer {
-	if run == nil || run.worker.current != run {
+	if run == nil || !run.isUnderWay() {
 		return nil
 	}
-	o := &offer{lender: run.worker, run: run, task: t, slot: s, queue: t.spec.queue, request: pawl.Request{Key: t.spec.key, Cost: t.spec.cost}}
+	o := &offer{lender: run.worker(), run: run, task: t, slot: s, queue: t.spec.queue, request: pawl.Request{Key: t.spec.key, Cost: t.spec.cost}}
 	o.node.Value = o
 	o.moveTo(&e.offers)
 	return o
@@ -123,7 +123,7 @@ func (e *Executor) takeUpOffer() {
 	o := e.offers.Front().Value
 	t, q := o.task, o.queue
 	switch {
-	case t.place == ended || o.lender.current != o.run:
+	case t.place == ended || !o.run.isUnderWay():
 		o.moveTo(nil)
 	case o.lender.lent != nil:
 		o.moveTo(&o.lender.deferred)

@@ -37,7 +37,7 @@ func (w *worker) returnRecord() {
 // with only the net effect of settle, seek and start. As soon as anything else happens, it returns the last one's error.
 func (w *worker) runPlainTasks(err error) error {
 	e := w.e
-	for ; err == nil; err = w.standIn.run(w.current) {
+	for ; err == nil; err = w.standIn.run(w.current()) {
 		now := e.recently()
 		if !e.mu.TryLock() {
 			break

@@ -47,17 +47,15 @@ type worker struct {
 
 	// The executor's lock guards the rest. listed is the worker's place in Executor.crew.
 	listed collection.Node[*worker]
-	// current is the context of the run that is under way, or nil. contexts has those of the runs to come, at first only firstContext.
-	current      *runContext
-	contexts     []runContext
-	firstContext [1]runContext
+	runContexts
 	// handedBack is set if Stop has given up on the run.
 	handedBack bool
 	lending
 }
 
 func (w *worker) enlist() {
-	w.listed.Value, w.contexts = w, w.firstContext[:]
+	w.init(w)
+	w.listed.Value = w
 	w.e.crew.PushBack(&w.listed)
 }
 
@@ -79,7 +77,7 @@ func (w *worker) retire() error {
 func (e *Executor) runningWorkers() iter.Seq[*worker] {
 	return func(yield func(*worker) bool) {
 		for n := e.crew.Front(); n != nil; n = n.Next() {
-			if n.Value.current != nil && !yield(n.Value) {
+			if n.Value.isRunning && !yield(n.Value) {
 				return
 			}
 		}
@@ -160,9 +158,10 @@ func (w *worker) prepare(t *task) {
 	w.outcome.Lateness, w.outcome.Attempt = e.markRunning(t)
 	w.level, w.overloaded = t.spec.queue.level(), false
 	w.beginRun()
-	w.plan.schedule = nil
 	if s := t.spec.series; s != nil {
 		w.plan = e.beginRepetition(s)
+	} else if w.plan.schedule != nil {
+		w.plan = plan{}
 	}
 }
 
@@ -221,7 +220,7 @@ func (w *worker) judged(err error) error {
 
 func (w *worker) settle(now time.Duration) error {
 	contended := w.lock(now)
-	w.current = nil
+	w.isRunning = false
 	if w.lent != nil {
 		w.e.endLoan(w.lent) // The task has left a goroutine waiting.
 	}
