@@ -21,7 +21,7 @@ func (e *Executor) SetWorkers(n int) error {
 	}
 	e.lock(e.recently())
 	defer e.unlock()
-	e.recallExpress()
+	e.recallQueueInbox()
 	e.maxWorkers = min(cmp.Or(n, defaultWorkers), mostWorkers) + e.loans
 	for q := range e.active.All() {
 		q.seekWorker()
@@ -55,7 +55,12 @@ func (c *concurrency) set(n int) {
 }
 
 // slots returns the queue's Concurrency.
-func (q *Queue) slots() int { return cmp.Or(q.concurrency.limit, q.e.maxWorkers) }
+func (q *Queue) slots() int {
+	if q.concurrency.limit > 0 {
+		return q.concurrency.limit
+	}
+	return q.e.maxWorkers
+}
 
 // SetConcurrency changes QueueConfig.Concurrency, where 0 means the executor's Workers. Its error wraps [pawl.ErrInvalid].
 func (q *Queue) SetConcurrency(n int) error {
@@ -65,7 +70,7 @@ func (q *Queue) SetConcurrency(n int) error {
 	}
 	q.e.lock(q.e.recently())
 	defer q.e.unlock()
-	q.recallExpress()
+	q.recallInbox()
 	q.concurrency.set(n)
 	q.seekWorker()
 	return nil
@@ -100,7 +105,7 @@ func (q *Queue) learn(s adaptive.Sample, counts bool) {
 func (q *Queue) followFinder() {
 	c, e := &q.concurrency, q.e
 	if c.finder.Limit() < c.limit {
-		q.recallExpress()
+		q.recallInbox()
 	}
 	c.limit = c.finder.Limit()
 	if at := c.finder.StallsAt(); c.stallTimer == 0 && at > e.now && at != tick.Never && q.busy > 0 && e.phase == open {

@@ -82,6 +82,17 @@ func (e *Executor) countPlainRun() {
 	e.unfinished--
 }
 
+// countExpressRun is the net effect of one express task succeeding and the next starting, while the queue has more.
+func (e *Executor) countExpressRun(q *Queue, runTime, lateness time.Duration) {
+	e.countPlainRun()
+	e.permitted--
+	q.counts.move(stagePending, stageSucceeded, 1)
+	for _, c := range [...]*counts{&e.counts, &q.counts} {
+		c.runTime.record(runTime)
+		c.lateness.record(lateness)
+	}
+}
+
 // record applies a change that moves no task to the executor's counts, and to those of the task's queue.
 func (e *Executor) record(t *task, change func(*counts)) {
 	change(&e.counts)

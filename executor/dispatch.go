@@ -89,7 +89,7 @@ func (l *driverLock) Unlock() { (*Executor)(l).unlock() }
 func (e *Executor) isIdle() bool {
 	if e.unfinished == 0 {
 		e.collect()
-		e.recallExpress()
+		e.recallQueueInbox()
 	}
 	return e.unfinished == 0
 }
@@ -105,8 +105,8 @@ func (e *Executor) hasBacklog() bool {
 func (e *Executor) nextQueue() *Queue {
 	for e.turns.Len() > 0 {
 		q := e.turns.Front().Value.(*Queue)
-		if q.express.len == 0 {
-			q.collectExpress(false)
+		if q.hasGrant() {
+			q.checkInbox()
 		}
 		if q.runnable() {
 			return q

@@ -54,8 +54,8 @@ type Executor struct {
 	// done is closed when a shut-down executor has no goroutine left but the driver's.
 	done chan struct{}
 
-	inbox   inbox
-	express expressInbox
+	inbox      inbox
+	queueInbox queueInbox
 
 	// mu guards the fields below, and all tasks, queues and lanes. Release it with unlock.
 	mu sync.Mutex

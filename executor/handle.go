@@ -17,10 +17,13 @@ type Handle struct {
 
 // find returns the task's record. It needs the lock.
 func (h Handle) find() *task {
-	if h.task != nil {
-		return h.task
+	if h.task == nil {
+		return h.slot.task()
 	}
-	return h.slot.task()
+	if h.task.place == inInbox {
+		h.task.spec.queue.recallInbox()
+	}
+	return h.task
 }
 
 // Cancel reports whether this call prevented a start. A running task goes on, and is not retried or repeated.

@@ -192,6 +192,8 @@ func (e *Executor) lend(o *offer) {
 func (q *Queue) takeForLoan(w *worker, t *task) bool {
 	if t.place == inExpress {
 		q.giveLanes()
+	} else if q.laneOf(t) == q.lanes.common {
+		q.leaveCommon(t)
 	}
 	q.noteStall()
 	l := q.laneOf(t)

@@ -43,6 +43,7 @@ func (e *Executor) markRunning(t *task) (lateness time.Duration, attempt int) {
 	}
 	if q := t.spec.queue; q != nil {
 		q.busy++
+		q.unseenStarts = max(q.unseenStarts-1, 0)
 	}
 	if t.hasTime {
 		lateness = max(e.now-t.at, 0)
@@ -62,6 +63,9 @@ func (e *Executor) settle(w *worker) (failed bool) {
 	e.countRunTime(t, run.Duration)
 	if q != nil {
 		q.freeSlot()
+		if run.Duration >= briefTask {
+			q.unseenStarts = 0
+		}
 	}
 	switch {
 	case run.Err == nil:

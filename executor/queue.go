@@ -88,7 +88,10 @@ type Queue struct {
 	// express holds the tasks that come before those, and have no lane. streak counts the latest that did not have to wait for a permit.
 	express taskList
 	streak  int
-	// busy counts the workers that run a task or an errand, and claims the permits that are on the way from a remote gate or lent for express tasks.
+	// unseenStarts is how many more tasks may start before the inbox is looked at. hasPriorities keeps it shut until the queue is empty.
+	unseenStarts  int
+	hasPriorities bool
+	// busy counts the workers that run a task or an errand, and claims the permits that are on the way from a remote gate or set aside for express tasks.
 	busy, claims int
 	// mayKeepPermit is set once the queue has lost a permit to others while it waited for a worker. It may then keep one until a worker comes.
 	mayKeepPermit bool
@@ -141,6 +144,8 @@ func (e *Executor) NewQueue(c QueueConfig) (*Queue, error) {
 	}
 	if q.gate.Keyless || !q.gated {
 		q.lanes.sole = newLane(q, "") // Keys make no difference, so one lane serves them all, in order.
+	} else if q.perKey > 0 && q.gate.TakeNow != nil && q.gate.Key == nil {
+		q.lanes.common = newLane(q, "")
 	}
 	return q, nil
 }
@@ -159,12 +164,12 @@ func (q *Queue) Submit(t Task, opts ...Option) (Handle, error) {
 		return Handle{}, err
 	}
 	e := q.e
-	if q.offerExpress(task) {
+	if q.offerToInbox(task) {
 		return Handle{e: e, task: task}, nil
 	}
 	e.lock(e.recently())
 	defer e.unlock()
-	q.recallExpress()
+	q.recallInbox()
 	switch {
 	case q.admitExpress(task):
 	case e.phase != open || !e.reportsLag() && !q.isFull() && e.hasRoom():
@@ -205,14 +210,23 @@ func (q *Queue) admit(t *task) error {
 	err := q.e.accept(t)
 	if err == nil {
 		q.enqueue(t)
+		if q.perKey > 0 {
+			q.openInbox()
+		}
 	}
 	return err
 }
 
 // enqueue takes a pending task that is new, or due for a retry.
 func (q *Queue) enqueue(t *task) {
-	q.recallExpress()
+	q.recallInbox()
+	q.place(t)
+}
+
+// place gives a task to its key or its lane.
+func (q *Queue) place(t *task) {
 	t.hasTime = false
+	q.hasPriorities = q.hasPriorities || t.spec.priority != 0
 	if q.keepsAges() {
 		q.addAge(t)
 	}
@@ -227,9 +241,15 @@ func (q *Queue) enqueue(t *task) {
 }
 
 func (q *Queue) enterLane(t *task) {
+	if s := &q.lanes; s.common != nil && s.byKey.Get(t.spec.key) == nil {
+		k := t.key()
+		k.inCommon, k.turn = t, s.nextTurn()
+	}
 	l := q.laneOf(t)
 	l.push(t)
-	l.refresh()
+	if l.first() == t || l.inLine { // A task behind the first matters only to a line.
+		l.refresh()
+	}
 }
 
 // remove takes a task that is to end out of its key or its lane. If it has a permit, the next task of the lane gets that.
@@ -287,7 +307,7 @@ func (q *Queue) pendingChanged(delta int) {
 	switch {
 	case q.counts.pending() == 0:
 		q.e.active.Delete(q)
-		q.mayKeepPermit = false
+		q.mayKeepPermit, q.hasPriorities = false, false
 	case q.counts.pending() == int64(delta):
 		q.e.active.Put(q, struct{}{})
 	}

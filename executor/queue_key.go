@@ -22,6 +22,9 @@ type keyState struct {
 	// retrying has those that wait in the wheel for their next attempt.
 	retrying taskList
 	paused   bool
+	// inCommon is the task that the key has in laneSet.common, or nil, and turn its place in the order of lanes. No other goes out meanwhile.
+	inCommon *task
+	turn     uint64
 }
 
 // member ties a task to its key.
@@ -69,6 +72,7 @@ func (q *Queue) Cancel(key string) (cancelled int) {
 	e := q.e
 	e.lock(e.recently())
 	defer e.unlock()
+	q.recallInbox()
 	q.trackKeys()
 	k := q.keys.Get(key)
 	if k == nil {
@@ -198,7 +202,7 @@ func (k *keyState) hold(t *task, first bool) {
 // hasRoom reports whether another task may go out.
 func (k *keyState) hasRoom() bool {
 	q := k.queue
-	return !k.paused && (q.perKey == 0 || k.out.Len() < q.perKey) && (!q.ordered || k.retrying.len == 0) && (q.e.phase == open || !q.gated)
+	return !k.paused && k.inCommon == nil && (q.perKey == 0 || k.out.Len() < q.perKey) && (!q.ordered || k.retrying.len == 0) && (q.e.phase == open || !q.gated)
 }
 
 func (k *keyState) letOut(t *task) {
@@ -235,7 +239,12 @@ func (k *keyState) overtake(t *task) {
 			lowest = other
 		}
 	}
-	if lowest != t {
+	switch lowest {
+	case t:
+	case k.inCommon:
+		k.takeBack(lowest)
+		k.advance()
+	default:
 		k.held.remove(t, k.rankOf(t))
 		k.letOut(t)
 		k.takeBack(lowest)
@@ -252,10 +261,13 @@ func (k *keyState) takeBack(t *task) {
 
 // untrack is for a task that ends, and has left its list of held or retrying ones if it was in one.
 func (t *task) untrack(wasOut bool) {
-	k := t.key()
-	if k == nil {
-		return
+	if t.spec.member != nil {
+		t.leaveKey(wasOut)
 	}
+}
+
+func (t *task) leaveKey(wasOut bool) {
+	k := t.key()
 	if wasOut {
 		k.out.Remove(t.spec.member)
 	}

@@ -75,6 +75,9 @@ func (l *lane) remove(t *task) {
 		l.queue.leaveLoan(t)
 	default:
 		l.ranks.remove(t, t.spec.priority)
+		if l == l.queue.lanes.common {
+			t.key().inCommon = nil
+		}
 	}
 }
 
@@ -165,6 +168,9 @@ func (l *lane) refresh() {
 	}
 	if t != nil && l.visitedFor == nil && !l.isHeld() && (!l.inLine || l.stalled) {
 		l.priority = t.spec.priority
+		if l == q.lanes.common {
+			l.served = t.key().turn
+		}
 		q.lanes.ready.place(l)
 		q.seekWorker()
 		return

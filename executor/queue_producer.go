@@ -23,12 +23,12 @@ func (q *Queue) SubmitWait(ctx context.Context, t Task, opts ...Option) (Handle,
 		return Handle{}, err
 	}
 	e := q.e
-	if q.offerExpress(task) {
+	if q.offerToInbox(task) {
 		return Handle{e: e, task: task}, nil
 	}
 	e.lock(e.clock.Now())
 	defer e.unlock()
-	q.recallExpress()
+	q.recallInbox()
 	switch {
 	case q.admitExpress(task):
 	case e.phase == open && (q.producers.Len() > 0 || q.isFull() || !e.canAdmit()):

@@ -28,29 +28,43 @@ func (r *ranks) first() *task {
 }
 
 func (r *ranks) find(priority int) (int, bool) {
-	if len(r.lists) > 0 && r.lists[0].priority == priority {
-		return 0, true
-	}
 	return slices.BinarySearchFunc(r.lists, priority, func(r rank, p int) int { return cmp.Compare(p, r.priority) })
 }
 
 // of returns the list for a priority, which it makes if need be. The caller must add a task to it.
 func (r *ranks) of(priority int) *taskList {
-	if r.lists == nil {
-		r.lists = r.firstList[:0]
+	if len(r.lists) > 0 && r.lists[0].priority == priority {
+		return &r.lists[0].tasks
+	}
+	return r.findOrAdd(priority)
+}
+
+func (r *ranks) findOrAdd(priority int) *taskList {
+	if r.isEmpty() {
+		r.firstList[0] = rank{priority: priority}
+		r.lists = r.firstList[:]
+		return &r.lists[0].tasks
 	}
 	i, found := r.find(priority)
 	if !found {
 		r.lists = slices.Insert(r.lists, i, rank{priority: priority})
+		r.firstList[0] = rank{} // The lists have outgrown it.
 	}
 	return &r.lists[i].tasks
 }
 
 func (r *ranks) remove(t *task, priority int) {
-	i, _ := r.find(priority)
+	i := 0
+	if r.lists[0].priority != priority {
+		i, _ = r.find(priority)
+	}
 	tasks := &r.lists[i].tasks
 	tasks.remove(t)
-	if tasks.len == 0 {
+	switch {
+	case tasks.len > 0:
+	case len(r.lists) == 1:
+		r.lists = nil
+	default:
 		r.lists = slices.Delete(r.lists, i, i+1)
 	}
 }

@@ -46,7 +46,7 @@ type visit struct {
 	excesses []excess
 }
 
-// serve gives a worker a task that may start, or an errand, or neither if it found an expired task.
+// serve gives a worker a task that may start, or an errand, or neither if it has only dropped or moved a task.
 func (q *Queue) serve(v *visit) *task {
 	l := q.lanes.ready.first()
 	if q.mayStart() && (l == nil || q.express.len > 0 || q.freeSlots() <= 0 || q.e.freeWorkers() <= 0) {
@@ -58,6 +58,8 @@ func (q *Queue) serve(v *visit) *task {
 		q.drop(t, ErrExpired)
 	case !q.gated:
 		return q.release(l, t)
+	case l == q.lanes.common:
+		return q.serveCommon(t)
 	case !l.hasGateKey:
 		q.send(v, l, findKey, t)
 	case l.inLine:
@@ -72,6 +74,18 @@ func (q *Queue) serve(v *visit) *task {
 		q.send(v, l, tryGate, t)
 	}
 	return nil
+}
+
+// serveCommon is serve for the first task of the common lane.
+func (q *Queue) serveCommon(t *task) *task {
+	if q.permitted.len > 0 || !q.gate.TakeNow(t.spec.key, t.spec.cost) {
+		q.leaveCommon(t)
+		return nil
+	}
+	t.at, t.hasTime = q.e.now, true
+	q.release(q.lanes.common, t)
+	t.key().advance()
+	return t
 }
 
 func (q *Queue) mayStart() bool { return q.express.len > 0 || q.permitted.len > 0 && !q.renewing }

@@ -115,7 +115,7 @@ func (t *task) willRetry() bool {
 
 // retry makes a failed task pending again. It was accepted once, so no bound refuses it now.
 func (e *Executor) retry(t *task) {
-	e.recallExpress() // The task takes room that may have been lent.
+	e.recallQueueInbox() // The task takes room that may have been lent.
 	e.countRetry(t)
 	e.move(t.spec.queue, stageRunning, stagePending, 1)
 	at, k := tick.Add(e.now, t.spec.retry.wait), t.key()

@@ -61,7 +61,7 @@ func (e *Executor) close() {
 	}
 	e.phase = closing
 	e.recall()
-	e.recallExpress()
+	e.recallQueueInbox()
 	e.timers.Drain(func(pending timed) { pending.abandon(e) })
 	e.timers.Stop()
 	for q := range e.active.All() {

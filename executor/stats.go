@@ -37,7 +37,7 @@ func (e *Executor) Stats() Stats {
 	e.mu.Lock()
 	defer e.unlock()
 	e.collect()
-	e.recallExpress()
+	e.recallQueueInbox()
 	return e.counts.stats()
 }
 
@@ -46,7 +46,7 @@ func (q *Queue) Stats() Stats {
 	q.mustBeMade()
 	q.e.mu.Lock()
 	defer q.e.unlock()
-	q.recallExpress()
+	q.recallInbox()
 	return q.counts.stats()
 }
 

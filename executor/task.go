@@ -20,6 +20,7 @@ const (
 	inBacklog place = iota
 	inWheel
 	inDue
+	inInbox
 	inKey
 	inLane
 	inLoan

@@ -38,8 +38,10 @@ type worker struct {
 	// level is the task's as in adaptive.Sample, or 0 unless its queue is adaptive. overloaded is set if its error says so.
 	level      int
 	overloaded bool
-	cancel     context.CancelFunc
-	visit      visit
+	// isExpress is set if further tasks may follow on the short path.
+	isExpress bool
+	cancel    context.CancelFunc
+	visit     visit
 	// standIn is the record of a running task that has none of its own. slot is that task's, and otherwise zero.
 	standIn task
 	slot    slot
@@ -138,7 +140,7 @@ func (w *worker) seek() error {
 		if w.visit.lane != nil {
 			return w.startVisit()
 		}
-		e.unlock() // A task had expired, and any number may follow it.
+		e.unlock() // Any number of tasks may follow that start nothing.
 		w.lock(e.recently())
 	}
 	return w.retire()
@@ -155,8 +157,10 @@ func (w *worker) start(t *task) error {
 func (w *worker) prepare(t *task) {
 	e := w.e
 	w.task, w.started = t, e.now
+	wasExpress := t.place == inExpress
 	w.outcome.Lateness, w.outcome.Attempt = e.markRunning(t)
 	w.level, w.overloaded = t.spec.queue.level(), false
+	w.isExpress = wasExpress && w.level == 0
 	w.beginRun()
 	if s := t.spec.series; s != nil {
 		w.plan = e.beginRepetition(s)
@@ -168,8 +172,12 @@ func (w *worker) prepare(t *task) {
 func (w *worker) execute(error) error {
 	t, ctx := w.task, w.context()
 	w.next = (*worker).ran
-	if t == &w.standIn && w.e.onRun == nil {
+	switch {
+	case w.e.onRun != nil:
+	case t == &w.standIn:
 		return w.runPlainTasks(t.run(ctx))
+	case w.isExpress:
+		return w.runExpressTasks(t.spec.queue, t.run(ctx))
 	}
 	return t.run(ctx)
 }
