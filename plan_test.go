@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"strconv"
+	"strings"
 	"sync"
 	"testing"
 	"testing/synctest"
@@ -129,6 +130,24 @@ func TestPlanWaitsJoinsAndKeepsItsHooks(t *testing.T) {
 		check.Same(t, "heard", heard, `"k"`, `"k"`, `"k"`)
 		check.Equal(t, "left", left(base, `"k"`), 0)
 		check.Is(t, check.Error(pawl.Join(pawl.Part{Gate: pro}, pawl.Part{Gate: base})), pawl.ErrInvalid, "repeats")
+	})
+}
+
+func TestEachKeyWaitsByItsOwnPolicy(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var outcomes []string
+		users := pawl.Wrap(table("1/s burst 1"), pawl.Hooks{Key: strings.ToLower, Observe: func(_ context.Context, r pawl.Request, d pawl.Decision, _ error) {
+			outcomes = append(outcomes, fmt.Sprint(r.Key, " ", d.Delay))
+		}})
+		policies := map[string]pawl.Policy{"fast": policy("10/s burst 1"), "bad": pawl.GCRA(pawl.PerSecond(1), -1)}
+		g := check.Must(pawl.WithPolicyByKey(users, func(key string) pawl.Policy { return policies[key] }))
+		for _, key := range []string{"Fast", "FAST", "other", "other"} {
+			check.Is(t, pawl.Wait(t.Context(), g, pawl.Request{Key: key}), nil)
+		}
+		check.Same(t, "outcomes", outcomes, "fast 0s", "fast 100ms", "other 0s", "other 1s")
+		check.Is(t, check.Error(g.Decide(t.Context(), pawl.Request{Key: "bad"})), pawl.ErrInvalid, "burst")
+		check.Is(t, check.Error(pawl.WithPolicyByKey(users, nil)), pawl.ErrInvalid, "nil")
+		check.Is(t, check.Error(pawl.WithPolicyByKey(limiter("1/s"), func(string) pawl.Policy { return pawl.Policy{} })), errors.ErrUnsupported)
 	})
 }
 

@@ -236,8 +236,9 @@ func (e *Executor) await(t *task, at time.Duration) {
 func (t *task) fire(e *Executor) {
 	switch q := t.spec.queue; {
 	case q != nil:
+		q.recallInbox() // Those tasks must still find their key waiting for this one.
 		q.retryList(t).remove(t)
-		q.enqueue(t) // A retry takes a permit again.
+		q.place(t) // A retry takes a permit again.
 	case e.isEarly(t):
 		t.at = e.monotonic(t.spec.series.due)
 		t.place, t.timer = inWheel, e.timers.Schedule(e.now, max(t.at, e.now+1), t)

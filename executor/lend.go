@@ -7,6 +7,7 @@ import (
 
 	"github.com/pawl/pawl"
 	"github.com/pawl/pawl/internal/collection"
+	"github.com/pawl/pawl/internal/limiter"
 )
 
 // How a task lends its worker
@@ -33,7 +34,7 @@ type offer struct {
 	slot   slot
 	// queue is the task's, or nil, and request what it asks of the gate.
 	queue   *Queue
-	request pawl.Request
+	request limiter.Request
 	// borrower is set while the loan counts toward Workers. withdrawn is set once Wait has returned.
 	borrower  *worker
 	withdrawn bool
@@ -69,7 +70,7 @@ func (e *Executor) makeOffer(run *runContext, t *task, s slot) *offer {
 	if run == nil || !run.isUnderWay() {
 		return nil
 	}
-	o := &offer{lender: run.worker(), run: run, task: t, slot: s, queue: t.spec.queue, request: pawl.Request{Key: t.spec.key, Cost: t.spec.cost}}
+	o := &offer{lender: run.worker(), run: run, task: t, slot: s, queue: t.spec.queue, request: limiter.Request{Key: t.spec.key, Cost: t.spec.cost}}
 	o.node.Value = o
 	o.moveTo(&e.offers)
 	return o
@@ -228,7 +229,7 @@ func (w *worker) awaitPermit(error) error {
 		cancel()
 	}
 	w.next = (*worker).awaitedPermit
-	return pawl.Wait(w.permitWait.ctx, w.borrowed.queue.source, w.borrowed.request)
+	return w.borrowed.queue.source.WaitForTask(w.permitWait.ctx, w.borrowed.request)
 }
 
 func (w *worker) awaitedPermit(err error) error {

@@ -128,13 +128,13 @@ func TestNoLoanOutlastsItsWaitOrItsTask(t *testing.T) {
 func TestAwaitedTaskMeetsItsGateAsAnyOther(t *testing.T) {
 	bubble(t, executor.Config{Workers: 1}, func(t *testing.T, r *rig) {
 		limit, calls := limiter("1/s burst 1"), 0
-		q := r.queue(executor.QueueConfig{Gate: new(gateFunc(func(ctx context.Context, request pawl.Request) (pawl.Decision, error) {
+		q := r.queue(executor.QueueConfig{Gate: gateFunc(func(ctx context.Context, request pawl.Request) (pawl.Decision, error) {
 			calls++
 			if calls <= 2 {
 				return pawl.Decision{}, errBoom
 			}
 			return limit.Decide(ctx, request)
-		}))})
+		})})
 		check.Must(r.Submit(func(ctx context.Context) error {
 			check.Is(t, r.submit(q, 0, "a0").Wait(ctx), nil)
 			check.Is(t, check.Must(q.Submit(nothing, executor.Cost(2))).Wait(ctx), pawl.ErrNever)

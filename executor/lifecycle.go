@@ -120,7 +120,7 @@ func (e *Executor) cancel(t *task) {
 func (e *Executor) drop(t *task, cause error) {
 	handBack := e.stopping > 0 && cause == ErrClosed && t.spec.series == nil //nolint:errorlint // Any other error may be the user's code.
 	if handBack {
-		e.handBack(t)
+		e.handBack(t, false)
 		e.countFinished(t)
 	} else {
 		e.drops.push(t)

@@ -56,8 +56,8 @@ type QueueConfig struct {
 type Queue struct {
 	e     *Executor
 	gated bool
-	// source is the Gate as it was given.
-	source pawl.Gate
+	// source is the Gate for a goroutine that waits, and gate for a lane.
+	source gate.Ops
 	gate   line.Gate
 	// waiters belongs to the gate's lines.
 	waiters  line.Queue
@@ -131,7 +131,6 @@ func (e *Executor) NewQueue(c QueueConfig) (*Queue, error) {
 		concurrency: newConcurrency(c),
 		maxAge:      c.MaxAge,
 		overflow:    c.Overflow,
-		source:      c.Gate,
 		perKey:      c.PerKey,
 		ordered:     c.Ordered,
 	}
@@ -140,7 +139,8 @@ func (e *Executor) NewQueue(c QueueConfig) (*Queue, error) {
 	}
 	q.plain = spec{queue: q, cost: 1}
 	if q.gated {
-		q.gate = gate.Of(c.Gate).ForQueue()
+		q.source = gate.Of(c.Gate)
+		q.gate = q.source.ForQueue()
 	}
 	if q.gate.Keyless || !q.gated {
 		q.lanes.sole = newLane(q, "") // Keys make no difference, so one lane serves them all, in order.
@@ -217,13 +217,13 @@ func (q *Queue) admit(t *task) error {
 	return err
 }
 
-// enqueue takes a pending task that is new, or due for a retry.
+// enqueue takes a pending task that is new.
 func (q *Queue) enqueue(t *task) {
 	q.recallInbox()
 	q.place(t)
 }
 
-// place gives a task to its key or its lane.
+// place gives a task that is new, or due for a retry, to its key or its lane.
 func (q *Queue) place(t *task) {
 	t.hasTime = false
 	q.hasPriorities = q.hasPriorities || t.spec.priority != 0

@@ -137,3 +137,40 @@ func TestExpressTasksAreAllAccountedFor(t *testing.T) {
 		})
 	}
 }
+
+func TestTasksInTheInboxKeepTheirTurnsAndBounds(t *testing.T) {
+	for _, gate := range []func() pawl.Gate{
+		func() pawl.Gate { return nil },
+		func() pawl.Gate { return pawl.KeyedGate(check.Must(pawl.NewKeyed[string](pawl.Unlimited()))) },
+	} {
+		bubble(t, executor.Config{Workers: 1}, func(t *testing.T, r *rig) {
+			q := r.queue(executor.QueueConfig{Gate: gate(), Ordered: true, Capacity: 100})
+			check.Must(r.Submit(r.task("busy", ms)))
+			r.sleep(0)
+			r.submit(q, ms, "a0", "a1", "a2", "b0", "b1", "c0")
+			check.Equal(t, "cancelled by its handle", r.submit(q, ms, "d0").Cancel(), true)
+			r.submit(q, ms, "e0", "e1")
+			check.Equal(t, "cancelled by its key", q.Cancel("e"), 2)
+			accepted := 0
+			for check.Error(q.Submit(nothing, executor.Key("z"))) == nil {
+				accepted++
+			}
+			check.Same(t, "accepted and cancelled", []int{accepted, q.Cancel("z")}, 94, 94)
+			r.drain()
+			r.wantStarts("busy@0 a0@1 b0@2 c0@3 a1@4 b1@5 a2@6")
+		})
+	}
+}
+
+func TestRetryGoesAheadOfItsKeysTasksInTheInbox(t *testing.T) {
+	bubble(t, executor.Config{Workers: 1}, func(_ *testing.T, r *rig) {
+		q := r.queue(executor.QueueConfig{Ordered: true})
+		check.Must(q.Submit(r.failing("a0", after(2*ms)), executor.Key("a"), thrice))
+		r.sleep(ms)
+		check.Must(r.Submit(r.task("busy", 5*ms)))
+		r.sleep(0)
+		r.submit(q, ms, "b0", "a1")
+		r.drain()
+		r.wantStarts("a0@0 busy@1 b0@6 a0@7 a1@7")
+	})
+}

@@ -41,7 +41,7 @@ func (e *Executor) Stop(ctx context.Context) ([]Unfinished, error) {
 		for w := range e.runningWorkers() {
 			if w.task.spec.series == nil && !w.handedBack {
 				w.handedBack = true
-				e.handBack(w.task)
+				e.handBack(w.task, true)
 			}
 		}
 		left, e.handedBack = e.handedBack, nil
@@ -52,9 +52,9 @@ func (e *Executor) Stop(ctx context.Context) ([]Unfinished, error) {
 }
 
 // handBack is given a task that is running, or has just been taken from its place.
-func (e *Executor) handBack(t *task) {
+func (e *Executor) handBack(t *task, isRunning bool) {
 	s := t.spec
-	u := Unfinished{Queue: s.queue, Key: s.key, Tag: s.tag, Running: t.place == running, arrival: s.arrival}
+	u := Unfinished{Queue: s.queue, Key: s.key, Tag: s.tag, Running: isRunning, arrival: s.arrival}
 	if s.retry != nil {
 		u.Attempts = s.retry.attempts
 	} else if u.Running {

@@ -95,10 +95,12 @@ func newStream[In, Out any](ctx context.Context, items iter.Seq[In], f func(cont
 	workers := min(cmp.Or(c.Workers, runtime.GOMAXPROCS(0)), mostStreamWorkers)
 	// The feeder and the loop each hold one more.
 	s = &stream[In, Out]{f: f, items: make(chan *streamItem[Out], aheadPerWorker*workers-2), progress: make(chan struct{}, 1)}
-	if s.executor, err = New(Config{Workers: workers, OnError: s.fail}); err != nil {
+	s.executor, err = New(Config{Workers: workers, OnError: s.fail})
+	if err != nil {
 		return nil, err
 	}
-	if s.queue, err = s.executor.NewQueue(QueueConfig{Gate: c.Gate}); err != nil {
+	s.queue, err = s.executor.NewQueue(QueueConfig{Gate: c.Gate})
+	if err != nil {
 		return nil, err
 	}
 	s.calls.ctx, s.calls.end = context.WithCancel(ctx)
@@ -132,7 +134,8 @@ func (s *stream[In, Out]) call(item *streamItem[Out], in In) {
 	var failure error
 	guard(func() {
 		var result Out
-		if result, failure = s.f(s.calls.ctx, in); failure == nil {
+		result, failure = s.f(s.calls.ctx, in)
+		if failure == nil {
 			item.result = result
 		}
 	}, func(interrupted error) { s.finish(item, cmp.Or(interrupted, failure)) })

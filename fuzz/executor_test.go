@@ -37,8 +37,8 @@ type job struct {
 func FuzzExecutor(f *testing.F) {
 	play(f, func(t *testing.T, s *script) {
 		workers := int(s.Scaled(4))
-		x := &mix{t: t, s: s, workers: int32(workers), configs: map[*executor.Queue]executor.QueueConfig{}, keys: map[queueKey]*keyRuns{}}
-		x.executor = check.Must(executor.New(executor.Config{Workers: workers, MaxPending: int(s.Scaled(64)), OnError: func(failure *executor.TaskError) {
+		x := &mix{t: t, s: s, workers: int32(workers), priorities: s.Below(2), configs: map[*executor.Queue]executor.QueueConfig{}, keys: map[queueKey]*keyRuns{}}
+		x.executor = check.Must(executor.New(executor.Config{Workers: workers, MaxPending: int(choice.OneOf(s, 0, s.Scaled(64))), OnError: func(failure *executor.TaskError) {
 			if failure.Tag == nil {
 				x.untagged.Add(1)
 			} else if !errors.Is(failure, executor.ErrGate) {
@@ -48,7 +48,8 @@ func FuzzExecutor(f *testing.F) {
 		x.newest.Store(new(executor.Handle))
 		for range 3 {
 			c := executor.QueueConfig{
-				Gate: x.gate(), Capacity: int(s.Below(8)), Concurrency: int(s.Below(3)), MaxAge: choice.OneOf(s, 0, x.span()), Overflow: executor.Overflow(s.Below(2)),
+				Gate: x.gate(), Capacity: int(choice.OneOf(s, 0, s.Below(8))), Concurrency: int(s.Below(3)),
+				MaxAge: choice.OneOf(s, 0, 0, x.span()), Overflow: executor.Overflow(s.Below(3) / 2),
 				PerKey: int(s.Below(3)), Ordered: s.Below(3) == 0,
 			}
 			q := check.Must(x.executor.NewQueue(c))
@@ -71,7 +72,9 @@ type mix struct {
 	jobs           []*job
 	workers        int32
 	cancelledByKey int
-	running        atomic.Int32
+	// priorities is 0 in a run whose tasks all have the same, as only those use a queue's inbox.
+	priorities int64
+	running    atomic.Int32
 	// untagged counts the reports on tasks without options.
 	untagged atomic.Int32
 	// overlaps counts the tasks that went on after a wait, beside one that they may have lent their worker to.
@@ -178,7 +181,8 @@ func (g *flaky) Decide(ctx context.Context, r pawl.Request) (pawl.Decision, erro
 
 func (x *mix) gate() pawl.Gate {
 	l := check.Must(pawl.New(pawl.GCRA(pawl.PerSecond(10*x.s.Scaled(1000)), x.s.Scaled(4))))
-	return choice.OneOf[pawl.Gate](x.s, nil, l, struct{ pawl.Gate }{l}, &flaky{Gate: l, delay: x.span() / 10})
+	keys := pawl.KeyedGate(check.Must(pawl.NewKeyed[string](l.Policy())))
+	return choice.OneOf[pawl.Gate](x.s, nil, l, keys, keys, struct{ pawl.Gate }{l}, &flaky{Gate: l, delay: x.span() / 10})
 }
 
 func (x *mix) task(j *job) executor.Task {
@@ -219,7 +223,7 @@ func (x *mix) step() {
 	s, e, j := x.s, x.executor, &job{order: len(x.jobs), key: choice.OneOf(x.s, fuzzKeys...)}
 	task, span := x.task(j), x.span()
 	opts := []executor.Option{executor.Tag(j), executor.Retry(executor.Backoff{Attempts: int(s.Scaled(3)), Base: span})}
-	queued := append(slices.Clip(opts), executor.Key(j.key), executor.Cost(s.Scaled(3)), executor.Priority(int(s.Below(3))))
+	queued := append(slices.Clip(opts), executor.Key(j.key), executor.Cost(s.Scaled(3)), executor.Priority(int(x.priorities*s.Below(3))))
 	var err error
 	switch s.Below(18) {
 	case 0:

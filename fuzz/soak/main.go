@@ -29,7 +29,7 @@ func main() {
 	span := flag.Duration("for", 2*time.Minute, "how long to run")
 	flag.Parse()
 	log.SetFlags(0)
-	if err := soak(*span, limiters, keys, timers, tasks, overload); err != nil {
+	if err := soak(*span, limiters, keys, timers, tasks, orderedTasks, overload); err != nil {
 		log.Fatal(err)
 	}
 	fmt.Println("all promises held")

@@ -48,7 +48,7 @@ func (c *Clock) setEpoch(epoch time.Time) {
 
 // IsReal is false in a synctest bubble, whose times have no monotonic reading to strip.
 func (c *Clock) IsReal() bool {
-	return c.epoch != c.epoch.Round(0) //nolint:staticcheck // Equal would overlook that reading.
+	return c.epoch != c.epoch.Round(0) // Equal would overlook that reading.
 }
 
 // Epoch returns the time of Start.

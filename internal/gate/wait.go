@@ -10,7 +10,14 @@ import (
 )
 
 // Wait is pawl.Wait.
-func (ops *Ops) Wait(ctx context.Context, r limiter.Request) error { return ops.wait(ctx, r, nil) }
+func (ops *Ops) Wait(ctx context.Context, r limiter.Request) error {
+	return ops.wait(line.Call{Context: ctx}, r)
+}
+
+// WaitForTask is Wait on behalf of a queue's task, which must cost nothing if it leaves.
+func (ops *Ops) WaitForTask(ctx context.Context, r limiter.Request) error {
+	return ops.wait(line.Call{Context: ctx, ForTask: true}, r)
+}
 
 // WaitOutside is Wait for a permit that comes while the request's key is not paused in pauses, a table that limits nothing else.
 func (ops *Ops) WaitOutside(ctx context.Context, r limiter.Request, pauses *limiter.Keyed[string]) error {
@@ -19,7 +26,7 @@ func (ops *Ops) WaitOutside(ctx context.Context, r limiter.Request, pauses *limi
 		if err := pauses.WaitN(ctx, r.Key, 1); err != nil {
 			return err
 		}
-		if err := ops.wait(ctx, r, paused); !errors.Is(err, line.ErrPaused) {
+		if err := ops.wait(line.Call{Context: ctx, Paused: paused}, r); !errors.Is(err, line.ErrPaused) {
 			return err
 		}
 	}
@@ -35,13 +42,13 @@ func (ops *Ops) Admit(ctx context.Context, r limiter.Request) (line.Decision, er
 	return result.Decision, nil
 }
 
-// wait ends with line.ErrPaused if paused, which may be nil, says so when the permit is due.
-func (ops *Ops) wait(ctx context.Context, r limiter.Request, paused func() bool) error {
-	if err := ctx.Err(); err != nil {
+// wait has no bound but the call's context.
+func (ops *Ops) wait(c line.Call, r limiter.Request) error {
+	if err := c.Context.Err(); err != nil {
 		return err
 	}
-	r.MaxWait = 0
-	result := ops.await(line.Call{Context: ctx, MaxWait: tick.Never, Describe: ops.Hooks.Observe != nil, Paused: paused}, r)
+	r.MaxWait, c.MaxWait, c.Describe = 0, tick.Never, ops.Hooks.Observe != nil
+	result := ops.await(c, r)
 	return limiter.WaitError(&result, r.Tokens())
 }
 

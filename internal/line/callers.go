@@ -15,6 +15,8 @@ type Call struct {
 	Cost    int64
 	// Partial and Describe are as in [Attempt].
 	Partial, Describe bool
+	// ForTask is as in [Want].
+	ForTask bool
 	// MaxWait bounds the wait, as the context's deadline does. It is tick.Never if there is no bound.
 	MaxWait time.Duration
 	// Paused, if set, is asked before the request gets a permit. If it says so, the wait ends with [ErrPaused].
@@ -206,7 +208,7 @@ func (g *callers) Next(now time.Duration) Want {
 			g.end(c, Result{Err: err})
 			continue
 		}
-		want := Want{State: Ready, Cost: c.Cost, Partial: c.Partial, Describe: c.Describe, Since: c.since, Deadline: c.deadline}
+		want := Want{State: Ready, Cost: c.Cost, Partial: c.Partial, Describe: c.Describe, ForTask: c.ForTask, Since: c.since, Deadline: c.deadline}
 		want.Behind, want.CostBehind = g.behind()
 		want.LastDeadline = callerAt(g.waiting.Back()).deadline
 		if g.ownTurns {

@@ -172,7 +172,7 @@ func (p *pacing) reach(h *Hub, w *Waiter, deadline time.Duration) time.Duration 
 	switch {
 	case p.askPlainly || w.key.last == Decision{}:
 		return 0
-	case w.queue != nil:
+	case w.queue != nil || w.want.ForTask:
 	case !p.remote.shared:
 		reach = tick.Never
 	case p.remote.caution > 0 && w.want.Behind == 0 && !p.besideLine:

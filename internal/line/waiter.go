@@ -70,6 +70,8 @@ type Want struct {
 	Turn uint64
 	// AtOnce is how many permits the lane can use together. 0 means that none may be held back for a batch.
 	AtOnce int64
+	// ForTask is set for a goroutine that waits on behalf of a queue's task. It books no further ahead than the queue would.
+	ForTask bool
 }
 
 // Permit is leave for one request to act now.
