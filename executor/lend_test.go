@@ -174,3 +174,14 @@ func TestValuesReachATaskWithoutTheCancellation(t *testing.T) {
 		check.Is(t, check.Error(r.Submit(nothing, executor.Values(none))), pawl.ErrInvalid, "Values")
 	})
 }
+
+func TestKeptContextDoesNotLendForTheWorkersNextTask(t *testing.T) {
+	bubble(t, executor.Config{Workers: 1}, func(t *testing.T, r *rig) {
+		kept := make(chan context.Context, 1)
+		check.Must(r.Submit(func(ctx context.Context) error { kept <- ctx; time.Sleep(ms); return nil }))
+		check.Must(r.Submit(r.task("busy", 9*ms)))
+		r.sleep(2 * ms)
+		check.Is(t, check.Must(r.Submit(r.task("late", 0))).Wait(<-kept), nil)
+		r.wantStarts("busy@1 late@10")
+	})
+}

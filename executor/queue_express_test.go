@@ -174,3 +174,47 @@ func TestRetryGoesAheadOfItsKeysTasksInTheInbox(t *testing.T) {
 		r.wantStarts("a0@0 busy@1 b0@6 a0@7 a1@7")
 	})
 }
+
+func TestPriorityNeverWaitsInTheInbox(t *testing.T) {
+	bubble(t, executor.Config{Workers: 1}, func(_ *testing.T, r *rig) {
+		q := r.queue(executor.QueueConfig{PerKey: 1})
+		check.Must(r.Submit(r.task("busy", ms)))
+		r.sleep(0)
+		check.Must(q.Submit(func(context.Context) error {
+			return check.Error(q.Submit(r.task("urgent", 0), executor.Key("urgent"), executor.Priority(1)))
+		}))
+		r.submit(q, 0, "a", "b", "c")
+		r.drain()
+		r.wantStarts("busy@0 urgent@1 a@1 b@1 c@1")
+	})
+}
+
+func TestRefusedKeyKeepsItsTurnAmongThoseWithoutALane(t *testing.T) {
+	bubble(t, executor.Config{Workers: 1}, func(_ *testing.T, r *rig) {
+		q := r.queue(executor.QueueConfig{Ordered: true, Gate: pawl.KeyedGate(check.Must(pawl.NewKeyed[string](pawl.GCRA(pawl.PerSecond(10), 1))))})
+		r.submit(q, ms, "a0", "a1")
+		for i := range 300 {
+			check.Must(q.Submit(func(context.Context) error { time.Sleep(3 * ms); return nil }, executor.Key(strconv.Itoa(i))))
+			if i == 10 {
+				r.sleep(2 * ms)
+			}
+		}
+		r.drain()
+		r.wantStarts("a0@0 a1@100")
+	})
+}
+
+func TestEachOfARunOfExpressTasksCanBeAwaited(t *testing.T) {
+	defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(1)) // No worker runs before the test waits.
+	bubble(t, executor.Config{}, func(t *testing.T, r *rig) {
+		q := r.warmQueue(executor.QueueConfig{Gate: limiter("1000/s")})
+		var handles []executor.Handle
+		for range 20 {
+			handles = append(handles, check.Must(q.Submit(nothing)))
+		}
+		check.Is(t, handles[10].Wait(t.Context()), nil)
+		r.drain()
+		s := q.Stats()
+		check.Same(t, "successes, run times and latenesses", []int64{s.Succeeded, s.RunTime.Count(), s.Lateness.Count()}, 120, 120, 120)
+	})
+}
