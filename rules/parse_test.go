@@ -94,7 +94,7 @@ func TestWarnings(t *testing.T) {
 		"policy: 0/s burst 5":  "rate is 0",
 		"policy: 5/s, cost: 6": "nothing can pass",
 		"policy: 1/s, key: ip": `unlike "client"`,
-		"policy: 1/s, when: {header.user-agent: 'curl.*'}":                          "needs the dot",
+		"policy: 1/s, when: {header.user-agent: 'curl.*'}":                          "no regular expression",
 		"policy: 1/s, when: {path: '/users/{id}'}":                                  "plain text",
 		"policy: 1/s, when: {method: 'GET, POST'}":                                  "brackets",
 		"policy: 1/s, when: {client: 10.1.2.3/8}":                                   "all of 10.0.0.0/8",
@@ -108,6 +108,7 @@ func TestWarnings(t *testing.T) {
 		check.Mentions(t, errors.New(strings.Join(parse("\nlimits: {name: it, "+fields+"}").Warnings(), "\n")), "line 2", `"it"`, want)
 	}
 	check.Same(t, "warnings about good rules", append(parse(gateway).Warnings(), parse(clean).Warnings()...))
+	check.Same(t, "warnings about a dot that is meant", parse("limits: {name: it, policy: 1/s, when: {header.accept: 'application/vnd.*'}}").Warnings())
 }
 
 func FuzzParse(f *testing.F) {

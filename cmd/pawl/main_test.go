@@ -123,6 +123,14 @@ func savedAs() map[string]string {
 	return all
 }
 
+func TestTitleAboveTimesThatCountFromZero(t *testing.T) {
+	const log = "time,client\n0,a\n1,a\n2,a\n"
+	for _, title := range []string{"", "Load test\n", "sorted by,time\n"} {
+		got := report(t, title+log, "-policy", "2/h")
+		check.Same(t, "requests and admitted below "+title, []int64{got.Requests, got.Admitted}, 3, 2)
+	}
+}
+
 func TestEveryWayOfSavingALogReadsTheSame(t *testing.T) {
 	args := []string{"-policy", "10/h", "-key", "client, path", "-cost", "bytes"}
 	want := report(t, cleanCSV, args...)

@@ -26,11 +26,10 @@ func newCSV(text io.Reader, separator rune) *csv.Reader {
 	return rows
 }
 
-// findHeader looks for the first line that has a field "time" with a time below it, or failing that the first with such a field.
+// findHeader looks for the first line that has a field "time" with a likely time below it, or else with any time, or else the first with such a field.
 // It gives up at a line of another format.
 func findHeader(lines []string) (found layout, ok bool) {
-	var last layout
-	column, titles := -1, 0
+	last, column, titles, hasTimes := layout{separator: ','}, -1, 0, false
 	for i, line := range lines {
 		if titles > mostTitles || strings.HasPrefix(strings.TrimSpace(line), "{") || isAccessLine(line) {
 			break
@@ -39,8 +38,11 @@ func findHeader(lines []string) (found layout, ok bool) {
 			continue
 		}
 		titles++
-		if column >= 0 && timeIn(fieldsOf(line, last.separator), column) >= leastLikelyTime {
+		switch below := timeIn(fieldsOf(line, last.separator), column); {
+		case below >= leastLikelyTime:
 			return last, true
+		case below >= 0 && !hasTimes:
+			found, hasTimes = last, true
 		}
 		most := 0
 		for _, separator := range ",;\t|" {
@@ -65,7 +67,7 @@ const leastLikelyTime = 1e17
 
 // timeIn returns -1 if the column has no time.
 func timeIn(row []string, column int) (nanos int64) {
-	if column >= len(row) {
+	if column < 0 || column >= len(row) {
 		return -1
 	}
 	nanos, err := new(timeParser).parse(row[column])
