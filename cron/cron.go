@@ -4,8 +4,8 @@
 //	...
 //	handle, err := e.On(nightly, backUp) // e is an executor.
 //
-// When the clocks change, a schedule does as classic cron does. A time that they skip is due right after the gap, and one that they
-// repeat only the first time. A schedule whose hour begins with * keeps real time instead: it is due whenever the clocks show a match.
+// When the clocks change, a time that they skip is due right after the gap, and one that they repeat only the first time, as in classic cron.
+// A schedule whose hour begins with * keeps real time instead: it is due whenever the clocks show a match.
 package cron
 
 import (
@@ -19,6 +19,8 @@ const (
 	secondsInDay = 24 * 60 * 60
 	// horizon is over the longest gap between two matches: 40 years, for a 29 February on a given day of the week.
 	horizon = 50 * 366 * secondsInDay
+	// farthest is a billion years from 1970, in seconds. Much further out, the arithmetic would overflow.
+	farthest = 1 << 55
 )
 
 // Schedule is an expression in a time zone. Make one with [Parse]. The zero Schedule is never due.
@@ -44,7 +46,7 @@ func (s Schedule) String() string { return s.text }
 
 // Next returns the first time after the given one at which the schedule is due, in its zone. It is the zero Time if there is none within 50 years.
 func (s Schedule) Next(after time.Time) time.Time {
-	if s.zone == nil {
+	if s.zone == nil || after.Unix() < -farthest || after.Unix() > farthest {
 		return time.Time{}
 	}
 	find := s.nextByTheCalendar

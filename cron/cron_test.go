@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"math"
 	"os/exec"
 	"path/filepath"
 	"strings"
@@ -61,13 +62,17 @@ func TestExpressions(t *testing.T) {
 		}
 	}
 	check.Equal(t, "the zero Schedule", cron.Schedule{}.Next(time.Now()).IsZero(), true)
+	for _, far := range []int64{math.MinInt64, math.MaxInt64, math.MaxInt64 - 62135596800} {
+		check.Equal(t, "at the end of time", check.Must(cron.Parse("@daily", nil)).Next(time.Unix(far, 0)).IsZero(), true)
+	}
 }
 
 func TestBadExpressionNamesItsField(t *testing.T) {
 	for spec, want := range map[string]string{
 		"": "0 fields", "* * * * * * 2026": "7 fields", "60 * * * * *": "the second", "*/90 * * * *": "the minute: the step", "*/0 * * * *": "the minute",
-		"0 24 * * *": "the hour", "0 22-2 * * *": "22-23,0-2", "0 0 0 * *": "the day of the month", "0 0 L * *": "the day of the month", "0 0 * 13 *": "the month",
+		"0 24 * * *": "the hour", "0 22-2 * * *": "22-23,0-2", "0 0 0 * *": "the day of the month", "0 0 L * *": "not supported", "0 0 * 13 *": "the month",
 		"0 0 * * mo": "the day of the week", "0 0 * * 1#2": "the day of the week", "1,,2 * * * *": "the minute", "0 0 30 2 *": "never", "0 0 31 apr,jun *": "never",
+		"0 12 * * ? *": "the month: it has ?", "0 -5 * * * *": "the minute", "0 0 1, * * *": "the hour", "5 4 * * -1": "the day of the week",
 		"@every 5m": "Every", "CRON_TZ=UTC 0 0 * * *": "time zone", strings.Repeat("1,", 600): "1024",
 	} {
 		check.Is(t, check.Error(cron.Parse(spec, time.UTC)), pawl.ErrInvalid, want)

@@ -45,7 +45,8 @@ var (
 		"@yearly": "0 0 1 1 *", "@annually": "0 0 1 1 *", "@monthly": "0 0 1 * *", "@weekly": "0 0 * * 0",
 		"@daily": "0 0 * * *", "@midnight": "0 0 * * *", "@hourly": "0 * * * *",
 	}
-	spacedSign = regexp.MustCompile(` ?([,/-]) ?`)
+	// spacedSign does not match one that may be a typo, and would join two fields, as in "0 -5" and "1, *".
+	spacedSign = regexp.MustCompile(` ([/-]) | ?(,) ?\b`)
 )
 
 // Parse reads an expression, in any case, for the clocks of a time zone. A nil one means UTC. The error names the field, and wraps pawl.ErrInvalid.
@@ -53,7 +54,7 @@ var (
 // The fields are minute, hour, day of the month, month and day of the week. With six, the first is the second. Each is a list, with commas, of:
 //
 //   - A number, or for a month or a day of the week a name of three letters or more. Sunday is 0 and 7.
-//   - A range such as 9-17 or mon-fri, or * for all. ? is the same.
+//   - A range such as 9-17 or mon-fri, or * for all. For either day, ? is the same.
 //   - One of those with a step: */15, 0-30/10, or 5/20 for 5, 25 and 45.
 //
 // If neither of the two days begins with a star, a match of either suffices. An expression that can never match, such as 30 February, is an error.
@@ -63,8 +64,8 @@ func Parse(spec string, loc *time.Location) (Schedule, error) {
 	if len(spec) > maxText {
 		return Schedule{}, fmt.Errorf("%w cron expression: it has %d bytes, want at most %d", misuse.ErrInvalid, len(spec), maxText)
 	}
-	s := Schedule{zone: cmp.Or(loc, time.UTC), text: spacedSign.ReplaceAllString(strings.Join(strings.Fields(strings.ToLower(spec)), " "), "$1")}
-	if err := s.parse(strings.Fields(strings.ReplaceAll(cmp.Or(shorthands[s.text], s.text), "?", "*"))); err != nil {
+	s := Schedule{zone: cmp.Or(loc, time.UTC), text: spacedSign.ReplaceAllString(strings.Join(strings.Fields(strings.ToLower(spec)), " "), "$1$2")}
+	if err := s.parse(strings.Fields(cmp.Or(shorthands[s.text], s.text))); err != nil {
 		return Schedule{}, fmt.Errorf("%w cron expression %q: %w", misuse.ErrInvalid, spec, err)
 	}
 	return s, nil
@@ -80,6 +81,9 @@ func (s *Schedule) parse(texts []string) (err error) {
 		texts = append([]string{"0"}, texts...)
 	case len(texts) != fieldCount:
 		return fmt.Errorf("it has %d fields, want minute, hour, day of the month, month and day of the week, and perhaps the second before them", len(texts))
+	}
+	for _, i := range []int{days, weekdays} { // Anywhere else, it shows a form that has the year last and no second.
+		texts[i] = strings.ReplaceAll(texts[i], "?", "*")
 	}
 	for i, text := range texts {
 		s.sets[i], err = fields[i].parse(text)
@@ -150,7 +154,12 @@ func (f *field) parseValue(text string) (int, error) {
 	if err == nil && text[0] != '+' && value >= f.least && value <= f.most {
 		return value, nil
 	}
-	if f.words != nil {
+	switch {
+	case text == "?":
+		return 0, errors.New("it has ?, which is only for the two days: of six fields, the first is the second, and none is the year")
+	case strings.Contains(text, "#") || strings.HasSuffix(text, "l") || strings.HasSuffix(text, "w"):
+		return 0, fmt.Errorf("it has %q, and L, W and # are not supported", text)
+	case f.words != nil:
 		return 0, fmt.Errorf("it has %q, want %d to %d, or a name such as %.3s", text, f.least, f.most, f.words[1])
 	}
 	return 0, fmt.Errorf("it has %q, want %d to %d", text, f.least, f.most)

@@ -42,7 +42,8 @@ func (e *Executor) On(s Schedule, t Task, opts ...Option) (Handle, error) {
 	if task.spec.series.overrun == Delay {
 		return Handle{}, fmt.Errorf("%w option: OnOverrun is Delay, want Skip or CatchUp for a schedule", pawl.ErrInvalid)
 	}
-	first, err := e.firstTime(s)
+	from := e.wall.now()
+	first, err := firstTime(s, from)
 	if err != nil {
 		return Handle{}, err
 	}
@@ -52,24 +53,9 @@ func (e *Executor) On(s Schedule, t Task, opts ...Option) (Handle, error) {
 		return Handle{}, err
 	}
 	e.setSchedule(task, s, first)
+	task.spec.series.from = from
 	e.awaitNext(task)
 	return Handle{e: e, task: task}, nil
-}
-
-// SetSchedule has a periodic task go by s from now on, as [Executor.On] does. A run that is under way goes on.
-// The error wraps [pawl.ErrInvalid], and leaves the task as it was.
-func (h Handle) SetSchedule(s Schedule) error {
-	if err := h.mustBePeriodic(); err != nil {
-		return err
-	}
-	first, err := h.e.firstTime(s)
-	if err != nil {
-		return err
-	}
-	return h.retime(func(t *task) {
-		h.e.setSchedule(t, s, first)
-		t.spec.series.changed = true
-	})
 }
 
 // ScheduledTime returns the time of its schedule that a run of [Executor.On] stands for, which is the same on every machine.
@@ -81,11 +67,11 @@ func ScheduledTime(ctx context.Context) time.Time {
 
 type scheduledKey struct{}
 
-func (e *Executor) firstTime(s Schedule) (time.Time, error) {
+func firstTime(s Schedule, after time.Time) (time.Time, error) {
 	if s == nil || misuse.IsNil(s) {
 		return time.Time{}, fmt.Errorf("%w schedule: it is nil", pawl.ErrInvalid)
 	}
-	first, err := nextTime(s, e.wall.now())
+	first, err := nextTime(s, after)
 	if err == nil && first.IsZero() {
 		err = fmt.Errorf("%w schedule: it is never due", pawl.ErrInvalid)
 	}
@@ -105,18 +91,44 @@ func nextTime(s Schedule, after time.Time) (time.Time, error) {
 type calendar struct {
 	// schedule is nil for a task that has a period.
 	schedule Schedule
-	// due is the time of the next run, and served that of the latest one, or zero.
-	due, served time.Time
+	// due is the time of the next run, or zero if there is none.
+	due time.Time
+	// owed is the time of a run that was due when the timing changed, until it starts.
+	owed time.Time
+	progress
+	// lacksNext is set during a run until its worker sets out to find the next time, and again if that may have changed since.
+	lacksNext bool
 	// listed is the task's place in wallClock.tasks.
 	listed collection.Node[*task]
+}
+
+// progress is how far a task has come through its schedule.
+type progress struct {
+	// served is the time of the latest run that was due, or zero. from is the same, or else when the schedule was set, if that is later.
+	served, from time.Time
+}
+
+// after returns the time after which the next run lies. That is from, unless the clock has since been set back.
+func (p progress) after(now time.Time) time.Time {
+	if !p.from.After(now) {
+		return p.from
+	}
+	return p.unservedAfter(now)
+}
+
+// unservedAfter returns now, or the latest time that has had its run if that is later and the clock has not been corrected.
+func (p progress) unservedAfter(now time.Time) time.Time {
+	if ahead := p.served.Sub(now); ahead > 0 && ahead < correction {
+		return p.served
+	}
+	return now
 }
 
 // plan is what a worker needs to find a task's next time without the lock, and what it finds.
 type plan struct {
 	schedule Schedule
 	catchUp  bool
-	// scheduled is what the run stands for. served is the same, unless the run is an extra one: next is then known from the start.
-	scheduled, served time.Time
+	progress
 
 	next   time.Time
 	missed int64
@@ -125,9 +137,7 @@ type plan struct {
 
 // find calls the user's code.
 func (p *plan) find(now time.Time) {
-	if p.next.IsZero() {
-		p.next, p.err = nextTime(p.schedule, notBefore(p.served, now))
-	}
+	p.next, p.err = nextTime(p.schedule, p.after(now))
 	if !p.next.IsZero() && p.next.Before(now) {
 		p.missed = 1
 		if !p.catchUp {
@@ -136,33 +146,18 @@ func (p *plan) find(now time.Time) {
 	}
 }
 
-// notBefore returns the time after which the next run must lie: that of the latest one, unless the clock has since been corrected.
-func notBefore(served, now time.Time) time.Time {
-	if served.Sub(now) >= correction {
+func (s *series) newPlan() plan {
+	return plan{schedule: s.schedule, catchUp: s.overrun == CatchUp, progress: s.progress}
+}
+
+// beginScheduled is for a task with a schedule that starts. It returns the time that the run stands for.
+func (s *series) beginScheduled(now time.Time) time.Time {
+	s.lacksNext = true
+	if s.runNow && (s.due.IsZero() || now.Before(s.due) || !s.owed.IsZero()) {
 		return now
 	}
-	return served
-}
-
-// newPlan is for a task with a schedule that is running.
-func (s *series) newPlan() plan {
-	p := plan{schedule: s.schedule, catchUp: s.overrun == CatchUp, served: s.served}
-	if s.isExtra {
-		p.next = s.due
-	}
-	return p
-}
-
-// planRun is for a task with a schedule that starts.
-func (e *Executor) planRun(s *series) plan {
-	scheduled := e.wall.now()
-	s.isExtra = s.runNow && scheduled.Before(s.due)
-	if !s.isExtra {
-		scheduled, s.served = s.due, s.due
-	}
-	p := s.newPlan()
-	p.scheduled = scheduled
-	return p
+	s.served, s.from = s.due, s.due
+	return s.due
 }
 
 // wallClock is the executor's view of the wall clock.
@@ -188,7 +183,7 @@ func (e *Executor) setSchedule(t *task, schedule Schedule, first time.Time) {
 	case s.schedule != nil && schedule == nil:
 		c.tasks.Remove(&s.listed)
 	}
-	s.schedule, s.due = schedule, first
+	s.schedule, s.due, s.lacksNext = schedule, first, schedule != nil && t.place == running
 	switch {
 	case c.tasks.Len() == 0 && c.timer != 0:
 		e.timers.Remove(c.timer)
@@ -228,6 +223,8 @@ func (c *wallClock) fire(e *Executor) {
 			if step < 0 {
 				e.lookForEarlierTime(t)
 			}
+		} else if t.place == running {
+			t.spec.series.lacksNext = true
 		}
 	}
 }
@@ -237,17 +234,14 @@ func (c *wallClock) abandon(*Executor) { c.timer = 0 }
 // lookForEarlierTime is for a task whose time was chosen before the clock was set back.
 func (e *Executor) lookForEarlierTime(t *task) {
 	s := t.spec.series
-	schedule, due, served := s.schedule, s.due, s.served
+	schedule, due, done := s.schedule, s.due, s.progress
 	e.notify(func() {
-		after := e.wall.now()
-		if last := notBefore(served, after); last.After(after) {
-			after = last
-		}
+		after := done.unservedAfter(e.wall.now())
 		next, _ := nextTime(schedule, after) // After an error, the task keeps the time that it has.
 		e.lock(e.clock.Now())
 		defer e.unlock()
 		if t.place == inWheel && s.schedule != nil && s.due.Equal(due) && !next.IsZero() && next.Before(due) {
-			s.due = next
+			s.due, s.from = next, after
 			e.timers.Remove(t.timer)
 			e.awaitNext(t)
 		}
@@ -260,16 +254,19 @@ func (e *Executor) isEarly(t *task) bool {
 	return s != nil && s.schedule != nil && !s.runNow && e.wall.now().Before(s.due)
 }
 
-// findNext is the step after a run of a task with a schedule.
-func (w *worker) findNext() error {
+// findNext follows a run of a task with a schedule. It is called with the lock, and releases it.
+func (w *worker) findNext(s *series) error {
+	found := new(s.newPlan())
+	s.lacksNext, w.found = false, found
+	w.e.unlock()
 	w.next = (*worker).foundNext
-	w.plan.find(w.e.wall.now())
+	found.find(w.e.wall.now())
 	return nil
 }
 
 func (w *worker) foundNext(err error) error {
 	if err != nil {
-		w.plan.next, w.plan.err = time.Time{}, err
+		w.found.next, w.found.err = time.Time{}, err
 	}
 	return w.settle(w.e.clock.Now())
 }

@@ -112,8 +112,8 @@ func (w *worker) context() context.Context {
 	if s.values != nil {
 		ctx = &withValues{w.current(), *s.values}
 	}
-	if w.plan.schedule != nil {
-		ctx = context.WithValue(ctx, scheduledKey{}, w.plan.scheduled)
+	if s.series != nil && w.scheduled != nil {
+		ctx = context.WithValue(ctx, scheduledKey{}, *w.scheduled)
 	}
 	if s.timeout > 0 {
 		ctx, w.cancel = context.WithTimeout(ctx, s.timeout)

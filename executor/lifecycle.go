@@ -81,7 +81,7 @@ func (e *Executor) settle(w *worker) (failed bool) {
 		failed = true
 	}
 	if t.spec.series != nil {
-		e.repeat(t, run, &w.plan)
+		e.repeat(t, run, w.found)
 		return failed
 	}
 	t.untrack(true)

@@ -30,10 +30,8 @@ type series struct {
 	// first is the initial delay, or negative if none was given.
 	first       time.Duration
 	randomStart bool
-	// runNow is set until the run that RunNow asked for starts, and isExtra for that run if it is not also due.
+	// runNow is set until a run starts that was asked for by RunNow, or is owed. isExtra is set if point is not the running one's, but the next.
 	runNow, isExtra bool
-	// changed is set if the timing has changed since the latest start.
-	changed bool
 	calendar
 }
 
@@ -96,15 +94,18 @@ func (s *series) checkPeriod(period time.Duration) error {
 	return nil
 }
 
-// beginRepetition is for a periodic task that starts.
-func (e *Executor) beginRepetition(s *series) (p plan) {
+// beginRepetition is for a periodic task that starts. It returns the time of a schedule that the run stands for, or nil.
+func (e *Executor) beginRepetition(s *series) (scheduled *time.Time) {
 	if s.schedule != nil {
-		p = e.planRun(s)
+		scheduled = new(s.beginScheduled(e.wall.now()))
 	} else {
 		s.isExtra = s.runNow && e.now < s.point
 	}
-	s.runNow, s.changed = false, false
-	return p
+	if !s.owed.IsZero() {
+		scheduled = new(s.owed)
+	}
+	s.runNow, s.owed = false, time.Time{}
+	return scheduled
 }
 
 // repeat schedules the next run of a periodic task, given the last one and what its worker has found since. Each run counts as a task.
@@ -112,7 +113,7 @@ func (e *Executor) repeat(t *task, last *Run, found *plan) {
 	s := t.spec.series
 	e.room++                          // The task kept this while it ran.
 	e.now = max(e.now, e.clock.Now()) // A Delay counts from here, and must not end early.
-	isOver := s.schedule != nil && !s.changed && found.next.IsZero()
+	isOver := s.schedule != nil && found.next.IsZero() && (!s.runNow || found.err != nil)
 	if isOver && found.err == nil && !t.stopped {
 		e.end(t, last.Err)
 		return
@@ -129,7 +130,6 @@ func (e *Executor) repeat(t *task, last *Run, found *plan) {
 	case isOver:
 		e.drop(t, found.err)
 		return
-	case s.changed:
 	case s.schedule != nil:
 		s.due, missed = found.next, found.missed
 	default:
@@ -161,9 +161,9 @@ func (s *series) after(now, took, jitter time.Duration) (next time.Duration, mis
 	}
 	switch {
 	case s.overrun == Delay && took > s.period:
-		return tick.Add(now, gap), 1
+		return max(tick.Add(now, gap), s.point), 1
 	case s.overrun == Delay:
-		return tick.Add(now, gap), 0
+		return max(tick.Add(now, gap), s.point), 0
 	case next >= now && (took > 0 || next > now):
 		return next, 0
 	case s.overrun == CatchUp:

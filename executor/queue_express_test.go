@@ -194,13 +194,13 @@ func TestRefusedKeyKeepsItsTurnAmongThoseWithoutALane(t *testing.T) {
 		q := r.queue(executor.QueueConfig{Ordered: true, Gate: pawl.KeyedGate(check.Must(pawl.NewKeyed[string](pawl.GCRA(pawl.PerSecond(10), 1))))})
 		r.submit(q, ms, "a0", "a1")
 		for i := range 300 {
-			check.Must(q.Submit(func(context.Context) error { time.Sleep(3 * ms); return nil }, executor.Key(strconv.Itoa(i))))
+			check.Must(q.Submit(func(context.Context) error { time.Sleep(7 * ms); return nil }, executor.Key(strconv.Itoa(i))))
 			if i == 10 {
 				r.sleep(2 * ms)
 			}
 		}
 		r.drain()
-		r.wantStarts("a0@0 a1@100")
+		r.wantStarts("a0@0 a1@106")
 	})
 }
 

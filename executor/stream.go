@@ -8,6 +8,7 @@ import (
 	"runtime"
 	"runtime/debug"
 	"sync/atomic"
+	"time"
 
 	"github.com/pawl/pawl"
 )
@@ -16,6 +17,8 @@ const (
 	// aheadPerWorker lets the other workers go on while one has a slow item.
 	aheadPerWorker    = 8
 	mostStreamWorkers = 1 << 16
+	// sourcePatience is enough for a source that is only reading its next item. One that waits for input must not hang the loop.
+	sourcePatience = 100 * time.Millisecond
 )
 
 // StreamConfig configures [MapStream]. The zero StreamConfig is valid.
@@ -33,7 +36,8 @@ type StreamConfig[In any] struct {
 // If f fails or panics, or the gate fails or can never admit an item, that item yields a [*TaskError] whose Tag is its index, and the stream goes on.
 // If ctx ends, the stream yields ctx's error and ends. That, or leaving the loop, starts no more calls, cancels the context of those under way, and waits for them.
 //
-// The items are read on another goroutine, so that results come while the source waits. The end of the loop waits for that too: a source that can block should watch ctx.
+// The items are read on another goroutine, so that results come while the source waits. A panic there, or in Key, is raised again in the loop as a [*PanicError].
+// The end of the loop waits up to 100 ms for the source. One that is blocked for longer is stopped at its next item, which is lost, so it should watch a context.
 func MapStream[In, Out any](ctx context.Context, items iter.Seq[In], f func(context.Context, In) (Out, error), c StreamConfig[In]) iter.Seq2[Out, error] {
 	return func(yield func(Out, error) bool) {
 		var none Out
@@ -43,10 +47,9 @@ func MapStream[In, Out any](ctx context.Context, items iter.Seq[In], f func(cont
 			return
 		}
 		defer s.close()
-		go guard(func() { s.feed(items, c.Key) }, func(interrupted error) {
-			s.interrupted = interrupted
-			close(s.items)
-		})
+		// The loop's body may be busy when ctx ends, and no permit must be spent meanwhile.
+		defer context.AfterFunc(ctx, s.stop)()
+		go guard(func() { s.feed(items, c.Key) }, s.endFeeding)
 		for {
 			item, err := s.next()
 			if item == nil {
@@ -68,9 +71,11 @@ type stream[In, Out any] struct {
 	f        func(context.Context, In) (Out, error)
 	executor *Executor
 	queue    *Queue
-	// items carries the submitted items in order. The feeder closes it, having set interrupted if the source panicked.
-	items       chan *streamItem[Out]
-	interrupted error
+	// items carries the submitted items in order, until the feeder closes it.
+	items chan *streamItem[Out]
+	// sourceEnd carries nil, or the source's panic. abandoned is closed if the loop has ended without that.
+	sourceEnd chan error
+	abandoned chan struct{}
 	// progress gets a value when an item is done.
 	progress chan struct{}
 }
@@ -95,6 +100,7 @@ func newStream[In, Out any](ctx context.Context, items iter.Seq[In], f func(cont
 	workers := min(cmp.Or(c.Workers, runtime.GOMAXPROCS(0)), mostStreamWorkers)
 	// The feeder and the loop each hold one more.
 	s = &stream[In, Out]{f: f, items: make(chan *streamItem[Out], aheadPerWorker*workers-2), progress: make(chan struct{}, 1)}
+	s.sourceEnd, s.abandoned = make(chan error), make(chan struct{})
 	s.executor, err = New(Config{Workers: workers, OnError: s.fail})
 	if err != nil {
 		return nil, err
@@ -120,10 +126,22 @@ func (s *stream[In, Out]) feed(items iter.Seq[In], key func(In) string) {
 		if err != nil {
 			return // The stream is ending.
 		}
-		s.items <- item
+		select {
+		case s.items <- item:
+		case <-s.calls.ctx.Done():
+		}
 		if s.calls.ctx.Err() != nil {
 			return
 		}
+	}
+}
+
+func (s *stream[In, Out]) endFeeding(interrupted error) {
+	close(s.items)
+	select {
+	case s.sourceEnd <- interrupted:
+	case <-s.abandoned:
+		s.executor.log.callbackFailed("the source of a stream that has ended", interrupted)
 	}
 }
 
@@ -195,13 +213,21 @@ func (s *stream[In, Out]) next() (item *streamItem[Out], err error) {
 	return item, nil
 }
 
-// close returns when neither the source nor a call is running. It passes on a panic of the source.
-func (s *stream[In, Out]) close() {
+// stop returns when no call is running.
+func (s *stream[In, Out]) stop() {
 	s.calls.end()
 	_, _ = s.executor.Stop(context.Background()) // It fails only if its context ends.
-	for range s.items {                          //nolint:revive // Emptying the channel lets the feeder end.
-	}
-	if s.interrupted != nil {
-		panic(s.interrupted)
+}
+
+// close passes on a panic of the source.
+func (s *stream[In, Out]) close() {
+	s.stop()
+	select {
+	case interrupted := <-s.sourceEnd:
+		if interrupted != nil {
+			panic(interrupted)
+		}
+	case <-time.After(sourcePatience):
+		close(s.abandoned)
 	}
 }

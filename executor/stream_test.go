@@ -105,6 +105,35 @@ func TestStreamYieldsWhileItsSourceWaitsAndEndsWithItsContext(t *testing.T) {
 	})
 }
 
+func TestLeavingAStreamDoesNotHangOnABlockedSource(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		start, input, wantsMore := time.Now(), make(chan time.Duration), make(chan bool)
+		for range executor.MapStream(t.Context(), func(yield func(time.Duration) bool) {
+			yield(0)
+			wantsMore <- yield(<-input)
+		}, sleepFor, executor.StreamConfig[time.Duration]{}) {
+			synctest.Wait()
+			break
+		}
+		check.Equal(t, "the loop's end", time.Since(start) <= 101*ms, true)
+		input <- 0
+		check.Equal(t, "the source goes on", <-wantsMore, false)
+	})
+}
+
+func TestCancelledStreamSpendsNoPermit(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		ctx, cancel := context.WithCancel(t.Context())
+		defer cancel()
+		limit := limiter("1/s burst 1")
+		for range executor.MapStream(ctx, endless(time.Duration(0), new(atomic.Int64)), sleepFor, executor.StreamConfig[time.Duration]{Workers: 8, Gate: limit}) {
+			cancel()
+			time.Sleep(5500 * ms)
+			check.Equal(t, "tokens", limit.Peek().Remaining, 1)
+		}
+	})
+}
+
 func TestStreamPassesOnAPanicOfItsSourceAndRefusesBadInput(t *testing.T) {
 	first := func(items iter.Seq[time.Duration], workers int) error {
 		for _, err := range executor.MapStream(t.Context(), items, sleepFor, executor.StreamConfig[time.Duration]{Workers: workers}) {

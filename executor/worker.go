@@ -45,7 +45,9 @@ type worker struct {
 	// standIn is the record of a running task that has none of its own. slot is that task's, and otherwise zero.
 	standIn task
 	slot    slot
-	plan    plan
+	// scheduled is the time that a run of a schedule stands for, or nil. found is what has been found of the next one.
+	scheduled *time.Time
+	found     *plan
 
 	// The executor's lock guards the rest. listed is the worker's place in Executor.crew.
 	listed collection.Node[*worker]
@@ -70,7 +72,7 @@ func (w *worker) retire() error {
 	e.crew.Remove(&w.listed)
 	e.workers--
 	// A context that someone has kept must not keep a task alive.
-	w.task, w.outcome, w.standIn.run, w.plan, w.borrowed = nil, Run{}, nil, plan{}, nil
+	w.task, w.outcome, w.standIn.run, w.found, w.borrowed = nil, Run{}, nil, nil, nil
 	e.unlock()
 	return nil
 }
@@ -163,9 +165,7 @@ func (w *worker) prepare(t *task) {
 	w.isExpress = wasExpress && w.level == 0
 	w.beginRun()
 	if s := t.spec.series; s != nil {
-		w.plan = e.beginRepetition(s)
-	} else if w.plan.schedule != nil {
-		w.plan = plan{}
+		w.scheduled = e.beginRepetition(s)
 	}
 }
 
@@ -207,9 +207,6 @@ func (w *worker) observed(err error) error {
 // judge asks a failed run's error whether and when to retry, and whether it is an overload. The error's methods are the user's code too.
 func (w *worker) judge(now time.Duration) error {
 	retry := w.task.spec.retry
-	if w.plan.schedule != nil {
-		return w.findNext()
-	}
 	if retry == nil && w.level == 0 || w.outcome.Err == nil {
 		return w.settle(now)
 	}
@@ -228,6 +225,9 @@ func (w *worker) judged(err error) error {
 
 func (w *worker) settle(now time.Duration) error {
 	contended := w.lock(now)
+	if s := w.task.spec.series; s != nil && s.lacksNext {
+		return w.findNext(s)
+	}
 	w.isRunning = false
 	if w.lent != nil {
 		w.e.endLoan(w.lent) // The task has left a goroutine waiting.
