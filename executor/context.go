@@ -37,7 +37,7 @@ func (c *runContext) isUnderWay() bool {
 	return w.isRunning && w.current() == c
 }
 
-// runKey is the key of a runContext in itself. It differs among executors, as a task of one may carry the values of another's.
+// runKey is the key of a runContext in itself. It differs among executors, as a task of one may wait for a task of another.
 type runKey struct{ e *Executor }
 
 func (c *runContext) Deadline() (time.Time, bool) { return time.Time{}, false }
@@ -87,19 +87,23 @@ var valuesOption = optionKind{"Values", anyCall, func(s *spec, a argument) error
 	if !ok {
 		return fmt.Errorf("%w option: the context of Values is nil", pawl.ErrInvalid)
 	}
+	if own, ok := ctx.(*withValues); ok {
+		ctx = own.values // Or a task that submits itself again would keep every earlier context alive.
+	}
 	s.values = &ctx
 	return nil
 }}
 
 // withValues is a run's context, and behind it the values of another.
 type withValues struct {
-	*runContext
+	context.Context
 	values context.Context
 }
 
-// Value asks the run first, which answers for all that concerns cancellation.
+// Value asks the run first, which answers for all that concerns cancellation. What describes another task's run is not passed on.
 func (c *withValues) Value(key any) any {
-	if value := c.runContext.Value(key); value != nil {
+	value := c.Context.Value(key)
+	if _, isRun := key.(runKey); value != nil || isRun || key == (scheduledKey{}) {
 		return value
 	}
 	return c.values.Value(key)
@@ -109,14 +113,14 @@ func (c *withValues) Value(key any) any {
 func (w *worker) context() context.Context {
 	var ctx context.Context = w.current()
 	s := w.task.spec
-	if s.values != nil {
-		ctx = &withValues{w.current(), *s.values}
-	}
 	if s.series != nil && w.scheduled != nil {
 		ctx = context.WithValue(ctx, scheduledKey{}, *w.scheduled)
 	}
 	if s.timeout > 0 {
 		ctx, w.cancel = context.WithTimeout(ctx, s.timeout)
+	}
+	if s.values != nil {
+		ctx = &withValues{ctx, *s.values}
 	}
 	return ctx
 }

@@ -97,8 +97,6 @@ type Executor struct {
 	// idle, if not nil, is closed when unfinished is 0.
 	idle     chan struct{}
 	watchers collection.Map[*task, *watch]
-	// arrivals is the latest spec.arrival.
-	arrivals uint64
 	wall     wallClock
 	phase    phase
 	// stopping counts the calls of Stop that are under way, and handedBack is what they have yet to return.

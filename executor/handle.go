@@ -68,7 +68,7 @@ type watch struct {
 var errZeroHandle = fmt.Errorf("%w Handle: it is the zero Handle, which names no task", pawl.ErrInvalid)
 
 // Wait returns the task's result once it has ended: the error of its last run, [ErrCancelled], or the cause of its drop.
-// A periodic task ends only by Cancel or Shutdown, or with its schedule. If ctx ends first, Wait returns ctx's error and the task is not affected.
+// A periodic task ends only by Cancel, Shutdown or Stop, or with its schedule. If ctx ends first, Wait returns ctx's error and the task is not affected.
 //
 // A task that waits with its own context, or one made from that, lends its worker to the awaited task, and to no other. So tasks can wait for subtasks
 // though all workers are busy. The waiting task keeps its place under Concurrency, PerKey and Ordered, so it must not wait for one that needs that place.

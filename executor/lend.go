@@ -14,13 +14,10 @@ import (
 //
 // A task that waits on a Handle with its own context makes an offer. Nothing comes of it while the executor has workers to spare.
 // Once it has none, and the awaited task needs only a worker or a permit, the offer becomes a loan: Workers counts as one more, and that
-// one is a borrower, which runs the awaited task and ends. The task goes ahead of the others in its backlog or lane, as they
+// one is a borrower, which runs the awaited task and ends. The task goes ahead of the others in its backlog, key or lane, as they
 // have no worker. So its borrower waits for its permit, as any goroutine would, and not its lane.
 //
 // An offer that cannot be taken up is set aside until its obstacle goes, so the work of lending does not grow with the number who wait.
-
-// awaitedPriority is that of an awaited task which PerKey holds back.
-const awaitedPriority = maxPriority + 1
 
 // offer is one call of Handle.Wait by a running task.
 type offer struct {
@@ -44,7 +41,7 @@ type offerList = collection.List[*offer]
 
 // lending is a worker's part in loans.
 type lending struct {
-	// lent is the offer whose borrower has yet to end, or nil. deferred holds the offers that wait for that.
+	// lent is the offer of the present run whose borrower has yet to end, or nil. deferred holds the offers that wait for that.
 	lent     *offer
 	deferred offerList
 	// borrowed is the offer that the worker was started for, or nil.
@@ -83,8 +80,17 @@ func (e *Executor) withdrawOffer(o *offer) {
 	o.withdrawn = true
 	o.moveTo(nil)
 	e.endLoan(o)
-	if o.queue != nil {
-		o.queue.seekWorker() // The offer may have been next for a free slot.
+	o.callNext()
+}
+
+// callNext is for an offer that has had its look or is withdrawn. It may have been called to a free place, which the next can then have.
+func (o *offer) callNext() {
+	if o.queue == nil {
+		return
+	}
+	o.queue.seekWorker()
+	if k := o.queue.keys.Get(o.request.Key); k != nil {
+		k.callOffer()
 	}
 }
 
@@ -128,25 +134,30 @@ func (e *Executor) takeUpOffer() {
 		o.moveTo(nil)
 	case o.lender.lent != nil:
 		o.moveTo(&o.lender.deferred)
-	case !t.needsOnlyWorkerOrPermit():
+	case !t.mayGoAhead():
 		o.moveTo(&e.watchers.Get(t).offers)
-		t.promote()
+	case t.place == inKey && !t.key().hasPlaceForLoan():
+		o.moveTo(&t.key().offers)
 	case q != nil && !q.hasSlotForLoan():
 		o.moveTo(&q.offers)
 	case q != nil && q.hasExpired(t):
 		q.drop(t, ErrExpired)
+	case t.place == inKey:
+		t.key().letOutForLoan(t) // The offer stays first.
+		return
 	default:
 		e.lend(o)
 	}
-	if q != nil {
-		q.seekWorker()
-	}
+	o.callNext()
 }
 
-func (t *task) needsOnlyWorkerOrPermit() bool {
+// mayGoAhead reports whether a task needs no more than a worker, a permit and its places under Concurrency and PerKey.
+func (t *task) mayGoAhead() bool {
 	switch t.place {
 	case inBacklog, inDue, inExpress:
 		return true
+	case inKey:
+		return !t.spec.queue.ordered
 	case inLane, inPermitted:
 		return t.spec.queue.laneOf(t).visitedFor != t
 	default:
@@ -154,13 +165,33 @@ func (t *task) needsOnlyWorkerOrPermit() bool {
 	}
 }
 
-// promote makes a task that PerKey holds back the next of its key, as those ahead of it may find no worker.
-func (t *task) promote() {
-	if k := t.key(); t.place == inKey && !k.queue.ordered && t.spec.priority != awaitedPriority {
-		k.held.remove(t, t.spec.priority)
-		t.spec.priority = awaitedPriority
-		k.hold(t, true)
-		k.overtake(t)
+// mayYieldToLoan reports whether a task that is out has no worker, so that its place under PerKey is of no use to it.
+func (t *task) mayYieldToLoan() bool { return t.place != running && t.place != inLoan }
+
+func (k *keyState) hasPlaceForLoan() bool {
+	return !k.paused && (!k.isAtCap() || k.lastToStart((*task).mayYieldToLoan) != nil)
+}
+
+// callOffer has the key's first offer looked at, if there is a place for it.
+func (k *keyState) callOffer() {
+	if k.offers.Len() > 0 && k.hasPlaceForLoan() {
+		k.offers.Front().Value.moveTo(&k.queue.e.offers)
+	}
+}
+
+// letOutForLoan puts a held task at the front of its key's own lane, in the place of another if need be.
+func (k *keyState) letOutForLoan(t *task) {
+	var displaced *task
+	if k.isAtCap() {
+		displaced = k.lastToStart((*task).mayYieldToLoan)
+	}
+	k.held.remove(t, k.rankOf(t))
+	k.out.PushBack(t.spec.member)
+	l := k.queue.laneOf(t)
+	l.pushFront(t)
+	l.refresh()
+	if displaced != nil {
+		k.takeBack(displaced)
 	}
 }
 
@@ -264,16 +295,28 @@ func (w *worker) awaitedPermit(err error) error {
 			l.permit(t, e.now)
 		}
 		l.refresh()
+		if k := t.key(); k != nil {
+			k.overtake(k.held.first())
+			k.callOffer()
+		}
 	}
 	return w.seek()
+}
+
+// forgetLoan lets a worker lend again, once the borrower or the run that lent has ended.
+func (w *worker) forgetLoan() {
+	w.e.endLoan(w.lent)
+	w.lent = nil
+	w.e.reviewAll(&w.deferred)
 }
 
 // repay is for a borrower that ends.
 func (w *worker) repay() {
 	e, o := w.e, w.borrowed
 	e.endLoan(o)
-	o.lender.lent = nil
-	e.reviewAll(&o.lender.deferred)
+	if o.lender.lent == o {
+		o.lender.forgetLoan()
+	}
 	if !o.withdrawn {
 		o.moveTo(&e.offers) // The task may have another attempt or run to come.
 	}

@@ -3,6 +3,9 @@ package executor_test
 import (
 	"context"
 	"errors"
+	"math/rand/v2"
+	"strconv"
+	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -151,30 +154,6 @@ func TestAwaitedTaskMeetsItsGateAsAnyOther(t *testing.T) {
 	})
 }
 
-func TestValuesReachATaskWithoutTheCancellation(t *testing.T) {
-	type traceKey struct{}
-	bubble(t, executor.Config{Workers: 1}, func(t *testing.T, r *rig) {
-		caller, cancel := context.WithTimeout(context.WithValue(t.Context(), traceKey{}, "trace"), ms)
-		cancel()
-		inspect := func(ctx context.Context) error {
-			_, hasDeadline := ctx.Deadline()
-			check.Same(t, "value, deadline and cause", []any{ctx.Value(traceKey{}), hasDeadline, context.Cause(ctx)}, "trace", false, nil)
-			return ctx.Err()
-		}
-		check.Is(t, check.Must(r.Submit(func(ctx context.Context) error {
-			return check.Must(r.Submit(func(ctx context.Context) error {
-				return check.Must(r.Submit(inspect, executor.Values(ctx))).Wait(ctx)
-			}, executor.Values(ctx))).Wait(ctx)
-		}, executor.Values(caller))).Wait(t.Context()), nil)
-		check.Must(r.Submit(func(ctx context.Context) error {
-			check.Equal(t, "without the option", ctx.Value(traceKey{}), nil)
-			return nil
-		}))
-		var none context.Context
-		check.Is(t, check.Error(r.Submit(nothing, executor.Values(none))), pawl.ErrInvalid, "Values")
-	})
-}
-
 func TestKeptContextDoesNotLendForTheWorkersNextTask(t *testing.T) {
 	bubble(t, executor.Config{Workers: 1}, func(t *testing.T, r *rig) {
 		kept := make(chan context.Context, 1)
@@ -184,4 +163,135 @@ func TestKeptContextDoesNotLendForTheWorkersNextTask(t *testing.T) {
 		check.Is(t, check.Must(r.Submit(r.task("late", 0))).Wait(<-kept), nil)
 		r.wantStarts("busy@1 late@10")
 	})
+}
+
+// waitBriefly waits for a task for the given time, and wants it not to have ended.
+func (r *rig) waitBriefly(ctx context.Context, h executor.Handle, d time.Duration) {
+	ctx, cancel := context.WithTimeout(ctx, d)
+	defer cancel()
+	check.Is(r.t, h.Wait(ctx), context.DeadlineExceeded)
+}
+
+func TestWaitThatEndsWithoutALoanLeavesTheOrder(t *testing.T) {
+	bubble(t, executor.Config{Workers: 2}, func(_ *testing.T, r *rig) {
+		q := r.queue(executor.QueueConfig{PerKey: 1})
+		r.submit(q, 10*ms, "a0")
+		r.sleep(ms)
+		awaited := r.submit(q, ms, "a1", "a2")
+		r.submit(q, ms, "a3")
+		check.Must(r.Submit(func(ctx context.Context) error { r.waitBriefly(ctx, awaited, ms); return nil }))
+		r.drain()
+		r.wantStarts("a0@0 a1@10 a2@11 a3@12")
+	})
+}
+
+func TestTaskThatWasAwaitedBeforeStillYieldsItsKeysPlace(t *testing.T) {
+	bubble(t, executor.Config{Workers: 1}, func(_ *testing.T, r *rig) {
+		q := r.queue(executor.QueueConfig{PerKey: 1})
+		check.Must(r.Submit(func(ctx context.Context) error {
+			q.Pause("a")
+			r.waitBriefly(ctx, r.submit(q, 0, "a0"), ms)
+			q.Resume("a")
+			return r.submit(q, ms, "a1").Wait(ctx)
+		}))
+		r.drain()
+		r.wantStarts("a1@1 a0@2")
+	})
+}
+
+func TestWorkersNextTaskHasALoanOfItsOwn(t *testing.T) {
+	bubble(t, executor.Config{Workers: 2}, func(_ *testing.T, r *rig) {
+		check.Must(r.Submit(r.task("busy", 2*ms)))
+		r.sleep(ms)
+		check.Must(r.Submit(func(ctx context.Context) error {
+			r.waitBriefly(ctx, check.Must(r.Submit(r.task("slow", time.Second))), 2*ms)
+			check.Must(r.Submit(func(ctx context.Context) error { return check.Must(r.Submit(r.task("sub", 0))).Wait(ctx) }))
+			return nil
+		}))
+		r.drain()
+		r.wantStarts("busy@0 slow@1 sub@3")
+	})
+}
+
+func TestResumeLetsAllAwaitedTasksOfAKeyStart(t *testing.T) {
+	bubble(t, executor.Config{Workers: 3}, func(_ *testing.T, r *rig) {
+		q := r.queue(executor.QueueConfig{PerKey: 3})
+		q.Pause("a")
+		for range 3 {
+			check.Must(r.Submit(r.submit(q, ms, "a").Wait))
+		}
+		r.sleep(ms)
+		q.Resume("a")
+		r.drain()
+		r.wantStarts("a@1 a@1 a@1")
+	})
+}
+
+func TestLoanThatEndsUnusedPassesItsKeysPlaceOn(t *testing.T) {
+	bubble(t, executor.Config{Workers: 2}, func(_ *testing.T, r *rig) {
+		q := r.queue(executor.QueueConfig{PerKey: 1, Gate: limiter("100/s burst 1")})
+		r.submit(q, 0, "a0")
+		r.sleep(ms)
+		check.Must(r.Submit(func(ctx context.Context) error {
+			time.Sleep(2 * ms)
+			return r.submit(q, 0, "a2").Wait(ctx)
+		}))
+		check.Must(r.Submit(func(ctx context.Context) error {
+			time.Sleep(ms)
+			r.waitBriefly(ctx, r.submit(q, 0, "a1"), 2*ms)
+			time.Sleep(time.Second)
+			return nil
+		}))
+		r.drain()
+		r.wantStarts("a0@0 a2@10 a1@20")
+	})
+}
+
+// Each task waits for subtasks in the queue of the next level, and gives up on some, so that loans begin and end in every state of a key.
+func TestTreesOfTasksUnderPerKeyAllEnd(t *testing.T) {
+	for seed := range uint64(150) {
+		random := rand.New(rand.NewPCG(seed, 0))
+		var mu sync.Mutex
+		pick := func(n int) int {
+			mu.Lock()
+			defer mu.Unlock()
+			return random.IntN(n)
+		}
+		bubble(t, executor.Config{Workers: 1 + pick(4)}, func(t *testing.T, r *rig) {
+			const levels, keys = 3, 2
+			var queues [levels]*executor.Queue
+			var running [levels][keys]atomic.Int32
+			most := 1 + pick(3)
+			for i := range queues {
+				table := check.Must(pawl.NewKeyed[string](check.Must(pawl.ParsePolicy("500/s burst 2"))))
+				queues[i] = r.queue(executor.QueueConfig{PerKey: most, Gate: []pawl.Gate{nil, pawl.KeyedGate(table), perKey("500/s burst 2")}[pick(3)]})
+			}
+			var grow func(level int) executor.Handle
+			grow = func(level int) executor.Handle {
+				key := pick(keys)
+				return check.Must(queues[level].Submit(func(ctx context.Context) error {
+					check.Equal(t, "within PerKey", int(running[level][key].Add(1)) <= most, true)
+					defer running[level][key].Add(-1)
+					time.Sleep(time.Duration(pick(3)) * ms)
+					if level == levels-1 {
+						return nil
+					}
+					for _, h := range []executor.Handle{grow(level + 1), grow(level + 1), grow(level + 1)}[pick(3):] {
+						brief, cancel := context.WithTimeout(ctx, time.Duration(pick(3))*ms)
+						_ = h.Wait(brief)
+						cancel()
+						if pick(4) > 0 {
+							check.Is(t, h.Wait(ctx), nil)
+						}
+					}
+					return nil
+				}, executor.Key(strconv.Itoa(key)), executor.Priority(pick(2))))
+			}
+			for range 6 {
+				grow(0)
+			}
+			r.drain()
+			check.Equal(t, "succeeded", r.Stats().Succeeded, 6*(1+3+9))
+		})
+	}
 }

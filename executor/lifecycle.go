@@ -25,8 +25,9 @@ func (e *Executor) accept(t *task) error {
 }
 
 func (e *Executor) numberArrival(t *task) {
-	e.arrivals++
-	t.noteArrival(e.arrivals)
+	if t.hasOwnSpec() {
+		t.spec.arrival = e.queueInbox.arrivals.Add(1)
+	}
 }
 
 func (e *Executor) reject(t *task, cause error) error {

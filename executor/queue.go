@@ -51,7 +51,7 @@ type QueueConfig struct {
 // Queue holds tasks until its Gate and a worker are ready for them. It takes turns with all others who wait for the same limit.
 // It takes a permit only when that is due and a task can start, so tasks that leave cost nothing, and a stall is not followed by a flood.
 //
-// A waiting task costs 48 bytes, or 160 with options, and a waiting key about 1.5 kB.
+// A waiting task costs 48 bytes, 160 with options, or 192 under PerKey or Ordered. A key that waits for a permit costs about 1.5 kB.
 // Make one with [Executor.NewQueue]. It needs no closing.
 type Queue struct {
 	e     *Executor

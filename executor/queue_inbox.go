@@ -33,8 +33,8 @@ type queueInbox struct {
 	// room is what is left of the grant. One for express tasks ends at the time until.
 	room  int
 	until time.Duration
-	// arrivals is the latest of the numbers that came with the grant to have been used.
-	arrivals uint64
+	// arrivals is the executor's latest spec.arrival, and needs no lock. It lies here as only submitters use it.
+	arrivals atomic.Uint64
 	_        cacheline.Pad
 }
 
@@ -61,8 +61,7 @@ func (q *Queue) offerToInbox(t *task) bool {
 		t.place = inInbox
 	}
 	in.room--
-	in.arrivals++
-	t.noteArrival(in.arrivals)
+	q.e.numberArrival(t)
 	in.tasks.push(t)
 	return true
 }
@@ -99,8 +98,7 @@ func (q *Queue) extendGrant(room int) {
 	e, in := q.e, &q.e.queueInbox
 	room = min(room, mostGrant-in.room)
 	q.setAside(room)
-	in.room, in.until, in.arrivals = in.room+room, e.now+expressTerm, e.arrivals
-	e.arrivals += uint64(in.room)
+	in.room, in.until = in.room+room, e.now+expressTerm
 }
 
 // openInbox is for a submitter that has just added a task under the lock, to a queue with a cap for each key.

@@ -22,6 +22,8 @@ type keyState struct {
 	// retrying has those that wait in the wheel for their next attempt.
 	retrying taskList
 	paused   bool
+	// offers has those for held tasks, while the key is paused or has no place to give them.
+	offers offerList
 	// inCommon is the task that the key has in laneSet.common, or nil, and turn its place in the order of lanes. No other goes out meanwhile.
 	inCommon *task
 	turn     uint64
@@ -38,6 +40,7 @@ const mostSpareKeys = 64
 
 // Pause holds back the tasks of a key, and those that come later, until [Queue.Resume]. Its running tasks go on.
 // Held tasks take no permit, but count toward Capacity and MaxAge. A paused key is remembered even if it has no task, in about 200 bytes.
+// Without PerKey or Ordered, a Pause and a Resume each take a time that grows with the key's tasks.
 func (q *Queue) Pause(key string) {
 	q.mustBeMade()
 	q.e.lock(q.e.recently())
@@ -202,8 +205,10 @@ func (k *keyState) hold(t *task, first bool) {
 // hasRoom reports whether another task may go out.
 func (k *keyState) hasRoom() bool {
 	q := k.queue
-	return !k.paused && k.inCommon == nil && (q.perKey == 0 || k.out.Len() < q.perKey) && (!q.ordered || k.retrying.len == 0) && (q.e.phase == open || !q.gated)
+	return !k.paused && k.inCommon == nil && !k.isAtCap() && (!q.ordered || k.retrying.len == 0) && (q.e.phase == open || !q.gated)
 }
+
+func (k *keyState) isAtCap() bool { return k.queue.perKey > 0 && k.out.Len() >= k.queue.perKey }
 
 func (k *keyState) letOut(t *task) {
 	k.out.PushBack(t.spec.member)
@@ -216,7 +221,9 @@ func (k *keyState) advance() {
 		k.held.remove(t, k.rankOf(t))
 		k.letOut(t)
 	}
+	k.callOffer()
 	if q := k.queue; k.held.isEmpty() && k.out.Len() == 0 && k.retrying.len == 0 && !k.paused {
+		q.e.reviewAll(&k.offers)
 		q.keys.Delete(k.name)
 		k.name = ""
 		if len(q.spareKeys) < mostSpareKeys {
@@ -226,22 +233,14 @@ func (k *keyState) advance() {
 }
 
 // overtake has the first held task change places with one of lower priority that went out before it came.
-// That one keeps its place if it has a permit, unless the other is awaited.
+// That one keeps its place if it has a permit.
 func (k *keyState) overtake(t *task) {
-	if t != k.held.first() || k.paused || k.queue.ordered {
+	if !k.queue.hasPriorities || t == nil || t != k.held.first() || k.paused || k.queue.ordered {
 		return
 	}
-	lowest := t
-	for n := k.out.Back(); n != nil; n = n.Prev() {
-		other := n.Value.task
-		mayYield := other.place == inLane || other.place != running && t.spec.priority == awaitedPriority
-		if mayYield && other.spec.priority < lowest.spec.priority {
-			lowest = other
-		}
-	}
-	switch lowest {
-	case t:
-	case k.inCommon:
+	switch lowest := k.lastToStart(func(other *task) bool { return other.place == inLane }); {
+	case lowest == nil || lowest.spec.priority >= t.spec.priority:
+	case lowest == k.inCommon:
 		k.takeBack(lowest)
 		k.advance()
 	default:
@@ -249,6 +248,16 @@ func (k *keyState) overtake(t *task) {
 		k.letOut(t)
 		k.takeBack(lowest)
 	}
+}
+
+// lastToStart returns the youngest of the lowest priority among the chosen tasks that are out, or nil.
+func (k *keyState) lastToStart(chosen func(*task) bool) (last *task) {
+	for n := k.out.Back(); n != nil; n = n.Prev() {
+		if t := n.Value.task; chosen(t) && (last == nil || t.spec.priority < last.spec.priority) {
+			last = t
+		}
+	}
+	return last
 }
 
 // takeBack makes a task that is out, and has not started, the first held one of its priority.

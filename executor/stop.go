@@ -25,10 +25,11 @@ type Unfinished struct {
 }
 
 // Stop is Shutdown for a deploy. It refuses new tasks, starts no more, and waits for those that are running. It returns every one-shot task
-// that has not run or has attempts left, in the order in which they were accepted, so that they can be saved. Those without options come first.
-// They count as dropped and their Handles give [ErrClosed], but OnError does not hear of them.
+// that has not run or has attempts left, so that they can be saved. They count as dropped and their Handles give [ErrClosed], but OnError does not hear of them.
+// They are in the order in which they were accepted, except that a task without options, which has nothing to save, may come early.
 //
-// If ctx ends first, it cancels the contexts of the running tasks, and returns those too, with ctx's error. No task is handed back twice.
+// If ctx ends first, it cancels the contexts of the running tasks, and returns those too, with ctx's error.
+// No task is handed back twice, or after a Cancel.
 func (e *Executor) Stop(ctx context.Context) ([]Unfinished, error) {
 	e.mustBeMade()
 	e.lock(e.clock.Now())
@@ -39,7 +40,7 @@ func (e *Executor) Stop(ctx context.Context) ([]Unfinished, error) {
 	var left []Unfinished
 	err := e.awaitEnd(ctx, func() {
 		for w := range e.runningWorkers() {
-			if w.task.spec.series == nil && !w.handedBack {
+			if w.task.spec.series == nil && !w.task.stopped && !w.handedBack {
 				w.handedBack = true
 				e.handBack(w.task, true)
 			}

@@ -74,6 +74,31 @@ func TestStopThatRunsOutOfTimeHandsBackTheRunningToo(t *testing.T) {
 	})
 }
 
+func TestStopDoesNotHandBackARunningTaskThatWasCancelled(t *testing.T) {
+	bubble(t, executor.Config{}, func(t *testing.T, r *rig) {
+		hung := check.Must(r.Submit(r.task("hung", time.Minute), executor.Tag("hung"), thrice))
+		r.sleep(ms)
+		hung.Cancel()
+		ctx, cancel := context.WithTimeout(t.Context(), time.Second)
+		defer cancel()
+		check.Equal(t, "left", r.stop(ctx, context.DeadlineExceeded), "")
+	})
+}
+
+func TestStopKeepsTheOrderAcrossQueues(t *testing.T) {
+	bubble(t, executor.Config{Workers: 1}, func(t *testing.T, r *rig) {
+		check.Must(r.Submit(r.task("busy", 9*ms)))
+		r.sleep(ms)
+		queues := []*executor.Queue{r.queue(executor.QueueConfig{Ordered: true}), r.queue(executor.QueueConfig{PerKey: 2}), r.queue(executor.QueueConfig{})}
+		var want []string
+		for i := range 60 {
+			check.Must(queues[i%3].Submit(nothing, executor.Key(strconv.Itoa(i%7)), executor.Tag(i)))
+			want = append(want, fmt.Sprint(i, "/0"))
+		}
+		check.Equal(t, "left", r.stop(t.Context(), nil), strings.Join(want, " "))
+	})
+}
+
 // endpoints is many receivers of webhooks. Each is healthy, fails two attempts in three, or hangs until its Timeout at the first attempt of each job.
 type endpoints struct {
 	t  *testing.T

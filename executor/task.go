@@ -10,7 +10,7 @@ import (
 )
 
 // Task is a unit of work. A panic or runtime.Goexit in it is a failure like any other.
-// Its context ends at its [Timeout], or when Shutdown stops waiting.
+// Its context ends at its [Timeout], or when Shutdown or Stop stops waiting.
 type Task func(ctx context.Context) error
 
 // place says which structure holds a task. Exactly one does.
@@ -71,12 +71,6 @@ var plain spec
 func (t *task) hasOwnSpec() bool {
 	q := t.spec.queue
 	return q == nil && t.spec != &plain || q != nil && t.spec != &q.plain
-}
-
-func (t *task) noteArrival(number uint64) {
-	if t.hasOwnSpec() {
-		t.spec.arrival = number
-	}
 }
 
 // replay returns a function that stands for an ended task's error.

@@ -230,7 +230,7 @@ func (w *worker) settle(now time.Duration) error {
 	}
 	w.isRunning = false
 	if w.lent != nil {
-		w.e.endLoan(w.lent) // The task has left a goroutine waiting.
+		w.forgetLoan()
 	}
 	if w.slot.block != nil {
 		w.returnRecord()
