@@ -108,7 +108,7 @@ func (f *field) parse(text string) (values set, _ error) {
 		}
 		step := 1
 		if hasStep {
-			step, err = strconv.Atoi(stepText)
+			step, err = parseDigits(stepText)
 		}
 		if most := f.most - f.least + 1; err != nil || step < 1 || step > most {
 			return 0, fmt.Errorf("the step is %q, want 1 to %d: a step does not carry over into the next field", stepText, most)
@@ -150,8 +150,8 @@ func (f *field) parseValue(text string) (int, error) {
 			return f.least + i, nil
 		}
 	}
-	value, err := strconv.Atoi(text)
-	if err == nil && text[0] != '+' && value >= f.least && value <= f.most {
+	value, err := parseDigits(text)
+	if err == nil && value >= f.least && value <= f.most {
 		return value, nil
 	}
 	switch {
@@ -163,4 +163,10 @@ func (f *field) parseValue(text string) (int, error) {
 		return 0, fmt.Errorf("it has %q, want %d to %d, or a name such as %.3s", text, f.least, f.most, f.words[1])
 	}
 	return 0, fmt.Errorf("it has %q, want %d to %d", text, f.least, f.most)
+}
+
+// parseDigits takes no sign, unlike strconv.Atoi.
+func parseDigits(text string) (int, error) {
+	value, err := strconv.ParseUint(text, 10, 16)
+	return int(value), err
 }

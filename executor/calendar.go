@@ -93,8 +93,6 @@ type calendar struct {
 	schedule Schedule
 	// due is the time of the next run, or zero if there is none.
 	due time.Time
-	// owed is the time of a run that was due when the timing changed, until it starts.
-	owed time.Time
 	progress
 	// lacksNext is set during a run until its worker sets out to find the next time, and again if that may have changed since.
 	lacksNext bool
@@ -153,7 +151,7 @@ func (s *series) newPlan() plan {
 // beginScheduled is for a task with a schedule that starts. It returns the time that the run stands for.
 func (s *series) beginScheduled(now time.Time) time.Time {
 	s.lacksNext = true
-	if s.runNow && (s.due.IsZero() || now.Before(s.due) || !s.owed.IsZero()) {
+	if s.runNow && (s.due.IsZero() || now.Before(s.due) || !s.owed.isEmpty()) {
 		return now
 	}
 	s.served, s.from = s.due, s.due

@@ -67,7 +67,8 @@ func TestTaskThatPassesItsValuesOnBuildsNoChain(t *testing.T) {
 		var depths []int
 		var relay executor.Task
 		relay = func(ctx context.Context) error {
-			if depths = append(depths, ctx.Value(traceKey{}).(int)); len(depths) < 20 {
+			depths = append(depths, ctx.Value(traceKey{}).(int))
+			if len(depths) < 20 {
 				check.Must(r.After(ms, relay, executor.Values(ctx), executor.Timeout(time.Second)))
 			}
 			return nil

@@ -32,6 +32,7 @@ type series struct {
 	randomStart bool
 	// runNow is set until a run starts that was asked for by RunNow, or is owed. isExtra is set if point is not the running one's, but the next.
 	runNow, isExtra bool
+	owed            owedRuns
 	calendar
 }
 
@@ -99,12 +100,14 @@ func (e *Executor) beginRepetition(s *series) (scheduled *time.Time) {
 	if s.schedule != nil {
 		scheduled = new(s.beginScheduled(e.wall.now()))
 	} else {
-		s.isExtra = s.runNow && e.now < s.point
+		s.isExtra = s.runNow && e.now < s.point || !s.owed.isEmpty()
 	}
-	if !s.owed.IsZero() {
-		scheduled = new(s.owed)
+	if len(s.owed.times) > 0 {
+		scheduled, s.owed.times = new(s.owed.times[0]), s.owed.times[1:]
+	} else if s.owed.points > 0 {
+		s.owed.points--
 	}
-	s.runNow, s.owed = false, time.Time{}
+	s.runNow = !s.owed.isEmpty()
 	return scheduled
 }
 

@@ -47,13 +47,14 @@ func (e *Executor) nextRun(t *task) (next time.Time, toFind plan) {
 }
 
 // RunNow has a periodic task run as soon as it can: now, or when the run that is under way has ended. Its other runs keep their times,
-// unless this one overruns them. Calls that come before that run starts all share it. The result is false if the task has ended, or is not periodic.
+// unless this one overruns them or they are under [Delay]. Calls that come before that run starts all share it, as does a run that is due by then.
+// The result is false if the task has ended, or is not periodic.
 func (h Handle) RunNow() bool {
 	return h.mustBePeriodic() == nil && h.retime(func(s *series) { s.runNow = true }) == nil
 }
 
-// SetPeriod has a periodic task run one period from now, and after each further one, as [Executor.Every] does. A run that is due or under way goes on.
-// The error wraps [pawl.ErrInvalid], and leaves the task as it was.
+// SetPeriod has a periodic task run one period from now, and after each further one, as [Executor.Every] does. A run that is due or under way goes on,
+// as do those that [CatchUp] has yet to make up. The error wraps [pawl.ErrInvalid], and leaves the task as it was.
 func (h Handle) SetPeriod(period time.Duration) error {
 	if err := h.mustBePeriodic(); err != nil {
 		return err
@@ -62,27 +63,29 @@ func (h Handle) SetPeriod(period time.Duration) error {
 	if err := s.checkPeriod(period); err != nil {
 		return err
 	}
+	missed := h.missedTimes(h.e.wall.now())
 	return h.retime(func(s *series) {
-		h.e.keepDueRun(h.task)
+		h.e.keepDueRuns(h.task, missed)
 		h.e.setSchedule(h.task, nil, time.Time{})
 		s.period, s.point, s.isExtra = period, tick.Add(h.e.clock.Now(), jittered(period, s.jitter)), true
 	})
 }
 
-// SetSchedule has a periodic task go by s from now on, as [Executor.On] does. A run that is due or under way goes on, and no time gets a second run.
-// The error wraps [pawl.ErrInvalid], and leaves the task as it was.
+// SetSchedule has a periodic task go by s from now on, as [Executor.On] does. No time gets a second run. It is otherwise like [Handle.SetPeriod].
 func (h Handle) SetSchedule(s Schedule) error {
 	err := h.mustBePeriodic()
 	// The first time is found without the lock, and again if the task has had a run for it meanwhile.
 	var known progress
 	for isSet := false; !isSet && err == nil; {
-		from := known.unservedAfter(h.e.wall.now())
+		now := h.e.wall.now()
+		from := known.unservedAfter(now)
 		first, invalid := firstTime(s, from)
 		if invalid != nil {
 			return invalid
 		}
+		missed := h.missedTimes(now)
 		err = h.retime(func(timing *series) {
-			h.e.keepDueRun(h.task)
+			h.e.keepDueRuns(h.task, missed)
 			known = timing.progress
 			isSet = first.After(known.unservedAfter(from))
 			if isSet {
@@ -94,15 +97,68 @@ func (h Handle) SetSchedule(s Schedule) error {
 	return err
 }
 
-// keepDueRun is for a task whose timing is about to change. A run whose time has come becomes an extra one.
-func (e *Executor) keepDueRun(t *task) {
-	switch s := t.spec.series; {
-	case t.place == running || !s.owed.IsZero():
-	case s.schedule == nil:
-		s.runNow = s.runNow || e.now >= s.point
-	case !s.due.IsZero() && !e.wall.now().Before(s.due):
-		s.runNow, s.owed, s.served, s.from = true, s.due, s.due, s.due
+// owedRuns are those that were due when the timing changed, and have not started: times of a schedule, and points of a grid.
+type owedRuns struct {
+	times  []time.Time
+	points int64
+}
+
+const mostOwedTimes = 1 << 20
+
+func (o *owedRuns) isEmpty() bool { return len(o.times) == 0 && o.points == 0 }
+
+// missedTimes returns the times of a task's schedule that CatchUp has yet to run. It calls the user's code, and so is not for the lock's holder.
+func (h Handle) missedTimes(now time.Time) (missed []time.Time) {
+	h.e.mu.Lock()
+	p := h.task.spec.series.newPlan()
+	h.e.mu.Unlock()
+	for at := p.after(now); p.catchUp && p.schedule != nil && len(missed) < mostOwedTimes; {
+		at, _ = nextTime(p.schedule, at) // A schedule that fails has no more times.
+		if at.IsZero() || at.After(now) {
+			break
+		}
+		missed = append(missed, at)
 	}
+	return missed
+}
+
+// keepDueRuns is for a task whose timing is about to change. The runs whose time has come become owed ones. A second call adds none twice.
+func (e *Executor) keepDueRuns(t *task, missed []time.Time) {
+	s := t.spec.series
+	switch {
+	case s.overrun != CatchUp && (t.place == running || !s.owed.isEmpty()):
+	case s.schedule == nil:
+		s.owePoints(e.now, t.place == running && !s.isExtra)
+	default:
+		if t.place != running && !s.due.IsZero() && !e.wall.now().Before(s.due) && (len(s.owed.times) == 0 || s.due.After(s.served)) {
+			s.oweTime(s.due)
+		}
+		for _, at := range missed {
+			if at.After(s.from) && len(s.owed.times) < mostOwedTimes {
+				s.oweTime(at)
+			}
+		}
+	}
+	s.runNow = s.runNow || !s.owed.isEmpty()
+}
+
+func (s *series) oweTime(at time.Time) {
+	s.owed.times, s.served, s.from = append(s.owed.times, at), at, at
+}
+
+func (s *series) owePoints(now time.Duration, isPointRunning bool) {
+	if isPointRunning {
+		s.point, s.isExtra = tick.Add(s.point, s.period), true
+	}
+	if now < s.point {
+		return
+	}
+	due := (now-s.point)/s.period + 1
+	s.point = tick.Add(s.point+(due-1)*s.period, s.period)
+	if s.overrun != CatchUp {
+		due = 1
+	}
+	s.owed.points += int64(due)
 }
 
 func (h Handle) mustBePeriodic() error {

@@ -2,6 +2,8 @@ package executor_test
 
 import (
 	"context"
+	"errors"
+	"fmt"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -66,6 +68,46 @@ func TestChangeDuringARunMeetsOnOverrun(t *testing.T) {
 			r.sleep(40 * time.Second)
 			r.wantStarts(c.want)
 		})
+	}
+}
+
+func TestChangeKeepsTheRunsThatCatchUpHasMissed(t *testing.T) {
+	each, catchUp := utc("*/10 * * * * *"), executor.OnOverrun(executor.CatchUp)
+	starts := map[string]func(*rig, executor.Task) (executor.Handle, error){
+		"On": func(r *rig, task executor.Task) (executor.Handle, error) { return r.On(each, task, catchUp) },
+		"Every": func(r *rig, task executor.Task) (executor.Handle, error) {
+			return r.Every(10*time.Second, task, catchUp)
+		},
+	}
+	changes := map[string]func(executor.Handle) error{
+		"SetSchedule": func(h executor.Handle) error { return h.SetSchedule(each) },
+		"SetPeriod":   func(h executor.Handle) error { return h.SetPeriod(7 * time.Second) },
+	}
+	for start, begin := range starts {
+		for name, change := range changes {
+			for _, isRunning := range []bool{true, false} {
+				bubble(t, executor.Config{Workers: 1}, func(t *testing.T, r *rig) {
+					free := r.start.Add(35 * time.Second)
+					if !isRunning {
+						check.Must(r.Submit(r.task("busy", time.Until(free))))
+					}
+					var ends, slots []time.Duration
+					h := check.Must(begin(r, func(ctx context.Context) error {
+						time.Sleep(time.Until(free))
+						ends, slots = append(ends, time.Since(r.start)/time.Second), append(slots, executor.ScheduledTime(ctx).Sub(r.start)/time.Second)
+						return nil
+					}))
+					r.sleep(33 * time.Second)
+					check.Is(t, errors.Join(change(h), change(h)), nil)
+					r.sleep(10 * time.Second)
+					what := fmt.Sprint(name, " on ", start, " that is running: ", isRunning)
+					check.Same(t, "ends after "+what, ends, 35, 35, 35, 40)
+					if start == "On" && len(slots) > 2 {
+						check.Same(t, "times after "+what, slots[:3], 10, 20, 30)
+					}
+				})
+			}
+		}
 	}
 }
 

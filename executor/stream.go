@@ -116,6 +116,9 @@ func newStream[In, Out any](ctx context.Context, items iter.Seq[In], f func(cont
 func (s *stream[In, Out]) feed(items iter.Seq[In], key func(In) string) {
 	index := 0
 	for in := range items {
+		if s.calls.ctx.Err() != nil {
+			return // The loop may have ended while the source waited.
+		}
 		item := &streamItem[Out]{index: index}
 		index++
 		if key != nil {

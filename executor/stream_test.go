@@ -108,16 +108,18 @@ func TestStreamYieldsWhileItsSourceWaitsAndEndsWithItsContext(t *testing.T) {
 func TestLeavingAStreamDoesNotHangOnABlockedSource(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		start, input, wantsMore := time.Now(), make(chan time.Duration), make(chan bool)
+		keys := 0
 		for range executor.MapStream(t.Context(), func(yield func(time.Duration) bool) {
 			yield(0)
 			wantsMore <- yield(<-input)
-		}, sleepFor, executor.StreamConfig[time.Duration]{}) {
+		}, sleepFor, executor.StreamConfig[time.Duration]{Key: func(time.Duration) string { keys++; return "" }}) {
 			synctest.Wait()
 			break
 		}
 		check.Equal(t, "the loop's end", time.Since(start) <= 101*ms, true)
 		input <- 0
 		check.Equal(t, "the source goes on", <-wantsMore, false)
+		check.Equal(t, "calls of Key", keys, 1)
 	})
 }
 

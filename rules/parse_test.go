@@ -95,6 +95,7 @@ func TestWarnings(t *testing.T) {
 		"policy: 5/s, cost: 6": "nothing can pass",
 		"policy: 1/s, key: ip": `unlike "client"`,
 		"policy: 1/s, when: {header.user-agent: 'curl.*'}":                          "no regular expression",
+		"policy: 1/s, when: {header.user-agent: 'Mozilla.*Chrome.*'}":               "no regular expression",
 		"policy: 1/s, when: {path: '/users/{id}'}":                                  "plain text",
 		"policy: 1/s, when: {method: 'GET, POST'}":                                  "brackets",
 		"policy: 1/s, when: {client: 10.1.2.3/8}":                                   "all of 10.0.0.0/8",

@@ -133,7 +133,7 @@ func (w *warner) pattern(where string, k kind, text string) {
 		w.add(where, "%.60q is as in a URL. A host has no scheme, and a path no host and no escapes", text)
 	case foreignSyntax.MatchString(text) && k != hostKind && k != clientKind:
 		w.add(where, "%.60q is matched as plain text, in which only * is special. A path has no query", text)
-	case strings.HasSuffix(text, ".*") && k != pathKind && k != hostKind && k != clientKind && !strings.ContainsAny(text[:len(text)-2], "./0123456789"):
+	case strings.HasSuffix(text, ".*") && k != pathKind && k != hostKind && k != clientKind && !strings.ContainsAny(strings.ReplaceAll(text, ".*", ""), "./0123456789"):
 		w.add(where, "%.60q is no regular expression, and matches only where that dot follows. For any ending, want * alone", text)
 	case strings.Contains(text, ",") && k != plainKind || k == methodKind && strings.Contains(text, " "):
 		w.add(where, "%.60q is one pattern. For several, want a list in brackets", text)

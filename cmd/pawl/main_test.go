@@ -125,7 +125,7 @@ func savedAs() map[string]string {
 
 func TestTitleAboveTimesThatCountFromZero(t *testing.T) {
 	const log = "time,client\n0,a\n1,a\n2,a\n"
-	for _, title := range []string{"", "Load test\n", "sorted by,time\n"} {
+	for _, title := range []string{"", "Load test\n", "sorted by,time\n", strings.Repeat("|\n", 25)} {
 		got := report(t, title+log, "-policy", "2/h")
 		check.Same(t, "requests and admitted below "+title, []int64{got.Requests, got.Admitted}, 3, 2)
 	}

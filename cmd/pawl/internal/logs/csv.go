@@ -34,7 +34,7 @@ func findHeader(lines []string) (found layout, ok bool) {
 		if titles > mostTitles || strings.HasPrefix(strings.TrimSpace(line), "{") || isAccessLine(line) {
 			break
 		}
-		if strings.Trim(line, " ,;\t\r") == "" {
+		if strings.Trim(line, " ,;|\t\r") == "" {
 			continue
 		}
 		titles++
