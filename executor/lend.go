@@ -85,6 +85,7 @@ func (e *Executor) withdrawOffer(o *offer) {
 
 // callNext is for an offer that has had its look or is withdrawn. It may have been called to a free place, which the next can then have.
 func (o *offer) callNext() {
+	o.lender.callDeferred()
 	if o.queue == nil {
 		return
 	}
@@ -195,8 +196,9 @@ func (k *keyState) letOutForLoan(t *task) {
 	}
 }
 
+// hasSlotForLoan counts the loans that wait for a permit, so that they get no more permits than can be used. For other tasks those take no slot.
 func (q *Queue) hasSlotForLoan() bool {
-	return q.concurrency.limit == 0 || q.busy < q.concurrency.limit
+	return q.concurrency.limit == 0 || q.busy+q.awaited.len < q.concurrency.limit
 }
 
 // lend takes the offer's task from its place, and starts a borrower on it.
@@ -220,7 +222,7 @@ func (e *Executor) lend(o *offer) {
 	go w.run(nil)
 }
 
-// takeForLoan reports whether the task may start. If not, it is the borrower's to get a permit for, and has a place of the queue's Concurrency.
+// takeForLoan reports whether the task may start. If not, it is the borrower's to get a permit for.
 func (q *Queue) takeForLoan(w *worker, t *task) bool {
 	if t.place == inExpress {
 		q.giveLanes()
@@ -237,7 +239,6 @@ func (q *Queue) takeForLoan(w *worker, t *task) bool {
 	l.refresh()
 	t.place = inLoan
 	q.awaited.push(t)
-	q.busy++
 	q.e.permitted++
 	w.task = t
 	w.permitWait.ctx, w.permitWait.end = context.WithCancel(q.e.open.ctx)
@@ -251,6 +252,7 @@ func (q *Queue) leaveLoan(t *task) {
 	watch.borrower.permitWait.end()
 	watch.borrower = nil
 	q.awaited.remove(t)
+	q.seekWorker()
 }
 
 func (w *worker) awaitPermit(error) error {
@@ -277,12 +279,12 @@ func (w *worker) awaitedPermit(err error) error {
 		return nil
 	}
 	e.permitted--
-	q.freeSlot()
+	q.seekWorker()
 	switch {
 	case !stillOurs:
 	case never:
 		q.drop(t, err)
-	case err == nil && w.borrowed.borrower == w:
+	case err == nil && w.borrowed.borrower == w && (q.concurrency.limit == 0 || q.busy < q.concurrency.limit):
 		q.leaveLoan(t)
 		q.removeAge(t)
 		t.at, t.hasTime = e.now, true
@@ -296,6 +298,8 @@ func (w *worker) awaitedPermit(err error) error {
 		}
 		l.refresh()
 		if k := t.key(); k != nil {
+			k.out.Remove(t.spec.member)
+			k.out.PushFront(t.spec.member) // As in its lane.
 			k.overtake(k.held.first())
 			k.callOffer()
 		}
@@ -307,7 +311,14 @@ func (w *worker) awaitedPermit(err error) error {
 func (w *worker) forgetLoan() {
 	w.e.endLoan(w.lent)
 	w.lent = nil
-	w.e.reviewAll(&w.deferred)
+	w.callDeferred()
+}
+
+// callDeferred has the first deferred offer looked at, if the worker may lend.
+func (w *worker) callDeferred() {
+	if w.lent == nil && w.deferred.Len() > 0 {
+		w.deferred.Front().Value.moveTo(&w.e.offers)
+	}
 }
 
 // repay is for a borrower that ends.

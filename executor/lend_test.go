@@ -295,3 +295,55 @@ func TestTreesOfTasksUnderPerKeyAllEnd(t *testing.T) {
 		})
 	}
 }
+
+func TestLoanThatWaitsForAPermitDelaysNoOtherKey(t *testing.T) {
+	bubble(t, executor.Config{Workers: 2}, func(_ *testing.T, r *rig) {
+		q := r.queue(executor.QueueConfig{Concurrency: 1, Gate: perKey("1/s burst 1")})
+		r.submit(q, 0, "a0")
+		r.sleep(ms)
+		check.Must(r.Submit(func(ctx context.Context) error { return r.submit(q, 0, "a1").Wait(ctx) }))
+		check.Must(r.Submit(r.task("busy", ms)))
+		r.sleep(9 * ms)
+		r.submit(q, 1100*ms, "b") // It still has the only place when the permit comes.
+		r.drain()
+		r.wantStarts("a0@0 busy@1 b@10 a1@1110")
+	})
+}
+
+func TestTaskStaysAheadThroughAPauseOnceItsLoanHasEnded(t *testing.T) {
+	bubble(t, executor.Config{Workers: 1}, func(_ *testing.T, r *rig) {
+		q := r.queue(executor.QueueConfig{PerKey: 2, Gate: limiter("1/s burst 1")})
+		r.submit(q, 0, "a0")
+		r.sleep(ms)
+		check.Must(r.Submit(func(ctx context.Context) error {
+			r.waitBriefly(ctx, r.submit(q, 0, "a1", "a2", "a3"), ms)
+			time.Sleep(ms)
+			q.Pause("a")
+			q.Resume("a")
+			return nil
+		}))
+		r.drain()
+		r.wantStarts("a0@0 a3@1000 a1@2000 a2@3000")
+	})
+}
+
+func TestOneTaskLendsToEachOfManyWaitsInTurn(t *testing.T) {
+	bubble(t, executor.Config{Workers: 1}, func(_ *testing.T, r *rig) {
+		q := r.queue(executor.QueueConfig{})
+		q.Pause("p")
+		check.Must(r.Submit(func(ctx context.Context) error {
+			var waits sync.WaitGroup
+			for _, name := range []string{"a", "p", "b", "c"} {
+				sub := r.submit(q, 10*ms, name)
+				waits.Go(func() { _ = sub.Wait(ctx) })
+				time.Sleep(ms)
+			}
+			time.Sleep(time.Second)
+			q.Resume("p")
+			waits.Wait()
+			return nil
+		}))
+		r.drain()
+		r.wantStarts("a@0 b@10 c@20 p@1004")
+	})
+}

@@ -33,6 +33,14 @@ func (w *worker) returnRecord() {
 	w.slot.block = nil
 }
 
+// isCancelled is for a worker that has a task under way.
+func (w *worker) isCancelled() bool {
+	if w.slot.block != nil && w.slot.record() != nil {
+		return w.slot.record().stopped
+	}
+	return w.task.stopped
+}
+
 // runPlainTasks is given the error of a plain task that has run. For as long as each succeeds and another is next, it runs them
 // with only the net effect of settle, seek and start. As soon as anything else happens, it returns the last one's error.
 func (w *worker) runPlainTasks(err error) error {

@@ -77,6 +77,13 @@ func (q *Queue) Cancel(key string) (cancelled int) {
 	defer e.unlock()
 	q.recallInbox()
 	q.trackKeys()
+	if key == "" {
+		for w := range e.runningWorkers() {
+			if w.task.spec == &q.plain { // It may be untracked.
+				w.task.stopped = true
+			}
+		}
+	}
 	k := q.keys.Get(key)
 	if k == nil {
 		return 0
@@ -252,7 +259,7 @@ func (k *keyState) overtake(t *task) {
 
 // lastToStart returns the youngest of the lowest priority among the chosen tasks that are out, or nil.
 func (k *keyState) lastToStart(chosen func(*task) bool) (last *task) {
-	for n := k.out.Back(); n != nil; n = n.Prev() {
+	for n := k.out.Back(); n != nil && (last == nil || k.queue.hasPriorities); n = n.Prev() {
 		if t := n.Value.task; chosen(t) && (last == nil || t.spec.priority < last.spec.priority) {
 			last = t
 		}

@@ -40,7 +40,7 @@ func (e *Executor) Stop(ctx context.Context) ([]Unfinished, error) {
 	var left []Unfinished
 	err := e.awaitEnd(ctx, func() {
 		for w := range e.runningWorkers() {
-			if w.task.spec.series == nil && !w.task.stopped && !w.handedBack {
+			if w.task.spec.series == nil && !w.isCancelled() && !w.handedBack {
 				w.handedBack = true
 				e.handBack(w.task, true)
 			}

@@ -77,8 +77,12 @@ func TestStopThatRunsOutOfTimeHandsBackTheRunningToo(t *testing.T) {
 func TestStopDoesNotHandBackARunningTaskThatWasCancelled(t *testing.T) {
 	bubble(t, executor.Config{}, func(t *testing.T, r *rig) {
 		hung := check.Must(r.Submit(r.task("hung", time.Minute), executor.Tag("hung"), thrice))
+		plain, q := check.Must(r.Submit(r.task("plain", time.Minute))), r.queue(executor.QueueConfig{})
+		check.Must(q.Submit(r.task("queued", time.Minute)))
 		r.sleep(ms)
 		hung.Cancel()
+		plain.Cancel()
+		q.Cancel("")
 		ctx, cancel := context.WithTimeout(t.Context(), time.Second)
 		defer cancel()
 		check.Equal(t, "left", r.stop(ctx, context.DeadlineExceeded), "")

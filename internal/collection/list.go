@@ -39,6 +39,18 @@ func (l *List[T]) PushBack(n *Node[T]) {
 	l.len++
 }
 
+// PushFront adds a node that is in no list.
+func (l *List[T]) PushFront(n *Node[T]) {
+	n.prev, n.next = nil, l.front
+	if l.front == nil {
+		l.back = n
+	} else {
+		l.front.prev = n
+	}
+	l.front = n
+	l.len++
+}
+
 // Remove takes out a node that is in this list.
 func (l *List[T]) Remove(n *Node[T]) {
 	if n.prev == nil {
