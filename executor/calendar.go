@@ -151,7 +151,7 @@ func (s *series) newPlan() plan {
 // beginScheduled is for a task with a schedule that starts. It returns the time that the run stands for.
 func (s *series) beginScheduled(now time.Time) time.Time {
 	s.lacksNext = true
-	if s.runNow && (s.due.IsZero() || now.Before(s.due) || !s.owed.isEmpty()) {
+	if s.runNow && (s.due.IsZero() || now.Before(s.due) || len(s.owed) > 0) {
 		return now
 	}
 	s.served, s.from = s.due, s.due

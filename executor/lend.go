@@ -46,7 +46,7 @@ type lending struct {
 	deferred offerList
 	// borrowed is the offer that the worker was started for, or nil.
 	borrowed *offer
-	// permitWait is the context in which a borrower waits for its task's permit, and backoff its rest after the gate's latest error.
+	// permitWait is the context in which a borrower waits for its task's permit, and backoff its rest before that, as after an error of the gate.
 	permitWait scope
 	backoff    time.Duration
 }
@@ -198,7 +198,7 @@ func (k *keyState) letOutForLoan(t *task) {
 
 // hasSlotForLoan counts the loans that wait for a permit, so that they get no more permits than can be used. For other tasks those take no slot.
 func (q *Queue) hasSlotForLoan() bool {
-	return q.concurrency.limit == 0 || q.busy+q.awaited.len < q.concurrency.limit
+	return !q.renewing && (q.concurrency.limit == 0 || q.busy+q.awaited.len < q.concurrency.limit)
 }
 
 // lend takes the offer's task from its place, and starts a borrower on it.
@@ -212,29 +212,37 @@ func (e *Executor) lend(o *offer) {
 	w.enlist()
 	if q := t.spec.queue; q == nil {
 		e.takeFromPlace(o.slot, t)
-	} else if !q.takeForLoan(w, t) {
-		w.next = (*worker).awaitPermit
-		go w.run(nil)
-		return
+	} else {
+		w.next = q.takeForLoan(w, t)
 	}
-	w.prepare(t)
-	w.next = (*worker).execute
+	if w.next == nil {
+		w.prepare(t)
+		w.next = (*worker).execute
+	}
 	go w.run(nil)
 }
 
-// takeForLoan reports whether the task may start. If not, it is the borrower's to get a permit for.
-func (q *Queue) takeForLoan(w *worker, t *task) bool {
+// takeForLoan returns nil if the task may start, or else the step with which the borrower gets or renews its permit.
+func (q *Queue) takeForLoan(w *worker, t *task) step {
 	if t.place == inExpress {
 		q.giveLanes()
 	} else if q.laneOf(t) == q.lanes.common {
 		q.leaveCommon(t)
 	}
-	q.noteStall()
 	l := q.laneOf(t)
-	if !q.gated || t.place == inPermitted && (!q.isStale(t) || !l.mayRenew() || q.e.phase != open) {
+	switch {
+	case !q.gated:
 		q.release(l, t)
-		return true
+		return nil
+	case t.place == inPermitted:
+		q.permitted.remove(t)
+		q.permitted.pushFront(t)
+		if q.releaseOrRenew(&w.visit, t) != nil {
+			return nil
+		}
+		return (*worker).runVisit
 	}
+	w.backoff = max(l.holdUntil-q.e.now, 0)
 	l.remove(t)
 	l.refresh()
 	t.place = inLoan
@@ -243,7 +251,7 @@ func (q *Queue) takeForLoan(w *worker, t *task) bool {
 	w.task = t
 	w.permitWait.ctx, w.permitWait.end = context.WithCancel(q.e.open.ctx)
 	q.e.watchers.Get(t).borrower = w
-	return false
+	return (*worker).awaitPermit
 }
 
 // leaveLoan takes a task from the borrower that waits for its permit.

@@ -347,3 +347,18 @@ func TestOneTaskLendsToEachOfManyWaitsInTurn(t *testing.T) {
 		r.wantStarts("a@0 b@10 c@20 p@1004")
 	})
 }
+
+func TestLoanKeepsAPermitThatHasWaitedForItsPlace(t *testing.T) {
+	bubble(t, executor.Config{Workers: 2}, func(_ *testing.T, r *rig) {
+		q := r.queue(executor.QueueConfig{Concurrency: 1, Gate: pawl.KeyedGate(keyedBy("1/s burst 1", "a"))})
+		check.Must(r.Submit(func(ctx context.Context) error {
+			return errors.Join(r.submit(q, 0, "a0").Wait(ctx), r.submit(q, 0, "a1").Wait(ctx))
+		}))
+		check.Must(r.Submit(r.task("busy", 10*ms)))
+		r.sleep(2 * ms)
+		r.submit(q, 1980*ms, "b")
+		check.Must(r.After(1500*ms, r.task("late", 5*time.Second))) // It takes the worker of b, so that only the loan is left.
+		r.drain()
+		r.wantStarts("busy@0 b@10 late@1990 a0@1990 a1@2990")
+	})
+}

@@ -100,14 +100,12 @@ func (e *Executor) beginRepetition(s *series) (scheduled *time.Time) {
 	if s.schedule != nil {
 		scheduled = new(s.beginScheduled(e.wall.now()))
 	} else {
-		s.isExtra = s.runNow && e.now < s.point || !s.owed.isEmpty()
+		s.isExtra = s.runNow && e.now < s.point || len(s.owed) > 0
 	}
-	if len(s.owed.times) > 0 {
-		scheduled, s.owed.times = new(s.owed.times[0]), s.owed.times[1:]
-	} else if s.owed.points > 0 {
-		s.owed.points--
+	if at := s.owed.take(); !at.IsZero() {
+		scheduled = &at
 	}
-	s.runNow = !s.owed.isEmpty()
+	s.runNow = len(s.owed) > 0
 	return scheduled
 }
 

@@ -95,17 +95,22 @@ func (q *Queue) servePermitted(v *visit) *task {
 	if q.express.len > 0 {
 		return q.serveExpress(v)
 	}
-	e, t := q.e, q.permitted.head
+	t := q.permitted.head
 	if q.hasExpired(t) {
 		q.drop(t, ErrExpired)
 		return nil
 	}
+	return q.releaseOrRenew(v, t)
+}
+
+// releaseOrRenew returns the first task that has a permit, or else sends the worker to renew that.
+func (q *Queue) releaseOrRenew(v *visit, t *task) *task {
 	l := q.laneOf(t)
 	q.noteStall()
 	if !q.isStale(t) || q.permitted.len == 1 {
 		q.revokedAt = nil // The stall is over.
 	}
-	if q.isStale(t) && e.phase == open && l.visitedFor == nil && l.mayRenew() {
+	if q.isStale(t) && q.e.phase == open && l.visitedFor == nil && l.mayRenew() {
 		q.renewing = true
 		q.send(v, l, renew, t)
 		return nil
@@ -203,11 +208,12 @@ func (v *visit) end(at time.Duration, err error) (start *task) {
 	q.e.reviewOffers(v.task)
 	q.busy--
 	if start != nil {
-		return q.release(l, start)
+		q.release(l, start)
+	} else {
+		l.refresh()
 	}
-	l.refresh()
-	q.seekWorker()
-	return nil
+	q.seekWorker() // Also after a renewal, during which other workers have found nothing to start.
+	return start
 }
 
 func (v *visit) tried(at time.Duration) {

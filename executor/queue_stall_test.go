@@ -18,15 +18,46 @@ import (
 
 const stallWorkers = 256
 
-// stall has other queues take every worker for a minute, ahead of most of the tasks that have just been submitted.
-// The caller has set GOMAXPROCS to 1, so that no worker has run yet.
-func (r *rig) stall() {
+// stallRig is for a test whose tasks must not run before it has had others take every worker.
+type stallRig struct {
+	*rig
+	// hasRun is set by the first task. preempted is set if that came too soon.
+	hasRun    atomic.Bool
+	preempted bool
+}
+
+// stallBubble has one core, so no worker runs until the test sleeps, unless the runtime preempts it. It then begins again.
+func stallBubble(t *testing.T, test func(*testing.T, *stallRig)) {
+	defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(1))
+	for range 100 {
+		var s stallRig
+		bubble(t, executor.Config{Workers: stallWorkers}, func(t *testing.T, r *rig) { s.rig = r; test(t, &s) })
+		if !s.preempted {
+			return
+		}
+	}
+	t.Error("a task ran before the stall in every try")
+}
+
+func (r *stallRig) submit(q *executor.Queue, task executor.Task, opts ...executor.Option) {
+	check.Must(q.Submit(func(ctx context.Context) error { r.hasRun.Store(true); return task(ctx) }, opts...))
+}
+
+// stall has other queues take every worker for a minute, ahead of most of the tasks that have just been submitted. If it fails, the test must return.
+func (r *stallRig) stall() bool { return r.stallFor(time.Minute, time.Minute) }
+
+// stallFor has one worker come free at another time than the rest.
+func (r *stallRig) stallFor(first, rest time.Duration) bool {
 	for range 4 {
 		other := r.queue(executor.QueueConfig{})
 		for range stallWorkers / 4 {
-			check.Must(other.Submit(func(context.Context) error { time.Sleep(time.Minute); return nil }))
+			own := first
+			r.submit(other, func(context.Context) error { time.Sleep(own); return nil })
+			first = rest
 		}
 	}
+	r.preempted = r.hasRun.Load()
+	return !r.preempted
 }
 
 // startsAt counts the recorded starts at a time in milliseconds.
@@ -60,14 +91,13 @@ func TestWorkersInOnErrorAreNotFree(t *testing.T) {
 }
 
 func TestPermitsFromBeforeAStallMakeNoFlood(t *testing.T) {
-	defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(1))
 	for _, policy := range []string{"100/s burst 300", "100/s burst 300 and 1000/day", "fixed-window 300/40s", "sliding-window 300/30s"} {
 		for _, c := range []struct {
 			keys   int
 			shared bool
 			starts int
 		}{{1, false, 1}, {4, false, 4}, {50, true, 1}} {
-			bubble(t, executor.Config{Workers: stallWorkers}, func(t *testing.T, r *rig) {
+			stallBubble(t, func(t *testing.T, r *stallRig) {
 				users, global := check.Must(pawl.NewKeyed[string](check.Must(pawl.ParsePolicy(policy)))), limiter(policy)
 				gate := pawl.KeyedGate(users)
 				if c.shared {
@@ -80,9 +110,11 @@ func TestPermitsFromBeforeAStallMakeNoFlood(t *testing.T) {
 				}
 				q := r.warmQueue(executor.QueueConfig{Gate: gate})
 				for i := range 200 {
-					check.Must(q.Submit(r.task("", 0), executor.Key(strconv.Itoa(i%c.keys))))
+					r.submit(q, r.task("", 0), executor.Key(strconv.Itoa(i%c.keys)))
 				}
-				r.stall()
+				if !r.stall() {
+					return
+				}
 				r.sleep(time.Minute - ms)
 				global.Take(300)
 				for key := range c.keys {
@@ -96,17 +128,18 @@ func TestPermitsFromBeforeAStallMakeNoFlood(t *testing.T) {
 }
 
 func TestPermitsFromBeforeAStallStandAsFarAsTheLimitHasNotRegainedThem(t *testing.T) {
-	defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(1))
 	for policy, end := range map[string]time.Duration{
 		"1/61s burst 200": time.Minute, "1/50s burst 200": 100 * time.Second, "fixed-window 200/3min": time.Minute,
 		"sliding-window 200/5min": time.Minute, "1000/s and 200/day": time.Minute,
 	} {
-		bubble(t, executor.Config{Workers: stallWorkers}, func(t *testing.T, r *rig) {
+		stallBubble(t, func(t *testing.T, r *stallRig) {
 			q := r.warmQueue(executor.QueueConfig{Gate: limiter(policy)})
 			for range 100 {
-				check.Must(q.Submit(nothing))
+				r.submit(q, nothing)
 			}
-			r.stall()
+			if !r.stall() {
+				return
+			}
 			r.drain()
 			check.Equal(t, "the end under "+policy, r.elapsed(), end)
 		})
@@ -114,16 +147,16 @@ func TestPermitsFromBeforeAStallStandAsFarAsTheLimitHasNotRegainedThem(t *testin
 }
 
 func TestPermitsFromBeforeAStallObeyAPause(t *testing.T) {
-	defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(1))
 	for range 10 {
-		runtime.GOMAXPROCS(1)
-		bubble(t, executor.Config{Workers: stallWorkers}, func(t *testing.T, r *rig) {
+		stallBubble(t, func(t *testing.T, r *stallRig) {
 			users := check.Must(pawl.NewKeyed[string](pawl.GCRA(pawl.PerSecond(10), 1)))
 			q := r.warmQueue(executor.QueueConfig{Gate: pawl.KeyedGate(users)})
 			for i := range 200 {
-				check.Must(q.Submit(r.task("", 0), executor.Key(strconv.Itoa(i))))
+				r.submit(q, r.task("", 0), executor.Key(strconv.Itoa(i)))
 			}
-			r.stall()
+			if !r.stall() {
+				return
+			}
 			r.sleep(time.Second)
 			for i := range 200 {
 				users.PauseUntil(strconv.Itoa(i), time.Now().Add(time.Hour))
@@ -131,6 +164,25 @@ func TestPermitsFromBeforeAStallObeyAPause(t *testing.T) {
 			runtime.GOMAXPROCS(4) // The workers come free side by side.
 			r.drain()
 			check.Equal(t, "starts at the end of the stall", r.startsAt("60000"), 0)
+		})
+	}
+}
+
+func TestLongTaskWithARenewedPermitDelaysNoOther(t *testing.T) {
+	for range 5 {
+		stallBubble(t, func(t *testing.T, r *stallRig) {
+			q := r.warmQueue(executor.QueueConfig{Gate: pawl.KeyedGate(keyedBy("10/s burst 2"))})
+			for i := range 200 {
+				r.submit(q, func(context.Context) error { time.Sleep(min(r.elapsed(), time.Minute)); return nil }, executor.Key(strconv.Itoa(i)))
+			}
+			if !r.stall() {
+				return
+			}
+			r.sleep(time.Second)
+			runtime.GOMAXPROCS(4) // The other workers find nothing to do while one renews.
+			defer runtime.GOMAXPROCS(1)
+			r.drain()
+			check.Equal(t, "the end", r.elapsed(), 2*time.Minute)
 		})
 	}
 }
@@ -147,56 +199,57 @@ func keyedBy(policy string, known ...string) *pawl.Keyed[string] {
 }
 
 func TestEachPartThatWasSpentDuringAStallTakesItsOwnPermitsBack(t *testing.T) {
-	defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(1))
 	join := func(parts ...pawl.Part) executor.QueueConfig {
 		return executor.QueueConfig{Gate: check.Must(pawl.Join(parts...))}
 	}
 	// Each case submits tasks, and returns what happens just before the stall ends.
-	for name, submit := range map[string]func(*rig) func(){
-		"a part with a fixed cost": func(r *rig) func() {
+	for name, submit := range map[string]func(*stallRig) func(){
+		"a part with a fixed cost": func(r *stallRig) func() {
 			requests := limiter("100/s burst 300")
 			q := r.warmQueue(join(pawl.Part{Gate: requests, Cost: 1}, pawl.Part{Gate: limiter("1000000/s")}))
 			for i := range int64(200) {
-				check.Must(q.Submit(r.task("", 0), executor.Cost(1+i/100*99)))
+				r.submit(q, r.task("", 0), executor.Cost(1+i/100*99))
 			}
 			return func() { requests.Take(300) }
 		},
-		"a key beside a shared part": func(r *rig) func() {
+		"a key beside a shared part": func(r *stallRig) func() {
 			users, global := keyedBy("10/s burst 50", "a"), limiter("100/s burst 300")
 			q := r.warmQueue(join(pawl.Part{Gate: pawl.KeyedGate(users)}, pawl.Part{Gate: global}))
 			for i := range 185 {
 				if i >= 70 && i < 115 {
-					check.Must(q.Submit(r.task("", 0), executor.Key("a")))
+					r.submit(q, r.task("", 0), executor.Key("a"))
 				} else {
-					check.Must(q.Submit(nothing, executor.Key(strconv.Itoa(i%115))))
+					r.submit(q, nothing, executor.Key(strconv.Itoa(i%115)))
 				}
 			}
 			return func() { users.Take("a", 50); global.Take(60) }
 		},
-		"a key of a part that many keys share": func(r *rig) func() {
+		"a key of a part that many keys share": func(r *stallRig) func() {
 			tenants := keyedBy("100/s burst 300")
 			tenant := pawl.Wrap(pawl.KeyedGate(tenants), pawl.Hooks{Key: func(string) string { return "t" }})
 			q := r.queue(join(pawl.Part{Gate: tenant}, pawl.Part{Gate: pawl.KeyedGate(keyedBy("1000/s"))}))
 			tenants.PauseUntil("t", time.Now().Add(time.Hour))
 			for i := range 200 {
-				check.Must(q.Submit(r.task("", 0), executor.Key(strconv.Itoa(i))))
+				r.submit(q, r.task("", 0), executor.Key(strconv.Itoa(i)))
 			}
 			r.sleep(time.Second)
 			tenants.Resume("t")
 			return func() { tenants.Take("t", 300) }
 		},
-		"a tighter policy": func(r *rig) func() {
+		"a tighter policy": func(r *stallRig) func() {
 			l := limiter("100/s burst 300")
 			q := r.warmQueue(executor.QueueConfig{Gate: l})
 			for range 200 {
-				check.Must(q.Submit(r.task("", 0)))
+				r.submit(q, r.task("", 0))
 			}
 			return func() { check.Must(0, l.SetPolicy(pawl.GCRA(pawl.PerSecond(1), 5))); l.Take(5) }
 		},
 	} {
-		bubble(t, executor.Config{Workers: stallWorkers}, func(t *testing.T, r *rig) {
+		stallBubble(t, func(t *testing.T, r *stallRig) {
 			spend := submit(r)
-			r.stall()
+			if !r.stall() {
+				return
+			}
 			r.sleep(time.Minute - ms)
 			spend()
 			end := r.elapsed() + ms
@@ -207,21 +260,14 @@ func TestEachPartThatWasSpentDuringAStallTakesItsOwnPermitsBack(t *testing.T) {
 }
 
 func TestWorkerThatComesFreeEarlyInAStallDoesNotVouchForTheRest(t *testing.T) {
-	defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(1))
-	bubble(t, executor.Config{Workers: stallWorkers}, func(t *testing.T, r *rig) {
+	stallBubble(t, func(t *testing.T, r *stallRig) {
 		l := limiter("1/s burst 300")
 		q := r.warmQueue(executor.QueueConfig{Gate: l})
 		for i := range 200 {
-			check.Must(q.Submit(r.task("", time.Duration(min(i/64, 1))*10*time.Minute)))
+			r.submit(q, r.task("", time.Duration(min(i/64, 1))*10*time.Minute))
 		}
-		stall := 3 * time.Second
-		for range 4 {
-			other := r.queue(executor.QueueConfig{})
-			for range stallWorkers / 4 {
-				own := stall
-				check.Must(other.Submit(func(context.Context) error { time.Sleep(own); return nil }))
-				stall = 9 * time.Minute
-			}
+		if !r.stallFor(3*time.Second, 9*time.Minute) {
+			return
 		}
 		r.sleep(3*time.Second - ms)
 		l.Charge(3)

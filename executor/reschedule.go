@@ -97,15 +97,29 @@ func (h Handle) SetSchedule(s Schedule) error {
 	return err
 }
 
-// owedRuns are those that were due when the timing changed, and have not started: times of a schedule, and points of a grid.
-type owedRuns struct {
-	times  []time.Time
+// owedRuns are those that were due when the timing changed, and have not started, the oldest first.
+type owedRuns []owedRun
+
+// owedRun is one time of a schedule, or else a number of points of a grid.
+type owedRun struct {
+	at     time.Time
 	points int64
 }
 
 const mostOwedTimes = 1 << 20
 
-func (o *owedRuns) isEmpty() bool { return len(o.times) == 0 && o.points == 0 }
+// take removes the oldest run if there is one, and returns its time if it has one.
+func (o *owedRuns) take() (at time.Time) {
+	if len(*o) == 0 {
+		return time.Time{}
+	}
+	oldest := &(*o)[0]
+	oldest.points--
+	if oldest.points <= 0 {
+		*o = (*o)[1:]
+	}
+	return oldest.at
+}
 
 // missedTimes returns the times of a task's schedule that CatchUp has yet to run. It calls the user's code, and so is not for the lock's holder.
 func (h Handle) missedTimes(now time.Time) (missed []time.Time) {
@@ -126,24 +140,24 @@ func (h Handle) missedTimes(now time.Time) (missed []time.Time) {
 func (e *Executor) keepDueRuns(t *task, missed []time.Time) {
 	s := t.spec.series
 	switch {
-	case s.overrun != CatchUp && (t.place == running || !s.owed.isEmpty()):
+	case s.overrun != CatchUp && (t.place == running || len(s.owed) > 0):
 	case s.schedule == nil:
 		s.owePoints(e.now, t.place == running && !s.isExtra)
 	default:
-		if t.place != running && !s.due.IsZero() && !e.wall.now().Before(s.due) && (len(s.owed.times) == 0 || s.due.After(s.served)) {
+		if t.place != running && !s.due.IsZero() && !e.wall.now().Before(s.due) && (len(s.owed) == 0 || s.due.After(s.served)) {
 			s.oweTime(s.due)
 		}
 		for _, at := range missed {
-			if at.After(s.from) && len(s.owed.times) < mostOwedTimes {
+			if at.After(s.from) && len(s.owed) < mostOwedTimes {
 				s.oweTime(at)
 			}
 		}
 	}
-	s.runNow = s.runNow || !s.owed.isEmpty()
+	s.runNow = s.runNow || len(s.owed) > 0
 }
 
 func (s *series) oweTime(at time.Time) {
-	s.owed.times, s.served, s.from = append(s.owed.times, at), at, at
+	s.owed, s.served, s.from = append(s.owed, owedRun{at: at}), at, at
 }
 
 func (s *series) owePoints(now time.Duration, isPointRunning bool) {
@@ -158,7 +172,7 @@ func (s *series) owePoints(now time.Duration, isPointRunning bool) {
 	if s.overrun != CatchUp {
 		due = 1
 	}
-	s.owed.points += int64(due)
+	s.owed = append(s.owed, owedRun{points: int64(due)})
 }
 
 func (h Handle) mustBePeriodic() error {

@@ -316,6 +316,10 @@ func (w *worker) reportDrop() error {
 // startVisit does the worker's errand for a lane. It is called with the lock, and releases it.
 func (w *worker) startVisit() error {
 	w.e.unlock()
+	return w.runVisit(nil)
+}
+
+func (w *worker) runVisit(error) error {
 	w.next = (*worker).endVisit
 	return w.visit.run()
 }
@@ -328,7 +332,7 @@ func (w *worker) endVisit(err error) error {
 	errand := w.visit.errand
 	w.visit = visit{}
 	switch {
-	case t != nil || q.busy >= q.slots():
+	case t != nil || q.busy >= q.slots() || w.borrowed != nil:
 	case q.mayStart():
 		t = q.servePermitted(&w.visit)
 	case errand < joinLine && q.runnable():
