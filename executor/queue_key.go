@@ -240,7 +240,7 @@ func (k *keyState) advance() {
 }
 
 // overtake has the first held task change places with one of lower priority that went out before it came.
-// That one keeps its place if it has a permit.
+// That one keeps its place if it has a permit, or a question for one is under way.
 func (k *keyState) overtake(t *task) {
 	if !k.queue.hasPriorities || t == nil || t != k.held.first() || k.paused || k.queue.ordered {
 		return

@@ -89,6 +89,7 @@ func TestPriorityHoldsWithinAKeyThatIsFull(t *testing.T) {
 		r.submit(q, 0, "a0")
 		r.sleep(ms)
 		r.submit(q, 0, "a1", "a2")
+		r.sleep(ms) // While a remote gate is asked for a task, that keeps its place.
 		check.Must(q.Submit(r.task("urgent", 0), executor.Key("a"), executor.Priority(1)))
 		r.drain()
 		r.wantStarts("a0@0 urgent@10 a1@20 a2@30")
