@@ -130,6 +130,7 @@ func (e *Executor) mustLend() bool {
 func (e *Executor) takeUpOffer() {
 	o := e.offers.Front().Value
 	t, q := o.task, o.queue
+	e.now = max(e.now, e.recently()) // While all workers were busy, nobody may have read the clock.
 	switch {
 	case t.place == ended || !o.run.isUnderWay():
 		o.moveTo(nil)

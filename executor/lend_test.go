@@ -357,8 +357,23 @@ func TestLoanKeepsAPermitThatHasWaitedForItsPlace(t *testing.T) {
 		check.Must(r.Submit(r.task("busy", 10*ms)))
 		r.sleep(2 * ms)
 		r.submit(q, 1980*ms, "b")
-		check.Must(r.After(1500*ms, r.task("late", 5*time.Second))) // It takes the worker of b, so that only the loan is left.
+		check.Must(r.After(1500*ms, func(context.Context) error { time.Sleep(5 * time.Second); return nil })) // It takes the worker of b, so that only the loan is left.
 		r.drain()
-		r.wantStarts("busy@0 b@10 late@1990 a0@1990 a1@2990")
+		r.wantStarts("busy@0 b@10 a0@1990 a1@2990")
 	})
+}
+
+func TestLoanSeesThatAPermitIsStaleAfterAQuietStall(t *testing.T) {
+	for range 20 { // The permit and the timer fall due together, in either order.
+		bubble(t, executor.Config{Workers: 1}, func(_ *testing.T, r *rig) {
+			q := r.queue(executor.QueueConfig{Gate: limiter("1/s burst 1")})
+			first, second := r.submit(q, 0, "a0", "a1"), r.submit(q, 0, "a2")
+			check.Must(r.After(time.Second, func(ctx context.Context) error {
+				time.Sleep(10 * time.Second)
+				return errors.Join(first.Wait(ctx), second.Wait(ctx))
+			}))
+			r.drain()
+			check.Equal(t, "starts at the end of the stall", r.startsAt("11000"), 1)
+		})
+	}
 }

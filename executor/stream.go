@@ -51,9 +51,10 @@ func MapStream[In, Out any](ctx context.Context, items iter.Seq[In], f func(cont
 		defer context.AfterFunc(ctx, s.stop)()
 		go guard(func() { s.feed(items, c.Key) }, s.endFeeding)
 		for {
-			item, err := s.next()
+			item := s.next()
 			if item == nil {
-				if err != nil {
+				// A source that watches ctx can end before the calls' context has heard of it.
+				if err := ctx.Err(); err != nil {
 					yield(none, err)
 				}
 				return
@@ -194,8 +195,8 @@ func (s *stream[In, Out]) finish(item *streamItem[Out], err error) {
 	}
 }
 
-// next waits for the next item to be done. It returns nil at the end, with the error of the caller's context if that is the cause.
-func (s *stream[In, Out]) next() (item *streamItem[Out], err error) {
+// next waits for the next item to be done. It returns nil at the end of the items or of the context.
+func (s *stream[In, Out]) next() (item *streamItem[Out]) {
 	ctx := s.calls.ctx
 	select {
 	case item = <-s.items:
@@ -207,13 +208,13 @@ func (s *stream[In, Out]) next() (item *streamItem[Out], err error) {
 		case <-ctx.Done():
 		}
 	}
-	if err := ctx.Err(); err != nil || item == nil {
-		return nil, err
+	if item == nil || ctx.Err() != nil {
+		return nil
 	}
 	if item.err != nil {
 		item.handle.Cancel() // After an error of the gate, the queue would ask again.
 	}
-	return item, nil
+	return item
 }
 
 // stop returns when no call is running.

@@ -105,6 +105,23 @@ func TestStreamYieldsWhileItsSourceWaitsAndEndsWithItsContext(t *testing.T) {
 	})
 }
 
+// slowToTell is a context whose end reaches those made from it late.
+type slowToTell struct{ context.Context }
+
+func (slowToTell) Value(any) any { return nil }
+
+func (slowToTell) AfterFunc(func()) func() bool { return func() bool { return true } }
+
+func TestStreamWhoseSourceEndsWithItsContextIsNotTakenForWhole(t *testing.T) {
+	ctx, cancel := context.WithCancel(t.Context())
+	defer cancel()
+	var last error
+	for _, err := range executor.MapStream(slowToTell{ctx}, func(func(time.Duration) bool) { cancel() }, sleepFor, executor.StreamConfig[time.Duration]{}) {
+		last = err
+	}
+	check.Is(t, last, context.Canceled)
+}
+
 func TestLeavingAStreamDoesNotHangOnABlockedSource(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		start, input, wantsMore := time.Now(), make(chan time.Duration), make(chan bool)
