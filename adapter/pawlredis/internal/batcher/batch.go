@@ -10,8 +10,8 @@ type batch struct {
 	keys []*keyBatch
 	// byKey has the latest keyBatch of each key. It is made for the second call.
 	byKey map[string]*keyBatch
-	// calls counts the callers, and requests what the server has to do for them.
-	calls, requests int
+	// calls counts the callers, and requests what the server has to do for them. placeholders are the requests that only keep a place, as in Terms.Leads.
+	calls, requests, placeholders int
 	// values is the context of the first caller, whose values the client's hooks see if it is the only one.
 	values context.Context
 

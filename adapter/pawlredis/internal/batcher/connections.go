@@ -21,6 +21,8 @@ type connections struct {
 	connecting bool
 	// changedAt is when usable was last cut or has since grown, or 0.
 	changedAt time.Duration
+	// waits is the pool's count of waits for a connection, as last seen.
+	waits uint32
 }
 
 // connect has the client open more connections, by probes that are out together.
@@ -50,10 +52,23 @@ func (l *lane) connect(key string) {
 
 // noteConnecting takes the time for which a batch has waited for its connection.
 func (l *lane) noteConnecting(b *batch, took time.Duration) {
-	if l.gap() > 0 && l.usable > 1 && b.leftAt > l.changedAt && took > l.gauge.roundTrip/2+jitter {
+	if l.gap() > 0 && l.usable > 1 && b.leftAt > l.changedAt && took > l.gauge.roundTrip/2+jitter && l.poolWasShort() {
 		share := time.Duration(l.usable) * l.gauge.roundTrip / (l.gauge.roundTrip + took)
 		l.usable, l.changedAt = max(min(l.usable/2, int(share)), 1), l.batcher.Now()
 	}
+}
+
+// poolWasShort reports whether anyone may have waited for a connection since the last call. If not, a slow batch has only opened one.
+func (c *connections) poolWasShort() bool {
+	if c.server == nil {
+		return true
+	}
+	stats, before := c.server.PoolStats(), c.waits
+	c.waits = stats.WaitCount
+	if stats.PipelineStats != nil {
+		c.waits += stats.PipelineStats.WaitCount
+	}
+	return c.waits != before
 }
 
 // handedOut counts the times that the client has handed out an open connection. The count stands still while the server is silent,

@@ -47,12 +47,12 @@ func (g *gauge) fadedBusy(now time.Duration) float64 {
 	return math.Ldexp(g.busy, -int((now-g.measuredAt)/halfLife))
 }
 
-// backlog returns how long a new request would wait for the server, whose calls spend the time away on the wire.
+// backlog returns how long a new request would wait for the server. Work up to overlap is done while its calls are on the wire.
 //
 // The work outstanding shows how far the server is behind. But a distant one has much of that on the wire, and it would fall idle
 // if all were let in at once and came back at once. So work is also let in no faster than the server's pace.
-func (g *gauge) backlog(now, away time.Duration) time.Duration {
-	return max(time.Duration(g.outstanding)*g.cost(now)-away, g.promisedUntil-now, 0)
+func (g *gauge) backlog(now, overlap time.Duration) time.Duration {
+	return max(time.Duration(g.outstanding)*g.cost(now)-overlap, g.promisedUntil-now, 0)
 }
 
 // promise sets the time for so many requests aside, or frees it if the number is negative.
@@ -79,7 +79,8 @@ func (g *gauge) observe(b *batch, now, roundTrip time.Duration) {
 		g.roundTrip += (roundTrip - g.roundTrip) / 8
 	}
 	// The batch cannot have cost more than its whole delay. If that is far below what was thought, the sums hold a stall that is over.
-	if roundTrip-g.roundTrip < time.Duration(b.requests)*g.cost(now)/2 && b.requests >= light/distantSenders {
+	work := b.requests - b.placeholders
+	if roundTrip-g.roundTrip < time.Duration(work)*g.cost(now)/2 && work >= light/distantSenders {
 		g.busy *= 0.75
 	}
 	g.noteBusy(b, now, min(roundTrip-g.roundTrip, now-g.servedAt))

@@ -1,8 +1,12 @@
 package batcher
 
 import (
+	"fmt"
+	"path/filepath"
 	"testing"
 	"time"
+
+	"github.com/redis/go-redis/v9"
 
 	"github.com/pawl/pawl/internal/testkit/check"
 )
@@ -41,6 +45,35 @@ func TestGaugeCountsOnlyWhatTheServerHasYetToDo(t *testing.T) {
 	check.Equal(t, "if they came at once", g.backlog(now, 200*ms), 150*ms)
 	g.outstanding = 5000
 	check.Equal(t, "if the server is behind", g.backlog(now, 200*ms), 300*ms)
+}
+
+func TestGaugeDoesNotTakeQuickPlaceholdersForTheEndOfAStall(t *testing.T) {
+	const now = time.Second
+	for placeholders, falls := range map[int]bool{0: true, 99: false} {
+		g := &gauge{roundTrip: 50 * ms, busy: float64(1000 * ms), answered: 10_000, measuredAt: now, servedAt: now}
+		g.observe(&batch{requests: 100, placeholders: placeholders, load: 2000}, now, 50*ms)
+		check.Equal(t, "the cost has fallen by a tenth", g.cost(now) < 90*time.Microsecond, falls)
+	}
+}
+
+func TestLaneWithFewConnectionsLetsInOnlyWhatTheyCanCarryInTime(t *testing.T) {
+	const now, cost = time.Second, 100 * time.Microsecond
+	for _, c := range []struct {
+		usable, outstanding int
+		hasRoom             bool
+	}{{8, 3000, true}, {8, 4000, false}, {1, 400, true}, {1, 1500, false}} {
+		l := &lane{connections: connections{usable: c.usable}}
+		l.gauge = gauge{roundTrip: 200 * ms, busy: float64(1000 * cost), answered: 1000, measuredAt: now, outstanding: c.outstanding}
+		check.Equal(t, fmt.Sprintf("room within 500 ms for %+v", c), l.hasRoom(nil, nil, now, 500*ms), c.hasRoom)
+	}
+}
+
+func TestLaneKeepsItsConnectionsIfABatchHasOnlyOpenedOne(t *testing.T) {
+	client := redis.NewClient(&redis.Options{Network: "unix", Addr: filepath.Join(t.TempDir(), "unused")})
+	defer func() { check.Is(t, client.Close(), nil) }()
+	l := &lane{batcher: New(client, time.Second), connections: connections{server: client, usable: 8}, gauge: gauge{roundTrip: 200 * ms}}
+	l.noteConnecting(&batch{leftAt: 1}, 600*ms)
+	check.Equal(t, "usable connections", l.usable, 8)
 }
 
 func TestLaneTellsSilenceFromSlowness(t *testing.T) {

@@ -84,6 +84,8 @@ func (l *lane) enqueue(ctx context.Context, target *Target, op string, now, left
 		r = b.addKey(l, target, op)
 	} else if r == nil {
 		r = k.addRequest(op)
+	} else if terms.Leads {
+		b.placeholders++
 	}
 	b.calls++
 	l.gauge.calls++
@@ -104,7 +106,7 @@ func (l *lane) hasRoom(k *keyBatch, r *request, now, left time.Duration) bool {
 		return g.roundTrip <= left
 	}
 	away := g.roundTrip + l.gap()
-	backlog := g.backlog(now, away) + time.Duration(ahead)*g.cost(now)
+	backlog := g.backlog(now, l.overlap()) + time.Duration(ahead)*g.cost(now)
 	if r == nil {
 		// A call that adds work lets the backlog take half of the time that there is. The other half is for what the gauge gets wrong.
 		backlog *= 2
@@ -114,10 +116,19 @@ func (l *lane) hasRoom(k *keyBatch, r *request, now, left time.Duration) bool {
 
 // gap returns the least time between two batches that are under way together.
 func (l *lane) gap() time.Duration {
-	if gap := l.gauge.roundTrip / distantSenders; gap >= shortestGap {
-		return gap
+	if l.gauge.roundTrip < distantSenders*shortestGap {
+		return 0
 	}
-	return 0
+	return l.gauge.roundTrip / time.Duration(l.usable)
+}
+
+// overlap returns the part of a call's time on the wire in which the server can work on other batches. With one connection there is none.
+func (l *lane) overlap() time.Duration {
+	if l.gap() == 0 {
+		return l.gauge.roundTrip
+	}
+	most := l.gauge.roundTrip + l.gauge.roundTrip/distantSenders
+	return most * time.Duration(l.usable-1) / (distantSenders - 1)
 }
 
 func (l *lane) mostSenders() int {
@@ -210,6 +221,9 @@ func (l *lane) next(isNew bool) *batch {
 		b.handedOut = l.handedOut()
 	}
 	b.trip.batcher, l.underWay = l.batcher, append(l.underWay, b)
+	if l.gauge.roundTrip > 0 && l.gap() == 0 {
+		l.usable = max(l.usable, min(len(l.underWay), distantSenders)) // A near server that slows down seems distant, and these are open.
+	}
 	l.leftAt, l.lastSize, l.shared = now, len(b.keys), b.calls > 1
 	return b
 }
