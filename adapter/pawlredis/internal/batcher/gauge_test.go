@@ -60,9 +60,10 @@ func TestLaneWithFewConnectionsLetsInOnlyWhatTheyCanCarryInTime(t *testing.T) {
 	const now, cost = time.Second, 100 * time.Microsecond
 	for _, c := range []struct {
 		usable, outstanding int
+		sinceLastBatch      time.Duration
 		hasRoom             bool
-	}{{8, 3000, true}, {8, 4000, false}, {1, 400, true}, {1, 1500, false}} {
-		l := &lane{connections: connections{usable: c.usable}}
+	}{{8, 3000, 0, true}, {8, 4000, 0, false}, {1, 400, 0, true}, {1, 1000, 0, false}, {1, 1000, 150 * ms, true}, {1, 1500, 150 * ms, false}} {
+		l := &lane{leftAt: now - c.sinceLastBatch, connections: connections{usable: c.usable}}
 		l.gauge = gauge{roundTrip: 200 * ms, busy: float64(1000 * cost), answered: 1000, measuredAt: now, outstanding: c.outstanding}
 		check.Equal(t, fmt.Sprintf("room within 500 ms for %+v", c), l.hasRoom(nil, nil, now, 500*ms), c.hasRoom)
 	}

@@ -80,11 +80,12 @@ func (l *lane) enqueue(ctx context.Context, target *Target, op string, now, left
 		l.gauge.outstanding++
 		l.gauge.promise(now, terms.announces())
 	}
-	if k == nil {
+	switch {
+	case k == nil:
 		r = b.addKey(l, target, op)
-	} else if r == nil {
+	case r == nil:
 		r = k.addRequest(op)
-	} else if terms.Leads {
+	case terms.Leads:
 		b.placeholders++
 	}
 	b.calls++
@@ -105,7 +106,8 @@ func (l *lane) hasRoom(k *keyBatch, r *request, now, left time.Duration) bool {
 	case g.outstanding+ahead <= light:
 		return g.roundTrip <= left
 	}
-	away := g.roundTrip + l.gap()
+	// A call is taken to wait for the gap of a lane that has all its connections, or else until the next batch may leave.
+	away := g.roundTrip + max(min(l.gap(), g.roundTrip/distantSenders), l.leftAt+l.gap()-now)
 	backlog := g.backlog(now, l.overlap()) + time.Duration(ahead)*g.cost(now)
 	if r == nil {
 		// A call that adds work lets the backlog take half of the time that there is. The other half is for what the gauge gets wrong.
