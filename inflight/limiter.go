@@ -91,7 +91,7 @@ func (l *Limiter) now() time.Duration {
 // take admits a newcomer if there is a place. It returns the word that it has left, or 0.
 func (l *Limiter) take() word {
 	for pause := firstPause; ; pause = min(2*pause, lastPause) {
-		w := l.load()
+		w := word(l.word.Load()) // With load, this function would be too large to inline.
 		if !w.admits() {
 			return 0
 		}
@@ -105,11 +105,13 @@ func (l *Limiter) take() word {
 
 // permit returns that of the admission which has left the word w.
 func (l *Limiter) permit(ctx context.Context, w word) Permit {
-	if w.isSampled() || l.toTime.Load() > 0 {
+	if l.isTimed(w) {
 		return l.timedPermit(w, l.deadlineOf(ctx))
 	}
 	return Permit{limiter: l}
 }
+
+func (l *Limiter) isTimed(w word) bool { return w.isSampled() || l.toTime.Load() > 0 }
 
 func (l *Limiter) deadlineOf(ctx context.Context) time.Duration {
 	if deadline, ok := ctx.Deadline(); ok {
@@ -142,10 +144,13 @@ func (l *Limiter) Acquire(ctx context.Context) (Permit, error) {
 	if err := ctx.Err(); err != nil {
 		return Permit{}, err
 	}
-	if w := l.take(); w != 0 {
+	switch w := l.take(); {
+	case w == 0:
+		return l.await(ctx, &Request{MaxWait: tick.Never})
+	case l.isTimed(w):
 		return l.permit(ctx, w), nil
 	}
-	return l.await(ctx, &Request{MaxWait: tick.Never})
+	return Permit{limiter: l}, nil
 }
 
 // Admit is Acquire with a priority and a bound on the wait.
@@ -153,10 +158,13 @@ func (l *Limiter) Admit(ctx context.Context, r Request) (Permit, error) {
 	if err := ctx.Err(); err != nil {
 		return Permit{}, err
 	}
-	if w := l.take(); w != 0 {
+	switch w := l.take(); {
+	case w == 0:
+		return l.await(ctx, &r)
+	case l.isTimed(w):
 		return l.permit(ctx, w), nil
 	}
-	return l.await(ctx, &r)
+	return Permit{limiter: l}, nil
 }
 
 // Stats returns the limit and the counts.
