@@ -6,7 +6,7 @@ replace github.com/pawl/pawl => ../..
 
 require (
 	github.com/redis/go-redis/v9 v9.24.0
-	github.com/pawl/pawl v0.0.0-20261229045922-d514bd4dd468
+	github.com/pawl/pawl v0.0.0-20261229235129-a737c0cdd01a
 )
 
 require (
