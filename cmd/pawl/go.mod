@@ -4,7 +4,7 @@ go 1.26.0
 
 require (
 	github.com/pawl/pawl v0.0.0-20261229235129-a737c0cdd01a
-	github.com/pawl/pawl/rules v0.0.0-20261229045922-32b316de16d6
+	github.com/pawl/pawl/rules v0.0.0-20261229235138-bf82cfbd13e0
 	github.com/tidwall/gjson v1.21.0
 	golang.org/x/text v0.44.0
 )
