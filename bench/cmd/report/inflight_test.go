@@ -77,7 +77,7 @@ func TestDrawAnOverloadInFlight(t *testing.T) {
 	}
 	for _, p := range []*plot.Plot{goodput, latency} {
 		p.Add(plotter.NewGrid())
-		p.X.Label.Text, p.X.Min, p.Y.Min, p.Title.Padding = "Seconds: overload from 30, half the slots from 90, calm from 150", 0, 0, 6
+		p.X.Label.Text, p.X.Min, p.Y.Min, p.Title.Padding = "Seconds", 0, 0, 6
 		p.X.Tick.Marker = plot.ConstantTicks{{Label: "0"}, {Value: 30, Label: "30"}, {Value: 90, Label: "90"}, {Value: 150, Label: "150"}}
 	}
 	latency.Y.Max *= 1.5
