@@ -47,7 +47,7 @@ var (
 	fetch                                            func(context.Context, string) ([]byte, error)
 	hostOf                                           func(url string) string
 	rateOf                                           func(key string) pawl.Policy
-	save                                             func(key string, tag any, attempts int)
+	save                                             func(key string, tag any, attempts int, due time.Time)
 	show                                             func(done int)
 	conn                                             struct{ expire func() }
 	t                                                *testing.T
