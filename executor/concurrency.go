@@ -54,6 +54,9 @@ func (c *concurrency) set(n int) {
 	}
 }
 
+// hasPlaceBeside reports whether one more task may run beside so many.
+func (c *concurrency) hasPlaceBeside(taken int) bool { return c.limit == 0 || taken < c.limit }
+
 // slots returns the queue's Concurrency.
 func (q *Queue) slots() int {
 	if q.concurrency.limit > 0 {

@@ -79,7 +79,8 @@ func (r *runContexts) beginRun() {
 func (r *runContexts) current() *runContext { return &r.block.runs[r.used-1] }
 
 // Values lets a task's context have the values of ctx, such as a trace or a logger, but not its deadline or cancellation.
-// They are kept alive until the task ends. A task that submits itself again should pass its own context as it is: with one made from that, the chain grows.
+// They are kept alive until the task ends. A task that submits itself again should pass the context that it was given:
+// one made from that, as by context.WithTimeout, keeps the contexts of all earlier runs alive.
 func Values(ctx context.Context) Option { return Option{&valuesOption, argument{tag: ctx}} }
 
 var valuesOption = optionKind{"Values", anyCall, func(s *spec, a argument) error {

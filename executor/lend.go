@@ -83,7 +83,8 @@ func (e *Executor) withdrawOffer(o *offer) {
 	o.callNext()
 }
 
-// callNext is for an offer that has had its look or is withdrawn. It may have been called to a free place, which the next can then have.
+// callNext follows when an offer has been looked at or withdrawn. Offers that wait for a lender, a slot or a key are woken
+// one at a time, so each must wake the next, in case it has left the place unused.
 func (o *offer) callNext() {
 	o.lender.callDeferred()
 	if o.queue == nil {
@@ -197,9 +198,10 @@ func (k *keyState) letOutForLoan(t *task) {
 	}
 }
 
-// hasSlotForLoan counts the loans that wait for a permit, so that they get no more permits than can be used. For other tasks those take no slot.
+// hasSlotForLoan reports whether a loan may begin. Loans that wait for a permit count here, so that no more permits are taken than
+// can be used, but they do not hold up ordinary tasks. Permits are renewed one at a time, so a loan also waits for that.
 func (q *Queue) hasSlotForLoan() bool {
-	return !q.renewing && (q.concurrency.limit == 0 || q.busy+q.awaited.len < q.concurrency.limit)
+	return !q.renewing && q.concurrency.hasPlaceBeside(q.busy+q.awaited.len)
 }
 
 // lend takes the offer's task from its place, and starts a borrower on it.
@@ -288,12 +290,11 @@ func (w *worker) awaitedPermit(err error) error {
 		return nil
 	}
 	e.permitted--
-	q.seekWorker()
 	switch {
 	case !stillOurs:
 	case never:
 		q.drop(t, err)
-	case err == nil && w.borrowed.borrower == w && (q.concurrency.limit == 0 || q.busy < q.concurrency.limit):
+	case err == nil && w.borrowed.borrower == w && q.concurrency.hasPlaceBeside(q.busy):
 		q.leaveLoan(t)
 		q.removeAge(t)
 		t.at, t.hasTime = e.now, true

@@ -33,7 +33,7 @@ func (w *worker) returnRecord() {
 	w.slot.block = nil
 }
 
-// isCancelled is for a worker that has a task under way.
+// isCancelled reports whether the running task has been cancelled. For a plain task, Cancel marks the slot's record and not the stand-in.
 func (w *worker) isCancelled() bool {
 	if w.slot.block != nil && w.slot.record() != nil {
 		return w.slot.record().stopped

@@ -77,9 +77,9 @@ func (q *Queue) Cancel(key string) (cancelled int) {
 	defer e.unlock()
 	q.recallInbox()
 	q.trackKeys()
-	if key == "" {
+	if key == "" { // trackKeys leaves out the running tasks that have no options, and Stop must not hand them back.
 		for w := range e.runningWorkers() {
-			if w.task.spec == &q.plain { // It may be untracked.
+			if w.task.spec == &q.plain {
 				w.task.stopped = true
 			}
 		}
@@ -119,7 +119,7 @@ func (q *Queue) trackKeys() {
 	q.giveLanes()
 	if q.counts.running() > 0 {
 		for w := range q.e.runningWorkers() {
-			if t := w.task; t.spec.queue == q && t.hasOwnSpec() { // Any other has no retry to prevent.
+			if t := w.task; t.spec.queue == q && t.hasOwnSpec() { // track would replace the spec of any other, which its worker reads without the lock.
 				q.track(t).out.PushBack(t.spec.member)
 			}
 		}

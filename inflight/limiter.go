@@ -111,6 +111,7 @@ func (l *Limiter) permit(ctx context.Context, w word) Permit {
 	return Permit{limiter: l}
 }
 
+// isTimed reports whether an admission's work is to be timed. Acquire and Admit ask first, as permit is too large to inline.
 func (l *Limiter) isTimed(w word) bool { return w.isSampled() || l.toTime.Load() > 0 }
 
 func (l *Limiter) deadlineOf(ctx context.Context) time.Duration {

@@ -106,7 +106,7 @@ func (l *lane) hasRoom(k *keyBatch, r *request, now, left time.Duration) bool {
 	case g.outstanding+ahead <= light:
 		return g.roundTrip <= left
 	}
-	// A call is taken to wait for the gap of a lane that has all its connections, or else until the next batch may leave.
+	// A call waits until the next batch may leave. Its later trips wait too, so count at least the gap of a lane with all its connections.
 	away := g.roundTrip + max(min(l.gap(), g.roundTrip/distantSenders), l.leftAt+l.gap()-now)
 	backlog := g.backlog(now, l.overlap()) + time.Duration(ahead)*g.cost(now)
 	if r == nil {
@@ -224,7 +224,8 @@ func (l *lane) next(isNew bool) *batch {
 	}
 	b.trip.batcher, l.underWay = l.batcher, append(l.underWay, b)
 	if l.gauge.roundTrip > 0 && l.gap() == 0 {
-		l.usable = max(l.usable, min(len(l.underWay), distantSenders)) // A near server that slows down seems distant, and these are open.
+		// Each batch under way has a connection. The lane keeps them if this near server slows down so much that it counts as distant.
+		l.usable = max(l.usable, min(len(l.underWay), distantSenders))
 	}
 	l.leftAt, l.lastSize, l.shared = now, len(b.keys), b.calls > 1
 	return b

@@ -14,6 +14,8 @@ import (
 // mostTitles is how many lines with text may stand above the header.
 const mostTitles = 20
 
+const separators = ",;\t|"
+
 // layout is where the header of a CSV file is, counted from 0, and what parts its fields.
 type layout struct {
 	line      int
@@ -34,7 +36,7 @@ func findHeader(lines []string) (found layout, ok bool) {
 		if titles > mostTitles || strings.HasPrefix(strings.TrimSpace(line), "{") || isAccessLine(line) {
 			break
 		}
-		if strings.Trim(line, " ,;|\t\r") == "" {
+		if strings.Trim(line, separators+" \r") == "" {
 			continue
 		}
 		titles++
@@ -45,7 +47,7 @@ func findHeader(lines []string) (found layout, ok bool) {
 			found, hasTimes = last, true
 		}
 		most := 0
-		for _, separator := range ",;\t|" {
+		for _, separator := range separators {
 			if fields := fieldsOf(line, separator); len(fields) > most && slices.ContainsFunc(fields, isTimeName) {
 				last, column, most = layout{i, separator}, slices.IndexFunc(fields, isTimeName), len(fields)
 			}
