@@ -1,4 +1,4 @@
-// Package layered plays layers, settlements and moves between plans against a naive model, wherever the limits keep their state.
+// Package layered plays layers and settlements against a naive model, wherever the limits keep their state.
 package layered
 
 import (
@@ -21,10 +21,9 @@ type Subject struct {
 
 // key is one key of one limit, with all that has happened to it.
 type key struct {
-	name string
-	gate pawl.Gate
-	// plans are those that the key has yet to leave, and the first is its present one. On Redis, one that came back would take up its own state.
-	plans   []pawl.Policy
+	name    string
+	gate    pawl.Gate
+	policy  pawl.Policy
 	history []*event
 }
 
@@ -47,10 +46,10 @@ type game struct {
 func Play(t *testing.T, s choice.Script, subject Subject) []string {
 	g := &game{t: t, s: &s}
 	for _, name := range []string{"a", "b", "c"} {
-		plans := g.plans()
-		gate := subject.NewGate(name, plans[0])
-		g.keys = append(g.keys, &key{name: name + "1", gate: gate, plans: plans}, &key{name: name + "2", gate: gate, plans: plans})
-		g.note("%s: %v", name, plans)
+		p := g.policy()
+		gate := subject.NewGate(name, p)
+		g.keys = append(g.keys, &key{name: name + "1", gate: gate, policy: p}, &key{name: name + "2", gate: gate, policy: p})
+		g.note("%s: %v", name, p)
 	}
 	for s.More() {
 		sleep := choice.OneOf(&s, 0, 0, 0, 1, time.Duration(s.Scaled(64)), time.Duration(s.Scaled(1500))) * grain
@@ -68,24 +67,16 @@ func Play(t *testing.T, s choice.Script, subject Subject) []string {
 	return g.log
 }
 
-// plans returns different policies, each with a short rule and perhaps a long one.
-func (g *game) plans() (plans []pawl.Policy) {
-	for range 3 {
-		s, rate := g.s, pawl.Rate{Count: 1 << g.s.Below(4), Per: 64 * grain}
-		long := pawl.Rate{Count: 10 + s.Below(40), Per: 1024 * grain}
-		p := pawl.All(
-			choice.OneOf(s, pawl.GCRA(rate, 1+s.Below(12)), pawl.GCRA(rate, 12), pawl.FixedWindow(rate), pawl.IntervalBucket(rate, 9), pawl.SlidingWindow(rate, 4)),
-			choice.OneOf(s, pawl.Unlimited(), pawl.Unlimited(), pawl.FixedWindow(long), pawl.CalendarWindow(long.Count, pawl.Day, "UTC")),
-		)
-		if !slices.ContainsFunc(plans, func(other pawl.Policy) bool { return sameArithmetic(other, p) }) {
-			plans = append(plans, p)
-		}
-	}
-	return plans
-}
-
-func sameArithmetic(a, b pawl.Policy) bool {
-	return slices.EqualFunc(a.Rules(), b.Rules(), func(a, b pawl.Rule) bool { return newBucket(a) == newBucket(b) })
+// policy returns one with a short rule, and perhaps a long one.
+func (g *game) policy() pawl.Policy {
+	s, rate := g.s, pawl.Rate{Count: 1 << g.s.Below(4), Per: 64 * grain}
+	long := pawl.Rate{Count: 10 + s.Below(40), Per: 1024 * grain}
+	return pawl.All(
+		choice.OneOf(s, pawl.GCRA(rate, 1+s.Below(12)), pawl.GCRA(rate, 12), pawl.FixedWindow(rate),
+			pawl.IntervalBucket(rate, 9), pawl.SlidingWindow(rate, 4)),
+		choice.OneOf(s, pawl.Unlimited(), pawl.Unlimited(), pawl.FixedWindow(long),
+			pawl.CalendarWindow(long.Count, pawl.Day, "UTC")),
+	)
 }
 
 func (g *game) note(format string, args ...any) {
@@ -104,15 +95,8 @@ func (g *game) decide() {
 		if slices.Contains(tk.keys, k) {
 			continue
 		}
-		if len(k.plans) > 1 && g.s.Below(12) == 11 {
-			k.plans = k.plans[1:]
-		}
-		gate, take := k.gate, &event{at: g.now, plan: k.plans[0], cost: g.s.Scaled(12)}
-		if own, _ := pawl.PolicyOf(gate); own != take.plan {
-			gate = check.Must(pawl.WithPolicy(gate, take.plan))
-		}
-		checks = append(checks, pawl.Check{Gate: gate, Key: k.name, Cost: take.cost})
-		k.history = append(k.history, &event{at: g.now, plan: take.plan}) // Even a refusal moves the key.
+		take := &event{at: g.now, cost: g.s.Scaled(12)}
+		checks = append(checks, pawl.Check{Gate: k.gate, Key: k.name, Cost: take.cost})
 		tk.keys, tk.takes = append(tk.keys, k), append(tk.takes, take)
 	}
 	tk.Ticket = check.Must(pawl.DecideAll(g.t.Context(), checks...))
@@ -120,7 +104,7 @@ func (g *game) decide() {
 	all := true
 	for i, k := range tk.keys {
 		d, _ := tk.DecisionOf(i)
-		g.note("  %d of %s under %v: %+v", checks[i].Cost, k.name, k.plans[0], d)
+		g.note("  %d of %s: %+v", checks[i].Cost, k.name, d)
 		all = all && d.Allowed
 		g.compare(k, checks[i].Cost, d, tk.Allowed)
 		if tk.Allowed {
@@ -139,8 +123,8 @@ func (g *game) decide() {
 
 // compare checks that a key has no more tokens than at the true costs, and no fewer than the most cautious refunds would leave.
 func (g *game) compare(k *key, cost int64, d pawl.Decision, charged bool) {
-	most, modelled := remaining(k.history, g.now, true)
-	least, _ := remaining(k.history, g.now, false)
+	most, modelled := remaining(k.policy, k.history, g.now, true)
+	least, _ := remaining(k.policy, k.history, g.now, false)
 	had := d.Remaining
 	if charged {
 		had += cost
@@ -155,10 +139,6 @@ func (g *game) settle() {
 	i := int(g.s.Below(int64(len(tk.keys))))
 	k, take := tk.keys[i], tk.takes[i]
 	actual := choice.OneOf(g.s, 0, g.s.Below(take.cost+1), g.s.Below(take.cost+1), g.s.Scaled(30))
-	// For a key that has moved, only Redis refunds, and the policy that a charge meets depends on whether the key has been forgotten yet.
-	if take.plan != k.plans[0] {
-		actual = take.cost
-	}
 	err := tk.Settle(g.t.Context(), i, actual)
 	g.note("settle %d of %s, taken at %v, as %d: %v", take.cost, k.name, take.at, actual, err)
 	switch {
@@ -166,10 +146,10 @@ func (g *game) settle() {
 		g.fail("want an error for a second settlement, and no other")
 	case take.settled:
 	case actual > take.cost:
-		k.history = append(k.history, &event{at: g.now, plan: take.plan, cost: actual - take.cost})
+		k.history = append(k.history, &event{at: g.now, cost: actual - take.cost})
 	case actual < take.cost:
 		take.refund = take.cost - actual
-		k.history = append(k.history, &event{at: g.now, plan: take.plan, refunds: take})
+		k.history = append(k.history, &event{at: g.now, refunds: take})
 	}
 	take.settled = true
 }

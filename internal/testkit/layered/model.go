@@ -14,10 +14,9 @@ const (
 	parts = 64
 )
 
-// event puts a key under a plan, and takes a cost from it or refunds an earlier take.
+// event takes a cost from a key, or refunds an earlier take.
 type event struct {
 	at   time.Duration
-	plan pawl.Policy
 	cost int64
 	// refund is by how much the cost turned out to be too high.
 	refund  int64
@@ -48,19 +47,18 @@ func (b *bucket) gain(from, to time.Duration) int64 {
 }
 
 // remaining replays a key's history from its start. With hindsight, each take has its true cost. Without, a refund is made when it is
-// asked for, and only of the tokens that cannot have been regained. modelled is false if the key has had a sliding window.
-func remaining(history []*event, now time.Duration, hindsight bool) (tokens int64, modelled bool) {
+// asked for, and only of the tokens that cannot have been regained. modelled is false if the policy has a sliding window.
+func remaining(p pawl.Policy, history []*event, now time.Duration, hindsight bool) (tokens int64, modelled bool) {
 	var buckets []bucket
-	var plan pawl.Policy
+	for _, r := range p.Rules() {
+		buckets = append(buckets, newBucket(r))
+	}
 	var last time.Duration
-	for _, e := range append(history[:len(history):len(history)], &event{at: now, plan: history[len(history)-1].plan}) {
+	for _, e := range append(history[:len(history):len(history)], &event{at: now}) {
 		for i := range buckets {
 			buckets[i].used = max(buckets[i].used-buckets[i].gain(last, e.at), 0)
 		}
-		if e.plan != plan {
-			buckets = moved(buckets, e.plan)
-		}
-		plan, last = e.plan, e.at
+		last = e.at
 		for i := range buckets {
 			b := &buckets[i]
 			switch take := e.refunds; {
@@ -80,19 +78,4 @@ func remaining(history []*event, now time.Duration, hindsight bool) (tokens int6
 		tokens = min(tokens, max(b.limit*parts-b.used, 0)/parts)
 	}
 	return tokens, true
-}
-
-// moved returns the buckets of a plan. The short rule follows the short one, and the long rule the long one, if there was one.
-func moved(old []bucket, plan pawl.Policy) (buckets []bucket) {
-	for i, r := range plan.Rules() {
-		b := newBucket(r)
-		if len(old) > 0 {
-			b.used = old[min(i, len(old)-1)].used
-		}
-		if !b.smooth {
-			b.used = (b.used + parts - 1) / parts * parts
-		}
-		buckets = append(buckets, b)
-	}
-	return buckets
 }
