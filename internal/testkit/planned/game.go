@@ -2,6 +2,7 @@ package planned
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -124,7 +125,8 @@ func (g *game) mayOwe(k *key, p *plan) bool {
 // drawTicket takes an open ticket, most often a recent one, and chooses its true cost.
 func (g *game) drawTicket() (tk *ticket, actual int64) {
 	i := len(g.tickets) - int(g.s.Scaled(int64(len(g.tickets))))
-	tk, g.tickets = g.tickets[i], append(g.tickets[:i], g.tickets[i+1:]...)
+	tk = g.tickets[i]
+	g.tickets = slices.Delete(g.tickets, i, i+1)
 	actual = choice.OneOf(g.s, 0, g.s.Below(tk.cost), tk.cost+g.s.Scaled(maxDebt))
 	// A refund on the caller's word may have returned the ticket's tokens already. What the ticket then gets from the
 	// limit depends on when the store forgets the key.
