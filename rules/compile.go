@@ -7,10 +7,12 @@ import (
 	"maps"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"unicode"
 	"unicode/utf8"
 
 	"github.com/pawl/pawl"
+	"github.com/pawl/pawl/inflight"
 )
 
 const (
@@ -37,15 +39,21 @@ type limit struct {
 	// cost is nil if every request costs fixedCost.
 	cost      *attribute
 	fixedCost int64
-	// state is nil until a Set has the book.
-	state *state
+	// The rest is nil until a Set has the book. It passes to the next book for as long as the limit's name stays.
+	counts *[outcomes]atomic.Int64
+	// stores is by terms.gateName.
+	stores map[string]*store
 }
 
-// terms has a policy, or places. gate has the limit's keys under that policy, and is nil under no limit.
+// terms has a policy, or places.
 type terms struct {
 	policy pawl.Policy
-	gate   pawl.Gate
 	places int
+	// gateName is the same for terms that share their keys' use.
+	gateName string
+	// gate has those keys under the policy, and is nil under no limit. inFlight has them for places.
+	gate     pawl.Gate
+	inFlight inflight.Gate
 }
 
 func (l *limit) isCap() bool { return l.terms[0].places > 0 }
@@ -55,7 +63,7 @@ func compile(c *Config) (*book, error) {
 	if len(c.Limits) > maxLimits {
 		return nil, faultf("%s: there are %d, want at most %d, and overrides for the rest", c.at("limits", "limits"), len(c.Limits), maxLimits)
 	}
-	b, names := &book{attributes: map[string]*attribute{}}, map[string]bool{}
+	b, gateOwners := &book{attributes: map[string]*attribute{}}, map[string]*limit{}
 	exempt, err := b.conditions(c.Exempt, 0)
 	if err != nil {
 		return nil, faultf("%s: %v", c.at("exempt", "exempt"), err)
@@ -71,13 +79,13 @@ func compile(c *Config) (*book, error) {
 		if err != nil {
 			return nil, err
 		}
-		if names[l.name] {
-			return nil, faultf("%s: another limit has that name, want each to have its own", source.at("name", source.title()))
+		if err := l.claimGates(gateOwners); err != nil {
+			return nil, faultf("%s: %v", source.at("name", source.title()), err)
 		}
 		if when == nil {
 			when = []condition{{owner: int32(i)}}
 		}
-		names[l.name], b.limits, applies = true, append(b.limits, l), append(applies, when...)
+		b.limits, applies = append(b.limits, l), append(applies, when...)
 	}
 	b.applies, b.exempt = newSelector(applies), newSelector(exempt)
 	return b, nil
@@ -91,7 +99,7 @@ func (b *book) limit(source *Limit) (*limit, error) {
 	if l.name == "" || len(l.name) > maxName || !utf8.ValidString(l.name) || strings.ContainsFunc(l.name, unicode.IsControl) {
 		return fail(own, "name", fmt.Errorf("want one line of 1 to %d bytes", maxName))
 	}
-	l.terms = []terms{{policy: source.Policy, places: source.InFlight}}
+	l.terms = []terms{{policy: source.Policy, places: source.InFlight, gateName: l.name}}
 	if err := l.terms[0].check(); err != nil {
 		return fail(own, "policy", err)
 	}
@@ -125,6 +133,7 @@ func (b *book) limit(source *Limit) (*limit, error) {
 		if err != nil {
 			return fail(&o.origin, fmt.Sprint("override ", i+1), err)
 		}
+		t.gateName = l.gateName(when)
 		l.terms, overrides = append(l.terms, t), append(overrides, when...)
 	}
 	l.unless, l.overrides = newSelector(unless), newSelector(overrides)

@@ -29,7 +29,7 @@ type Limit struct {
 	Policy pawl.Policy
 	// InFlight is the most requests under way at once.
 	InFlight int
-	// Overrides give some requests another Policy or InFlight. The first that matches wins, and a key keeps its use when it moves.
+	// Overrides give some requests another Policy or InFlight. The first that matches wins.
 	Overrides []Override
 	// Shadow has the limit counted and reported, and never enforced.
 	Shadow bool
@@ -38,6 +38,10 @@ type Limit struct {
 }
 
 // Override applies to a request that meets any of When. It has a Policy or an InFlight, as its limit does.
+//
+// It is a plan, as in [pawl.WithPolicy], unless it tests the method, the path, the host or a query.NAME that is no
+// part of the limit's key. Those tests are its route, and it counts apart: its requests are not charged to the rest
+// of the limit, nor the rest to it. Overrides of one limit that have the same route are plans of each other.
 type Override struct {
 	When     []Condition
 	Policy   pawl.Policy

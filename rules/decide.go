@@ -89,7 +89,7 @@ func (b *book) choose(r *request, v *Verdict, withCaps bool) error {
 			cost, err = parseCost(r.value(l.cost).text)
 		}
 		if err != nil && l.shadow {
-			l.state.counts[failed].Add(1)
+			l.counts[failed].Add(1)
 			continue
 		}
 		a := v.add()
@@ -109,7 +109,7 @@ func (v *Verdict) takePlaces(ctx context.Context, shadows bool) (err error) {
 		if !a.limit.isCap() || a.limit.shadow != shadows {
 			continue
 		}
-		a.permit, err = a.limit.state.places.Admit(ctx, inflight.Request{Key: a.key, Limit: a.terms.places})
+		a.permit, err = a.terms.inFlight.Admit(ctx, inflight.Request{Key: a.key, Limit: a.terms.places})
 		a.decision = pawl.Decision{Allowed: err == nil, Limit: int64(a.terms.places)}
 		a.asked = err == nil || errors.Is(err, inflight.ErrRefused)
 		if err != nil {
@@ -247,13 +247,13 @@ func (v *Verdict) count(err error) {
 	for i := range v.len {
 		switch a := v.at(i); {
 		case err != nil || v.Allowed && !a.asked:
-			a.limit.state.counts[failed].Add(1)
+			a.limit.counts[failed].Add(1)
 		case v.Allowed && a.decision.Allowed:
-			a.limit.state.counts[allowed].Add(1)
+			a.limit.counts[allowed].Add(1)
 		case v.Allowed:
-			a.limit.state.counts[shadowRefused].Add(1)
+			a.limit.counts[shadowRefused].Add(1)
 		case a.limit.name == v.Refuser:
-			a.limit.state.counts[refused].Add(1)
+			a.limit.counts[refused].Add(1)
 		}
 	}
 }

@@ -102,13 +102,14 @@ func TestWarnings(t *testing.T) {
 		"policy: 1/s, when: {client: localhost}":                                    "no address",
 		"policy: 1/s, when: {plan: []}":                                             "matches nothing",
 		"policy: 1/s, when: {path: /a/b/*, x: y}, unless: {path: /a/*}":             "never applies",
-		"policy: 1/s, key: k, overrides: {when: {path: /a}, policy: 2/s}":           "back and forth",
+		"policy: 1/s, key: k, overrides: {when: {client: ::1}, policy: 2/s}":        "each other",
 		"policy: 1/s, key: k, when: {k: a}, overrides: {when: {k: b}, policy: 2/s}": "does not apply to those",
 		"policy: 1/s, key: client, overrides: [{when: {client: 10.0.0.0/8}, policy: 2/s}, {when: {client: 10.1.0.0/16}, policy: 3/s}]": "earlier override",
 	} {
 		check.Mentions(t, errors.New(strings.Join(parse("\nlimits: {name: it, "+fields+"}").Warnings(), "\n")), "line 2", `"it"`, want)
 	}
 	check.Same(t, "warnings about good rules", append(parse(gateway).Warnings(), parse(clean).Warnings()...))
+	check.Same(t, "warnings about a route", parse(logins).Warnings())
 	check.Same(t, "warnings about a dot that is meant", parse("limits: {name: it, policy: 1/s, when: {header.accept: 'application/vnd.*'}}").Warnings())
 }
 

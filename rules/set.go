@@ -2,6 +2,7 @@ package rules
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"fmt"
 	"log/slog"
@@ -18,7 +19,10 @@ import (
 const watchInterval = time.Second
 
 // Options says where a [Set] keeps its state. With the zero Options, that is in this process.
-// A maker is called once for each name. The Set never closes what it returns.
+//
+// A maker is called with the name of each limit, and with a longer one for each route that an [Override] counts apart,
+// such as `api when path="/login"`. It is called once for as long as a name stays in the rules.
+// The Set never closes what it returns.
 type Options struct {
 	// NewGate makes the gate of a limit. It must be one that [pawl.WithPolicy] takes, such as a limiter on Redis.
 	NewGate func(name string, p pawl.Policy) (pawl.Gate, error)
@@ -34,15 +38,14 @@ type Set struct {
 	mu sync.Mutex
 }
 
-// state is what a limit keeps from one book to the next, for as long as its name stays.
-type state struct {
-	// One of the two is set. The gate keeps the policy that it was made with, so that a request is judged by one book alone.
-	gate   pawl.Gate
-	places inflight.Gate
-	counts [outcomes]atomic.Int64
+// store is what a maker has returned. One of the two is set.
+type store struct {
+	// gate keeps the policy that it was made with, so that a request is judged by one book alone.
+	gate     pawl.Gate
+	inFlight inflight.Gate
 }
 
-// The places of state.counts.
+// The places of limit.counts.
 const (
 	allowed = iota
 	refused
@@ -79,8 +82,9 @@ func (s *Set) current() *book {
 	return b
 }
 
-// Reload replaces all the rules or, if it returns an error, none. A limit whose name stays keeps its counts, and each of its keys its use,
-// as in [pawl.WithPolicy]. One whose name goes is forgotten, but for what its gate keeps elsewhere.
+// Reload replaces all the rules or, if it returns an error, none. A limit whose name stays keeps its counts, and each
+// of its keys its use: a new policy is a new plan, as in [pawl.WithPolicy]. So does an [Override] that counts apart,
+// for as long as its route stays. What goes from the rules is forgotten, but for what its gate keeps elsewhere.
 func (s *Set) Reload(c Config) error {
 	next, err := compile(&c)
 	if err != nil {
@@ -93,10 +97,11 @@ func (s *Set) Reload(c Config) error {
 		earlier[l.name] = l
 	}
 	for i, l := range next.limits {
-		if was := earlier[l.name]; was != nil && was.isCap() == l.isCap() {
-			l.state = was.state
+		was := earlier[l.name]
+		if was == nil || was.isCap() != l.isCap() {
+			was = &limit{counts: new([outcomes]atomic.Int64)}
 		}
-		if err := s.bind(l); err != nil {
+		if err := s.bind(l, was); err != nil {
 			return fmt.Errorf("%s: %w", c.Limits[i].at("policy", c.Limits[i].title()), err)
 		}
 	}
@@ -104,42 +109,60 @@ func (s *Set) Reload(c Config) error {
 	return nil
 }
 
-// bind gives a limit its gates. It changes none that is in use.
-func (s *Set) bind(l *limit) (err error) {
-	if l.state == nil {
-		l.state, err = s.newState(l)
-	}
-	for i := 0; i < len(l.terms) && err == nil && !l.isCap(); i++ {
-		own, _ := pawl.PolicyOf(l.state.gate)
-		switch t := &l.terms[i]; t.policy {
-		case pawl.Unlimited():
-		case own:
-			t.gate = l.state.gate
-		default:
-			t.gate, err = pawl.WithPolicy(l.state.gate, t.policy)
+// bind gives a limit its gates: those that it had as was, and new ones for the rest. It changes none that is in use.
+func (s *Set) bind(l, was *limit) (err error) {
+	l.counts, l.stores = was.counts, map[string]*store{}
+	for i := range l.terms {
+		t := &l.terms[i]
+		kept := cmp.Or(l.stores[t.gateName], was.stores[t.gateName])
+		if kept == nil && i > 0 && t.policy == pawl.Unlimited() {
+			continue // An override that only exempts needs no gate.
 		}
+		if kept == nil {
+			kept, err = s.newStore(t)
+		}
+		if err == nil {
+			err = t.bind(kept)
+		}
+		if err != nil {
+			return err
+		}
+		l.stores[t.gateName] = kept
+	}
+	return nil
+}
+
+func (t *terms) bind(s *store) (err error) {
+	switch own, _ := pawl.PolicyOf(s.gate); {
+	case t.places > 0:
+		t.inFlight = s.inFlight
+	case t.policy == pawl.Unlimited():
+	case t.policy == own:
+		t.gate = s.gate
+	default:
+		t.gate, err = pawl.WithPolicy(s.gate, t.policy)
 	}
 	return err
 }
 
-func (s *Set) newState(l *limit) (made *state, err error) {
-	made = new(state)
-	switch own := &l.terms[0]; {
-	case l.isCap() && s.options.NewInFlight != nil:
-		made.places, err = s.options.NewInFlight(l.name, own.places)
-	case l.isCap():
-		made.places, err = inflight.NewKeyed(inflight.Config{Limit: own.places})
+func (s *Set) newStore(t *terms) (made *store, err error) {
+	made = new(store)
+	switch {
+	case t.places > 0 && s.options.NewInFlight != nil:
+		made.inFlight, err = s.options.NewInFlight(t.gateName, t.places)
+	case t.places > 0:
+		made.inFlight, err = inflight.NewKeyed(inflight.Config{Limit: t.places})
 	case s.options.NewGate != nil:
-		made.gate, err = s.options.NewGate(l.name, own.policy)
+		made.gate, err = s.options.NewGate(t.gateName, t.policy)
 		if err == nil {
 			_, err = pawl.WithPolicy(made.gate, pawl.Policy{}) // A later reload must not find that it cannot.
 		}
 	default:
 		var keys *pawl.Keyed[string]
-		keys, err = pawl.NewKeyed[string](own.policy)
+		keys, err = pawl.NewKeyed[string](t.policy)
 		made.gate = pawl.KeyedGate(keys)
 	}
-	if err == nil && made.gate == nil && made.places == nil {
+	if err == nil && made.gate == nil && made.inFlight == nil {
 		err = fmt.Errorf("%w gate: its maker has returned nil", pawl.ErrInvalid)
 	}
 	return made, err
@@ -212,7 +235,7 @@ func (c Config) Attributes() []string {
 func (s *Set) EachCount(f func(limit, outcome string, count int64)) {
 	for _, l := range s.current().limits {
 		for i, outcome := range [outcomes]string{"allowed", "refused", "shadow_refused", "error"} {
-			f(l.name, outcome, l.state.counts[i].Load())
+			f(l.name, outcome, l.counts[i].Load())
 		}
 	}
 }

@@ -71,16 +71,19 @@ func (w *warner) limit(source *Limit, l *limit, when, exempt []condition) {
 		case w.allHidden(own, l.unless.conditions, exempt) || w.allApart(own, when):
 			w.add(where, "it never applies: the limit does not apply to those requests")
 		case l.terms[i+1].policy != pawl.Unlimited() && slices.ContainsFunc(own, func(c condition) bool { return variesWithinKey(c, l.key) }):
-			w.add(where, "requests that share a key can differ in this condition, and the key then changes its terms back and forth. Want a limit of its own")
+			w.add(where, "requests that share a key can differ in this condition, "+
+				"and then count against each other's terms. Want a limit of its own")
 		}
 		start += len(own)
 	}
 }
 
 // variesWithinKey leaves out the application's own attributes, which may follow from the key, as a plan does from a user.
+// It also leaves out routes, which count apart.
 func variesWithinKey(c condition, key []*attribute) bool {
 	return slices.ContainsFunc(c.tests, func(t test) bool {
-		return key == nil || !slices.Contains(key, t.attribute) && t.attribute.kind != plainKind
+		a := t.attribute
+		return !a.isRoute() && !slices.Contains(key, a) && (key == nil || a.kind == clientKind)
 	})
 }
 
