@@ -45,7 +45,7 @@ platforms: redis ## On Linux on amd64 with qemu-user: test without assembly, on 
 api-check: ## Fail if the API differs from its record.
 	@scripts/api
 
-api-record: ## Record additions to the API.
+api-record: ## Rewrite the API's record, and show what it has lost.
 	@scripts/api record
 
 install-check: redis ## Install and use each published module outside the checkout.
