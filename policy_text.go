@@ -12,7 +12,8 @@ import "github.com/pawl/pawl/internal/policy"
 //
 // A rule is an optional kind (see [Kind.String]; the default is GCRA), a rate, and the kind's parameter by name.
 // Rules are parted by "and", a comma or a semicolon. A count may end in k or M, for thousands or millions.
-// A burst, capacity or queue defaults to the count rounded up, and segments to 10. Case and spacing do not matter.
+// A burst, capacity or queue defaults to the count rounded up, and segments to 10. Case and spacing do not matter,
+// except that a capital M is refused as a unit of time, as it may mean a minute or a month.
 // The text may have up to 8 KiB. The error wraps [ErrInvalid] and names the cause.
 func ParsePolicy(s string) (Policy, error) {
 	rules, err := policy.Parse(s)

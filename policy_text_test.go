@@ -22,7 +22,7 @@ func TestTextAsPeopleTypeIt(t *testing.T) {
 		"100/s burst 20":  {"100/s, burst=20", "100/s,burst=20", "100/s BURST : 20", "100/s burst20", "100 per second, capacity 20", "100rps burst 20"},
 		"1/2s":            {"0.5/s", ".5/s", "1 every 2s", "1 per 2 seconds"},
 		"3/2s burst 2":    {"1.5/s"},
-		"5/min":           {"5/m", "5 per minute", "5/mins", "5/60s", "5 rpm"},
+		"5/min":           {"5/m", "5 per minute", "5/mins", "5/60s", "5 rpm", "5/MIN", "5 RPM", "5 PER MINUTE", "5/1m"},
 		"5/h":             {"5/hour", "5/hr", "5/1h", "5 an hour"},
 		"5/day":           {"5/d", "5/24h", "5 per day", "5 a day"},
 		"5/1h30m":         {"5/90min", "5/1.5h"},
@@ -31,6 +31,9 @@ func TestTextAsPeopleTypeIt(t *testing.T) {
 		"unlimited":       {" Unlimited\n", "unlimited and unlimited"},
 		"1/s and 100/min": {"1/s AND 100/min", "1/s, and 100/min", "1/s and unlimited and 100/min", "1/s, 100/min", "1/second;100/minute;", "1 rps,100 rpm"},
 		"1000/s":          {"1k/s", "1K per second", "1_000/s", "1 k/s", "1k rps", "0.001M/s"},
+
+		"1500000/day burst 2000000": {"1.5M/day burst 2M", "1.5 M PER DAY, BURST=2 M", "1.5m/d burst 2m"},
+		"2000000/min":               {"2M/m", "2M RPM", "2Mrpm", "2M req/min"},
 
 		"10000/day burst 1500 and 5/s burst 2": {"10_000/day, burst 1.5k, 5/s, burst=2", "10k/day burst 1_500 ; 5/s burst 2"},
 		"calendar 1000/month in Europe/Berlin": {"Calendar 1k per month in europe/berlin", "calendar-window 1000/mo, IN EUROPE / BERLIN"},
@@ -72,6 +75,17 @@ func TestUnclearTextIsRefusedWithItsCause(t *testing.T) {
 		strings.Repeat("1/s and ", 2000): "bytes",
 	} {
 		t.Run(text[:min(len(text), 30)], func(t *testing.T) { check.Is(t, check.Error(pawl.ParsePolicy(text)), pawl.ErrInvalid, cause) })
+	}
+}
+
+func TestCapitalMIsNoUnitOfTime(t *testing.T) {
+	for _, text := range []string{
+		"1000/M", "1000 per M", "1000perM", "5/1M", "10/2 M", "1 every 1.5M", "1M/M", "5/M burst 2", "5/1h30M",
+		"5/s, 1000/M", "1000/M and 5/s", "fixed-window 5/M", "warm-up 5/s over 1M", "calendar 1000/M in UTC",
+	} {
+		t.Run(text, func(t *testing.T) {
+			check.Is(t, check.Error(pawl.ParsePolicy(text)), pawl.ErrInvalid, "M may mean", `"min"`, "month")
+		})
 	}
 }
 

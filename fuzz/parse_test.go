@@ -13,6 +13,7 @@ func FuzzParsePolicy(f *testing.F) {
 	for _, seed := range []string{
 		"100/s", "0.5 per second, burst=20", "sliding-window 1000/min segments 20 and 50 rps", "warm-up 5/1h30m over 1m 30s",
 		"leaky bucket 3 every 250ms queue 0", "unlimited", "1,5/s", "interval-bucket 0/day capacity 7",
+		"1.5M/day burst 2M", "1000/M",
 	} {
 		f.Add(seed)
 	}

@@ -51,6 +51,7 @@ func TestFaultHasItsLineAndItsMend(t *testing.T) {
 	for _, c := range []struct{ from, to, want string }{
 		{"policy:", "polcy:", `line 5|"polcy"|policy`},
 		{"2/hour", "2/month", "line 5|calendar"},
+		{"2/hour", "2/M", "line 5|min|month"},
 		{"2/hour", "2/h burst 0", "line 5|burst"},
 		{"2/hour", "", "line 5|no value"},
 		{"    policy: 2/hour\n", "", "line 2|policy|in_flight"},
@@ -89,12 +90,11 @@ func TestHugeFilesAreRefused(t *testing.T) {
 
 func TestWarnings(t *testing.T) {
 	for fields, want := range map[string]string{
-		"policy: 100/M":        "M is a minute",
-		"policy: 500m/s":       "million",
-		"policy: 0/s burst 5":  "rate is 0",
-		"policy: 5/s, cost: 6": "nothing can pass",
-		"policy: 1/s, key: ip": `unlike "client"`,
-		"policy: 1/s, when: {header.user-agent: 'curl.*'}":                          "no regular expression",
+		"policy: 500m/s":                                   "million",
+		"policy: 0/s burst 5":                              "rate is 0",
+		"policy: 5/s, cost: 6":                             "nothing can pass",
+		"policy: 1/s, key: ip":                             `unlike "client"`,
+		"policy: 1/s, when: {header.user-agent: 'curl.*'}": "no regular expression",
 		"policy: 1/s, when: {header.user-agent: 'Mozilla.*Chrome.*'}":               "no regular expression",
 		"policy: 1/s, when: {path: '/users/{id}'}":                                  "plain text",
 		"policy: 1/s, when: {method: 'GET, POST'}":                                  "brackets",

@@ -14,8 +14,7 @@ import (
 const mostComparisons = 20_000_000
 
 var (
-	capitalM = regexp.MustCompile(`(/|per |every ) ?\d* ?M\b`)
-	smallM   = regexp.MustCompile(`^[^/]*\d ?m ?(/|per )`)
+	smallM = regexp.MustCompile(`^[^/]*\d ?m ?(/|per )`)
 	// foreignSyntax is that of regular expressions and of routers.
 	foreignSyntax = regexp.MustCompile(`^\^|\$$|(^|/)\.[*+]|[?|]|\{\w+\}|/:\w`)
 	// usualNames has what people write for the attributes that the adapters give.
@@ -96,9 +95,6 @@ func (w *warner) name(where, name string) {
 func (w *warner) policy(where, text string, l *limit, t *terms) {
 	if t.places > 0 {
 		return
-	}
-	if capitalM.MatchString(text) {
-		w.add(where, `M is a minute in %q. Write "min", or for a month "calendar 1000/month in UTC"`, text)
 	}
 	if smallM.MatchString(text) {
 		w.add(where, "m is a million in %q, and not a thousandth", text)

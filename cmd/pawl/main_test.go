@@ -197,13 +197,13 @@ func TestTextOfALogStaysText(t *testing.T) {
 }
 
 func TestCheck(t *testing.T) {
-	doubtful := file(t, "limits:\n- {name: a, policy: 100/M}")
+	doubtful := file(t, "limits:\n- {name: a, policy: 500m/s}")
 	for _, c := range []struct {
 		args   []string
 		status int
 		want   string
 	}{
-		{[]string{"sample/limits.yaml"}, 0, "3 limits and 0 warnings"}, {[]string{doubtful}, 0, "warning: line 2"}, {[]string{doubtful, "-strict"}, 1, "minute"},
+		{[]string{"sample/limits.yaml"}, 0, "3 limits and 0 warnings"}, {[]string{doubtful}, 0, "warning: line 2"}, {[]string{doubtful, "-strict"}, 1, "million"},
 		{[]string{file(t, "limits:\n- {name: a, polcy: 1/s}")}, 1, `line 2: a limit has no field "polcy"`}, {[]string{"missing.yaml"}, 1, "missing.yaml"},
 	} {
 		status, out, complaint := command("", append([]string{"check"}, c.args...)...)

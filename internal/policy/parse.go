@@ -25,15 +25,16 @@ var (
 	quantityPattern = regexp.MustCompile(`^([-+\d.,]*) ?(\pL*) ?(.*)$`)
 	decimalPattern  = regexp.MustCompile(`^(\d+|\d*\.\d+)$`)
 	// countPattern finds the digits of a count, which may be grouped by '_', and its multiplier.
-	countPattern = regexp.MustCompile(`^(\d{1,3}(?:_\d{3})+|[^_]*?) ?([km]?)$`)
+	countPattern = regexp.MustCompile(`^(\d{1,3}(?:_\d{3})+|[^_]*?) ?([kmM]?)$`)
 	// shorthand turns "rps" into "/s".
-	shorthand = regexp.MustCompile(`(\d ?[km]? ?)[rq]p([smh])\b`)
+	shorthand = regexp.MustCompile(`(\d ?[kmM]? ?)[rq]p([smh])\b`)
 	// conjunction always stands between rules. A comma does if a rate follows, unless it lies between digits.
 	conjunction = regexp.MustCompile(`(?i) and |;`)
 	comma       = regexp.MustCompile(`\D,|,\D`)
 	// datedPattern parts a calendar window from its time zone.
 	datedPattern = regexp.MustCompile(`(?i)^calendar(?:[ _-]?window)?(.*?)(?:,? in (.*))?$`)
 	zonePattern  = regexp.MustCompile(`(?i)^ ?in `)
+	wordPattern  = regexp.MustCompile(`\pL+`)
 	separators   = strings.NewReplacer(" ", "", "-", "", "_", "")
 )
 
@@ -46,7 +47,7 @@ func Parse(text string) (Rules, error) {
 	for _, clause := range splitClauses(strings.Join(strings.Fields(text), " ")) {
 		rule, err := parseRule(strings.Trim(clause, ", "))
 		if err != nil {
-			return "", fmt.Errorf("%w policy %q: %w", misuse.ErrInvalid, strings.ToLower(clause), err)
+			return "", fmt.Errorf("%w policy %q: %w", misuse.ErrInvalid, foldCase(clause), err)
 		}
 		lists = append(lists, One(rule))
 	}
@@ -73,8 +74,25 @@ func splitClauses(text string) (clauses []string) {
 
 // matchRate returns the groups of clausePattern, or nil.
 func matchRate(clause string) []string {
-	return clausePattern.FindStringSubmatch(shorthand.ReplaceAllString(strings.ToLower(strings.TrimSpace(clause)), "$1/$2"))
+	return clausePattern.FindStringSubmatch(shorthand.ReplaceAllString(foldCase(strings.TrimSpace(clause)), "$1/$2"))
 }
+
+// foldCase returns text in lower case, but for an M that is a word of its own, or is joined only to "per" or "every".
+// As a count's suffix that is a million. As a unit it is refused.
+func foldCase(text string) string {
+	return wordPattern.ReplaceAllStringFunc(text, func(word string) string {
+		lower := strings.ToLower(word)
+		stem, endsInM := strings.TrimSuffix(lower, "m"), strings.HasSuffix(word, "M")
+		if endsInM && (stem == "" || strings.HasSuffix(stem, "per") || strings.HasSuffix(stem, "every")) {
+			return stem + "M"
+		}
+		return lower
+	})
+}
+
+// errCapitalM refuses a unit that is a month to some programs, and a minute to those that ignore case.
+var errCapitalM = errors.New(
+	`M may mean a minute or a month, want "min", or a rule such as "calendar 1000/month in UTC"`)
 
 func parseRule(clause string) (Rule, error) {
 	for kind := range Kinds {
@@ -123,6 +141,9 @@ func parsePeriod(kind *Kind, text string) (time.Duration, error) {
 		return parseDuration("period", text, "1")
 	}
 	word := strings.TrimSpace(strings.TrimPrefix(text, "1"))
+	if word == "M" {
+		return 0, errCapitalM
+	}
 	for unit, name := range calendarUnits {
 		if word == name || word == map[string]string{"day": "d", "week": "w", "month": "mo"}[name] {
 			return unit, nil
@@ -193,7 +214,7 @@ func parseCount(name, text string) (*big.Rat, error) {
 	if err != nil {
 		return nil, err
 	}
-	return value.Mul(value, big.NewRat(map[string]int64{"": 1, "k": 1e3, "m": 1e6}[match[2]], 1)), nil
+	return value.Mul(value, big.NewRat(map[string]int64{"": 1, "k": 1e3, "m": 1e6, "M": 1e6}[match[2]], 1)), nil
 }
 
 func parseDecimal(name, text string) (*big.Rat, error) {
@@ -249,6 +270,8 @@ func parseUnit(word string) (time.Duration, error) {
 		return time.Second, nil
 	case "m", "min", "minute":
 		return time.Minute, nil
+	case "M":
+		return 0, errCapitalM
 	case "h", "hr", "hour":
 		return time.Hour, nil
 	case "d", "day":
