@@ -92,7 +92,7 @@ func foldCase(text string) string {
 
 // errCapitalM refuses a unit that is a month to some programs, and a minute to those that ignore case.
 var errCapitalM = errors.New(
-	`M may mean a minute or a month, want "min", or a rule such as "calendar 1000/month in UTC"`)
+	`a capital M may mean a minute or a month, want "min", or a rule such as "calendar 1000/month in UTC"`)
 
 func parseRule(clause string) (Rule, error) {
 	for kind := range Kinds {
