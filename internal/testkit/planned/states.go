@@ -117,7 +117,7 @@ func (m *model) name(now time.Duration, p *plan) *state {
 	if named == nil {
 		named = m.inherited(now, p)
 		if len(m.states) == maxStates {
-			m.dropNearestToFresh()
+			m.dropNearestToFresh(now)
 		}
 		m.states = append(m.states, named)
 	}
@@ -146,10 +146,10 @@ func (m *model) inherited(now time.Duration, p *plan) *state {
 	return heir
 }
 
-func (m *model) dropNearestToFresh() {
-	dropped := slices.MinFunc(m.states, func(a, b *state) int {
-		return cmp.Compare(min(a.freshAt(), a.until), min(b.freshAt(), b.until))
-	})
+// dropNearestToFresh drops the oldest of those that tie. All that are fresh already do, as no store keeps since when.
+func (m *model) dropNearestToFresh(now time.Duration) {
+	overAt := func(s *state) time.Duration { return max(min(s.freshAt(), s.until), now) }
+	dropped := slices.MinFunc(m.states, func(a, b *state) int { return cmp.Compare(overAt(a), overAt(b)) })
 	m.states = slices.DeleteFunc(m.states, func(s *state) bool { return s == dropped })
 	m.voids++
 }
