@@ -5,6 +5,9 @@ import (
 	"errors"
 	"fmt"
 	"math"
+
+	"github.com/pawl/pawl/internal/layers"
+	"github.com/pawl/pawl/internal/table"
 )
 
 // Adjust charges a key n tokens at a gate, into debt if need be, or refunds them if n is negative. It goes through any [Wrap].
@@ -20,8 +23,10 @@ func Adjust(ctx context.Context, g Gate, key string, n int64) error {
 	key, n = ops.Hooks.KeyFor(key), max(n, -math.MaxInt64)
 	remote, ok := ops.Bare.(adjustable)
 	switch {
+	case ops.Store != nil:
+		return ops.Store.Adjust(table.IDOf(key), n)
 	case ops.Local != nil:
-		ops.Local.Adjust(key, n)
+		ops.Local.(*layers.Joint).Adjust(key, n)
 		return nil
 	case !ok:
 		return fmt.Errorf("pawl: a %T cannot be charged or refunded: %w", ops.Bare, errors.ErrUnsupported)

@@ -7,6 +7,7 @@ import (
 	"github.com/pawl/pawl/internal/gate"
 	"github.com/pawl/pawl/internal/limiter"
 	"github.com/pawl/pawl/internal/line"
+	"github.com/pawl/pawl/internal/table"
 )
 
 // Gate gives permits. It is what middleware and queues ask. It must be safe for concurrent use.
@@ -47,10 +48,10 @@ func findOps(g Gate, ops *gate.Ops) {
 	ops.Bare = g
 	switch g := g.(type) {
 	case stringGate:
-		ops.Local = (*limiter.KeyedGate[string])(&g.core)
+		ops.Local, ops.Store = g.core(), g.core()
 	case *Limiter:
 		if g != nil {
-			ops.Local, ops.Keyless = &g.core, true
+			ops.Local, ops.Store, ops.Keyless = &g.core, &g.core, true
 		}
 	case *Joint:
 		if g != nil {
@@ -64,7 +65,7 @@ func findOps(g Gate, ops *gate.Ops) {
 		*ops = g.ops
 	case anyKeyedGate:
 		if !g.isNil() {
-			ops.Local = g.engine()
+			ops.Local, ops.Store = g.engine()
 		}
 	case interface{ Unwrap() (Gate, Hooks) }:
 		ops.Adapt = adaptRemote
@@ -77,18 +78,16 @@ func findOps(g Gate, ops *gate.Ops) {
 }
 
 // plainLocal is a short cut past findOps for the commonest layers. It returns nil for any other, and otherwise the key that counts.
-func plainLocal(g Gate, key string) (limiter.Joinable, string) {
+func plainLocal(g Gate, key string) (limiter.Store, table.ID) {
 	switch g := g.(type) {
 	case stringGate:
-		return (*limiter.KeyedGate[string])(&g.core), key
-	case *planGate[string]:
-		return g.core(), key
+		return (*limiter.KeyedGate[string])(g.keyedGate), table.IDOf(key)
 	case *Limiter:
 		if g != nil {
-			return &g.core, ""
+			return &g.core, table.ID{}
 		}
 	}
-	return nil, ""
+	return nil, table.ID{}
 }
 
 // adaptRemote is gate.Ops.Adapt.

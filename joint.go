@@ -6,7 +6,9 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/pawl/pawl/internal/layers"
 	"github.com/pawl/pawl/internal/limiter"
+	"github.com/pawl/pawl/internal/line"
 )
 
 // Part is one limiter of a [Joint].
@@ -32,31 +34,30 @@ type Part struct {
 // In its decisions, Limit and Remaining are the least among the parts that charge the request's Cost, or among all
 // if there are none. Remaining is 0 while any part cannot afford a request.
 type Joint struct {
-	core limiter.Joint
+	core layers.Joint
 }
 
 // Join returns the joint of 1 to 8 different limiters. It is cheap enough to call for one request.
 // A gate that is not one of pawl's local limiters cannot be held, and gives [errors.ErrUnsupported].
 func Join(parts ...Part) (*Joint, error) {
-	if len(parts) < 1 || len(parts) > limiter.MaxParts {
-		return nil, fmt.Errorf("%w joint: it has %d parts, want 1 to %d", ErrInvalid, len(parts), limiter.MaxParts)
+	if len(parts) < 1 || len(parts) > line.MaxParts {
+		return nil, fmt.Errorf("%w joint: it has %d parts, want 1 to %d", ErrInvalid, len(parts), line.MaxParts)
 	}
-	checked := make([]limiter.Part, 0, limiter.MaxParts)
+	checked := make([]layers.Part, 0, len(parts))
 	for i, p := range parts {
 		if isNil(p.Gate) {
 			return nil, fmt.Errorf("%w joint: part %d has a nil Gate", ErrInvalid, i)
 		}
 		ops := opsOf(p.Gate)
-		local, ok := ops.Local.(limiter.Joinable)
 		switch {
-		case !ok:
+		case ops.Store == nil:
 			return nil, fmt.Errorf("pawl: part %d of a joint is a %T, want a local limiter: %w", i, p.Gate, errors.ErrUnsupported)
 		case p.Cost < 0:
 			return nil, fmt.Errorf("%w joint: part %d has cost %d, want at least 0", ErrInvalid, i, p.Cost)
-		case slices.ContainsFunc(checked, func(other limiter.Part) bool { return limiter.SameLimiter(other.Limiter, local) }):
+		case slices.ContainsFunc(checked, func(other layers.Part) bool { return limiter.SameStore(other.Ops.Store, ops.Store) }):
 			return nil, fmt.Errorf("%w joint: part %d repeats a limiter", ErrInvalid, i)
 		}
-		checked = append(checked, limiter.Part{Limiter: local, Cost: p.Cost, Exclusive: p.Exclusive, Keyless: ops.Keyless, Hooks: ops.Hooks})
+		checked = append(checked, layers.Part{Ops: ops, Cost: p.Cost, Exclusive: p.Exclusive})
 	}
 	j := new(Joint)
 	j.core.Init(checked)
@@ -65,13 +66,14 @@ func Join(parts ...Part) (*Joint, error) {
 
 // Decide makes the joint a [Gate]. It ignores the end of ctx, and its error is always nil.
 func (j *Joint) Decide(ctx context.Context, r Request) (d Decision, _ error) {
-	j.core.Decide(ctx, limiter.Request(r), (*limiter.Decision)(&d))
+	j.core.Decide(ctx, limiter.Take, limiter.Request(r), (*limiter.Decision)(&d))
 	return d, nil
 }
 
 // Reserve is Decide with a booking that can be cancelled. Each part gives back as [Reservation.Cancel] says.
-func (j *Joint) Reserve(r Request) Reservation {
-	return newReservation(j.core.Reserve(limiter.Request(r)))
+func (j *Joint) Reserve(r Request) (booked Reservation) {
+	booked.booking = j.core.Decide(context.Background(), limiter.Reserve, limiter.Request(r), (*limiter.Decision)(&booked.Decision))
+	return booked
 }
 
 // Settle corrects an admitted request whose Cost was an estimate. The parts that charged the request's Cost

@@ -8,34 +8,52 @@ import (
 
 // KeyedGate returns the gate that asks k for a request's Key. It can be a part of a [Joint].
 func KeyedGate[K ~string](k *Keyed[K]) Gate {
-	if strings, ok := any(k).(*Keyed[string]); ok && k != nil {
-		return stringGate{(*keyedGate[string])(strings)}
+	if k == nil {
+		return (*keyedGate[K])(nil)
 	}
-	return (*keyedGate[K])(k)
+	return gateOf(k.core.Gate())
 }
 
-// keyedGate is used by pointer, so that the gate of a nil Keyed is a nil pointer, which adapters refuse.
-type keyedGate[K ~string] Keyed[K]
+func gateOf[K ~string](keys *limiter.KeyedGate[K]) Gate {
+	if strings, ok := any(keys).(*limiter.KeyedGate[string]); ok {
+		return stringGate{(*keyedGate[string])(strings)}
+	}
+	return (*keyedGate[K])(keys)
+}
 
-// anyKeyedGate is a keyedGate or a planGate of any type of key. No other package's type can have its methods.
+// keyedGate is the keys of a table, under its own policy or a plan.
+// It is used by pointer, so that the gate of a nil Keyed is a nil pointer, which adapters refuse.
+type keyedGate[K ~string] limiter.KeyedGate[K]
+
+// anyKeyedGate is a keyedGate of any type of key. No other package's type can have its methods.
 type anyKeyedGate interface {
 	Gate
-	engine() limiter.Gate
+	engine() (limiter.Gate, limiter.Store)
 	withPolicy(Policy) (Gate, error)
 	isNil() bool
 }
+
+func (g *keyedGate[K]) core() *limiter.KeyedGate[K] { return (*limiter.KeyedGate[K])(g) }
 
 func (g *keyedGate[K]) Decide(ctx context.Context, r Request) (d Decision, _ error) {
 	if g.isNil() {
 		return Decision{}, errNilKeyed
 	}
-	(*limiter.KeyedGate[K])(&g.core).Decide(ctx, (*limiter.Request)(&r), (*limiter.Decision)(&d))
+	g.core().Decide(ctx, (*limiter.Request)(&r), (*limiter.Decision)(&d))
 	return d, nil
 }
 
-func (g *keyedGate[K]) Policy() Policy { return (*Keyed[K])(g).Policy() }
+func (g *keyedGate[K]) Policy() Policy { return Policy{g.core().Policy().Rules} }
 
-func (g *keyedGate[K]) engine() limiter.Gate { return (*limiter.KeyedGate[K])(&g.core) }
+func (g *keyedGate[K]) withPolicy(p Policy) (Gate, error) {
+	plan, err := g.core().Plan(p.rules)
+	if err != nil {
+		return nil, err
+	}
+	return gateOf(plan), nil
+}
+
+func (g *keyedGate[K]) engine() (limiter.Gate, limiter.Store) { return g.core(), g.core() }
 
 func (g *keyedGate[K]) isNil() bool { return g == nil }
 
@@ -43,6 +61,6 @@ func (g *keyedGate[K]) isNil() bool { return g == nil }
 type stringGate struct{ *keyedGate[string] }
 
 func (g stringGate) Decide(ctx context.Context, r Request) (d Decision, _ error) {
-	limiter.DecideString(ctx, (*limiter.KeyedGate[string])(&g.core), (*limiter.Request)(&r), (*limiter.Decision)(&d))
+	limiter.DecideString(ctx, (*limiter.KeyedGate[string])(g.keyedGate), (*limiter.Request)(&r), (*limiter.Decision)(&d))
 	return d, nil
 }

@@ -70,7 +70,7 @@ func (t *Ticket) decide(ctx context.Context, at *time.Time, checks []Check) (err
 
 // decideAny adds the checks from the first that is not plain.
 func (t *Ticket) decideAny(ctx context.Context, at *time.Time, checks []Check) (err error) {
-	var observers [layers.Max]func(context.Context, limiter.Request, limiter.Decision, error)
+	var observed uint64 // It has a bit for each check with an observer.
 	for i := t.layers.Checks(); i < len(checks); i++ {
 		c := &checks[i]
 		var ops gate.Ops
@@ -81,12 +81,14 @@ func (t *Ticket) decideAny(ctx context.Context, at *time.Time, checks []Check) (
 		if err := t.layers.Add(&ops, c.Key, c.Cost, backendOf); err != nil {
 			return err
 		}
-		observers[i] = ops.Hooks.Observe
+		if ops.Hooks.Observe != nil {
+			observed |= 1 << i
+		}
 	}
 	t.Refuser, err = t.layers.Decide(ctx, at, (*limiter.Decision)(&t.Decision))
-	for i, observe := range observers[:len(checks)] {
-		if observe != nil {
-			t.layers.Tell(ctx, i, limiter.Hooks{Observe: observe}, limiter.Request{Key: checks[i].Key, Cost: checks[i].Cost}, err)
+	for i := range checks {
+		if observed>>i&1 != 0 {
+			t.layers.Tell(ctx, i, opsOf(checks[i].Gate).Hooks, limiter.Request{Key: checks[i].Key, Cost: checks[i].Cost}, err)
 		}
 	}
 	return err

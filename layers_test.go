@@ -115,9 +115,9 @@ func TestBadChecksChargeNothing(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		l, keys, q, own := limiter("10/h"), table("10/h"), accounts("10/h", "10/h"), &opaque{gate: limiter("10/h")}
 		plan, joint := check.Must(pawl.WithPolicy(keys, policy("5/s"))), check.Must(pawl.Join(pawl.Part{Gate: l}, pawl.Part{Gate: keys}))
-		var nine []pawl.Check
-		for i := range 9 {
-			nine = append(nine, at(keys, strconv.Itoa(i), 1))
+		var many []pawl.Check
+		for i := range 65 {
+			many = append(many, at(keys, strconv.Itoa(i), 1))
 		}
 		for _, c := range []struct {
 			cause  string
@@ -128,8 +128,11 @@ func TestBadChecksChargeNothing(t *testing.T) {
 			{"same limiter", []pawl.Check{at(joint, "0", 1), at(keys, "0", 1)}},
 			{"same limiter", []pawl.Check{at(q, "0", 1), at(pawl.Wrap(q, pawl.Hooks{Key: func(string) string { return "0" }}), "1", 1)}},
 			{"same limiter", []pawl.Check{at(own, "0", 1), at(own, "0", 1)}},
-			{"at most 8", nine},
-			{"at most 8", append(slices.Clone(nine[1:8]), at(joint, "0", 1))},
+			{"at most 64", many},
+			{"at most 64", append(slices.Clone(many[1:64]), at(joint, "0", 1))},
+			{"at most 64", append(slices.Clone(many[1:64]), at(q, "0", 1))},
+			{"at most 64", append(slices.Clone(many[:64]), at(own, "0", 1))},
+			{"0 and 20 have the same", append(slices.Clone(many[:20]), many[0])},
 			{"check 1: its Gate is nil", []pawl.Check{at(l, "", 1), {}}},
 			{"is nil", []pawl.Check{at((*quota.Quota)(nil), "", 1)}},
 			{"is nil", []pawl.Check{at((*pawl.Limiter)(nil), "", 1)}},
@@ -140,7 +143,7 @@ func TestBadChecksChargeNothing(t *testing.T) {
 			check.Is(t, err, pawl.ErrInvalid, c.cause)
 			check.Equal(t, c.cause, fmt.Sprint(ticket.Allowed, ticket.Refuser, left(l, ""), left(keys, "0"), left(q, "0"), own.asked.Load()), "false -1 10 10 10 0")
 		}
-		check.Equal(t, "eight", decideAll(nine[:8]...).Allowed, true)
+		check.Equal(t, "the most", decideAll(many[:64]...).Allowed, true)
 	})
 }
 

@@ -74,36 +74,6 @@ func (p *planner) Decide(ctx context.Context, r Request) (Decision, error) {
 	return planned.Decide(ctx, r)
 }
 
-// planGate is the keys of a table under another policy.
-type planGate[K ~string] limiter.Plan[K]
-
-func (g *keyedGate[K]) withPolicy(p Policy) (Gate, error) {
-	return planOf((*limiter.KeyedGate[K])(&g.core), p)
-}
-
-func planOf[K ~string](keys *limiter.KeyedGate[K], p Policy) (Gate, error) {
-	plan, err := keys.Plan(p.rules)
-	if err != nil {
-		return nil, err
-	}
-	return (*planGate[K])(plan), nil
-}
-
-func (g *planGate[K]) core() *limiter.Plan[K] { return (*limiter.Plan[K])(g) }
-
-func (g *planGate[K]) Decide(ctx context.Context, r Request) (d Decision, _ error) {
-	g.core().Decide(ctx, (*limiter.Request)(&r), (*limiter.Decision)(&d))
-	return d, nil
-}
-
-func (g *planGate[K]) Policy() Policy { return Policy{g.core().Rules()} }
-
-func (g *planGate[K]) withPolicy(p Policy) (Gate, error) { return planOf(g.core().Gate(), p) }
-
-func (g *planGate[K]) engine() limiter.Gate { return g.core() }
-
-func (*planGate[K]) isNil() bool { return false }
-
 // hookedPlan is a gate under another policy, with the hooks of the wrappers that were around the first.
 type hookedPlan struct{ ops gate.Ops }
 

@@ -71,10 +71,10 @@ func TestTableSeesAKeyThatIsUnderAPlan(t *testing.T) {
 		decideAll(at(pro, "k", 6))
 		k.Charge("k", 3)
 		k.Refund("k", 1)
-		check.Equal(t, "as the table would have it", fmt.Sprint(k.Peek("k").Remaining, k.Len()), "2 1")
+		check.Equal(t, "as the table has it", fmt.Sprint(k.Peek("k").Remaining, k.Len()), "2 1")
 		time.Sleep(5 * time.Second)
-		check.Equal(t, "it has refilled under its plan", left(pro, "k"), 97)
-		check.Equal(t, "a stay under no limit", fmt.Sprint(decideAll(at(under(pro, "unlimited"), "k", 1000)).Allowed, left(pro, "k")), "true 97")
+		check.Equal(t, "its plan has had the charge, and not the refund", left(pro, "k"), 96)
+		check.Equal(t, "a stay under no limit", fmt.Sprint(decideAll(at(under(pro, "unlimited"), "k", 1000)).Allowed, left(pro, "k")), "true 96")
 		k.PauseUntil("k", time.Now().Add(time.Minute))
 		check.Equal(t, "its pause", decideAll(at(pro, "k", 1)).RetryAfter, time.Minute)
 		k.Reset("k")
@@ -82,19 +82,19 @@ func TestTableSeesAKeyThatIsUnderAPlan(t *testing.T) {
 	})
 }
 
-func TestHigherCostMeetsThePolicyThatTheKeyHas(t *testing.T) {
+func TestSettlementGoesToThePolicyThatWasNamed(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		base := table("10/h")
 		fast := under(base, "10/10s")
 		ticket := decideAll(at(base, "k", 1))
 		decideAll(at(fast, "k", 1))
-		check.Is(t, ticket.Settle(t.Context(), 0, 9), nil)
+		check.Is(t, ticket.Settle(t.Context(), 0, 20), nil)
 		time.Sleep(4 * time.Second)
-		check.Equal(t, "left", left(fast, "k"), 4)
+		check.Equal(t, "the other has been charged no further than to empty", left(fast, "k"), 4)
+		check.Equal(t, "the debt", decideAll(at(base, "k", 1)).RetryAfter, 12*6*time.Minute-4*time.Second)
 		ticket = decideAll(at(fast, "k", 4))
-		decideAll(at(base, "k", 1))
 		check.Is(t, ticket.Settle(t.Context(), 0, 0), nil)
-		check.Equal(t, "after a refund that the move has voided", left(base, "k"), 0)
+		check.Equal(t, "after a refund", fmt.Sprint(left(fast, "k"), left(base, "k")), "4 0")
 	})
 }
 
@@ -105,7 +105,7 @@ func TestPlansForgetIdleKeysAndHaveACap(t *testing.T) {
 			check.Equal(t, "admitted", decideAll(at(under(pawl.KeyedGate(k), fmt.Sprint(1+i%2, "/min and ", 9000+i, "/s")), strconv.Itoa(i), 1)).Allowed, true)
 		}
 		check.Equal(t, "one more", decideAll(at(under(pawl.KeyedGate(k), "1/h"), "more", 1)).Full, true)
-		check.Equal(t, "one of the table's own", k.Allow("more"), true)
+		check.Equal(t, "one of the table's own", k.Take("more", 1).Full, true)
 		sleep(59 * time.Second)
 		check.Equal(t, "a spent key", left(under(pawl.KeyedGate(k), "1/min"), "0"), 0)
 		sleep(2 * time.Minute)
@@ -183,40 +183,33 @@ func TestMemoryOfPlansAndRefunds(t *testing.T) {
 }
 
 func TestEachWaiterIsJudgedByItsOwnPlan(t *testing.T) {
-	for _, c := range []struct{ first, second string }{{"10/s burst 1", "1/s"}, {"1/s", "10/s burst 1"}} {
-		synctest.Test(t, func(t *testing.T) {
-			base, start := table(c.first), time.Now()
-			gates := []pawl.Gate{base, under(base, c.second), under(base, c.first)}
-			decideAll(at(base, "k", 1))
-			served := make(chan time.Duration, 9)
-			var want []time.Duration
-			var due time.Duration
-			for i := range cap(served) {
-				g := gates[i%3]
-				go func() {
-					check.Is(t, pawl.Wait(t.Context(), g, pawl.Request{Key: "k"}), nil)
-					served <- time.Since(start).Round(time.Millisecond)
-				}()
-				synctest.Wait()
-				p, _ := pawl.PolicyOf(g)
-				due += time.Second / time.Duration(p.Rules()[0].Rate.Count)
-				want = append(want, due)
-			}
-			for _, due := range want {
-				check.Equal(t, "served after", <-served, due)
-			}
-		})
-	}
+	synctest.Test(t, func(t *testing.T) {
+		slow, start := table("1/s"), time.Now()
+		fast := under(slow, "10/s burst 1")
+		decideAll(at(slow, "k", 1))
+		served := make(chan time.Duration, 6)
+		for _, g := range []pawl.Gate{fast, slow, slow, fast, fast, slow} {
+			go func() {
+				check.Is(t, pawl.Wait(t.Context(), g, pawl.Request{Key: "k"}), nil)
+				served <- time.Since(start).Round(time.Millisecond)
+			}()
+			synctest.Wait()
+		}
+		// Each permit empties both states. The slow one ends a second after its own last permit, whatever the fast one has had since.
+		for _, due := range []time.Duration{100 * ms, 1000 * ms, 2000 * ms, 2100 * ms, 2200 * ms, 3000 * ms} {
+			check.Equal(t, "served after", <-served, due)
+		}
+	})
 }
 
-func TestKnownKeyKeepsItsUseWhenThePlansAreFull(t *testing.T) {
+func TestKnownKeyMovesInAFullTable(t *testing.T) {
 	base := table("10/h", pawl.MaxKeys(2), pawl.AdmitWhenFull())
 	pro := under(base, "11/h")
-	decideAll(at(pro, "a", 1), at(pro, "b", 1))
-	for i, want := range []int64{1, 1, 0} { // The third finds twice the cap.
-		key := strconv.Itoa(i)
+	for _, key := range []string{"a", "b"} {
 		decideAll(at(base, key, 10))
-		check.Equal(t, "admitted", admitted(1, 5, func() bool { return decideAll(at(pro, key, 1)).Allowed }), want)
+	}
+	for _, key := range []string{"a", "b"} {
+		check.Equal(t, "admitted", admitted(1, 5, func() bool { return decideAll(at(pro, key, 1)).Allowed }), 1)
 	}
 }
 
@@ -224,10 +217,9 @@ func TestResetVoidsTicketsWhenTheCountsAreFull(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		k := keyed[string]("10/h", pawl.MaxKeys(1))
 		g := pawl.KeyedGate(k)
-		check.Is(t, decideAll(at(g, "other", 5)).Settle(t.Context(), 0, 4), nil)
+		check.Is(t, decideAll(at(g, "other", 5)).Settle(t.Context(), 0, 0), nil)
 		ticket := decideAll(at(under(g, "fixed-window 10/day"), "k", 10))
 		k.Reset("k")
-		k.Reset("other")
 		decideAll(at(under(g, "fixed-window 10/day"), "k", 10))
 		time.Sleep(4 * time.Hour) // The counts have room again.
 		check.Is(t, ticket.Settle(t.Context(), 0, 0), nil)

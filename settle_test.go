@@ -53,7 +53,12 @@ func TestResetOrChangeOfPolicyEndsRefunds(t *testing.T) {
 	for name, change := range map[string]func(*pawl.Keyed[string]){
 		"reset":     func(k *pawl.Keyed[string]) { k.Reset("k") },
 		"SetPolicy": func(k *pawl.Keyed[string]) { check.Must(0, k.SetPolicy(policy("10/s"))) },
-		"a plan":    func(k *pawl.Keyed[string]) { left(check.Must(pawl.WithPolicy(pawl.KeyedGate(k), policy("10/s"))), "k") },
+		"a ninth plan": func(k *pawl.Keyed[string]) {
+			for i := range 8 { // All are further from fresh than the table's own, which thus has to go.
+				left(under(pawl.KeyedGate(k), fmt.Sprint("1/day burst ", 10+i)), "k")
+			}
+			time.Sleep(time.Hour - time.Second)
+		},
 	} {
 		synctest.Test(t, func(t *testing.T) {
 			k := keyed[string]("10/h")

@@ -126,7 +126,10 @@ func (b bucket) refund(now time.Duration, n int64) model {
 
 func (b bucket) carry(now time.Duration, to pawl.Rule) model {
 	used := greater(sub(b.fullAt, b.accrued(now, -b.bias)), whole(0))
+	// Use within the old limit is cut to the new one. What lies beyond it is debt, and stays.
+	debt := greater(sub(used, whole(b.limit())), whole(0))
 	b.rule = to
+	used = sub(used, greater(sub(sub(used, debt), whole(b.limit())), whole(0)))
 	if b.stepped() || to.Rate.Count == 0 {
 		used = ceil(used) // Such a bucket counts whole tokens.
 	} else if b.bias == strict {
@@ -183,13 +186,18 @@ func (w window) refund(now time.Duration, n int64) model {
 func (w window) carry(now time.Duration, to pawl.Rule) model {
 	var next model = window{rule: to}
 	head := max(w.head, w.segment(now))
+	var dates []time.Duration
 	for _, segment := range w.log {
 		segment = min(segment, head)
 		if segment == w.segment(now) && segment == head {
-			next = next.charge(now, 1)
+			dates = append(dates, now)
 		} else if segment >= head-w.rule.Param {
-			next = next.charge(w.start(segment+1)-1, 1)
+			dates = append(dates, w.start(segment+1)-1)
 		}
+	}
+	// The oldest of the tokens within the old limit go, until the rest fit the new one.
+	for _, at := range dates[max(min(int64(len(dates)), w.limit())-next.limit(), 0):] {
+		next = next.charge(at, 1)
 	}
 	return next
 }

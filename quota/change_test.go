@@ -26,17 +26,20 @@ func TestTiersChangeUnderTheirAccounts(t *testing.T) {
 		q.want("bob", "regular", 2, 0)
 
 		check.Is(t, q.SetTiers(gold, regular), nil)
-		time.Sleep(time.Hour)
 		q.want("bob", "regular", 32, 0)
-		q.want("ann", "regular", 10, 0)
+		q.spend("bob", 1)
+		q.spend("ann", 1)
+		time.Sleep(time.Hour)
+		q.want("bob", "regular", 31, 0)
+		q.want("ann", "regular", 9, 0)
 		check.Is(t, q.Move(t.Context(), "bob", "vip"), quota.ErrUnknownTier)
 		q.move("bob", "gold")
-		q.want("bob", "gold", 492, 0)
+		q.want("bob", "gold", 491, 0)
 
 		check.Is(t, q.SetTiers(regular, quota.Tier{Name: "vip", Allowance: policy("100/h")}, quota.Tier{Name: "gold", Allowance: pawl.Unlimited()}), nil)
-		q.want("ann", "vip", 70, 0)
+		q.want("ann", "vip", 69, 0)
 		q.move("bob", "vip")
-		q.want("bob", "vip", 92, 0)
+		q.want("bob", "vip", 91, 0)
 	})
 }
 
@@ -65,8 +68,10 @@ func TestChargeRefundAndReset(t *testing.T) {
 		q.want("bob", "regular", 0, 0)
 		check.Equal(t, "the debt", q.spend("bob", 1).RetryAfter, 2100*time.Millisecond)
 		check.Is(t, q.Refund(ctx, "bob", 23), nil)
-		q.want("bob", "regular", 3, 0)
-		check.Is(t, errors.Join(q.Refund(ctx, "bob", 1000), q.TopUp(ctx, "bob", 5, "")), nil)
+		q.want("bob", "regular", 0, 5)
+		check.Is(t, q.Refund(ctx, "bob", 5), nil)
+		q.want("bob", "regular", 3, 5)
+		check.Is(t, q.Refund(ctx, "bob", 1000), nil)
 		q.spend("bob", 12)
 		check.Is(t, q.Reset(ctx, "bob"), nil)
 		q.want("bob", "regular", 10, 3)
@@ -92,17 +97,37 @@ func TestSettlementOfCredit(t *testing.T) {
 	})
 }
 
-func TestStoreWithoutTheFurtherVerbsSaysSo(t *testing.T) {
-	c := tiers()
-	c.Store = func(c quota.Config) (quota.Ledger, error) {
-		l, err := quota.Memory(10)(c)
-		return struct{ quota.Ledger }{l}, err
-	}
-	bubble(t, c, func(t *testing.T, q till) {
+func TestRefundGivesBackTheCreditOfTheLastDay(t *testing.T) {
+	bubble(t, tiers(), func(t *testing.T, q till) {
 		ctx := t.Context()
-		for _, err := range []error{q.Charge(ctx, "a", 1), q.Refund(ctx, "a", 1), q.Reset(ctx, "a"), q.SetTiers(c.Tiers...), q.ticket("a", 4).Settle(ctx, 0, 1)} {
-			check.Is(t, err, errors.ErrUnsupported)
-		}
-		q.want("a", "regular", 6, 0)
+		q.move("bob", "prepaid")
+		check.Is(t, q.TopUp(ctx, "bob", 1500, ""), nil)
+		q.spend("bob", 1000)
+		check.Is(t, q.Refund(ctx, "bob", 5000), nil)
+		q.want("bob", "prepaid", 0, 1500)
+
+		q.spend("bob", 100)
+		time.Sleep(20 * time.Hour)
+		q.spend("bob", 10)
+		time.Sleep(4 * time.Hour)
+		check.Is(t, q.Refund(ctx, "bob", 110), nil)
+		q.want("bob", "prepaid", 0, 1400)
+
+		ticket := q.ticket("bob", 400)
+		check.Is(t, errors.Join(q.Refund(ctx, "bob", 400), ticket.Settle(ctx, 0, 0)), nil)
+		q.want("bob", "prepaid", 0, 1400)
+
+		check.Is(t, errors.Join(q.Charge(ctx, "bob", 1500), q.Reset(ctx, "bob"), q.Refund(ctx, "bob", 1500)), nil)
+		q.want("bob", "prepaid", 0, 1400)
+	})
+}
+
+func TestAccountOutlastsItsCreditForARefund(t *testing.T) {
+	bubble(t, tiers(), func(t *testing.T, q till) {
+		check.Is(t, q.TopUp(t.Context(), "bob", 1000, ""), nil)
+		q.spend("bob", 1010)
+		time.Sleep(23 * time.Hour)
+		check.Is(t, q.Refund(t.Context(), "bob", 1010), nil)
+		q.want("bob", "regular", 10, 1000)
 	})
 }

@@ -6,7 +6,7 @@ import (
 	"strings"
 
 	"github.com/pawl/pawl"
-	"github.com/pawl/pawl/internal/ledger"
+	"github.com/pawl/pawl/internal/limiter"
 	"github.com/pawl/pawl/internal/policy"
 )
 
@@ -102,7 +102,7 @@ func checkPolicy(p pawl.Policy) error {
 	if err := p.Validate(); err != nil {
 		return err
 	}
-	return ledger.CheckRules(rulesOf(p))
+	return limiter.CheckAllowance(rulesOf(p))
 }
 
 // rulesOf returns the inside of a policy that is valid or zero.

@@ -6,7 +6,8 @@ import (
 
 	"github.com/pawl/pawl"
 	"github.com/pawl/pawl/internal/gate"
-	"github.com/pawl/pawl/internal/ledger"
+	"github.com/pawl/pawl/internal/limiter"
+	"github.com/pawl/pawl/internal/table"
 )
 
 const defaultMaxAccounts = 1 << 24
@@ -20,20 +21,23 @@ func Memory(maxAccounts int) Store {
 		if maxAccounts < 1 {
 			return nil, fmt.Errorf("%w store: maxAccounts is %d, want at least 1", pawl.ErrInvalid, maxAccounts)
 		}
-		book, err := ledger.New(ledger.Config{Tiers: ledgerTiers(c.Tiers), Default: c.Default, Shared: rulesOf(c.Shared), MaxAccounts: maxAccounts})
+		book, err := limiter.NewBook(limiter.BookConfig{
+			Tiers: bookTiers(c.Tiers), Default: c.Default, MaxAccounts: maxAccounts,
+			Shared: rulesOf(c.Shared), Unlimited: rulesOf(pawl.Unlimited()),
+		})
 		return &memory{book}, err
 	}
 }
 
-func ledgerTiers(tiers []Tier) (converted []ledger.Tier) {
+func bookTiers(tiers []Tier) (converted []limiter.Tier) {
 	for _, t := range tiers {
-		converted = append(converted, ledger.Tier{Name: t.Name, Allowance: rulesOf(t.Allowance), Headroom: t.Headroom})
+		converted = append(converted, limiter.Tier{Name: t.Name, Allowance: rulesOf(t.Allowance), Headroom: t.Headroom})
 	}
 	return converted
 }
 
 func init() {
-	gate.StoreOf = func(g any) (book *ledger.Book, store any) {
+	gate.StoreOf = func(g any) (book *limiter.Book, store any) {
 		q, ok := g.(*Quota)
 		if !ok || q == nil {
 			return nil, g
@@ -45,10 +49,11 @@ func init() {
 	}
 }
 
-type memory struct{ book *ledger.Book }
+type memory struct{ book *limiter.Book }
 
-func (m *memory) Decide(_ context.Context, r pawl.Request) (pawl.Decision, error) {
-	return pawl.Decision(m.book.Spend(r.Key, r.Cost)), nil
+func (m *memory) Decide(_ context.Context, r pawl.Request) (d pawl.Decision, _ error) {
+	m.book.Spend(r.Key, r.Cost, (*limiter.Decision)(&d))
+	return d, nil
 }
 
 func (m *memory) Balance(_ context.Context, account string) (Balance, error) {
@@ -69,13 +74,12 @@ func (m *memory) Charge(_ context.Context, account string, n int64) error {
 }
 
 func (m *memory) Refund(_ context.Context, account string, n int64) error {
-	m.book.Refund(account, n)
-	return nil
+	return m.book.Charge(account, -n)
 }
 
 func (m *memory) Reset(_ context.Context, account string) error {
-	m.book.Reset(account)
+	m.book.Reset(table.IDOf(account))
 	return nil
 }
 
-func (m *memory) SetTiers(tiers []Tier) error { return m.book.SetTiers(ledgerTiers(tiers)) }
+func (m *memory) SetTiers(tiers []Tier) error { return m.book.SetTiers(bookTiers(tiers)) }

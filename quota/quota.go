@@ -36,14 +36,15 @@ type Store func(Config) (Ledger, error)
 
 // Ledger is an open [Store]. It does what the methods of [Quota] say, and is safe for concurrent use.
 // The quota has checked each amount and ID, and gives only tiers that are in force.
-//
-// A Ledger may also have the methods Charge, Refund, Reset and SetTiers, as a Quota has them but for the last, which takes a slice.
-// If it lacks one, the quota's method returns an error that wraps [errors.ErrUnsupported].
 type Ledger interface {
 	pawl.Gate
 	Balance(ctx context.Context, account string) (Balance, error)
 	TopUp(ctx context.Context, account string, amount int64, id string) error
 	Move(ctx context.Context, account, tier string) error
+	Charge(ctx context.Context, account string, n int64) error
+	Refund(ctx context.Context, account string, n int64) error
+	Reset(ctx context.Context, account string) error
+	SetTiers(tiers []Tier) error
 }
 
 // Quota never lets an account spend more than its allowance and its credit, nor all accounts more than the shared capacity.
@@ -141,8 +142,8 @@ func (q *Quota) TopUp(ctx context.Context, account string, amount int64, id stri
 	return q.store().TopUp(ctx, account, amount, id)
 }
 
-// Move puts an account in a tier. It keeps its credit, and what it has used of the old allowance counts against the new,
-// into debt if need be: a move mints nothing, and loses at most the part of one token that had not yet accrued whole.
+// Move puts an account in a tier. It keeps its credit, and moves to the new allowance as a key does to a plan in [pawl.WithPolicy]:
+// what it has used counts there, but no further than to empty, and the old allowance remembers its own use.
 func (q *Quota) Move(ctx context.Context, account, tier string) error {
 	store, name := q.store(), cleanName(tier)
 	if names := q.config.Load().names(); !slices.Contains(names, name) {

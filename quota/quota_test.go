@@ -78,8 +78,8 @@ func TestMovesNeitherMintNorLose(t *testing.T) {
 			q.want("a", "vip", 10, 5)
 		}
 		q.move("a", "regular")
-		check.Equal(t, "credit is good while the allowance is in debt", q.spend("a", 5).Allowed, true)
-		check.Equal(t, "the debt", q.spend("a", 1).RetryAfter, 8100*time.Millisecond)
+		check.Equal(t, "credit is good while the allowance is empty", q.spend("a", 5).Allowed, true)
+		check.Equal(t, "it is no worse than empty", q.spend("a", 1).RetryAfter, 100*time.Millisecond)
 		q.move("b", "prepaid")
 		time.Sleep(time.Hour)
 		check.Equal(t, "without allowance or credit", q.spend("b", 1), pawl.Decision{Never: true})

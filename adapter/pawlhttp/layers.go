@@ -9,7 +9,7 @@ import (
 	"strings"
 
 	"github.com/pawl/pawl"
-	"github.com/pawl/pawl/internal/layers"
+	"github.com/pawl/pawl/internal/limiter"
 )
 
 type layerConfig struct {
@@ -56,8 +56,8 @@ func NewLayers(opts ...Option) (func(http.Handler) http.Handler, error) {
 	switch {
 	case err != nil:
 		return nil, err
-	case len(c.layers) < 1 || len(c.layers) > layers.Max:
-		return nil, fmt.Errorf("%w layers: there are %d, want 1 to %d", pawl.ErrInvalid, len(c.layers), layers.Max)
+	case len(c.layers) < 1 || len(c.layers) > limiter.MaxLayers:
+		return nil, fmt.Errorf("%w layers: there are %d, want 1 to %d", pawl.ErrInvalid, len(c.layers), limiter.MaxLayers)
 	case c.maxWait != 0:
 		return nil, fmt.Errorf("%w option: layers never wait, and have no MaxWait", pawl.ErrInvalid)
 	case c.name != "" || c.header != "" || c.keyBy != nil || c.cost != nil || c.plan != nil:

@@ -8,16 +8,17 @@ package gate
 import (
 	"context"
 
-	"github.com/pawl/pawl/internal/ledger"
 	"github.com/pawl/pawl/internal/limiter"
 	"github.com/pawl/pawl/internal/line"
 )
 
 // Ops is what a gate can do.
 type Ops struct {
-	// Bare is the pawl.Gate inside the wrappers. Local is its engine, if it is one of pawl's local limiters.
-	Bare  any
+	// Bare is the pawl.Gate inside the wrappers.
+	Bare any
+	// Local is its engine, if it is one of pawl's local limiters or a joint of those. Store is that too, unless it is a joint.
 	Local limiter.Gate
+	Store limiter.Store
 	// Keyless is set if keys make no difference to the bare gate.
 	Keyless bool
 	// Hooks are those of all the wrappers together.
@@ -35,7 +36,7 @@ var Look func(ctx context.Context, gate any, key string) (d limiter.Decision, ok
 
 // StoreOf sees through a quota. It returns its book if that is in memory, and otherwise its store. Any other gate is its own store.
 // Package quota sets it.
-var StoreOf = func(bare any) (book *ledger.Book, store any) { return nil, bare }
+var StoreOf = func(bare any) (book *limiter.Book, store any) { return nil, bare }
 
 func (ops *Ops) remote() *line.Remote { return line.RemoteOf(ops.Bare, ops.Adapt) }
 

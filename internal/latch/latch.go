@@ -66,6 +66,15 @@ func Try(w *atomic.Word) (atomic.State, bool) {
 	return 0, false
 }
 
+// Load returns a word's value. If the word is held, it waits as long as [Try] does, and may then return Held.
+func Load(w *atomic.Word) atomic.State {
+	seen := w.Load()
+	for i := 0; seen == Held && i < spins && !yield.Enabled; i++ {
+		seen = w.Load()
+	}
+	return seen
+}
+
 // Await returns a word's value once nobody holds it.
 func Await(w *atomic.Word) atomic.State {
 	for {

@@ -37,8 +37,16 @@ type Backend struct {
 // SettleFunc corrects the cost of one of a step's checks.
 type SettleFunc func(ctx context.Context, check int, actual int64) error
 
+// remote is a layer that is not local, and its outcome.
 type remote struct {
-	Backend
+	Check
+	backend Backend
+	// check is the number of the one that it belongs to. fixed is as in limiter.Merge.
+	check int
+	fixed int64
+
+	asked    bool
+	decision limiter.Decision
 	// Once the layer has been charged, it was the check at place in the step that settleStep belongs to.
 	settleStep SettleFunc
 	place      int
@@ -48,27 +56,20 @@ func (r *remote) settle(ctx context.Context, actual int64) error {
 	return r.settleStep(ctx, r.place, actual)
 }
 
-func (t *Ticket) addRemote(layer int, b Backend) {
-	if t.remote == nil {
-		t.remote = new([Max]remote)
-	}
-	t.remote[layer].Backend = b
-}
-
 type step struct {
 	*Backend
-	layers []int
+	layers []*remote
 	checks []Check
 }
 
 // stepError is the error of a gate. checks has a bit for each check of its step.
 type stepError struct {
 	cause  error
-	checks uint8
+	checks uint64
 }
 
 func (e *stepError) Error() string {
-	return fmt.Sprintf("pawl: check %d: %v", bits.TrailingZeros8(e.checks), e.cause)
+	return fmt.Sprintf("pawl: check %d: %v", bits.TrailingZeros64(e.checks), e.cause)
 }
 
 func (e *stepError) Unwrap() error { return e.cause }
@@ -76,16 +77,14 @@ func (e *stepError) Unwrap() error { return e.cause }
 // steps returns the remote layers in the order in which they are charged. Those that cannot be looked at are the likeliest to refuse,
 // and so come first. Among them, those that cannot give back come last. Otherwise the order is the caller's.
 func (t *Ticket) steps(ctx context.Context) (steps []step) {
-	for i := range t.layers[:t.count] {
-		if t.remote == nil || t.remote[i].Decide == nil {
-			continue
-		}
-		b, check := &t.remote[i].Backend, Check{t.remote[i].Gate, t.layers[i].Key, t.layers[i].Cost}
-		at := slices.IndexFunc(steps, func(s step) bool { return b.CanLook && s.CanLook && s.Joins(ctx, s.checks[0], check) })
+	remotes := t.remotes()
+	for i := range remotes {
+		r := &remotes[i]
+		at := slices.IndexFunc(steps, func(s step) bool { return r.backend.CanLook && s.CanLook && s.Joins(ctx, s.checks[0], r.Check) })
 		if at < 0 {
-			at, steps = len(steps), append(steps, step{b, make([]int, 0, t.count), make([]Check, 0, t.count)})
+			at, steps = len(steps), append(steps, step{&r.backend, make([]*remote, 0, len(remotes)-i), make([]Check, 0, len(remotes)-i)})
 		}
-		steps[at].layers, steps[at].checks = append(steps[at].layers, i), append(steps[at].checks, check)
+		steps[at].layers, steps[at].checks = append(steps[at].layers, r), append(steps[at].checks, r.Check)
 	}
 	place := func(s step) int {
 		switch {
@@ -102,7 +101,7 @@ func (t *Ticket) steps(ctx context.Context) (steps []step) {
 
 // decideInSteps charges the local layers last. They are then never held up by a round trip, and never have to give back.
 func (t *Ticket) decideInSteps(ctx context.Context) (admitted bool, err error) {
-	if !t.decideLocal(&limiter.Question{}) {
+	if !t.decideLocal(limiter.Look) {
 		return false, nil
 	}
 	steps := t.steps(ctx)
@@ -125,7 +124,7 @@ func (t *Ticket) decideInSteps(ctx context.Context) (admitted bool, err error) {
 			return false, err
 		}
 	}
-	if !t.decideLocal(&limiter.Question{Charge: true}) {
+	if !t.decideLocal(limiter.Take) {
 		t.giveBack(ctx, steps)
 		return false, nil
 	}
@@ -153,17 +152,15 @@ func (t *Ticket) run(ctx context.Context, s step, charge bool) (admitted bool, _
 	}
 	if err != nil {
 		failure := &stepError{cause: err}
-		for _, i := range s.layers {
-			failure.checks |= 1 << t.checkOf[i]
+		for _, r := range s.layers {
+			failure.checks |= 1 << r.check
 		}
 		return false, failure
 	}
 	admitted = true
-	for place, i := range s.layers {
-		t.layers[i].Decision, t.remote[i].settleStep, t.remote[i].place = decisions[place], settle, place
-		if !s.CanLook { // Its zero Decision is a refusal.
-			t.answered |= 1 << i
-		}
+	for place, r := range s.layers {
+		r.decision, r.settleStep, r.place = decisions[place], settle, place
+		r.asked = !s.CanLook || r.decision != limiter.Decision{} // The zero Decision of a gate of the user's own is a refusal.
 		admitted = admitted && decisions[place].Allowed
 	}
 	return admitted, nil
@@ -175,11 +172,11 @@ func isRefusal(d limiter.Decision) bool { return !d.Allowed && d != limiter.Deci
 func (t *Ticket) giveBack(ctx context.Context, steps []step) {
 	for _, s := range steps {
 		if !s.CanLook { // A backend sends a settlement whatever its context.
-			_ = t.remote[s.layers[0]].settle(context.WithoutCancel(ctx), 0)
+			_ = s.layers[0].settle(context.WithoutCancel(ctx), 0)
 			continue
 		}
-		for _, i := range s.layers {
-			_ = t.remote[i].settle(ctx, 0)
+		for _, r := range s.layers {
+			_ = r.settle(ctx, 0)
 		}
 	}
 }

@@ -1,15 +1,14 @@
+// Package ledger is what a quota's account has besides its allowance: its tier, its credit, and the records that keep credit
+// from being given twice. It takes no lock and reads no clock. Package limiter keeps the accounts (book.go).
 package ledger
 
 import (
 	"fmt"
 	"slices"
 	"strings"
-	"sync"
+	"sync/atomic"
 	"time"
-	"unsafe"
 
-	"github.com/pawl/pawl/atomic"
-	"github.com/pawl/pawl/internal/collection"
 	"github.com/pawl/pawl/internal/misuse"
 	"github.com/pawl/pawl/internal/tick"
 )
@@ -21,109 +20,139 @@ const (
 	// An account remembers up to MaxReceipts top-ups, each for ReceiptLife.
 	MaxReceipts = 1000
 	ReceiptLife = 30 * 24 * time.Hour
+
+	// Credit can be refunded for spendingLife after it was spent. What is spent within spendingSpan counts as spent at its start.
+	spendingLife = 24 * time.Hour
+	spendingSpan = time.Hour
 )
 
-// account lies in the extra words of a table's slot, so it has no pointer. The holder of the slot's word guards it.
-type account struct {
-	// used is a state of the meter of meteredTier, the latest tier that had one. Use outlasts a stay in a tier without.
-	used atomic.State
-	// excess is the use that the meter cannot hold, as its debt ends some centuries ahead. A faster tier gets it back.
-	excess int64
+// Account is guarded by the word of its key, but for Tier and Credit, which anyone may read. A nil Account is a new one, and can only be read.
+type Account struct {
 	// credit is negative if the account has been charged more than it had, in a tier without an allowance.
-	credit int64
-	// keptUntil is when the latest receipt expires, or the counts below stop mattering, whichever is later.
-	keptUntil time.Duration
-	// receipts finds the receipts in Book.receipts, and is 0 if there has been none.
-	receipts uint64
-	// returned counts the allowance that tickets have given back. voids counts the resets and changes of meter, which end their refunds.
-	returned uint64
-	voids    uint16
-	// ticketed is set once the account has been charged for a ticket.
-	ticketed          bool
-	tier, meteredTier tierID
+	credit atomic.Int64
+	tier   atomic.Uint32
+	// Both lists have the oldest first.
+	receipts []receipt
+	spent    []spending
 }
 
-const accountWords = (int(unsafe.Sizeof(account{})) + 7) / 8
-
-func accountIn(words []uint64) *account { return (*account)(unsafe.Pointer(&words[0])) }
-
+// receipt is a top-up that has an ID.
 type receipt struct {
 	id      string
 	amount  int64
 	expires time.Duration
 }
 
-// receiptFile holds the receipts of all accounts.
-type receiptFile struct {
-	mu     sync.Mutex
-	latest uint64
-	lists  collection.Map[uint64, []receipt]
+// spending is credit that has been spent, and has not come back.
+type spending struct {
+	at     time.Duration
+	amount int64
 }
 
-func (f *receiptFile) topUp(a *account, now time.Duration, amount int64, id string) error {
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	receipts := f.lists.Get(a.receipts)
-	for len(receipts) > 0 && receipts[0].expires <= now {
-		receipts = receipts[1:]
+// Tier returns the number of the account's tier. That of the default is 0.
+func (a *Account) Tier() uint32 {
+	if a == nil {
+		return 0
 	}
-	switch i := slices.IndexFunc(receipts, func(r receipt) bool { return r.id == id }); {
-	case i >= 0 && receipts[i].amount == amount:
+	return a.tier.Load()
+}
+
+// SetTier changes the tier.
+func (a *Account) SetTier(tier uint32) { a.tier.Store(tier) }
+
+// Credit returns the credit, or its debt as a negative number.
+func (a *Account) Credit() int64 {
+	if a == nil {
+		return 0
+	}
+	return a.credit.Load()
+}
+
+// Spendable returns the credit without its debt.
+func (a *Account) Spendable() int64 { return max(a.Credit(), 0) }
+
+// FreshAt returns the time from which the account is as a new one.
+func (a *Account) FreshAt() (at time.Duration) {
+	switch {
+	case a == nil:
+		return 0
+	case a.Credit() != 0 || a.Tier() != 0:
+		return tick.Never
+	case len(a.spent) > 0:
+		at = a.spent[len(a.spent)-1].at + spendingLife
+	}
+	if len(a.receipts) > 0 {
+		at = max(at, a.receipts[len(a.receipts)-1].expires)
+	}
+	return at
+}
+
+// TopUp adds a positive amount of credit, unless the id has been seen.
+func (a *Account) TopUp(now time.Duration, amount int64, id string) error {
+	a.receipts = slices.DeleteFunc(a.receipts, func(r receipt) bool { return r.expires <= now })
+	switch i := slices.IndexFunc(a.receipts, func(r receipt) bool { return r.id == id }); {
+	case i >= 0 && a.receipts[i].amount == amount:
 		return nil
 	case i >= 0:
-		return fmt.Errorf("%w top-up: the id %q was used for an amount of %d, not %d", misuse.ErrInvalid, id, receipts[i].amount, amount)
-	case amount > MaxCredit-max(a.credit, 0):
-		return fmt.Errorf("%w top-up: %d more would take the credit of %d above 2^53-1", misuse.ErrInvalid, amount, a.credit)
+		return fmt.Errorf("%w top-up: the id %q was used for an amount of %d, not %d", misuse.ErrInvalid, id, a.receipts[i].amount, amount)
+	case amount > MaxCredit-a.Spendable():
+		return fmt.Errorf("%w top-up: %d more would take the credit of %d above 2^53-1", misuse.ErrInvalid, amount, a.Credit())
 	}
-	a.credit += amount
-	if id == "" {
-		return nil
+	a.add(amount)
+	if id != "" {
+		a.receipts = append(a.receipts[max(len(a.receipts)+1-MaxReceipts, 0):], receipt{strings.Clone(id), amount, now + ReceiptLife})
 	}
-	if a.receipts == 0 {
-		f.latest++
-		a.receipts = f.latest
-	}
-	a.keptUntil = max(a.keptUntil, now+ReceiptLife)
-	f.lists.Put(a.receipts, append(receipts[max(len(receipts)+1-MaxReceipts, 0):], receipt{strings.Clone(id), amount, now + ReceiptLife}))
 	return nil
 }
 
-// spendable returns the credit without its debt, which only a top-up repays.
-func (a *account) spendable() int64 { return max(a.credit, 0) }
+func (a *Account) add(amount int64) { a.credit.Store(min(tick.Sum(a.Credit(), amount), MaxCredit)) }
 
-// move puts the account in a tier.
-func (a *account) move(now time.Duration, to tierID, tiers []tier) {
-	a.tier = to
-	if tiers[to].allowance.meter != nil {
-		a.carry(now, tiers[a.meteredTier].meter, tiers[to].meter)
-		a.meteredTier = to
+// Spend takes a positive amount of credit, into debt if need be.
+func (a *Account) Spend(now time.Duration, amount int64) {
+	amount = min(amount, a.Credit()+MaxCredit)
+	a.add(-amount)
+	a.expireSpending(now)
+	if len(a.spent) == 0 || now-a.spent[len(a.spent)-1].at >= spendingSpan {
+		a.spent = append(a.spent, spending{at: now})
 	}
+	latest := &a.spent[len(a.spent)-1]
+	latest.amount = min(latest.amount+amount, MaxCredit)
 }
 
-// carry converts the account's use from one meter to another. from is nil if it has had none.
-func (a *account) carry(now time.Duration, from, to *atomic.Meter) {
-	if from == nil || from == to {
-		return
+func (a *Account) expireSpending(now time.Duration) {
+	a.spent = slices.DeleteFunc(a.spent, func(s spending) bool { return s.at+spendingLife <= now || s.amount == 0 })
+}
+
+// unspend takes up to n off the record of what had been spent by a time, the latest first, and returns how much.
+func (a *Account) unspend(now time.Duration, n int64, by time.Duration) (taken int64) {
+	a.expireSpending(now)
+	for i := range slices.Backward(a.spent) {
+		if s := &a.spent[i]; s.at <= by {
+			part := min(n-taken, s.amount)
+			s.amount, taken = s.amount-part, taken+part
+		}
 	}
-	a.voidTickets(from)
-	owed := sum(inUse(from, a.used, now), a.excess)
-	a.used = to.Charge(to.Carry(a.used, now, from), now, a.excess)
-	a.excess = max(owed-inUse(to, a.used, now), 0)
+	a.expireSpending(now)
+	return taken
 }
 
-// voidTickets comes before the account's use is reset or converted.
-func (a *account) voidTickets(meter *atomic.Meter) {
-	a.voids++
-	a.keepCounts(meter)
-}
-
-// keepCounts keeps the account for as long as a ticket from before now can have anything to give back.
-func (a *account) keepCounts(meter *atomic.Meter) {
-	if meter != nil && a.ticketed {
-		a.keptUntil = max(a.keptUntil, meter.FullAt(a.used))
+// Refund gives back up to n of the credit that was spent in the last day, repays a debt with the rest, and returns how much that was in all.
+func (a *Account) Refund(now time.Duration, n int64) (given int64) {
+	if a == nil {
+		return 0
 	}
+	given = max(a.unspend(now, n, now), min(n, -a.Credit()))
+	a.add(given)
+	return given
 }
 
-func inUse(meter *atomic.Meter, s atomic.State, now time.Duration) int64 {
-	return (*tick.Bucket)(meter).InUse(uint64(s), now)
+// GiveBack returns the credit that a ticket spent at a time. While the record of that lasts, it leaves out what a Refund has returned already.
+func (a *Account) GiveBack(now time.Duration, n int64, spentAt time.Duration) {
+	if recorded := a.unspend(now, n, spentAt); now-spentAt < spendingLife-spendingSpan {
+		n = recorded
+	}
+	a.add(n)
 }
+
+// Forgive ends a debt of credit.
+func (a *Account) Forgive(now time.Duration) { a.Refund(now, max(-a.Credit(), 0)) }

@@ -12,42 +12,46 @@ import (
 // This file answers those who ask without waiting, at a limit that has a line. The line has not been charged for what it waits for,
 // so the state alone would show tokens that are spoken for. The answer is worked out on a copy to which they have been charged.
 
-// tokensAhead is, for each limit of a request, the tokens that others are to get first.
-type tokensAhead = [MaxParts]int64
-
-// askBehind runs a take, a reservation or a peek on limits of which some have a line. Those that have none are nil.
-// run applies an op to the limits as if the lines were not there.
-func askBehind(o op, lines []*line.Line, run func(op, tokensAhead) op) op {
-	forecast := func() (answer op, linesEnded bool) {
-		var ahead tokensAhead
-		for i, l := range lines {
-			ahead[i] = l.Backlog()
-		}
-		peek := o
-		peek.verb = verbPeek
-		return run(peek, ahead), ahead == tokensAhead{}
-	}
-	answer, _ := forecast()
-	if !answer.Allowed {
-		return answer
+// inTurn answers a request at limits of which some have a line. Those that have none are nil.
+//
+// run answers it, and reports whether it is admitted: as a look that counts the lines if behind is set, and otherwise as if they were not there.
+// kept is set if the last run has admitted the request as a look, and yet it must be refused for [line.VagueRetry].
+func inTurn(lines []*line.Line, mayBook bool, run func(behind bool) bool) (kept bool) {
+	if !run(true) {
+		return false
 	}
 	for _, l := range lines {
 		l.CatchUp() // There are tokens for all, so the line may only be waiting for its timer.
 	}
-	answer, linesEnded := forecast()
 	switch {
-	case linesEnded:
-	case !answer.Allowed:
-		return answer
-	case o.maxWait <= 0: // The front waits for another limit, and keeps this one meanwhile.
-		answer.Allowed, answer.RetryAfter = false, line.VagueRetry
-		return answer
-	default: // The request may book. Each front books first, or a stream of such requests would starve it.
+	case !anyWaits(lines):
+	case !run(true):
+		return false
+	case !mayBook: // The front waits for another limit, and keeps this one meanwhile.
+		return true
+	default: // Each front books first, or a stream of bookings would starve it.
 		for _, l := range lines {
 			l.BookFront()
 		}
 	}
-	return run(o, tokensAhead{})
+	run(false)
+	return false
+}
+
+// askInTurn runs a take, a reservation or a peek on one limit, by do, without overtaking its line.
+func (o *op) askInTurn(waiting *line.Line, do func(op) op) {
+	asked := *o
+	kept := inTurn([]*line.Line{waiting}, o.maxWait > 0, func(behind bool) bool {
+		next := asked
+		if behind {
+			next.verb, next.ahead = max(asked.verb, Look), waiting.Backlog()
+		}
+		*o = do(next)
+		return o.Allowed
+	})
+	if kept {
+		o.Allowed, o.RetryAfter = false, line.VagueRetry
+	}
 }
 
 func anyWaits(lines []*line.Line) bool {
@@ -75,7 +79,11 @@ func (o *op) afterLine(s *policy.State) futureState {
 		future.Extra = *future.buffer
 	}
 	// A pause may end beyond the time that a meter can count, where a debt would never be repaid.
-	future.Charge(max(o.now, min(o.pausedUntil, tick.Lifetime/2)), o.ahead)
+	if from := max(o.now, min(o.pausedUntil, tick.Lifetime/2)); s.Until == 0 {
+		future.Charge(from, o.ahead)
+	} else {
+		future.Drain(from, o.ahead) // The key has several states, and those who wait may have named another.
+	}
 	return future
 }
 

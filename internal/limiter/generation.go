@@ -32,9 +32,10 @@ type Generation struct {
 	// described is the word that a sharded limiter's decisions last described, and describedAt the time as of which they did.
 	described   atomic.Word
 	describedAt stdatomic.Int64
-	// returned counts the tokens that tickets have given back. Only the holder of the word adds to it.
+	// returned counts the tokens that tickets have given back, and resets what has voided them. Only the holder of the word adds to them.
 	returned stdatomic.Uint64
-	_        [cacheline.Size - 4*8]byte
+	resets   stdatomic.Uint32
+	_        [cacheline.Size - 4*8 - 4]byte
 }
 
 // Block is a limiter and its first generation in one allocation. Owner is a [Limiter], or a struct of only that.

@@ -7,7 +7,6 @@ import (
 	"time"
 
 	"github.com/pawl/pawl/internal/clock"
-	"github.com/pawl/pawl/internal/latch"
 	"github.com/pawl/pawl/internal/policy"
 	"github.com/pawl/pawl/internal/table"
 	"github.com/pawl/pawl/shard"
@@ -24,15 +23,18 @@ type KeyedConfig struct {
 
 // Keyed is a limit for each key. Its verbs are those of a [Limiter], with the key first.
 type Keyed[K comparable] struct {
-	table *table.Table[K, *policy.Compiled]
+	table *keyTable[K]
 	clock *clock.Clock
 	// latestPause is the end of the latest pause of any key, and pauses is nil until there has been one.
 	latestPause pause
-	pauses      atomic.Pointer[table.Table[K, *policy.Compiled]]
+	pauses      atomic.Pointer[keyTable[K]]
 	lines       keyLines[K]
-	// plans is nil until a Plan has been made.
-	plans   atomic.Pointer[plans[K]]
-	returns keyReturns[K]
+	returns     keyReturns[K]
+	// own is the keys under the table's policy, and plans has them under others.
+	own   KeyedGate[K]
+	plans planSet[K]
+	// tiers is nil unless the keys are the accounts of a Book.
+	tiers *tiers
 	// history is nil unless the table has begun in the past.
 	history *table.History
 	config  KeyedConfig
@@ -45,6 +47,7 @@ type Keyed[K comparable] struct {
 // Init prepares a zero Keyed.
 func (k *Keyed[K]) Init(rules policy.Rules, config KeyedConfig) error {
 	k.clock, k.config, k.rank = new(clock.Clock), config, nextRank()
+	k.own.keys = k
 	k.clock.Start()
 	if config.Start != nil {
 		k.clock.StartAt(*config.Start)
@@ -58,7 +61,7 @@ func (k *Keyed[K]) Init(rules policy.Rules, config KeyedConfig) error {
 		return err
 	}
 	k.current.Store(compiled)
-	k.table = table.New[K](compiled, k.tableConfig())
+	k.table = table.New[K, *guest](compiled, k.tableConfig())
 	return nil
 }
 
@@ -75,7 +78,7 @@ func (k *Keyed[K]) tableConfig() table.Config {
 }
 
 func (k *Keyed[K]) mustBeMade() {
-	if k.table == nil {
+	if k == nil || k.table == nil {
 		panic("pawl: the zero Keyed is not usable: make one with pawl.NewKeyed")
 	}
 }
@@ -95,9 +98,6 @@ func (k *Keyed[K]) Policy() *policy.Compiled {
 // Len returns the number of keys that are remembered.
 func (k *Keyed[K]) Len() int {
 	k.mustBeMade()
-	if p := k.plans.Load(); p != nil {
-		return k.table.Len() + p.table.Len()
-	}
 	return k.table.Len()
 }
 
@@ -106,7 +106,7 @@ func (k *Keyed[K]) Allow(key K) bool {
 	k.mustBeMade()
 	var name table.Name[K]
 	k.table.SetName(&name, key)
-	return k.takeBegun(k.table.Begin(&name), &name, 1, nil) == admitted
+	return k.takeBegun(k.table.Begin(&name), &name, nil, 1, nil) == admitted
 }
 
 // Take fills in d, which is zero.
@@ -114,8 +114,8 @@ func (k *Keyed[K]) Take(key K, n int64, d *Decision) {
 	k.mustBeMade()
 	var name table.Name[K]
 	k.table.SetName(&name, key)
-	if k.takeNow(&name, n, d) == undecided {
-		*d = k.takeInTurn(&name, n, 0)
+	if k.takeNow(&name, nil, n, d) == undecided {
+		*d = k.takeInTurn(&name, plan{}, n, 0)
 	}
 }
 
@@ -123,26 +123,26 @@ func (k *Keyed[K]) Take(key K, n int64, d *Decision) {
 func (k *Keyed[K]) TakeAt(key K, now time.Time, n int64) Decision {
 	name := k.name(key)
 	o := op{n: n, hasTime: true, now: sinceEpoch(now, k.clock.Epoch())}
-	k.ask(&name, &o)
+	k.ask(&name, plan{}, &o)
 	return o.Decision
 }
 
 // Peek answers as Take(1) would, but takes nothing and adds no key.
 func (k *Keyed[K]) Peek(key K) Decision {
-	o := op{verb: verbPeek, n: 1}
-	k.ask(new(k.name(key)), &o)
+	o := op{verb: Peek, n: 1}
+	k.ask(new(k.name(key)), plan{}, &o)
 	return o.Decision
 }
 
 // Reserve books n tokens that are there within maxWait.
 func (k *Keyed[K]) Reserve(key K, n int64, maxWait time.Duration) (Decision, *Booking) {
-	o := op{verb: verbReserve, n: n, maxWait: maxWait}
-	k.ask(new(k.name(key)), &o)
+	o := op{verb: Reserve, n: n, maxWait: maxWait}
+	k.ask(new(k.name(key)), plan{}, &o)
 	if o.Delay == 0 {
 		return o.Decision, nil
 	}
 	receipt := o.receipt
-	return o.Decision, &Booking{undo: func() { k.giveBack(key, &op{verb: verbCancel, receipt: receipt}) }}
+	return o.Decision, &Booking{undo: func() { k.giveBack(new(k.name(key)), plan{}, &op{verb: verbCancel, receipt: receipt}) }}
 }
 
 // WaitN blocks until n tokens are the caller's.
@@ -153,78 +153,41 @@ func (k *Keyed[K]) WaitN(ctx context.Context, key K, n int64) error {
 	}
 	var name table.Name[K]
 	k.table.SetName(&name, key)
-	d := k.try(&name, n)
+	d := k.try(&name, plan{}, n)
 	if d.Allowed {
 		return nil
 	}
-	return finishWait(ctx, n, d, &keyLimit[K]{k, name, nil})
+	id, stored := name.Split()
+	return finishWait(ctx, n, d, &KeyedGate[K]{keys: k, stored: stored}, id)
 }
 
 // Refund gives n tokens back.
 func (k *Keyed[K]) Refund(key K, n int64) {
 	if n > 0 {
-		k.giveBack(key, &op{verb: verbRefund, n: n})
+		k.giveBack(new(k.name(key)), plan{}, &op{verb: verbRefund, n: n})
 	}
 }
 
 // giveBack runs a refund or a cancel, after which the key may be idle sooner, and its line may have a token.
-func (k *Keyed[K]) giveBack(key K, o *op) {
-	name := k.name(key)
-	k.do(&name, o)
-	k.afterRefund(&name)
+func (k *Keyed[K]) giveBack(name *table.Name[K], p plan, o *op) {
+	k.do(name, p, o)
+	k.afterRefund(name)
 }
 
 func (k *Keyed[K]) afterRefund(name *table.Name[K]) {
-	k.scheduleSweeps()
-	k.lines.of(name).Wake()
-}
-
-func (k *Keyed[K]) scheduleSweeps() {
 	k.table.ScheduleSweep()
-	if p := k.plans.Load(); p != nil {
-		p.table.ScheduleSweep()
-	}
+	k.lines.of(name).Wake()
 }
 
 // Charge takes n tokens whatever the balance.
 func (k *Keyed[K]) Charge(key K, n int64) {
 	if n > 0 {
-		k.do(new(k.name(key)), &op{verb: verbCharge, n: n})
+		k.do(new(k.name(key)), plan{}, &op{verb: verbCharge, n: n})
 	}
 }
 
 // Reset forgets a key and its pause.
-func (k *Keyed[K]) Reset(key K) {
-	name := k.name(key)
-	k.forgetIf(&name, func(s policy.State) bool {
-		k.voidTickets(&name, s)
-		return true
-	})
-	k.Resume(key)
-}
-
-// forgetIf forgets a key, under whichever policy it is, if its state meets the condition.
-func (k *Keyed[K]) forgetIf(name *table.Name[K], condition func(policy.State) bool) {
-	home := k.table.Lock(name)
-	defer home.Unlock()
-	forgetEntry(&home, condition)
-	if p := k.plans.Load(); p != nil {
-		away := p.table.Lock(name)
-		defer away.Unlock()
-		forgetEntry(&away, condition)
-	}
-}
-
-func forgetEntry[K comparable](entry *keyEntry[K], condition func(policy.State) bool) {
-	if !entry.Live() {
-		return
-	}
-	if word := latch.Hold(entry.Word()); condition(stateAt(entry.Ref, word)) {
-		entry.ForgetEarly()
-	} else {
-		entry.Word().Store(word)
-	}
-}
+func (k *Keyed[K]) Reset(key K) { k.reset(new(k.name(key))) }
 
 // SetPolicy changes the policy of every key, or of none if it returns an error.
 func (k *Keyed[K]) SetPolicy(rules policy.Rules) error {

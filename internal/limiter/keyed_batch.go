@@ -55,7 +55,7 @@ func (k *Keyed[K]) allowBegun(b *batch[K], allowed []bool) {
 	bucket := first.Bucket()
 	ticks := bucket.Scale().At(now)
 	for i, ref := range b.refs[:len(allowed)] {
-		if ref.Found() && ref.Policy() == first && first.Shape == policy.OneWord && !k.mayHoldBack() {
+		if ref.Found() && ref.Guest() == nil && ref.Policy() == first && first.Shape == policy.OneWord && !k.mayHoldBack() {
 			seen := ref.Word().Load()
 			next, ok := bucket.Take(uint64(seen), ticks, 1)
 			allowed[i] = ok && ref.Word().CompareAndSwap(seen, atomic.State(next))
@@ -69,7 +69,7 @@ func (k *Keyed[K]) allowBegun(b *batch[K], allowed []bool) {
 		}
 		k.confirm(unconfirmed, names, allowed) // First, or this request could take the token of an earlier one.
 		unconfirmed = unconfirmed[:0]
-		allowed[i] = k.takeNow(&names[i], 1, nil) == admitted
+		allowed[i] = k.takeNow(&names[i], nil, 1, nil) == admitted
 	}
 	k.confirm(unconfirmed, names, allowed)
 }
@@ -82,7 +82,7 @@ func (k *Keyed[K]) confirm(unconfirmed []refusal, names []table.Name[K], allowed
 	now := k.clock.Now()
 	for _, r := range unconfirmed {
 		if _, ok := r.meter.Take(r.seen, now, 1); ok {
-			allowed[r.index] = k.takeNow(&names[r.index], 1, nil) == admitted
+			allowed[r.index] = k.takeNow(&names[r.index], nil, 1, nil) == admitted
 		}
 	}
 }

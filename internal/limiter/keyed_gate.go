@@ -1,47 +1,60 @@
 package limiter
 
 import (
+	"cmp"
 	"context"
 	"time"
+	"unsafe"
 
-	"github.com/pawl/pawl/atomic"
 	"github.com/pawl/pawl/internal/clock"
 	"github.com/pawl/pawl/internal/line"
 	"github.com/pawl/pawl/internal/policy"
 	"github.com/pawl/pawl/internal/table"
 )
 
-// KeyedGate is a [Keyed] that is asked by a request's key. It is a [Joinable].
-type KeyedGate[K ~string] Keyed[K]
-
-func (g *KeyedGate[K]) keyed() *Keyed[K] { return (*Keyed[K])(g) }
-
-func (g *KeyedGate[K]) name(key string) table.Name[K] {
-	g.keyed().mustBeMade()
-	return table.StringName[K](key)
+// KeyedGate is the keys of a [Keyed] under its own policy, or under a plan. It is a [Store] and, if they are strings, a [Gate].
+type KeyedGate[K comparable] struct {
+	keys *Keyed[K]
+	plan plan
+	// stored completes an ID to a name. It is zero but in a gate that is made for one key, which its table stores.
+	stored K
 }
+
+// Gate returns the keys under the table's own policy.
+func (k *Keyed[K]) Gate() *KeyedGate[K] { return &k.own }
+
+func (g *KeyedGate[K]) name(id table.ID) table.Name[K] {
+	g.keys.mustBeMade()
+	return table.NameOf(id, g.stored)
+}
+
+// Policy returns the plan's policy, or the table's.
+func (g *KeyedGate[K]) Policy() *policy.Compiled { return cmp.Or(g.plan.policy, g.keys.Policy()) }
 
 // Decide fills in d, which is zero.
 func (g *KeyedGate[K]) Decide(ctx context.Context, r *Request, d *Decision) {
-	name := g.name(r.Key)
-	g.finishDecide(ctx, r, &name, g.keyed().takeNow(&name, r.Tokens(), d), d)
+	name := g.name(table.IDOf(r.Key))
+	g.finishDecide(ctx, r, &name, g.keys.takeNow(&name, &g.plan, r.Tokens(), d), d)
 }
 
 // DecideString is Decide for the commonest type of key. It has the commonest case written out, and is not generic.
 // It then has so few instructions that the processor can begin one call's miss to memory during that of the last.
 func DecideString(ctx context.Context, g *KeyedGate[string], r *Request, d *Decision) {
-	k, name, n := g.keyed(), table.StringName[string](r.Key), r.Tokens()
+	k, name, n := g.keys, table.StringName[string](r.Key), r.Tokens()
 	k.mustBeMade()
-	search := k.table.Begin(&name)
-	if !search.Policy().Smooth || n <= 0 || k.mayHoldBack() {
-		g.finishDecide(ctx, r, &name, k.takeBegun(search, &name, n, d), d)
+	search, p := k.table.Begin(&name), g.plan.policy
+	if p == nil {
+		p = search.Policy()
+	}
+	if !p.Smooth || n <= 0 || k.mayHoldBack() {
+		g.finishDecide(ctx, r, &name, k.takeBegun(search, &name, &g.plan, n, d), d)
 		return
 	}
 	early, late := k.clock.Bounds()
-	bucket := search.Policy().Bucket()
+	bucket := p.Bucket()
 	ticks := bucket.Ticks(early)
 	ref := search.Finish(&name)
-	if ref.Found() {
+	if ref.Found() && ref.Guest() == g.plan.shared {
 		next, taken := tryTake(ref.Word(), bucket, ticks, n)
 		if taken {
 			d.Allowed, d.Limit, d.Remaining = true, bucket.Burst(), bucket.Left(next, ticks)
@@ -49,100 +62,129 @@ func DecideString(ctx context.Context, g *KeyedGate[string], r *Request, d *Deci
 			return
 		}
 	}
-	g.finishDecide(ctx, r, &name, k.takeFromRef(ref, &name, early, late, n, d), d)
+	g.finishDecide(ctx, r, &name, k.takeFromRef(ref, &name, &g.plan, early, late, n, d), d)
 }
 
 // finishDecide is the rest of a Decide whose fast path has given the verdict v.
 func (g *KeyedGate[K]) finishDecide(ctx context.Context, r *Request, name *table.Name[K], v verdict, d *Decision) {
 	if !v.settles(r.MaxWait) {
-		*d = g.keyed().takeInTurn(name, r.Tokens(), r.MaxWait)
+		*d = g.keys.takeInTurn(name, g.plan, r.Tokens(), r.MaxWait)
 	}
 	if !d.Allowed {
-		tellCause(ctx, limitName{g, r.Key}, d.RetryAfter)
+		id, _ := name.Split()
+		TellCause(ctx, g, id, d.RetryAfter)
 	}
 }
 
 // Try is as in [Gate].
-func (g *KeyedGate[K]) Try(key string, n int64) Decision { return g.keyed().try(new(g.name(key)), n) }
+func (g *KeyedGate[K]) Try(key string, n int64) Decision {
+	return g.keys.try(new(g.name(table.IDOf(key))), g.plan, n)
+}
 
 // Taker is as in [Gate].
 func (g *KeyedGate[K]) Taker() func(string, int64) bool {
-	g.keyed().mustBeMade()
-	return func(key string, n int64) bool { return g.keyed().takeNow(new(g.name(key)), n, nil) == admitted }
+	g.keys.mustBeMade()
+	return func(key string, n int64) bool {
+		return g.keys.takeNow(new(g.name(table.IDOf(key))), &g.plan, n, nil) == admitted
+	}
 }
 
 // Limits is as in [Gate].
-func (g *KeyedGate[K]) Limits(key string) line.Limits { return oneLimit(g.limit(key)) }
+func (g *KeyedGate[K]) Limits(key string) line.Limits { return oneLimit(g, table.IDOf(key)) }
 
-func (g *KeyedGate[K]) limit(key string) localLimit { return &keyLimit[K]{g.keyed(), g.name(key), nil} }
-
-func (g *KeyedGate[K]) lineOf(key string) *line.Line {
-	if g.lines.count.Load() == 0 {
-		return nil
+// Adjust is as in [Store]. A table that is full does not record a charge to a new key.
+func (g *KeyedGate[K]) Adjust(key table.ID, n int64) error {
+	if name := g.name(key); n > 0 {
+		g.keys.do(&name, g.plan, &op{verb: verbCharge, n: n})
+	} else if n < 0 {
+		g.keys.giveBack(&name, g.plan, &op{verb: verbRefund, n: -n})
 	}
-	return g.lines.of(new(g.name(key)))
+	return nil
 }
 
-func (g *KeyedGate[K]) order() rank { return g.rank }
+// Reset is as in [Store].
+func (g *KeyedGate[K]) Reset(key table.ID) { g.keys.reset(new(g.name(key))) }
 
-func (g *KeyedGate[K]) timeBase() *clock.Clock {
-	g.keyed().mustBeMade()
-	return g.clock
+func (g *KeyedGate[K]) order() rank { return g.keyed().rank }
+
+func (g *KeyedGate[K]) timeBase() *clock.Clock { return g.keyed().clock }
+
+func (g *KeyedGate[K]) keyed() *Keyed[K] {
+	g.keys.mustBeMade()
+	return g.keys
 }
 
-func (g *KeyedGate[K]) hold(key string, at time.Duration) heldState {
-	return g.keyed().hold(new(g.name(key)), nil, at)
-}
-
-func (g *KeyedGate[K]) tryHold(key string) (heldState, bool) {
-	return g.keyed().tryHold(new(g.name(key)), nil)
-}
-
-func (g *KeyedGate[K]) forgetIfUnused(key string, added policy.State) {
-	g.keyed().forgetIf(new(g.name(key)), func(s policy.State) bool { return s.Equals(&added) })
-}
-
-func (g *KeyedGate[K]) beginTicket(key string) (Returns, *clock.Clock) {
-	if !g.returns.wanted.Load() {
-		g.returns.wanted.Store(true)
-	}
-	if counts := g.returns.table.Load(); counts != nil && counts.Len() > 0 {
-		return g.returns.of(new(g.name(key))), g.clock
-	}
-	return Returns{}, g.clock
-}
-
-func (g *KeyedGate[K]) giveBackTo(key string, r Receipt, cost, n int64) {
-	k, name := g.keyed(), g.name(key)
-	k.settle(&name, k.holdWhereItIs(&name, nil, present), r, cost, n)
-}
-
-func (g *KeyedGate[K]) find(key string) (*policy.Compiled, *atomic.Word, []uint64) {
-	k, name := g.keyed(), table.StringName[K](key)
+func (g *KeyedGate[K]) find(key table.ID, ticketed bool) (s spot, r Returns) {
+	k, name := g.keys, g.name(key)
 	if k.mayHoldBack() && k.holdsBack(&name) {
-		return nil, nil, nil
+		return s, r
 	}
-	ref := k.table.Begin(&name).Finish(&name)
-	switch p := ref.Policy(); {
-	case p.Shape == policy.Stateless:
-		return p, nil, nil
-	case !ref.Found():
-		return nil, nil, nil
-	case p.Shape == policy.OneWord:
-		return p, ref.Word(), nil
-	case p.Width() > table.WidestInline: // Only the holder of the word may look for extra words that lie apart.
-		return p, nil, nil
+	if ticketed {
+		r = k.returns.of(&name)
+	}
+	return spotAt(k.table.Begin(&name).Finish(&name), g.plan.policy, k.clock), r
+}
+
+// spotAt returns where the state of a key lies, under the policy that is named or the table's for nil.
+func spotAt[K comparable](ref keyRef[K], named *policy.Compiled, clk *clock.Clock) spot {
+	s := spot{policy: cmp.Or(named, ref.Policy()), clock: clk}
+	switch {
+	case !ref.Found() || s.policy.Shape == policy.Stateless:
+	case soleUnder(ref, named) == nil:
+		return spot{}
+	case s.policy.Shape == policy.OneWord:
+		s.word = ref.Word()
+	case s.policy.Width() > table.WidestInline: // Only the holder of the word may look for extra words that lie apart.
+		return spot{}
 	default:
-		return p, ref.Word(), ref.Extra()
+		s.word, s.extra = ref.Word(), unsafe.SliceData(extraAt(ref))
 	}
+	return s
 }
 
-func (g *KeyedGate[K]) cancel(key string, r *receipt) {
-	g.keyed().giveBack(K(key), &op{verb: verbCancel, receipt: r})
+func (g *KeyedGate[K]) hold(key table.ID, a access, at time.Duration) held {
+	return g.keys.hold(new(g.name(key)), g.plan, a, at)
 }
 
-// Adjust is as in [Gate].
-func (g *KeyedGate[K]) Adjust(key string, n int64) {
-	g.keyed().Charge(K(key), n)
-	g.keyed().Refund(K(key), -n)
+func (g *KeyedGate[K]) tryHold(key table.ID, a access) (held, bool) {
+	return g.keys.tryHold(new(g.name(key)), g.plan, a)
+}
+
+func (g *KeyedGate[K]) forgetIfUnused(key table.ID) { g.keys.table.ForgetIfUnused(new(g.name(key))) }
+
+func (g *KeyedGate[K]) cancel(key table.ID, r *receipt) {
+	g.keys.giveBack(new(g.name(key)), g.plan, &op{verb: verbCancel, receipt: r})
+}
+
+func (g *KeyedGate[K]) returnsOf(key table.ID) Returns { return g.keys.returns.of(new(g.name(key))) }
+
+func (g *KeyedGate[K]) voidTickets(key table.ID, until time.Duration) {
+	g.keys.voidTickets(new(g.name(key)), until)
+}
+
+func (g *KeyedGate[K]) giveBack(l Layer, n int64) error {
+	name := g.name(l.Key)
+	g.keys.settle(&name, new(g.keys.hold(&name, g.plan, amends, present)), &l, n)
+	return nil
+}
+
+func (g *KeyedGate[K]) hub() *line.Hub { return g.keys.lines.hub.Get() }
+
+func (g *KeyedGate[K]) lineOf(key table.ID) *line.Line { return g.keys.lines.of(new(g.name(key))) }
+
+func (g *KeyedGate[K]) setLine(key table.ID, waiting *line.Line) {
+	g.keys.lines.set(new(g.name(key)), waiting)
+}
+
+func (g *KeyedGate[K]) paused(key table.ID) bool { return g.keys.paused(new(g.name(key))) }
+
+func (g *KeyedGate[K]) limitID(key table.ID) line.LimitID {
+	return line.LimitID{Owner: unsafe.Pointer(g.keys), Key: g.name(key)}
+}
+
+func (g *KeyedGate[K]) planName() policy.Rules {
+	if g.plan.policy == nil {
+		return ""
+	}
+	return g.plan.policy.Rules
 }

@@ -1,174 +1,251 @@
 package limiter
 
 import (
+	"cmp"
 	"time"
 
+	"github.com/pawl/pawl/atomic"
 	"github.com/pawl/pawl/internal/latch"
+	"github.com/pawl/pawl/internal/ledger"
 	"github.com/pawl/pawl/internal/policy"
 	"github.com/pawl/pawl/internal/table"
 )
 
-// This file holds the state of a key, and moves it between policies. In each function, a nil plan stands for the table's own policy.
+// This file holds the state of a key, and gives the key the slot that the holder needs. A slot has one of three forms:
 //
-// A key is at home, in the Keyed's table, or away, in the table of plans, and never in both. It moves under the locks of both its shards,
-// which are taken in that order.
+//   - One state under the table's policy. It has no guest.
+//   - One state under a plan. If that is one word, the slot's guest is the plan's, which all its keys share.
+//   - The policy.States of a key that has been under several policies lately, in a guest of its own.
+//
+// A key passes from one form to another under the lock of its shard, which is rare. In the first two, a request for the policy
+// that the key has is one lookup and one compare-and-swap.
 
-// hold is as in Joinable.
-func (k *Keyed[K]) hold(name *table.Name[K], plan *policy.Compiled, at time.Duration) heldState {
-	if h, held := k.tryHold(name, plan); held {
-		return h
-	}
-	if at != outOfTurn {
-		return k.holdLocked(name, plan, at, true)
-	}
-	if k.lines.of(name) == nil {
-		return k.holdLocked(name, plan, present, true)
-	}
-	h, wanted := k.holdWhereItIs(name, plan, present), k.policyOr(plan)
-	if h.state.Policy.Rules == wanted.Rules {
-		return h
-	}
-	defer h.release(false)
-	return heldState{state: h.state.CloneUnder(wanted, k.clock.Now(), h.pausedUntil), pausedUntil: h.pausedUntil, copied: true}
+// guest is the table.Guest of a key. Its fields never change, but for settled. The slot's word guards what they point to.
+type guest struct {
+	// policy is that of the key's only state, whose first word is the slot's. It is nil if states is set.
+	policy *policy.Compiled
+	extra  []uint64
+	states *policy.States
+	// account is set for a key of a Book that has had credit, or another tier.
+	account *ledger.Account
+	// settled is set if states has come down to one, which can go back into a slot.
+	settled bool
 }
 
-// holdWhereItIs is hold that leaves a key under the policy that it has.
-func (k *Keyed[K]) holdWhereItIs(name *table.Name[K], plan *policy.Compiled, at time.Duration) heldState {
-	if h, held := k.tryHold(name, plan); held && (h.word != nil || plan != nil) {
-		return h
+func (g *guest) accountOrNil() *ledger.Account {
+	if g == nil {
+		return nil
 	}
-	return k.holdLocked(name, plan, at, false)
+	return g.account
 }
 
-// tryHold is as in Joinable.
-func (k *Keyed[K]) tryHold(name *table.Name[K], plan *policy.Compiled) (h heldState, held bool) {
-	h.pausedUntil = k.pausedUntil(name)
-	keys := k.table
-	if plan != nil {
-		keys = k.plans.Load().table
+func (g *guest) IsWide() bool { return g.extra != nil || g.states != nil || g.account != nil }
+
+func (g *guest) FreshAt(word atomic.State) time.Duration {
+	if g.states != nil {
+		return max(g.states.Until(), g.account.FreshAt())
 	}
-	ref := keys.Find(name)
-	h.state.Policy = plan
-	if plan == nil {
-		h.state.Policy = ref.Policy()
+	return max(g.policy.FreshAt(word, g.extra), g.account.FreshAt())
+}
+
+// plan is the policy that a request names. The zero plan stands for the table's own, or in a Book for that of the account's tier.
+type plan struct {
+	policy *policy.Compiled
+	// shared is the guest of the keys that have one word under the policy, and nothing else. It is nil for the table's own.
+	shared *guest
+}
+
+// guestOf returns the guest for a key whose only state is under the plan.
+func (p plan) guestOf(account *ledger.Account) *guest {
+	switch width := p.policy.Width(); {
+	case account == nil && (p.shared == nil || width == 0):
+		return p.shared
+	case width == 0:
+		return &guest{policy: p.policy, account: account}
+	default:
+		return &guest{policy: p.policy, extra: make([]uint64, width)}
 	}
-	if h.state.Policy.Shape == policy.Stateless {
-		return h, true
+}
+
+// isCounted reports whether requests under a policy are charged to a state.
+func isCounted(p *policy.Compiled) bool { return p.Shape != policy.Stateless && p != noAllowance }
+
+// resolve replaces the zero plan by the one that it stands for.
+func (k *Keyed[K]) resolve(p plan, ref keyRef[K], account *ledger.Account) plan {
+	switch {
+	case p.policy != nil:
+		return p
+	case k.tiers != nil:
+		return k.tiers.of(account).allowance
 	}
-	for ; ref.Found(); ref = keys.Follow(ref) {
-		word, held := latch.Try(ref.Word())
-		switch {
-		case !held:
-		case plan != nil && ref.Own().Rules != plan.Rules:
-			ref.Word().Store(word)
-			return h, false
-		default:
-			h.word, h.state = ref.Word(), stateAt(ref, word)
-			return h, true
+	return plan{policy: ref.Policy()}
+}
+
+// soleUnder returns the policy that is named, or the table's for nil, if a key that was found has one state, and that is under it.
+// Otherwise it returns nil.
+func soleUnder[K comparable](ref keyRef[K], named *policy.Compiled) *policy.Compiled {
+	stored, g := ref.Policy(), ref.Guest()
+	switch {
+	case g == nil && named == nil:
+		return stored
+	case g != nil:
+		stored = g.policy
+	}
+	if stored == named || stored != nil && named != nil && stored.Rules.SameArithmetic(named.Rules) {
+		return named
+	}
+	return nil
+}
+
+// extraAt returns the extra words of a key's only state.
+func extraAt[K comparable](ref keyRef[K]) []uint64 {
+	if g := ref.Guest(); g != nil {
+		return g.extra
+	}
+	return ref.Extra()
+}
+
+// hold is as in Store.
+func (k *Keyed[K]) hold(name *table.Name[K], p plan, a access, at time.Duration) held {
+	if h, ok := k.tryHold(name, p, a); ok {
+		return h
+	}
+	return k.holdLocked(name, p, a, at)
+}
+
+// tryHold is as in Store.
+func (k *Keyed[K]) tryHold(name *table.Name[K], p plan, a access) (h held, ok bool) {
+	ref, pausedUntil := k.table.Find(name), k.pausedUntil(name)
+	if named := cmp.Or(p.policy, ref.Policy()); named.Shape == policy.Stateless && k.tiers == nil {
+		return held{State: policy.State{Policy: named}, pausedUntil: pausedUntil}, true
+	}
+	for ; ref.Found(); ref = k.table.Follow(ref) {
+		word, ok := latch.Try(ref.Word())
+		if !ok {
+			continue
 		}
+		h = k.heldAt(ref, word, p, a)
+		h.pausedUntil, ok = pausedUntil, !h.needsAnotherSlot()
+		if !ok {
+			h.release()
+		}
+		return h, ok
 	}
 	return h, false
 }
 
-func (k *Keyed[K]) holdLocked(name *table.Name[K], plan *policy.Compiled, at time.Duration, moves bool) heldState {
-	if moves {
-		k.noteTime(at)
+// heldAt describes a slot whose word the caller has just taken hold of.
+func (k *Keyed[K]) heldAt(ref keyRef[K], word atomic.State, p plan, a access) held {
+	h := held{State: policy.State{Policy: ref.Policy(), Word: word, Extra: extraAt(ref)}, word: ref.Word(), seen: word, private: true}
+	h.access, h.guest = a, ref.Guest()
+	if h.guest != nil {
+		h.Policy = h.guest.policy
 	}
-	h := heldState{pausedUntil: k.pausedUntil(name)}
-	var away keyEntry[K]
-	home := k.table.Lock(name)
-	// from is where the key is, or nil. It is wanted in to, and other is the entry that it is not wanted in, or nil.
-	var from, other *keyEntry[K]
-	to, wanted, floor := &home, home.Policy(), home.Floor()
-	if p := k.plans.Load(); p != nil {
-		away = p.table.Lock(name)
-		other, floor = &away, max(floor, away.Floor())
-		if plan != nil {
-			to, other, wanted = &away, &home, plan
-		}
-		defer other.Unlock()
-	}
-	if to.Live() {
-		from = to
-	} else if other != nil && other.Live() {
-		from = other
-	}
-
-	if from != nil {
-		h.word, h.state = from.Word(), stateAt(from.Ref, latch.Hold(from.Word()))
-		if !moves || from == to && h.state.Policy.Rules == wanted.Rules {
-			to.Unlock()
-			return h
-		}
-	}
-	hasRoom := from == to
-	if !hasRoom && wanted.Shape != policy.Stateless {
-		// A known key leaves a place behind, and so may go beyond the cap. It is never admitted as a stranger, which would wipe its use.
-		var extra int
-		if from != nil {
-			extra = k.config.MaxKeys
-		}
-		_, hasRoom = to.Insert(extra)
-		h.full, h.admitWhenFull = !hasRoom, k.config.AdmitWhenFull && from == nil
-	}
-	old := h
-	if !hasRoom {
-		old.release(false)
-		to.Unlock()
-		h.word, h.state = nil, policy.State{Policy: wanted}
-		if h.full {
-			h.state = wanted.FreshState(floor)
-		}
-		return h
-	}
-
-	if plan != nil {
-		to.Put(plan)
-	}
-	h.word, h.state = to.Word(), stateAt(to.Ref, 0)
-	clear(h.state.Extra)
-	if from == nil {
-		h.state.Word, h.newKey = wanted.Fresh(h.state.Extra, max(floor, to.Floor())), new(*to)
-		return h
-	}
-	k.voidTickets(name, old.state)
-	change := policy.NewChange(old.state.Policy, wanted)
-	h.state.Word = change.Convert(old.state.Word, old.state.Extra, h.state.Extra, k.timeOr(at), h.pausedUntil)
-	if from != to {
-		from.ForgetEarly()
-	}
-	k.scheduleSweeps()
-	to.Unlock()
+	h.named = k.resolve(p, ref, h.account())
 	return h
 }
 
-// doHeld is do for a key that is, or is to be, under a plan. Only a verb that takes tokens moves it.
-func (k *Keyed[K]) doHeld(name *table.Name[K], o *op) {
-	var h heldState
-	takes := o.verb == verbTake || o.verb == verbReserve
-	if takes {
-		h = k.hold(name, o.plan, o.time())
-	} else {
-		h = k.holdWhereItIs(name, o.plan, o.time())
+// soleState returns the key's only state, if it can lie in a slot.
+func (h *held) soleState() (s policy.State, ok bool) {
+	if states := h.states(); states != nil {
+		s, _ = states.Sole()
+		return s, h.guest.settled && s.Policy != nil
 	}
-	if o.verb == verbCharge {
-		k.noteTime(o.time())
-	}
-	o.pausedUntil = h.pausedUntil
-	if wanted := k.policyOr(o.plan); o.verb == verbPeek && h.state.Policy.Rules != wanted.Rules {
-		o.runOnHeld(h.state.CloneUnder(wanted, k.timeOr(o.time()), o.pausedUntil), k.clock)
-	} else {
-		h.state.Word = o.runOnHeld(h.state, k.clock)
-	}
-	if h.full && o.verb.isQuery() && o.n > 0 && o.n <= o.Limit {
-		o.markFull(h.admitWhenFull)
-	}
-	h.release(takes && o.Allowed && o.n > 0 || o.verb == verbCharge)
+	return h.State, true
 }
 
-func (k *Keyed[K]) policyOr(plan *policy.Compiled) *policy.Compiled {
-	if plan == nil {
-		return k.Policy()
+// isMoving reports whether the holder is to store that the key is under the policy that is named.
+func (h *held) isMoving() bool { return h.access&moves != 0 && isCounted(h.named.policy) }
+
+func (h *held) needsAnotherSlot() bool {
+	if h.access&opensAccount != 0 && h.account() == nil {
+		return true
 	}
-	return plan
+	sole, isSole := h.soleState()
+	switch {
+	case !isSole || !h.isMoving():
+		return false
+	case !sole.Policy.Rules.SameArithmetic(h.named.policy.Rules):
+		return h.states() == nil
+	}
+	return h.states() != nil || h.guest != nil && h.named.shared == nil
+}
+
+// holdLocked is hold for a key that may be new, or need another slot.
+func (k *Keyed[K]) holdLocked(name *table.Name[K], p plan, a access, at time.Duration) (h held) {
+	pausedUntil := k.pausedUntil(name)
+	if a&adds != 0 {
+		k.noteTime(at)
+	}
+	entry := k.table.Lock(name)
+	defer entry.Unlock()
+	if entry.Live() {
+		h = k.heldAt(entry.Ref, latch.Hold(entry.Word()), p, a)
+		if h.needsAnotherSlot() {
+			word := changeSlot(&entry, &h)
+			h = k.heldAt(entry.Ref, word, p, a)
+		}
+	} else {
+		h = k.add(&entry, p, a)
+	}
+	h.pausedUntil = pausedUntil
+	return h
+}
+
+// changeSlot moves a key that the caller holds to the slot that it needs. The caller then holds that, and this returns its word.
+func changeSlot[K comparable](entry *keyEntry[K], h *held) atomic.State {
+	account, states := h.account(), h.states()
+	if account == nil && h.access&opensAccount != 0 {
+		account = new(ledger.Account)
+	}
+	sole, isSole := h.soleState()
+	under := h.named
+	switch {
+	case isSole && !h.isMoving():
+		under = plan{policy: sole.Policy}
+	case isSole && sole.Policy.Rules.SameArithmetic(under.policy.Rules):
+	case states == nil:
+		return entry.Replace(&guest{states: policy.NewStates(sole.Clone(), entry.Floor()), account: account})
+	default:
+		return entry.Replace(&guest{states: states, account: account})
+	}
+	if states != nil {
+		entry.RaiseFloor(states.Floor)
+	}
+	entry.Replace(under.guestOf(account))
+	copy(extraAt(entry.Ref), sole.Extra)
+	return sole.Word
+}
+
+// add is hold for a key that has no state. Unless it gives the key a slot, the result is a fresh state that is not kept.
+func (k *Keyed[K]) add(entry *keyEntry[K], p plan, a access) held {
+	named := k.resolve(p, entry.Ref, nil)
+	var account *ledger.Account
+	if a&opensAccount != 0 {
+		account = new(ledger.Account)
+	}
+	switch {
+	case isCounted(named.policy):
+	case account != nil:
+		named = plan{policy: noAllowance}
+	default:
+		return held{State: policy.State{Policy: named.policy}}
+	}
+	if a&adds != 0 {
+		var extraRoom int
+		if a&pastCap != 0 {
+			extraRoom = k.config.MaxKeys
+		}
+		g := named.guestOf(account)
+		if word, ok := entry.Insert(g, extraRoom); ok {
+			if g != nil {
+				word = g.policy.Fresh(g.extra, entry.Floor())
+			}
+			h := k.heldAt(entry.Ref, word, p, a)
+			h.isNew, h.admitWhenFull = true, k.config.AdmitWhenFull
+			return h
+		}
+	}
+	full := a&adds != 0 || a != amends && !entry.HasRoom()
+	return held{State: named.policy.FreshState(entry.Floor()), full: full, admitWhenFull: k.config.AdmitWhenFull}
 }

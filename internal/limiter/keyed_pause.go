@@ -4,6 +4,7 @@ import (
 	"time"
 
 	"github.com/pawl/pawl/atomic"
+	"github.com/pawl/pawl/internal/latch"
 	"github.com/pawl/pawl/internal/policy"
 	"github.com/pawl/pawl/internal/table"
 )
@@ -22,7 +23,7 @@ func (k *Keyed[K]) PauseUntil(key K, t time.Time) {
 	defer func() { k.lines.of(&name).Wake() }()
 	until := sinceEpoch(t, k.clock.Epoch())
 	if k.pauses.Load() == nil {
-		k.pauses.CompareAndSwap(nil, table.New[K](pauseEnds, k.tableConfig()))
+		k.pauses.CompareAndSwap(nil, table.New[K, *guest](pauseEnds, k.tableConfig()))
 	}
 	entry := k.pauses.Load().Lock(&name)
 	defer entry.Unlock()
@@ -30,7 +31,7 @@ func (k *Keyed[K]) PauseUntil(key K, t time.Time) {
 	if entry.Live() {
 		entry.Word().Store(max(entry.Word().Load(), word))
 	} else {
-		_, hadRoom := entry.Insert(0)
+		_, hadRoom := entry.Insert(nil, 0)
 		if hadRoom {
 			entry.Word().Store(word)
 		}
@@ -39,14 +40,18 @@ func (k *Keyed[K]) PauseUntil(key K, t time.Time) {
 }
 
 // Resume ends a key's pause now.
-func (k *Keyed[K]) Resume(key K) {
-	name := k.name(key)
+func (k *Keyed[K]) Resume(key K) { k.resume(new(k.name(key))) }
+
+func (k *Keyed[K]) resume(name *table.Name[K]) {
 	if pauses := k.pauses.Load(); pauses != nil {
-		entry := pauses.Lock(&name)
-		forgetEntry(&entry, func(policy.State) bool { return true })
+		entry := pauses.Lock(name)
+		if entry.Live() {
+			latch.Hold(entry.Word())
+			entry.ForgetEarly()
+		}
 		entry.Unlock()
 	}
-	k.lines.of(&name).Wake()
+	k.lines.of(name).Wake()
 }
 
 // PauseCheck returns a function that reports whether a key is paused.

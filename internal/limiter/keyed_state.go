@@ -1,40 +1,45 @@
 package limiter
 
 import (
+	"cmp"
 	"time"
 
 	"github.com/pawl/pawl/atomic"
 	"github.com/pawl/pawl/internal/latch"
-	"github.com/pawl/pawl/internal/line"
 	"github.com/pawl/pawl/internal/policy"
 	"github.com/pawl/pawl/internal/table"
 )
 
-// This file finds, makes and converts the state of a key. Each function first looks without a lock, and follows the key
-// if it is being moved. Only if the key is new, has just been forgotten or is held for long does it lock the key's shard.
+// This file runs the verbs on the state of a key. Each function first looks without a lock, and follows the key if it is being moved.
+// Only if the key is new, needs another slot or is held for long does it lock the key's shard.
 
 type (
-	keyRef[K comparable]    = table.Ref[K, *policy.Compiled]
-	keyEntry[K comparable]  = table.Entry[K, *policy.Compiled]
-	keySearch[K comparable] = table.Search[K, *policy.Compiled]
+	keyTable[K comparable]  = table.Table[K, *policy.Compiled, *guest]
+	keyRef[K comparable]    = table.Ref[K, *policy.Compiled, *guest]
+	keyEntry[K comparable]  = table.Entry[K, *policy.Compiled, *guest]
+	keySearch[K comparable] = table.Search[K, *policy.Compiled, *guest]
 )
 
-// takeNow is as in Limiter.
-func (k *Keyed[K]) takeNow(name *table.Name[K], n int64, d *Decision) verdict {
-	return k.takeBegun(k.table.Begin(name), name, n, d)
+// takeNow is as in Limiter. It takes under the plan of a gate, or under the table's policy if that is nil.
+func (k *Keyed[K]) takeNow(name *table.Name[K], under *plan, n int64, d *Decision) verdict {
+	return k.takeBegun(k.table.Begin(name), name, under, n, d)
 }
 
 // takeBegun is takeNow once the search has begun. It reads the clock while the key's slot comes from memory.
-func (k *Keyed[K]) takeBegun(search keySearch[K], name *table.Name[K], n int64, d *Decision) verdict {
+func (k *Keyed[K]) takeBegun(search keySearch[K], name *table.Name[K], under *plan, n int64, d *Decision) verdict {
 	if n <= 0 || k.mayHoldBack() && k.holdsBack(name) {
 		return undecided
 	}
+	p, shared := search.Policy(), (*guest)(nil)
+	if under != nil && under.policy != nil {
+		p, shared = under.policy, under.shared
+	}
 	var early, late time.Duration
-	if p := search.Policy(); p.Smooth || p.Shape == policy.MultiWord && !p.NeedsExactTime {
+	if p.Smooth || p.Shape == policy.MultiWord && !p.NeedsExactTime {
 		early, late = k.clock.Bounds()
 	}
 	ref := search.Finish(name)
-	if p := ref.Policy(); p.Smooth && ref.Found() {
+	if p.Smooth && ref.Found() && ref.Guest() == shared {
 		bucket := p.Bucket()
 		ticks := bucket.Ticks(early)
 		next, taken := tryTake(ref.Word(), bucket, ticks, n)
@@ -46,13 +51,24 @@ func (k *Keyed[K]) takeBegun(search keySearch[K], name *table.Name[K], n int64, 
 			return admitted
 		}
 	}
-	return k.takeFromRef(ref, name, early, late, n, d)
+	return k.takeFromRef(ref, name, under, early, late, n, d)
 }
 
 // takeFromRef is takeNow for all but the commonest case. The bounds are 0 if the clock has not been read.
-func (k *Keyed[K]) takeFromRef(ref keyRef[K], name *table.Name[K], early, late time.Duration, n int64, d *Decision) verdict {
+func (k *Keyed[K]) takeFromRef(ref keyRef[K], name *table.Name[K], under *plan, early, late time.Duration, n int64, d *Decision) verdict {
+	var named plan
+	if under != nil {
+		named = *under
+	}
+	if p := cmp.Or(named.policy, ref.Policy()); p.Shape == policy.Stateless {
+		return takeStateless(p, d)
+	}
+	isNew := !ref.Found()
 	for ; ref.Found(); ref = k.table.Follow(ref) {
-		p := ref.Policy()
+		p := soleUnder(ref, named.policy)
+		if p == nil {
+			break
+		}
 		if p.Shape == policy.OneWord {
 			v := takeFromWord(p, ref.Word(), k.clock, n, d)
 			if v != undecided {
@@ -62,21 +78,22 @@ func (k *Keyed[K]) takeFromRef(ref keyRef[K], name *table.Name[K], early, late t
 		}
 		word, held := latch.Try(ref.Word())
 		if held {
-			v := takeFromHeld(p, ref.Extra(), k.clock, early, late, n, d)
+			v := takeFromHeld(p, extraAt(ref), k.clock, early, late, n, d)
 			ref.Word().Store(word)
 			return v
 		}
 	}
-	if ref.Policy().Shape == policy.Stateless {
-		return takeStateless(ref.Policy(), d)
-	}
-	return k.takeLocked(name, n, d)
+	return k.takeByOp(name, named, isNew, n, d)
 }
 
-// takeLocked is takeNow for a key that may be new.
-func (k *Keyed[K]) takeLocked(name *table.Name[K], n int64, d *Decision) verdict {
+// takeByOp is takeNow for a key that seems new, or that the fast path cannot change.
+func (k *Keyed[K]) takeByOp(name *table.Name[K], p plan, isNew bool, n int64, d *Decision) verdict {
 	o := op{n: n}
-	k.doLocked(name, &o)
+	if isNew {
+		k.finish(name, &o, new(k.holdLocked(name, p, k.accessOf(&o, p), present)))
+	} else {
+		k.do(name, p, &o)
+	}
 	if d != nil {
 		*d = o.Decision
 	}
@@ -94,116 +111,86 @@ func (k *Keyed[K]) holdsBack(name *table.Name[K]) bool {
 }
 
 // takeInTurn is the general path of a take.
-func (k *Keyed[K]) takeInTurn(name *table.Name[K], n int64, maxWait time.Duration) Decision {
+func (k *Keyed[K]) takeInTurn(name *table.Name[K], p plan, n int64, maxWait time.Duration) Decision {
 	o := op{n: n, maxWait: maxWait}
-	k.ask(name, &o)
+	k.ask(name, p, &o)
 	return o.Decision
 }
 
 // ask runs a take, a reservation or a peek, without overtaking the key's line.
-func (k *Keyed[K]) ask(name *table.Name[K], o *op) {
+func (k *Keyed[K]) ask(name *table.Name[K], p plan, o *op) {
 	waiting := k.lines.of(name)
 	if waiting.Backlog() == 0 || o.n <= 0 {
-		k.do(name, o)
+		k.do(name, p, o)
 		return
 	}
-	*o = askBehind(*o, []*line.Line{waiting}, func(o op, ahead tokensAhead) op {
-		o.ahead = ahead[0]
-		k.do(name, &o)
+	o.askInTurn(waiting, func(o op) op {
+		k.do(name, p, &o)
 		return o
 	})
 }
 
 // try is Gate.Try.
-func (k *Keyed[K]) try(name *table.Name[K], n int64) (d Decision) {
-	if k.takeNow(name, n, &d) == undecided && n <= 0 {
-		return k.takeInTurn(name, n, 0)
+func (k *Keyed[K]) try(name *table.Name[K], p plan, n int64) (d Decision) {
+	if k.takeNow(name, &p, n, &d) == undecided && n <= 0 {
+		return k.takeInTurn(name, p, n, 0)
 	}
 	return d
 }
 
 // do runs o on the state of a key.
-func (k *Keyed[K]) do(name *table.Name[K], o *op) {
-	if o.plan != nil {
-		k.doHeld(name, o)
-		return
-	}
-	o.pausedUntil = k.pausedUntil(name)
-	ref := k.table.Find(name)
-	for ; ref.Found(); ref = k.table.Follow(ref) {
-		if ref.Policy().Shape == policy.OneWord {
-			done := o.runOnWord(ref.Policy(), ref.Word(), k.clock)
-			if done {
-				return
-			}
-			continue
+func (k *Keyed[K]) do(name *table.Name[K], p plan, o *op) {
+	for ref := k.table.Find(name); ref.Found(); ref = k.table.Follow(ref) {
+		sole := soleUnder(ref, p.policy)
+		if sole == nil || sole.Shape != policy.OneWord {
+			break
 		}
-		word, held := latch.Try(ref.Word())
-		if held {
-			ref.Word().Store(o.runOnHeld(stateAt(ref, word), k.clock))
+		o.pausedUntil = k.pausedUntil(name)
+		if o.runOnWord(sole, ref.Word(), k.clock) {
 			return
 		}
 	}
-	if p := ref.Policy(); p.Shape == policy.Stateless && o.verb.isQuery() {
-		o.runOnHeld(policy.State{Policy: p}, k.clock)
-		return
+	k.finish(name, o, new(k.hold(name, p, k.accessOf(o, p), o.time())))
+}
+
+func (k *Keyed[K]) accessOf(o *op, p plan) access {
+	return o.access(cmp.Or(p.policy, k.current.Load()).Limit)
+}
+
+// finish runs o on a key that the caller holds, and releases that.
+func (k *Keyed[K]) finish(name *table.Name[K], o *op, h *held) {
+	o.readClock(k.clock)
+	k.enter(name, h, o.now)
+	o.runOnHeld(h)
+	h.release()
+}
+
+// enter is held.enter, and its duty.
+func (k *Keyed[K]) enter(name *table.Name[K], h *held, now time.Duration) {
+	if displaced := h.enter(now); displaced {
+		k.voidTickets(name, h.usedUntil())
 	}
-	k.doLocked(name, o)
 }
 
-// stateAt returns the state of a key whose word the caller holds.
-func stateAt[K comparable](ref keyRef[K], word atomic.State) policy.State {
-	return policy.State{Policy: ref.Own(), Word: word, Extra: ref.Extra()}
-}
-
-// doLocked is do for a key that may be new. It adds the key only for a verb that can leave it in use.
-func (k *Keyed[K]) doLocked(name *table.Name[K], o *op) {
+// reset forgets all the states of a key, and its pause. An account keeps its tier and its credit.
+func (k *Keyed[K]) reset(name *table.Name[K]) {
+	defer k.resume(name)
 	entry := k.table.Lock(name)
-	if k.plans.Load() != nil && !entry.Live() { // It may be under a plan.
-		entry.Unlock()
-		k.doHeld(name, o)
-		return
-	}
 	defer entry.Unlock()
-	p := entry.Policy()
-	couldPass := o.verb.isQuery() && o.n > 0 && o.n <= p.Limit
-	usesKey := couldPass && o.verb != verbPeek || o.verb == verbCharge
-	if usesKey {
-		k.noteTime(o.time())
-	}
-	word, held := atomic.State(0), false
-	switch {
-	case p.Shape == policy.Stateless:
-		o.runOnHeld(policy.State{Policy: p}, k.clock)
-		return
-	case entry.Live() && p.Shape == policy.OneWord: // Do not hold the word, or others would have to wait for it.
-		for !o.runOnWord(p, entry.Word(), k.clock) {
-			latch.Await(entry.Word())
-		}
-		return
-	case entry.Live():
-		word, held = latch.Hold(entry.Word()), true
-	case usesKey:
-		word, held = entry.Insert(0)
-	}
-	if held {
-		entry.Word().Store(o.runOnHeld(stateAt(entry.Ref, word), k.clock))
+	if !entry.Live() {
 		return
 	}
-	full := couldPass && (usesKey || !entry.HasRoom())
-	o.runOnHeld(p.FreshState(entry.Floor()), k.clock)
-	if full {
-		o.markFull(k.config.AdmitWhenFull)
-	}
-}
-
-// markFull amends a decision that was made on a fresh state, for a new key that found no room.
-func (o *op) markFull(admit bool) {
-	if admit {
-		o.Full = o.Allowed
+	h := k.heldAt(entry.Ref, latch.Hold(entry.Word()), plan{}, 0)
+	k.voidTickets(name, h.usedUntil())
+	account := h.account()
+	if account == nil {
+		entry.ForgetEarly()
 		return
 	}
-	o.Decision = Decision{Full: true, RetryAfter: max(o.RetryAfter, table.FullRetry), Limit: o.Limit}
+	account.Forgive(k.clock.Now())
+	entry.Replace(plan{policy: noAllowance}.guestOf(account))
+	entry.Word().Store(0)
+	k.table.ScheduleSweep()
 }
 
 // noteTime tells a table that has begun in the past of a time at which a key may be added.
@@ -214,20 +201,19 @@ func (k *Keyed[K]) noteTime(at time.Duration) {
 	k.history.Advance(at)
 }
 
-// timeOr returns at, unless that is present.
-func (k *Keyed[K]) timeOr(at time.Duration) time.Duration {
-	if at == present {
-		return k.clock.Now()
-	}
-	return at
-}
-
-// converter returns nil if the change forgets all use.
-func (k *Keyed[K]) converter(c *policy.Change) table.Convert[K] {
+// converter returns nil if the change forgets all use. A key that has only been under a plan keeps its state.
+func (k *Keyed[K]) converter(c *policy.Change) table.Convert[K, *guest] {
 	if !c.KeepsUse() {
 		return nil
 	}
-	return func(name table.Name[K], word atomic.State, from, to []uint64) atomic.State {
-		return c.Convert(word, from, to, k.clock.Now(), k.pausedUntil(&name))
+	return func(name table.Name[K], g *guest, word atomic.State, from, to []uint64) atomic.State {
+		switch now := k.clock.Now(); {
+		case g == nil:
+			return c.Convert(word, from, to, now, k.pausedUntil(&name))
+		case g.states != nil:
+			g.states.Expire(now)
+			g.states.Convert(c, now, k.pausedUntil(&name))
+		}
+		return word
 	}
 }

@@ -12,6 +12,7 @@ import (
 	"github.com/pawl/pawl/internal/line"
 	"github.com/pawl/pawl/internal/misuse"
 	"github.com/pawl/pawl/internal/policy"
+	"github.com/pawl/pawl/internal/table"
 	"github.com/pawl/pawl/internal/tick"
 	"github.com/pawl/pawl/shard"
 )
@@ -24,7 +25,7 @@ type Config struct {
 
 // Limiter is one limit. Where a method has no doc of its own, see pawl.Limiter.
 type Limiter struct {
-	hub line.LazyHub
+	lazyHub line.LazyHub
 	// Config is set before Init.
 	Config Config
 	rank   rank
@@ -138,7 +139,7 @@ func (l *Limiter) TakeAt(now time.Time, n int64) Decision {
 
 // Peek answers as Take(1) would, but takes nothing.
 func (l *Limiter) Peek() Decision {
-	o := op{verb: verbPeek, n: 1}
+	o := op{verb: Peek, n: 1}
 	l.ask(&o)
 	return o.Decision
 }
@@ -166,19 +167,19 @@ func (l *Limiter) Decide(ctx context.Context, n int64, maxWait time.Duration, d 
 		*d = l.takeInTurn(n, maxWait)
 	}
 	if !d.Allowed {
-		tellCause(ctx, limitName{l, ""}, d.RetryAfter)
+		TellCause(ctx, l, table.ID{}, d.RetryAfter)
 	}
 }
 
 // Reserve books n tokens that are there within maxWait.
 func (l *Limiter) Reserve(n int64, maxWait time.Duration) (Decision, *Booking) {
-	o := op{verb: verbReserve, n: n, maxWait: maxWait}
+	o := op{verb: Reserve, n: n, maxWait: maxWait}
 	l.ask(&o)
 	if o.Delay == 0 {
 		return o.Decision, nil
 	}
 	receipt := o.receipt
-	return o.Decision, &Booking{undo: func() { l.cancel("", receipt) }}
+	return o.Decision, &Booking{undo: func() { l.cancel(table.ID{}, receipt) }}
 }
 
 // WaitN blocks until n tokens are the caller's.
@@ -189,7 +190,7 @@ func (l *Limiter) WaitN(ctx context.Context, n int64) error {
 	if l.takeNow(n, nil) == admitted {
 		return nil
 	}
-	return finishWait(ctx, n, l.Try("", n), l)
+	return finishWait(ctx, n, l.Try("", n), l, table.ID{})
 }
 
 // WaitForSome waits for as many of n tokens as can be taken at once, or for what is left of a window if that is less.
@@ -201,7 +202,7 @@ func (l *Limiter) WaitForSome(ctx context.Context, n int64) (int64, error) {
 	if l.Try("", n).Allowed {
 		return n, nil
 	}
-	result := line.Wait(line.Call{Context: ctx, Cost: n, Partial: true, MaxWait: tick.Never}, oneLimit(l))
+	result := line.Wait(line.Call{Context: ctx, Cost: n, Partial: true, MaxWait: tick.Never}, l.Limits(""))
 	return result.Cost, WaitError(&result, 1)
 }
 
@@ -303,8 +304,7 @@ func (l *Limiter) ask(o *op) {
 		l.do(o)
 		return
 	}
-	*o = askBehind(*o, []*line.Line{waiting}, func(o op, ahead tokensAhead) op {
-		o.ahead = ahead[0]
+	o.askInTurn(waiting, func(o op) op {
 		l.do(&o)
 		return o
 	})
@@ -314,21 +314,15 @@ func (l *Limiter) ask(o *op) {
 func (l *Limiter) do(o *op) *Generation {
 	for {
 		g := l.generation()
-		o.pausedUntil = l.pause.until()
-		switch p := &g.policy; p.Shape {
-		case policy.OneWord:
-			done := o.runOnWord(p, &g.word, &l.clock)
-			if done {
+		if g.policy.Shape == policy.OneWord {
+			o.pausedUntil = l.pause.until()
+			if o.runOnWord(&g.policy, &g.word, &l.clock) {
 				return g
 			}
-		case policy.MultiWord:
-			word, held := latch.Try(&g.word)
-			if held {
-				g.word.Store(o.runOnHeld(policy.State{Policy: p, Word: word, Extra: g.extra}, &l.clock))
-				return g
-			}
-		default:
-			o.runOnHeld(policy.State{Policy: p}, &l.clock)
+		} else if h, ok := l.tryHoldIn(g); ok {
+			o.readClock(&l.clock)
+			o.runOnHeld(&h)
+			h.release()
 			return g
 		}
 		l.getPastSeal(g)

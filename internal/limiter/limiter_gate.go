@@ -4,14 +4,14 @@ import (
 	"time"
 	"unsafe"
 
-	"github.com/pawl/pawl/atomic"
 	"github.com/pawl/pawl/internal/clock"
 	"github.com/pawl/pawl/internal/latch"
 	"github.com/pawl/pawl/internal/line"
 	"github.com/pawl/pawl/internal/policy"
+	"github.com/pawl/pawl/internal/table"
 )
 
-// This file makes a Limiter a Joinable and a localLimit.
+// This file makes a Limiter a Gate and a Store.
 
 // Try is as in [Gate].
 func (l *Limiter) Try(_ string, n int64) (d Decision) {
@@ -28,7 +28,28 @@ func (l *Limiter) Taker() func(string, int64) bool {
 }
 
 // Limits is as in [Gate].
-func (l *Limiter) Limits(string) line.Limits { return oneLimit(l) }
+func (l *Limiter) Limits(string) line.Limits { return oneLimit(l, table.ID{}) }
+
+// Adjust is as in [Store].
+func (l *Limiter) Adjust(_ table.ID, n int64) error {
+	l.Charge(n)
+	l.Refund(-n)
+	return nil
+}
+
+// Reset is as in [Store].
+func (l *Limiter) Reset(table.ID) {
+	g, h := l.holdCurrent()
+	clear(h.Extra)
+	h.Word = 0
+	g.resets.Add(1)
+	h.release()
+	l.Resume()
+}
+
+func (g *Generation) returns() Returns {
+	return Returns{Series: g.resets.Load()*2 + 1, Total: g.returned.Load()}
+}
 
 func (l *Limiter) order() rank { return l.rank }
 
@@ -37,92 +58,75 @@ func (l *Limiter) timeBase() *clock.Clock {
 	return &l.clock
 }
 
-func (l *Limiter) hold(string, time.Duration) heldState { return l.holdState() }
+func (l *Limiter) find(_ table.ID, ticketed bool) (s spot, r Returns) {
+	g := l.generation()
+	if l.mayHoldBack() && l.holdsBack() {
+		return s, r
+	}
+	if ticketed {
+		r = g.returns()
+	}
+	s = spot{policy: &g.policy, clock: &l.clock, extra: unsafe.SliceData(g.extra)}
+	if g.policy.Shape != policy.Stateless {
+		s.word = &g.word
+	}
+	return s, r
+}
 
-func (l *Limiter) holdAt(time.Duration) heldState { return l.holdState() }
+func (l *Limiter) hold(table.ID, access, time.Duration) held {
+	_, h := l.holdCurrent()
+	return h
+}
 
-func (l *Limiter) holdState() heldState {
+func (l *Limiter) holdCurrent() (*Generation, held) {
 	for {
 		g := l.generation()
-		if h, held := l.tryHoldIn(g); held {
-			return h
+		if h, ok := l.tryHoldIn(g); ok {
+			return g, h
 		}
 		l.getPastSeal(g)
 	}
 }
 
-func (l *Limiter) tryHold(string) (heldState, bool) { return l.tryHoldIn(l.generation()) }
+func (l *Limiter) tryHold(table.ID, access) (held, bool) { return l.tryHoldIn(l.generation()) }
 
-func (l *Limiter) tryHoldIn(g *Generation) (h heldState, held bool) {
-	h = heldState{state: policy.State{Policy: &g.policy, Extra: g.extra}, pausedUntil: l.pause.until()}
+func (l *Limiter) tryHoldIn(g *Generation) (h held, ok bool) {
+	h = held{State: policy.State{Policy: &g.policy, Extra: g.extra}, pausedUntil: l.pause.until()}
 	if g.policy.Shape == policy.Stateless {
 		return h, true
 	}
 	h.word = &g.word
-	h.state.Word, held = latch.Try(&g.word)
-	return h, held
+	h.Word, ok = latch.Try(&g.word)
+	return h, ok
 }
 
-func (l *Limiter) beginTicket(string) (Returns, *clock.Clock) {
-	return Returns{Total: l.generation().returned.Load()}, &l.clock
-}
+func (*Limiter) forgetIfUnused(table.ID) {}
 
-func (l *Limiter) giveBackTo(_ string, r Receipt, cost, n int64) {
-	h := l.holdState()
-	if g := l.generation(); &g.policy == h.state.Policy { // Otherwise the policy is just changing.
-		g.returned.Add(uint64(r.giveBack(&h.state, Returns{Total: g.returned.Load()}, l.clock.Now(), cost, n)))
-	}
-	h.release(true)
-	l.wake()
-}
-
-func (l *Limiter) forgetIfUnused(string, policy.State) {}
-
-func (l *Limiter) find(string) (*policy.Compiled, *atomic.Word, []uint64) {
-	switch g := l.current.Load(); {
-	case l.mayHoldBack() && l.holdsBack():
-		return nil, nil, nil
-	case g.policy.Shape == policy.Stateless:
-		return &g.policy, nil, nil
-	default:
-		return &g.policy, &g.word, g.extra
-	}
-}
-
-func (l *Limiter) cancel(_ string, r *receipt) {
+func (l *Limiter) cancel(_ table.ID, r *receipt) {
 	l.do(&op{verb: verbCancel, receipt: r})
 	l.wake()
 }
 
-// Adjust is as in [Gate].
-func (l *Limiter) Adjust(_ string, n int64) {
-	l.Charge(n)
-	l.Refund(-n)
+func (l *Limiter) returnsOf(table.ID) Returns { return l.generation().returns() }
+
+func (*Limiter) voidTickets(table.ID, time.Duration) {}
+
+func (l *Limiter) giveBack(taken Layer, n int64) error {
+	g, h := l.holdCurrent()
+	g.returned.Add(uint64(taken.giveBackTo(&h.State, g.returns(), l.clock.Now(), n)))
+	h.release()
+	l.wake()
+	return nil
 }
 
-func (l *Limiter) limit(string) localLimit { return l }
+func (l *Limiter) hub() *line.Hub { return l.lazyHub.Get() }
 
-func (l *Limiter) lineOf(string) *line.Line { return l.line.Load() }
+func (l *Limiter) lineOf(table.ID) *line.Line { return l.line.Load() }
+
+func (l *Limiter) setLine(_ table.ID, waiting *line.Line) { l.line.Store(waiting) }
+
+func (l *Limiter) paused(table.ID) bool { return l.pause.holds(&l.clock) }
+
+func (l *Limiter) limitID(table.ID) line.LimitID { return line.LimitID{Owner: unsafe.Pointer(l)} }
 
 func (*Limiter) planName() policy.Rules { return "" }
-
-// Hub is as in line.Limit.
-func (l *Limiter) Hub() *line.Hub { return l.hub.Get() }
-
-// Line is as in line.Limit.
-func (l *Limiter) Line() *line.Line { return l.line.Load() }
-
-// SetLine is as in line.Limit.
-func (l *Limiter) SetLine(waiting *line.Line) { l.line.Store(waiting) }
-
-// Refill is as in line.Limit.
-func (l *Limiter) Refill(tokens int64) time.Duration { return l.Policy().Rules.RefillTime(tokens) }
-
-// ID is as in line.Limit.
-func (l *Limiter) ID() line.LimitID { return line.LimitID{Owner: unsafe.Pointer(l)} }
-
-// Respent is as in line.Limit.
-func (l *Limiter) Respent(since time.Duration) (tokens, limit int64) { return respent(l, since) }
-
-// Paused is as in line.Limit.
-func (l *Limiter) Paused() bool { return l.pause.holds(&l.clock) }

@@ -1,150 +1,205 @@
 package limiter
 
 import (
-	"math"
+	"encoding/binary"
+	"slices"
+	"sync"
 	"time"
 
-	"github.com/pawl/pawl/internal/clock"
 	"github.com/pawl/pawl/internal/line"
-	"github.com/pawl/pawl/internal/policy"
 	"github.com/pawl/pawl/internal/table"
 	"github.com/pawl/pawl/internal/tick"
 )
 
-// This file is what a line sees of local limiters.
+// This file is what a line sees of local limits.
 
-// localLimit is a Limiter, or one key of a Keyed.
-type localLimit interface {
-	line.Limit
-	// holdAt is hold of a Joinable.
-	holdAt(at time.Duration) heldState
-	timeBase() *clock.Clock
-	// planName is empty unless the limit is a key under a Plan.
-	planName() policy.Rules
+// limit is one state, as a line.Limit.
+type limit struct {
+	store Store
+	key   table.ID
+	terms Terms
 }
 
-// limits is the local limits of one request, as a line.Limits.
+func (l *limit) Hub() *line.Hub { return l.store.hub() }
+
+func (l *limit) Line() *line.Line { return l.store.lineOf(l.key) }
+
+func (l *limit) SetLine(waiting *line.Line) { l.store.setLine(l.key, waiting) }
+
+func (l *limit) Refill(tokens int64) time.Duration { return l.store.Policy().Rules.RefillTime(tokens) }
+
+func (l *limit) Paused() bool { return l.store.paused(l.key) }
+
+func (l *limit) ID() line.LimitID { return l.store.limitID(l.key) }
+
+func (l *limit) Respent(since time.Duration) (tokens, limit int64) {
+	h, epoch := l.store.hold(l.key, 0, present), epochOf(l.store)
+	defer h.release()
+	now := line.Now() - epoch
+	h.enter(now)
+	return h.Respent(max(since-epoch, 0), now), h.Policy.Limit
+}
+
+// limits is the local limits of one key's requests, as a line.Limits. Its slices share their indexes.
 type limits struct {
-	// parts are in order of rank, and bound has the same limits.
 	parts []line.Part
-	bound []boundLimit
+	each  []limit
 	name  string
-	// states is scratch space, which the hub's lock guards.
-	states []heldState
-	// metered is as in Joint.
-	metered bool
 }
 
-// boundLimit has its epoch at hand.
-type boundLimit struct {
-	localLimit
-	epoch time.Duration
-}
-
-func oneLimit(l localLimit) *limits {
+func oneLimit(s Store, key table.ID) *limits {
 	one := &struct { // One allocation holds them all.
 		limits
 		part  [1]line.Part
-		bound [1]boundLimit
-		state [1]heldState
-	}{part: [1]line.Part{{Limit: l}}, bound: [1]boundLimit{{l, epochOf(l.timeBase())}}}
-	one.limits = limits{parts: one.part[:], bound: one.bound[:], states: one.state[:], metered: true}
+		limit [1]limit
+	}{limit: [1]limit{{store: s, key: key}}}
+	one.part[0].Limit = &one.limit[0]
+	one.limits = limits{parts: one.part[:], each: one.limit[:]}
 	return &one.limits
+}
+
+// LimitsOf returns what a request of some layers must wait for. Of their costs, only those that are Fixed count.
+func LimitsOf(layers []Layer) line.Limits {
+	layers = slices.Clone(layers)
+	slices.SortFunc(layers, func(a, b Layer) int { return compareLimits(&a, &b) })
+	ls := &limits{parts: make([]line.Part, len(layers)), each: make([]limit, len(layers))}
+	name := make([]byte, 0, 256)
+	for i := range layers {
+		l := &layers[i]
+		ls.each[i] = limit{l.Store, l.Key, l.Terms}
+		ls.parts[i] = line.Part{Limit: &ls.each[i], Cost: l.FixedCost(), Shared: l.Terms&Shared != 0}
+		plan := l.Store.planName()
+		for _, number := range [...]uint64{uint64(l.Store.order()), uint64(l.FixedCost()), uint64(len(plan))} {
+			name = binary.AppendUvarint(name, number)
+		}
+		name = append(l.Key.Append(name), plan...)
+	}
+	ls.name = string(name)
+	return ls
+}
+
+// PartCost returns what a request costs at a limit with the given fixed cost, or 0 for none. A negative cost is refused everywhere.
+func PartCost(fixed, cost int64) int64 {
+	if fixed != 0 && cost > 0 {
+		return fixed
+	}
+	return cost
 }
 
 func (ls *limits) Parts() []line.Part { return ls.parts }
 
 func (ls *limits) Name() string { return ls.name }
 
-func (ls *limits) Plan() string { return string(ls.bound[0].planName()) }
+func (ls *limits) Plan() string { return string(ls.each[0].store.planName()) }
 
-// Take keeps its states in ls and not on the stack, which every goroutine that waits would then have to grow.
+// attempt is the memory of a line's transaction. It is not on the stack, which every goroutine that waits would then have to grow.
+type attempt struct {
+	transaction
+}
+
+var attempts = sync.Pool{New: func() any { return new(attempt) }}
+
+// begin returns the transaction for a request of the given cost. Call recycle when done with it.
+func (ls *limits) begin(cost int64) *attempt {
+	t := attempts.Get().(*attempt)
+	layers := slices.Grow(t.layers, len(ls.each))[:len(ls.each)]
+	for i, l := range ls.each {
+		layers[i].Store, layers[i].Key, layers[i].Cost, layers[i].Terms = l.store, l.key, PartCost(ls.parts[i].Cost, cost), l.terms
+	}
+	t.transaction = begin(layers, t.cells)
+	return t
+}
+
+func (t *attempt) recycle() {
+	clear(t.layers)
+	clear(t.cells)
+	t.layers = t.layers[:0]
+	attempts.Put(t)
+}
+
+// Take dates the permit at the time when it fell due, and so is not [transaction.decide], which decides in the present.
 func (ls *limits) Take(a line.Attempt) (got line.Outcome) {
-	states := ls.states
-	defer clear(states)
-	at := present
+	t := ls.begin(a.Cost)
+	defer t.recycle()
+	verb := Take
 	if a.Until == 0 {
-		at = outOfTurn
+		verb = Look
 	}
-	for i := range states {
-		states[i] = ls.bound[i].holdAt(at)
-	}
+	t.hold(verb, nil)
+	t.enter(a.From)
 	got.Cost, got.At = a.Cost, a.From
-	if s := &states[0]; a.Partial && a.Skip&1 == 0 {
-		got.Cost = s.state.Portion(max(a.From-ls.bound[0].epoch, s.pausedUntil), a.Cost)
+	if c := &t.cells[0]; a.Partial && a.Skip&1 == 0 {
+		got.Cost = c.held.Portion(max(c.op.now, c.op.pausedUntil), a.Cost)
+		c.op.n = got.Cost
 	}
 	noRoom := false
-	for i := range states {
-		if a.Skip>>i&1 != 0 {
+	for i := range t.cells {
+		c := &t.cells[i]
+		if a.Skip>>c.layer&1 != 0 {
 			continue
 		}
-		s, epoch := &states[i], ls.bound[i].epoch
-		o := op{now: a.From - epoch, n: partCost(ls.parts[i].Cost, got.Cost), pausedUntil: s.pausedUntil}
-		got.Ready[i] = o.earliest(&s.state)
-		if got.Ready[i] != tick.Never {
-			got.Ready[i] = min(tick.Add(got.Ready[i], epoch), tick.Never-1) // Even the longest pause can be lifted.
+		ready := c.op.earliest(&c.held.State)
+		if ready != tick.Never {
+			ready = min(tick.Add(ready, a.From-c.op.now), tick.Never-1) // Even the longest pause can be lifted.
 		}
-		if s.full && !s.admitWhenFull {
-			got.Ready[i], noRoom = max(got.Ready[i], a.From+table.FullRetry), true
+		if c.held.full && !c.held.admitWhenFull {
+			ready, noRoom = max(ready, a.From+table.FullRetry), true
 		}
-		got.At = max(got.At, got.Ready[i])
+		got.Ready[c.layer], got.At = ready, max(got.At, ready)
 	}
-	whole := Decision{Never: got.At == tick.Never, Limit: math.MaxInt64, Remaining: math.MaxInt64}
-	whole.Allowed = !whole.Never && !noRoom && got.At <= a.Until
-	for i := range states {
-		s := &states[i]
-		o := op{now: min(got.At, max(a.From, a.Until)) - ls.bound[i].epoch, pausedUntil: s.pausedUntil}
-		charged := whole.Allowed && a.Skip>>i&1 == 0
-		if charged {
+	never := got.At == tick.Never
+	allowed := !never && !noRoom && got.At <= a.Until
+	for i := range t.cells {
+		c := &t.cells[i]
+		at := c.op.now + (min(got.At, max(a.From, a.Until)) - a.From)
+		if allowed && a.Skip>>c.layer&1 == 0 {
 			// Book from a nanosecond earlier, as for a reservation. A plain take would round each interval up, and lose some of the rate.
-			s.state.Book(o.now-1, o.now, partCost(ls.parts[i].Cost, got.Cost))
+			t.take(c, at-1, at)
 		}
-		o.Limit = s.state.Policy.Limit
+		c.op.now, c.op.Decision = at, Decision{Allowed: allowed, Never: never, Full: c.held.full && allowed}
 		if a.Describe {
-			o.describe(&s.state)
+			c.op.describe(&c.held.State)
 		}
-		s.release(charged)
-		merge(&whole, &o.Decision, ls.parts[i].Cost, ls.metered)
-		whole.Full = whole.Full || s.full && whole.Allowed
 	}
-	if noRoom && !whole.Never {
-		whole.Full, whole.RetryAfter = true, table.FullRetry
+	t.end(allowed, false)
+	Fold(t.layers, &got.Decision)
+	if noRoom && !never {
+		got.Full, got.RetryAfter = true, table.FullRetry
 	}
-	got.Decision = whole
 	return got
 }
 
-func (ls *limits) Forecast(c *line.Call, maxWait time.Duration, ahead tokensAhead) (line.Decision, error) {
-	held := make([]heldPart, 1)
-	if len(ls.parts) > 1 {
-		held = make([]heldPart, len(ls.parts)) // On the heap, for the same reason.
+func (ls *limits) Forecast(call *line.Call, maxWait time.Duration, ahead [line.MaxParts]int64) (d Decision, _ error) {
+	cost := call.Cost
+	if first := &ls.each[0]; call.Partial {
+		cost = portion(first.store, first.key, cost)
 	}
-	for i := range held {
-		held[i] = heldPart{heldState: ls.bound[i].holdAt(outOfTurn), partTerms: partTerms{cost: ls.parts[i].Cost, epoch: ls.bound[i].epoch}}
-		if held[i].copied { // Those ahead go at another rate. Too low a count only makes a hopeless waiter fail later.
-			ahead[i] = 0
-		}
+	t := ls.begin(cost)
+	defer t.recycle()
+	for i := range t.cells {
+		t.cells[i].op.ahead = ahead[t.cells[i].layer]
+		t.layers[i].Terms &^= Shared // A line books nothing.
 	}
-	o := op{verb: verbPeek, n: c.Cost, maxWait: maxWait}
-	if s := &held[0]; c.Partial {
-		o.n = s.state.Portion(line.Now()-s.epoch, c.Cost)
-	}
-	decideTogether(&o, held, ahead, ls.metered)
+	a, why := t.decide(&Question{Verb: Look, MaxWait: maxWait})
+	Fold(t.layers, &d)
+	d.Delay = a.Delay
 	switch {
-	case o.Allowed || o.Never || o.Full:
-	case o.reason == tooLate:
-		return o.Decision, line.ErrLate
-	case o.reason == queueFull:
-		return o.Decision, line.ErrQueueFull
+	case d.Allowed || d.Never || d.Full:
+	case why == tooLate:
+		return d, line.ErrLate
+	case why == queueFull:
+		return d, line.ErrQueueFull
 	default: // It is too far ahead to book, which a line does not do.
-		o.Allowed = true
+		d.Allowed = true
 	}
-	return o.Decision, nil
+	return d, nil
 }
 
-// respent is as in line.Limit.
-func respent(l localLimit, since time.Duration) (tokens, limit int64) {
-	held, epoch := l.holdAt(outOfTurn), epochOf(l.timeBase())
-	defer held.release(false)
-	return held.state.Respent(max(since-epoch, 0), line.Now()-epoch), held.state.Policy.Limit
+// portion is policy.State.Portion of a key, in the present.
+func portion(s Store, key table.ID, n int64) int64 {
+	h := s.hold(key, 0, present)
+	defer h.release()
+	now := s.timeBase().Now()
+	h.enter(now)
+	return h.Portion(now, n)
 }

@@ -5,27 +5,35 @@ import (
 
 	"github.com/pawl/pawl/atomic"
 	"github.com/pawl/pawl/internal/clock"
+	"github.com/pawl/pawl/internal/latch"
 	"github.com/pawl/pawl/internal/policy"
+	"github.com/pawl/pawl/internal/table"
 	"github.com/pawl/pawl/internal/tick"
 )
 
-type verb uint8
+// Verb is what is asked of a limit.
+type Verb uint8
 
+// These ask for tokens, and so can be refused.
 const (
-	verbTake    verb = iota
-	verbReserve      // A take that leaves a receipt if it books ahead.
-	verbPeek
+	Take Verb = iota
+	// Reserve is a take that leaves a receipt if it books ahead.
+	Reserve
+	// Look answers as Take would, and takes nothing. It is part of a request, so a key moves to the policy that it names.
+	Look
+	// Peek is Look that changes nothing at all.
+	Peek
+
 	verbRefund
 	verbCharge
 	verbCancel
 )
 
-// isQuery reports whether the verb asks for tokens, and so can be refused.
-func (v verb) isQuery() bool { return v == verbTake || v == verbReserve || v == verbPeek }
+func (v Verb) takes() bool { return v == Take || v == Reserve }
 
 // op is one verb, its arguments and its outcome.
 type op struct {
-	verb verb
+	verb Verb
 	// hasTime is set if the caller gave now. Otherwise the clock is read for it, after the state.
 	hasTime bool
 	now     time.Duration
@@ -33,14 +41,14 @@ type op struct {
 	maxWait time.Duration
 	// pausedUntil is the time before which no permit acts.
 	pausedUntil time.Duration
-	// plan is the policy that a key is asked under, if that is not its table's.
-	plan *policy.Compiled
-	// ahead is the tokens that a line is to get first. It is for verbPeek only.
+	// ahead is the tokens that a line is to get first. It is for Look and Peek only.
 	ahead int64
+	// spare is tokens that the request has besides the limit's, as an account's credit, or if negative must leave there, as headroom.
+	spare int64
 
 	Decision
 	reason reason
-	// receipt is written by verbReserve and read by verbCancel.
+	// receipt is written by Reserve and read by verbCancel.
 	receipt *receipt
 }
 
@@ -57,9 +65,9 @@ const (
 // run applies the verb to s. It may be run again, on a newer state.
 func (o *op) run(s *policy.State) {
 	switch o.verb {
-	case verbTake, verbReserve:
+	case Take, Reserve:
 		o.decide(s)
-	case verbPeek:
+	case Look, Peek:
 		future := o.afterLine(s)
 		o.decide(&future.State)
 		future.recycle()
@@ -82,8 +90,8 @@ func (o *op) decide(s *policy.State) {
 	if o.n != 0 {
 		act := o.earliest(s)
 		o.judge(s, act, s.Policy.QueueTime)
-		if o.Allowed && o.verb != verbPeek {
-			o.book(s, act)
+		if o.Allowed && o.verb.takes() {
+			o.book(s, o.now, act)
 		}
 	}
 	o.describe(s)
@@ -94,7 +102,11 @@ func (o *op) earliest(s *policy.State) time.Duration {
 	if o.n < 0 {
 		return tick.Never
 	}
-	return s.Earliest(max(o.now, o.pausedUntil), o.n)
+	from, needed := max(o.now, o.pausedUntil), tick.Sum(o.n, -o.spare)
+	if needed <= 0 {
+		return from
+	}
+	return s.Earliest(from, needed)
 }
 
 // judge decides on a permit that would act at the given time, and may be booked as far ahead as reach.
@@ -121,21 +133,21 @@ func (o *op) judge(s *policy.State, act, reach time.Duration) {
 	}
 }
 
-func (o *op) book(s *policy.State, act time.Duration) {
-	if o.verb != verbReserve || act == o.now {
-		s.Book(o.now, act, o.n)
+func (o *op) book(s *policy.State, now, act time.Duration) {
+	if o.verb != Reserve || act == now {
+		s.Book(now, act, o.n)
 		return
 	}
 	before := s.Clone()
-	s.Book(o.now, act, o.n)
+	s.Book(now, act, o.n)
 	o.receipt = &receipt{act: act, before: before, after: s.Clone()}
 }
 
 // describe fills in Limit, Remaining and ResetAfter.
 func (o *op) describe(s *policy.State) {
 	var freshAt time.Duration
-	o.Limit = s.Policy.Limit
 	o.Remaining, freshAt = s.Balance(o.now)
+	o.Limit, o.Remaining = tick.Sum(s.Policy.Limit, o.spare), max(tick.Sum(o.Remaining, o.spare), 0)
 	if o.now < o.pausedUntil || o.ahead > 0 {
 		o.Remaining = 0
 	}
@@ -159,7 +171,7 @@ func (o *op) readClock(clk *clock.Clock) {
 // runOnWord runs o on a one-word state, without a lock. It reports false, having changed nothing, if the word is sealed.
 func (o *op) runOnWord(p *policy.Compiled, word *atomic.Word, clk *clock.Clock) bool {
 	for {
-		seen := word.Load() // Linearizes: a verb that changes nothing.
+		seen := latch.Load(word) // Linearizes: a verb that changes nothing.
 		if seen.Sealed() {
 			return false
 		}
@@ -172,11 +184,38 @@ func (o *op) runOnWord(p *policy.Compiled, word *atomic.Word, clk *clock.Clock) 
 	}
 }
 
-// runOnHeld runs o on a state that nobody else can change, and returns its word.
-func (o *op) runOnHeld(s policy.State, clk *clock.Clock) atomic.State {
-	o.readClock(clk)
-	o.run(&s)
-	return s.Word
+// access returns what the op needs of a key, under a policy that admits so many tokens at once. Only what can leave a key in use adds it.
+func (o *op) access(limit int64) access {
+	switch {
+	case o.verb == Peek:
+		return 0
+	case o.verb == verbRefund || o.verb == verbCancel:
+		return amends
+	case o.verb == verbCharge || o.verb.takes() && o.n > 0 && o.n <= limit:
+		return taking
+	}
+	return naming
+}
+
+// runOnHeld runs o on a state that has been entered.
+func (o *op) runOnHeld(h *held) {
+	o.pausedUntil = h.pausedUntil
+	o.run(&h.State)
+	o.heedFull(h)
+	if o.verb == verbCharge || o.verb.takes() && o.Allowed && o.n > 0 {
+		h.charged(o.now, o.n)
+	}
+}
+
+// heedFull amends a decision that was made on a fresh state, if that is a new key's which found no room.
+func (o *op) heedFull(h *held) {
+	switch {
+	case !h.full || o.Never || o.n <= 0:
+	case h.admitWhenFull:
+		o.Full = o.Allowed
+	default:
+		o.Decision = Decision{Full: true, RetryAfter: max(o.RetryAfter, table.FullRetry), Limit: o.Limit}
+	}
 }
 
 // sinceEpoch converts a caller's time, keeping it apart from tick.Never.
@@ -188,4 +227,12 @@ func timeUntil(at, now time.Duration) time.Duration {
 		return 0
 	}
 	return max(at, now) - now
+}
+
+// waitUntil returns how long it is until a time that has not passed, or tick.Never.
+func waitUntil(at, now time.Duration) time.Duration {
+	if at == tick.Never {
+		return tick.Never
+	}
+	return at - now
 }

@@ -6,7 +6,6 @@ import (
 
 	pawlatomic "github.com/pawl/pawl/atomic"
 	"github.com/pawl/pawl/internal/latch"
-	"github.com/pawl/pawl/internal/multiword"
 	"github.com/pawl/pawl/internal/policy"
 	"github.com/pawl/pawl/internal/table"
 	"github.com/pawl/pawl/internal/tick"
@@ -17,18 +16,11 @@ import (
 // A refund must leave the limit as spent as if the true cost had been taken in the first place, or more. tick.Bucket.GiveBack works
 // that out from the state that the take left, and from what other tickets have given back since. So each limit counts those tokens.
 
-// Receipt is what a refund must know of a take.
-type Receipt struct {
-	Policy  *policy.Compiled
-	At      time.Duration
-	Marks   multiword.Marks
-	Returns Returns
-}
-
 // Returns counts the tokens that a limit's tickets have given back.
 type Returns struct {
-	// Series changes when the count begins anew. An odd one has begun with a reset or a change of policy, which voids earlier tickets.
-	Series, Total uint64
+	// Series changes when the count begins anew. An odd one has begun with the loss of a state, as by a reset, which voids earlier tickets.
+	Series uint32
+	Total  uint64
 }
 
 // Since returns the tokens that have come back since an earlier count. ok is false if the tickets of that time are void.
@@ -39,25 +31,25 @@ func (r Returns) Since(then Returns) (tokens uint64, ok bool) {
 	return r.Total, r.Series%2 == 0
 }
 
-// giveBack refunds up to n tokens of the take, which had the given cost, and returns how many.
-// Another policy cannot tell which tokens have been regained, and so refunds none.
-func (r *Receipt) giveBack(s *policy.State, returns Returns, now time.Duration, cost, n int64) int64 {
-	returned, ok := returns.Since(r.Returns)
-	if !ok || s.Policy != r.Policy {
-		return 0
+// Settle corrects the cost of a layer that has been charged. Only an account that finds no room gives an error.
+func (l *Layer) Settle(actual int64) error {
+	switch {
+	case actual > l.Cost:
+		return l.Store.Adjust(l.Key, actual-l.Cost)
+	case actual == l.Cost || l.policy.Shape == policy.Stateless:
+		return nil
 	}
-	return s.GiveBack(r.Marks, now, tick.Take{At: r.At, Cost: cost, Returned: returned}, n)
+	return l.Store.giveBack(*l, l.Cost-actual)
 }
 
-// Settle corrects the cost of a layer that has been charged.
-func (l *Layer) Settle(actual int64) {
-	switch {
-	case l.Receipt.Policy.Shape == policy.Stateless:
-	case actual > l.Cost:
-		l.Limiter.Adjust(l.Key, actual-l.Cost)
-	case actual < l.Cost:
-		l.Limiter.giveBackTo(l.Key, l.Receipt, l.Cost, l.Cost-actual)
+// giveBackTo refunds up to n tokens of the layer's take to a state whose count is returns, and returns how many.
+// A state that SetPolicy has converted cannot tell which tokens have been regained, and so gets none.
+func (l *Layer) giveBackTo(s *policy.State, returns Returns, now time.Duration, n int64) int64 {
+	returned, ok := returns.Since(Returns{l.series, l.returned})
+	if !ok || s.Policy != l.policy {
+		return 0
 	}
+	return s.GiveBack(l.marks, now, tick.Take{At: l.at, Cost: l.Cost, Returned: returned}, n)
 }
 
 // keyReturns has the Returns of keys in a table of their own, so that only keys with a refund pay for them.
@@ -65,13 +57,13 @@ func (l *Layer) Settle(actual int64) {
 type keyReturns[K comparable] struct {
 	// wanted is set by the first ticket, and table by the first count.
 	wanted atomic.Bool
-	table  atomic.Pointer[table.Table[K, returnsPolicy]]
+	table  atomic.Pointer[table.Table[K, returnsPolicy, *guest]]
 	// validFrom is the time of the earliest take that can be refunded, if its key had no count then.
 	// It rises when the table has no room to void the tickets of one key.
 	validFrom atomic.Int64
 }
 
-var lastSeries atomic.Uint64
+var lastSeries atomic.Uint32
 
 // The extra words of a key's Returns.
 const (
@@ -88,7 +80,7 @@ type returnsPolicy struct{}
 func (returnsPolicy) Width() int { return returnsWords }
 
 func (returnsPolicy) Fresh(words []uint64, _ time.Duration) pawlatomic.State {
-	words[seriesWord], words[totalWord], words[untilWord] = lastSeries.Add(2), 0, 0
+	words[seriesWord], words[totalWord], words[untilWord] = uint64(lastSeries.Add(2)), 0, 0
 	return 0
 }
 
@@ -96,12 +88,18 @@ func (returnsPolicy) FreshAt(_ pawlatomic.State, words []uint64) time.Duration {
 	return time.Duration(words[untilWord])
 }
 
-func (returnsPolicy) Forgotten([]uint64) {}
-
+// of returns the count of a key, for a ticket.
 func (rs *keyReturns[K]) of(name *table.Name[K]) (r Returns) {
-	rs.visit(name, false, func(words []uint64) { r = Returns{words[seriesWord], words[totalWord]} })
+	if !rs.wanted.Load() {
+		rs.wanted.Store(true)
+	}
+	if counts := rs.table.Load(); counts != nil && counts.Len() > 0 {
+		rs.visit(name, false, func(words []uint64) { r = returnsIn(words) })
+	}
 	return r
 }
+
+func returnsIn(words []uint64) Returns { return Returns{uint32(words[seriesWord]), words[totalWord]} }
 
 // visit calls use with the words of a key's count, and reports whether it did. With add, it makes the count if there is room.
 func (rs *keyReturns[K]) visit(name *table.Name[K], add bool, use func(words []uint64)) bool {
@@ -121,7 +119,7 @@ func (rs *keyReturns[K]) visit(name *table.Name[K], add bool, use func(words []u
 	if held {
 		latch.Hold(entry.Word())
 	} else if add {
-		_, held = entry.Insert(0)
+		_, held = entry.Insert(nil, 0)
 	}
 	if held {
 		use(entry.Extra())
@@ -130,23 +128,24 @@ func (rs *keyReturns[K]) visit(name *table.Name[K], add bool, use func(words []u
 	return held
 }
 
-// changeReturns calls use with the words of the count of a key, whose state s the caller holds, and keeps them as long as s lasts.
+// changeReturns calls use with the words of the count of a key that the caller holds, and keeps them until the given time.
 // It reports false if the table is full, which then makes no refund.
-func (k *Keyed[K]) changeReturns(name *table.Name[K], s *policy.State, use func(words []uint64)) bool {
-	rs, freshAt := &k.returns, s.Policy.FreshAt(s.Word, s.Extra)
+func (k *Keyed[K]) changeReturns(name *table.Name[K], until time.Duration, use func(words []uint64)) bool {
+	rs := &k.returns
 	if rs.table.Load() == nil {
-		rs.table.CompareAndSwap(nil, table.New[K](returnsPolicy{}, k.tableConfig()))
+		rs.table.CompareAndSwap(nil, table.New[K, *guest](returnsPolicy{}, k.tableConfig()))
 	}
 	return rs.visit(name, true, func(words []uint64) {
-		words[untilWord] = max(words[untilWord], uint64(freshAt))
+		words[untilWord] = max(words[untilWord], uint64(until))
 		use(words)
 	})
 }
 
-// voidTickets ends the refunds of a key whose state s is about to be reset or converted.
-func (k *Keyed[K]) voidTickets(name *table.Name[K], s policy.State) {
+// voidTickets ends the refunds of a key that the caller holds, as it loses a state. Its states are in use until the given time.
+func (k *Keyed[K]) voidTickets(name *table.Name[K], until time.Duration) {
 	rs := &k.returns
-	if !rs.wanted.Load() || k.changeReturns(name, &s, func(words []uint64) { words[seriesWord], words[totalWord] = lastSeries.Add(2)+1, 0 }) {
+	void := func(words []uint64) { words[seriesWord], words[totalWord] = uint64(lastSeries.Add(2)+1), 0 }
+	if !rs.wanted.Load() || k.changeReturns(name, until, void) {
 		return
 	}
 	for seen, now := rs.validFrom.Load(), int64(k.clock.Now()); seen <= now && !rs.validFrom.CompareAndSwap(seen, now+1); {
@@ -154,16 +153,17 @@ func (k *Keyed[K]) voidTickets(name *table.Name[K], s policy.State) {
 	}
 }
 
-// settle refunds up to n tokens of a take to a key that the caller holds, and releases it.
-func (k *Keyed[K]) settle(name *table.Name[K], h heldState, r Receipt, cost, n int64) {
-	if h.word != nil && h.newKey == nil {
-		k.changeReturns(name, &h.state, func(words []uint64) {
-			if words[seriesWord] != r.Returns.Series && int64(r.At) < k.returns.validFrom.Load() {
-				return
+// settle refunds up to n tokens of a layer's take to a key that the caller holds, and releases it.
+func (k *Keyed[K]) settle(name *table.Name[K], h *held, l *Layer, n int64) {
+	now := k.clock.Now()
+	h.enter(now)
+	if h.word != nil && !h.private && n > 0 {
+		k.changeReturns(name, h.usedUntil(), func(words []uint64) {
+			if returns := returnsIn(words); returns.Series == l.series || int64(l.at) >= k.returns.validFrom.Load() {
+				words[totalWord] += uint64(l.giveBackTo(&h.State, returns, now, n))
 			}
-			words[totalWord] += uint64(r.giveBack(&h.state, Returns{words[seriesWord], words[totalWord]}, k.clock.Now(), cost, n))
 		})
 	}
-	h.release(false)
+	h.release()
 	k.afterRefund(name)
 }

@@ -107,6 +107,10 @@ func takeFromWordSlow(p *policy.Compiled, word *atomic.Word, seen atomic.State, 
 	}
 }
 
+// refusesUntil returns the time that the present surely had not passed when a state was loaded, by bounds that were read after it.
+// The margin is there because the processor may have read its counter before it loaded the state.
+func refusesUntil(early, late time.Duration) time.Duration { return late + 2*(late-early) }
+
 // takeWithin is Meter.Take at a time between two bounds. It refuses if the result would depend on which.
 func takeWithin(p *policy.Compiled, s atomic.State, early, late time.Duration, n int64) (atomic.State, bool) {
 	bucket := p.Bucket()

@@ -6,6 +6,7 @@ import (
 	"fmt"
 
 	"github.com/pawl/pawl/internal/line"
+	"github.com/pawl/pawl/internal/table"
 	"github.com/pawl/pawl/internal/tick"
 )
 
@@ -49,10 +50,10 @@ func WaitError(r *line.Result, cost int64) error {
 }
 
 // finishWait is the rest of WaitN on a limiter or a key, whose first try has given d.
-func finishWait(ctx context.Context, n int64, d Decision, limit localLimit) error {
+func finishWait(ctx context.Context, n int64, d Decision, s Store, key table.ID) error {
 	result := line.Result{Decision: d}
 	if !d.IsFinal() {
-		result = line.Wait(line.Call{Context: ctx, Cost: n, MaxWait: tick.Never}, oneLimit(limit))
+		result = line.Wait(line.Call{Context: ctx, Cost: n, MaxWait: tick.Never}, oneLimit(s, key))
 	}
 	return WaitError(&result, n)
 }

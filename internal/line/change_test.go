@@ -135,7 +135,7 @@ func TestSmallerBurstFailsOnlyWhatNoLongerFits(t *testing.T) {
 		s.enter(s.ctx, "small", 1)
 		check.Is(s, s.controls.SetPolicy(policy("10/s burst 2")), nil)
 		s.sleep(time.Second)
-		check.Same(s, "served", s.times("small"), 400*ms)
+		check.Same(s, "served", s.times("small"), 100*ms)
 	})
 }
 

@@ -46,6 +46,10 @@ func (b *bucket) Charge(s []uint64, now time.Duration, n int64) {
 	s[0] = uint64(b.meter.Charge(atomic.State(s[0]), now, n))
 }
 
+func (b *bucket) Drain(s []uint64, now time.Duration, n int64) {
+	s[0] = (*tick.Bucket)(&b.meter).Drain(s[0], now, n)
+}
+
 func (b *bucket) Refund(s []uint64, now time.Duration, n int64) {
 	s[0] = uint64(b.meter.Refund(atomic.State(s[0]), now, n))
 }
@@ -65,10 +69,15 @@ func (b *bucket) InUse(s []uint64, now time.Duration) int64 {
 	return (*tick.Bucket)(&b.meter).InUse(s[0], now)
 }
 
-func (b *bucket) Carry(s []uint64, now time.Duration, from Member, old []uint64) {
+func (b *bucket) Carry(s []uint64, now time.Duration, from Member, old []uint64, keepsDebt bool) {
 	if was, ok := from.(*bucket); ok {
-		s[0] = uint64(b.meter.Carry(atomic.State(old[0]), now, &was.meter))
+		s[0] = uint64(CarryWord(&b.meter, now, &was.meter, atomic.State(old[0]), keepsDebt))
 	} else {
-		carryTokens(b, s, now, from, old)
+		carryTokens(b, s, now, from, old, keepsDebt)
 	}
+}
+
+// CarryWord is [Member.Carry] from one bucket to another.
+func CarryWord(to *atomic.Meter, now time.Duration, from *atomic.Meter, old atomic.State, keepsDebt bool) atomic.State {
+	return to.Carry(atomic.State((*tick.Bucket)(from).Trim(uint64(old), now, to.Limit(), keepsDebt)), now, from)
 }

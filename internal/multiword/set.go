@@ -3,6 +3,7 @@
 package multiword
 
 import (
+	"cmp"
 	"math"
 	"time"
 
@@ -23,6 +24,8 @@ type Member interface {
 	// Book charges n tokens that act at the time act, which precedes neither now nor Earliest.
 	Book(s []uint64, now, act time.Duration, n int64)
 	Charge(s []uint64, now time.Duration, n int64)
+	// Drain is Charge, but no further than to empty.
+	Drain(s []uint64, now time.Duration, n int64)
 	Refund(s []uint64, now time.Duration, n int64)
 	// GiveBack refunds up to n tokens of a take, as far as they have not been regained, and returns how many.
 	// mark is the first word of the state that the take left, or 0.
@@ -32,8 +35,9 @@ type Member interface {
 	InUse(s []uint64, now time.Duration) int64
 	// FreshAt returns the time from which s decides as a fresh state would, or tick.Never.
 	FreshAt(s []uint64) time.Duration
-	// Carry fills s, which is zero, with the use recorded in old, a state of from. Between different types, that is the tokens in use.
-	Carry(s []uint64, now time.Duration, from Member, old []uint64)
+	// Carry fills s, which is zero, with the use recorded in old, a state of from. Between different types, that is
+	// the tokens in use. It leaves out their [tick.Surplus].
+	Carry(s []uint64, now time.Duration, from Member, old []uint64, keepsDebt bool)
 }
 
 // Set is the conjunction of its members. Its state is theirs, end to end.
@@ -102,6 +106,13 @@ func (set *Set) Book(s []uint64, now, act time.Duration, n int64) {
 func (set *Set) Charge(s []uint64, now time.Duration, n int64) {
 	for _, m := range set.members {
 		m.Charge(s[m.start:m.end], now, n)
+	}
+}
+
+// Drain takes n tokens from every member, each no further than to empty.
+func (set *Set) Drain(s []uint64, now time.Duration, n int64) {
+	for _, m := range set.members {
+		m.Drain(s[m.start:m.end], now, n)
 	}
 }
 
@@ -182,21 +193,43 @@ func (set *Set) InUse(member int, s []uint64, now time.Duration) int64 {
 
 // Carry fills s, which is zero, with the use recorded in old, a state of from, as it is at now. It may alter old.
 // Member i follows the member predecessors[i] of from, or is fresh if that is negative.
-func (set *Set) Carry(s []uint64, now time.Duration, from *Set, old []uint64, predecessors []int) {
+func (set *Set) Carry(s []uint64, now time.Duration, from *Set, old []uint64, predecessors []int, keepsDebt bool) {
 	for i, m := range set.members {
 		if predecessors[i] < 0 {
 			m.Reset(s[m.start:m.end], now)
 			continue
 		}
 		was := from.members[predecessors[i]]
-		m.Carry(s[m.start:m.end], now, was.Member, old[was.start:was.end])
+		m.Carry(s[m.start:m.end], now, was.Member, old[was.start:was.end], keepsDebt)
+	}
+}
+
+// KeepMostUsed gives each member the more used of its states in s and in other.
+func (set *Set) KeepMostUsed(s, other []uint64, now time.Duration) {
+	for _, m := range set.members {
+		own, rival := s[m.start:m.end], other[m.start:m.end]
+		if cmp.Or(cmp.Compare(m.InUse(rival, now), m.InUse(own, now)), cmp.Compare(m.FreshAt(rival), m.FreshAt(own))) > 0 {
+			copy(own, rival)
+		}
 	}
 }
 
 // carryTokens is Carry between members of different types.
-func carryTokens(to Member, s []uint64, now time.Duration, from Member, old []uint64) {
+func carryTokens(to Member, s []uint64, now time.Duration, from Member, old []uint64, keepsDebt bool) {
 	to.Reset(s, now)
-	if tokens := from.InUse(old, now); tokens > 0 {
+	if tokens := from.InUse(old, now) - int64(surplus(to, now, from, old, keepsDebt)); tokens > 0 {
 		to.Charge(s, now, tokens)
+	}
+}
+
+// surplus is [tick.Surplus] in whole tokens.
+func surplus(to Member, now time.Duration, from Member, old []uint64, keepsDebt bool) uint64 {
+	return tick.Surplus(uint64(from.InUse(old, now)), uint64(from.Limit()), uint64(to.Limit()), keepsDebt)
+}
+
+// drainWhole is Drain for a member that counts whole tokens.
+func drainWhole(m Member, s []uint64, now time.Duration, n int64) {
+	if left := m.Remaining(s, now); left > 0 {
+		m.Charge(s, now, min(n, left))
 	}
 }

@@ -202,6 +202,8 @@ func (w *sliding[C]) Charge(s []uint64, now time.Duration, n int64) {
 	s[totalWord] = min(s[totalWord]+uint64(n), math.MaxInt64)
 }
 
+func (w *sliding[C]) Drain(s []uint64, now time.Duration, n int64) { drainWhole(w, s, now, n) }
+
 // Refund takes back the latest tokens.
 func (w *sliding[C]) Refund(s []uint64, now time.Duration, n int64) {
 	w.advance(s, now)
@@ -264,13 +266,21 @@ func (w *sliding[C]) use(s []uint64, now time.Duration) iter.Seq2[time.Duration,
 	}
 }
 
-func (w *sliding[C]) Carry(s []uint64, now time.Duration, from Member, old []uint64) {
+// Carry leaves out the oldest tokens of another window. Those that are booked keep their dates only with keepsDebt.
+func (w *sliding[C]) Carry(s []uint64, now time.Duration, from Member, old []uint64, keepsDebt bool) {
 	was, ok := from.(history)
 	if !ok {
-		carryTokens(w, s, now, from, old)
+		carryTokens(w, s, now, from, old, keepsDebt)
 		return
 	}
+	toSkip := surplus(w, now, from, old, keepsDebt)
 	for at, tokens := range was.use(old, now) {
-		w.Charge(s, at, int64(tokens))
+		if !keepsDebt {
+			at = min(at, now)
+		}
+		if tokens > toSkip {
+			w.Charge(s, at, int64(tokens-toSkip))
+		}
+		toSkip -= min(toSkip, tokens)
 	}
 }

@@ -97,6 +97,8 @@ func (w *warmUp) Charge(s []uint64, now time.Duration, n int64) {
 	s[nextWord], s[warmthWord] = min(max(s[nextWord], ticks)+spacing, tick.Max), after
 }
 
+func (w *warmUp) Drain(s []uint64, now time.Duration, n int64) { drainWhole(w, s, now, n) }
+
 // Refund undoes the spacing and the warming of the latest permits, as far as they still hold up the next.
 func (w *warmUp) Refund(s []uint64, now time.Duration, n int64) {
 	ticks := w.scale.At(now)
@@ -132,14 +134,15 @@ func (w *warmUp) FreshAt(s []uint64) time.Duration {
 }
 
 // Carry keeps the permits owed and the share of the warm-up that is done.
-func (w *warmUp) Carry(s []uint64, now time.Duration, from Member, old []uint64) {
+func (w *warmUp) Carry(s []uint64, now time.Duration, from Member, old []uint64, keepsDebt bool) {
 	was, ok := from.(*warmUp)
 	if !ok {
-		carryTokens(w, s, now, from, old)
+		carryTokens(w, s, now, from, old, keepsDebt)
 		return
 	}
 	ticks := was.scale.At(now)
 	owed := tick.MulDivUp(old[nextWord]-min(old[nextWord], ticks), w.scale.Cost, was.scale.Cost)
+	owed -= tick.Surplus(owed, w.scale.Cost, w.scale.Cost, keepsDebt)
 	s[nextWord] = min(w.scale.At(now)+owed, tick.Max)
 	s[warmthWord] = tick.MulDiv(was.warmthAt(old, ticks), 2*w.ramp, 2*was.ramp)
 }

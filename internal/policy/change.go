@@ -41,7 +41,8 @@ func (c *Change) KeepsUse() bool { return c.From.Shape != Stateless && c.To.Shap
 // IsWordToWord reports whether neither policy has extra words.
 func (c *Change) IsWordToWord() bool { return c.From.Shape == OneWord && c.To.Shape == OneWord }
 
-// Convert takes a state that nobody else can change. It returns the new word, and fills in the extra words to, which are zero.
+// Convert is for SetPolicy: use within the old limit is cut to what the new one holds, and bookings and debt carry over.
+// It takes a state that nobody else can change. It returns the new word, and fills in the extra words to, which are zero.
 func (c *Change) Convert(word atomic.State, from, to []uint64, now, pausedUntil time.Duration) atomic.State {
 	freshAt := c.From.FreshAt(word, from)
 	switch {
@@ -49,21 +50,33 @@ func (c *Change) Convert(word atomic.State, from, to []uint64, now, pausedUntil 
 		// Keep the date. As of now, the state would look used to a caller with an older time, and frequent changes would keep an idle key for ever.
 		return c.To.Fresh(to, freshAt)
 	case c.IsWordToWord():
-		return c.To.Meter.Carry(word, ConversionTime(freshAt, now, pausedUntil), &c.From.Meter)
+		return c.carry(word, nil, nil, ConversionTime(freshAt, now, pausedUntil), true)
 	}
 	lastBooking := time.Duration(word)
 	if c.From.Shape == OneWord {
-		from, lastBooking = []uint64{uint64(word)}, ConversionTime(freshAt, 0, pausedUntil)
+		lastBooking = ConversionTime(freshAt, 0, pausedUntil)
+	}
+	word = c.carry(word, from, to, max(now, lastBooking), true)
+	if c.To.Shape == OneWord {
+		return word
+	}
+	return atomic.State(min(lastBooking, tick.Max))
+}
+
+// carry gives each new rule the use of its predecessor as of a time, but for the [tick.Surplus]. It may alter from.
+// It returns the word of a OneWord policy, and fills in to for any other.
+func (c *Change) carry(word atomic.State, from, to []uint64, at time.Duration, keepsDebt bool) atomic.State {
+	if c.IsWordToWord() {
+		return multiword.CarryWord(&c.To.Meter, at, &c.From.Meter, word, keepsDebt)
+	}
+	if c.From.Shape == OneWord {
+		from = []uint64{uint64(word)}
 	}
 	if c.To.Shape == OneWord {
 		to = make([]uint64, 1)
 	}
-	at := max(now, lastBooking)
-	c.to.Carry(to, at, c.from, from, c.withLeftOvers(from, at))
-	if c.To.Shape == OneWord {
-		return atomic.State(to[0])
-	}
-	return atomic.State(min(lastBooking, tick.Max))
+	c.to.Carry(to, at, c.from, from, c.withLeftOvers(from, at), keepsDebt)
+	return atomic.State(to[0])
 }
 
 // withLeftOvers returns the predecessors for one state. A new rule that has no pair counts what the most used rule has in use,
@@ -123,7 +136,7 @@ func pairRules(rules, old Rules) []int {
 // distance is least for the same rule, then for the same period and way of refilling, and then grows with the ratio of the periods.
 func distance(a, b Rule) float64 {
 	switch {
-	case a == b:
+	case a.sameArithmetic(b):
 		return 0
 	case a.Per == b.Per && a.Kind.Stepped == b.Kind.Stepped && a.Kind.Dated == b.Kind.Dated && a.Kind.IsBucket() == b.Kind.IsBucket():
 		return 0.5

@@ -156,7 +156,7 @@ func (c *Compiled) SetAside(tokens int64, epoch time.Time) (ok bool, err error) 
 // Bucket returns Meter in the form whose methods can be inlined.
 func (c *Compiled) Bucket() *tick.Bucket { return (*tick.Bucket)(&c.Meter) }
 
-// Width returns the number of a state's extra words. With the next three methods, it makes a Compiled a table.Policy.
+// Width returns the number of a state's extra words. With the next two methods, it makes a Compiled a table.Policy.
 func (c *Compiled) Width() int {
 	if c.Shape == MultiWord {
 		return c.Set.Size()
@@ -180,9 +180,6 @@ func (c *Compiled) FreshAt(word atomic.State, extra []uint64) time.Duration {
 	}
 	return c.Meter.FullAt(word)
 }
-
-// Forgotten does nothing, as a state refers to nothing else.
-func (*Compiled) Forgotten([]uint64) {}
 
 // FreshState returns a private state that is as good as new from the time floor on.
 func (c *Compiled) FreshState(floor time.Duration) State {

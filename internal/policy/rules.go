@@ -25,6 +25,18 @@ func (r Rule) Calendar() *calendar.Calendar {
 	return calendar.ID(r.Param).Calendar()
 }
 
+// sameArithmetic reports whether two rules keep the same state, as a GCRA and a TokenBucket of one rate and burst do.
+func (r Rule) sameArithmetic(other Rule) bool {
+	a, b := r.Kind, other.Kind
+	switch {
+	case r.Count != other.Count || r.Per != other.Per:
+		return false
+	case a.IsBucket() && b.IsBucket() && !a.Dated && !b.Dated:
+		return a.Stepped == b.Stepped && a.Burst(r) == b.Burst(other)
+	}
+	return a == b && r.Param == other.Param
+}
+
 // Rules is a list of rules, packed end to end. A string keeps pawl.Policy comparable and immutable.
 type Rules string
 
@@ -66,6 +78,19 @@ func (rs Rules) At(i int) Rule {
 	packed := rs[i*ruleSize:][:ruleSize]
 	number := func(at int) int64 { return int64(binary.LittleEndian.Uint64([]byte(packed[at : at+8]))) }
 	return Rule{Kind: kinds[packed[0]], Count: number(1), Per: time.Duration(number(9)), Param: number(17)}
+}
+
+// SameArithmetic reports whether two lists keep the same state. A key has one state for both, as it has on Redis.
+func (rs Rules) SameArithmetic(other Rules) bool {
+	if rs == other || len(rs) != len(other) {
+		return rs == other
+	}
+	for i, r := range rs.All {
+		if !r.sameArithmetic(other.At(i)) {
+			return false
+		}
+	}
+	return true
 }
 
 // All yields the rules with their indexes.

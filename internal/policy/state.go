@@ -17,18 +17,22 @@ type State struct {
 	Word atomic.State
 	// Extra is the limit's own memory, so the goroutine must hold the word.
 	Extra []uint64
+	// Until is 0 unless the state is one of several [States]. It then ends at that time, and is as good as fresh from there on.
+	Until time.Duration
 }
 
 // Clone returns a copy that shares no memory.
-func (s *State) Clone() State { return State{s.Policy, s.Word, slices.Clone(s.Extra)} }
+func (s *State) Clone() State { return State{s.Policy, s.Word, slices.Clone(s.Extra), s.Until} }
 
-// CloneUnder returns a copy that has passed to another policy.
-func (s *State) CloneUnder(p *Compiled, now, pausedUntil time.Duration) State {
-	change, next := NewChange(s.Policy, p), State{Policy: p, Extra: make([]uint64, p.Width())}
-	if change.KeepsUse() {
-		next.Word = change.Convert(s.Word, slices.Clone(s.Extra), next.Extra, now, pausedUntil)
+// FreshAt returns the time from which the state's rules are full again, whether or not it lasts that long.
+func (s *State) FreshAt() time.Duration { return s.Policy.FreshAt(s.Word, s.Extra) }
+
+// byItsEnd returns a time, or the state's end if that is sooner.
+func (s *State) byItsEnd(at time.Duration) time.Duration {
+	if s.Until != 0 {
+		return min(at, s.Until)
 	}
-	return next
+	return at
 }
 
 // Equals reports whether two states are the same, under the same policy.
@@ -38,17 +42,17 @@ func (s *State) Equals(other *State) bool {
 
 // Earliest returns the time from which n tokens are admitted, but no sooner than from. It may be tick.Never.
 func (s *State) Earliest(from time.Duration, n int64) time.Duration {
-	switch p := s.Policy; p.Shape {
-	case OneWord:
-		if _, ok := p.Meter.Take(s.Word, from, n); ok {
-			return from
+	switch p := s.Policy; {
+	case n > p.Limit:
+		return tick.Never
+	case p.Shape == MultiWord:
+		return max(from, s.byItsEnd(p.Set.Earliest(s.Extra, n)))
+	case p.Shape == OneWord:
+		if _, ok := p.Meter.Take(s.Word, from, n); !ok {
+			return max(from, s.byItsEnd(p.Meter.Earliest(s.Word, n)))
 		}
-		return p.Meter.Earliest(s.Word, n)
-	case MultiWord:
-		return max(from, p.Set.Earliest(s.Extra, n))
-	default:
-		return from
 	}
+	return from
 }
 
 // QueueEnd returns the time of a leaky bucket's next permit, whatever other rules say.
@@ -78,6 +82,9 @@ func (s *State) Portion(from time.Duration, n int64) int64 {
 
 // Book takes n tokens, at now, for a permit that acts at the time act. That precedes neither now nor Earliest.
 func (s *State) Book(now, act time.Duration, n int64) {
+	if s.Until != 0 && act >= s.Until {
+		s.Word = s.Policy.Fresh(s.Extra, s.Until)
+	}
 	switch p := s.Policy; p.Shape {
 	case OneWord:
 		s.Word = p.Meter.Book(s.Word, now, act, n)
@@ -87,6 +94,14 @@ func (s *State) Book(now, act time.Duration, n int64) {
 			s.Word = max(s.Word, atomic.State(min(act, tick.Max)))
 		}
 	default:
+	}
+	s.lastUntilFresh()
+}
+
+// lastUntilFresh follows each take or charge of the state's own.
+func (s *State) lastUntilFresh() {
+	if s.Until != 0 {
+		s.Until = max(s.Until, s.FreshAt())
 	}
 }
 
@@ -98,6 +113,16 @@ func (s *State) Charge(now time.Duration, n int64) {
 	case MultiWord:
 		p.Set.Charge(s.Extra, now, n)
 	default:
+	}
+	s.lastUntilFresh()
+}
+
+// Drain takes n tokens from each rule, but no further than to empty.
+func (s *State) Drain(now time.Duration, n int64) {
+	if p := s.Policy; p.Shape == MultiWord {
+		p.Set.Drain(s.Extra, now, n)
+	} else {
+		s.Word = atomic.State(p.Bucket().Drain(uint64(s.Word), now, n))
 	}
 }
 
@@ -141,9 +166,9 @@ func (s *State) GiveBack(marks multiword.Marks, now time.Duration, t tick.Take, 
 func (s *State) Balance(now time.Duration) (remaining int64, freshAt time.Duration) {
 	switch p := s.Policy; p.Shape {
 	case OneWord:
-		return p.Meter.Remaining(s.Word, now), p.Meter.FullAt(s.Word)
+		return p.Meter.Remaining(s.Word, now), s.byItsEnd(p.Meter.FullAt(s.Word))
 	case MultiWord:
-		return p.Set.Remaining(s.Extra, now), p.Set.FreshAt(s.Extra)
+		return p.Set.Remaining(s.Extra, now), s.byItsEnd(p.Set.FreshAt(s.Extra))
 	default:
 		return math.MaxInt64, 0
 	}

@@ -1,6 +1,7 @@
 package table
 
 import (
+	"cmp"
 	"encoding/binary"
 	"hash/maphash"
 	"math/bits"
@@ -24,6 +25,8 @@ const (
 	tagUnequal
 	// tagZero is that of the zero key. Under the purego tag, maphash panics on a nil interface.
 	tagZero
+	// tagRetired is no key's. It marks a slot that stays empty until its segment is replaced.
+	tagRetired
 	// tagHash marks an identity that is only a hash. The key itself is stored beside it, and compared.
 	tagHash
 )
@@ -44,7 +47,7 @@ type Name[K comparable] struct {
 }
 
 // Name returns the name of a key, which holds for any table.
-func (t *Table[K, P]) Name(key K) (name Name[K]) {
+func (t *Table[K, P, G]) Name(key K) (name Name[K]) {
 	t.SetName(&name, key)
 	return name
 }
@@ -52,7 +55,7 @@ func (t *Table[K, P]) Name(key K) (name Name[K]) {
 // SetName is Name for the fast paths. name is zero, or that of another key of the table.
 // A large result would be stored in parts and copied whole,
 // and such a copy waits for all earlier instructions, among them the last call's miss to memory.
-func (t *Table[K, P]) SetName(name *Name[K], key K) {
+func (t *Table[K, P, G]) SetName(name *Name[K], key K) {
 	switch at := unsafe.Pointer(&key); t.layout.kind {
 	case kindString:
 		name.id = identifyString(*(*string)(at))
@@ -71,6 +74,27 @@ func (t *Table[K, P]) SetName(name *Name[K], key K) {
 
 // StringName is Name for a string.
 func StringName[K ~string](key string) Name[K] { return Name[K]{id: identifyString(key)} }
+
+// ID is a [Name] without its type, in half the room. It is the whole name of a string, and does not refer to its bytes.
+// The zero ID is no key's.
+type ID struct{ id identity }
+
+// IDOf returns the ID of a string.
+func IDOf(key string) ID { return ID{identifyString(key)} }
+
+// Split returns a name's ID, and the key if that is stored too. [NameOf] joins them again.
+func (n *Name[K]) Split() (id ID, stored K) { return ID{n.id}, n.key }
+
+// NameOf is the inverse of [Name.Split].
+func NameOf[K comparable](id ID, stored K) Name[K] { return Name[K]{id.id, stored} }
+
+// Compare orders IDs, in a way that means nothing else.
+func (id ID) Compare(other ID) int {
+	return cmp.Or(cmp.Compare(id.id.low, other.id.low), cmp.Compare(id.id.high, other.id.high))
+}
+
+// Append appends the 16 bytes of the ID.
+func (id ID) Append(b []byte) []byte { return id.id.append(b) }
 
 func storedName[K comparable](key K) Name[K] {
 	if twin := key; twin != key {

@@ -1,8 +1,10 @@
 package table
 
 import (
+	"cmp"
 	"slices"
 	stdatomic "sync/atomic"
+	"time"
 	"unsafe"
 
 	"github.com/pawl/pawl/atomic"
@@ -35,83 +37,94 @@ const (
 // A slot never gets another key, so a reader needs no lock: to make room or shrink, the segment is replaced.
 //
 // A slot is known by the index of its first word.
-type segment[K comparable, P Policy] struct {
+type segment[K comparable, P Policy, G Guest] struct {
 	words []uint64
 	// slots is their number, and stride the words of each.
 	slots, stride int
 	policy        P
+	// guestAt is the last word of a slot, which has its guest, or 0 if slots have none.
+	guestAt int
 	// apart has the extra words of each slot if they are too wide for it, and is otherwise nil.
 	apart [][]uint64
-	// own has the policy of each slot in a mixed table, and is otherwise nil. Only the holder of a slot's word uses it.
-	own []P
 	// keys has the key of each slot whose identity is only a hash. It is nil until there is one.
 	keys stdatomic.Pointer[[]K]
 	// move is set before any word is sealed for a replacement.
-	move stdatomic.Pointer[move[K, P]]
+	move stdatomic.Pointer[move[K, P, G]]
 
 	depth uint8
 	// used counts the slots that have had a key, and live those that still have it. The shard's lock guards them.
 	used, live int
 }
 
-func newSegment[K comparable, P Policy](policy P, mixed bool, depth uint8, keys int) *segment[K, P] {
-	s := &segment[K, P]{policy: policy, depth: depth, stride: extraAt}
-	width := policy.Width()
+func newSegment[K comparable, P Policy, G Guest](policy P, takesGuests bool, depth uint8, keys int) *segment[K, P, G] {
+	s := &segment[K, P, G]{policy: policy, depth: depth, stride: extraAt}
+	width, slots := policy.Width(), max(keys*100/builtPercent+1, fewestSlots)
 	if width <= WidestInline {
 		s.stride += width
 	}
-	words := slices.Grow([]uint64(nil), max(keys*100/builtPercent+1, fewestSlots)*s.stride)
 	// The allocator rounds up, and the rest of its block may as well be slots.
+	var words []uint64
+	if takesGuests {
+		s.guestAt, s.stride = s.stride, s.stride+1
+		words = slotsWithGuests(slots, s.guestAt)
+	} else {
+		words = slices.Grow(words, slots*s.stride)
+	}
 	s.slots = cap(words) / s.stride
 	s.words = words[:s.slots*s.stride]
 	for slot := 0; slot < len(s.words); slot += s.stride {
 		s.words[slot+wordAt] = uint64(latch.Vacant)
 	}
-	if width > WidestInline || mixed {
+	if width > WidestInline {
 		s.apart = make([][]uint64, s.slots)
-	}
-	if mixed {
-		s.own = make([]P, s.slots)
 	}
 	return s
 }
 
 // home returns the slot at which the search for a key starts.
-func (s *segment[K, P]) home(h hash) int {
+func (s *segment[K, P, G]) home(h hash) int {
 	return int(uint64(h>>shardBits&(1<<slotBits-1))*uint64(s.slots)>>slotBits) * s.stride
 }
 
-func (s *segment[K, P]) word(slot int) *atomic.Word {
+func (s *segment[K, P, G]) word(slot int) *atomic.Word {
 	return (*atomic.Word)(unsafe.Pointer(&s.words[slot+wordAt]))
 }
 
 // extra returns the words of a state besides the first. The caller holds that one.
-func (s *segment[K, P]) extra(slot int) []uint64 {
+func (s *segment[K, P, G]) extra(slot int) []uint64 {
 	if s.apart != nil {
-		return s.apart[slot/extraAt]
+		return s.apart[slot/s.stride]
 	}
-	return s.words[slot+extraAt : slot+s.stride]
+	return s.words[slot+extraAt : slot+cmp.Or(s.guestAt, s.stride)]
 }
 
-// policyOf returns the policy of a slot whose word the caller holds.
-func (s *segment[K, P]) policyOf(slot int) P {
-	if s.own != nil {
-		return s.own[slot/extraAt]
+// isWide reports whether the state of a live slot is more than its word.
+func (s *segment[K, P, G]) isWide(slot int) bool {
+	if guest, ok := s.guest(slot); ok {
+		return guest.IsWide()
 	}
-	return s.policy
+	return s.policy.Width() > 0
 }
 
-// isWide reports whether a state can be more than its word.
-func (s *segment[K, P]) isWide() bool { return s.own != nil || s.policy.Width() > 0 }
+// isPlain reports whether every state is a word under the segment's policy.
+func (s *segment[K, P, G]) isPlain() bool { return s.guestAt == 0 && s.policy.Width() == 0 }
+
+// freshAt returns the time from which a slot's state is as good as new. The caller holds the word if the state is wide.
+func (s *segment[K, P, G]) freshAt(slot int, word atomic.State) time.Duration {
+	if guest, ok := s.guest(slot); ok {
+		return guest.FreshAt(word)
+	}
+	return s.policy.FreshAt(word, s.extra(slot))
+}
 
 // setApart needs no lock of its own: the caller holds the slot's word, or nobody else can yet.
-func (s *segment[K, P]) setApart(slot int, extra []uint64) { s.apart[slot/extraAt] = extra }
+func (s *segment[K, P, G]) setApart(slot int, extra []uint64) { s.apart[slot/s.stride] = extra }
 
-func (s *segment[K, P]) identity(slot int) identity {
+func (s *segment[K, P, G]) identity(slot int) identity {
 	return identity{s.words[slot+lowAt], s.words[slot+highAt]}
 }
 
-func (s *segment[K, P]) name(slot int) Name[K] {
+func (s *segment[K, P, G]) name(slot int) Name[K] {
 	name := Name[K]{id: s.identity(slot)}
 	if name.id.high == tagHash {
 		name.key = (*s.keys.Load())[slot/s.stride]
@@ -120,7 +133,7 @@ func (s *segment[K, P]) name(slot int) Name[K] {
 }
 
 // setKey stores a key whose identity is only a hash. It needs the shard's lock.
-func (s *segment[K, P]) setKey(slot int, key K) {
+func (s *segment[K, P, G]) setKey(slot int, key K) {
 	if s.keys.Load() == nil {
 		s.keys.Store(new(make([]K, s.slots)))
 	}
@@ -131,12 +144,12 @@ func (s *segment[K, P]) setKey(slot int, key K) {
 const likelySlots = 4
 
 // prefetch asks for the likely slots together, which costs one miss. Found one after the other, they would cost one each.
-func (s *segment[K, P]) prefetch(home int) {
+func (s *segment[K, P, G]) prefetch(home int) {
 	vector.Prefetch(unsafe.Pointer(&s.words[home]), likelySlots*s.stride)
 }
 
 // search returns the slot of a key or, if it has none, the complement of the empty slot that it would get.
-func (s *segment[K, P]) search(slot int, name *Name[K]) int {
+func (s *segment[K, P, G]) search(slot int, name *Name[K]) int {
 	slot = probe(s.words, s.stride, slot, name.id)
 	for name.id.high == tagHash && slot >= 0 && (*s.keys.Load())[slot/s.stride] != name.key {
 		slot = probe(s.words, s.stride, (slot+s.stride)%len(s.words), name.id)
@@ -161,7 +174,7 @@ func probe(words []uint64, stride, slot int, id identity) int {
 	}
 }
 
-func (s *segment[K, P]) liveSlots(yield func(int) bool) {
+func (s *segment[K, P, G]) liveSlots(yield func(int) bool) {
 	for slot := 0; slot < len(s.words); slot += s.stride {
 		if s.word(slot).Load() != latch.Vacant && !yield(slot) {
 			return
@@ -169,7 +182,7 @@ func (s *segment[K, P]) liveSlots(yield func(int) bool) {
 	}
 }
 
-func (s *segment[K, P]) isFull() bool { return (s.used+1)*100 > s.slots*fullPercent }
+func (s *segment[K, P, G]) isFull() bool { return (s.used+1)*100 > s.slots*fullPercent }
 
 // isSparse reports whether forgotten keys have left enough behind to pay for a rebuild.
-func (s *segment[K, P]) isSparse() bool { return 4*s.live < 3*s.used }
+func (s *segment[K, P, G]) isSparse() bool { return 4*s.live < 3*s.used }

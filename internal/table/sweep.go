@@ -14,10 +14,10 @@ import (
 )
 
 const (
-	// The docs of pawl.Keyed and docs/keys.md promise the sum of sweepInterval and grace.
+	// The docs of pawl.Keyed and docs/keys.md promise the sum of sweepInterval and Grace.
 	sweepInterval = 30 * time.Second
-	// grace is how long a key stays after it is as good as new, so that a regular caller is not added again and again.
-	grace = 10 * time.Second
+	// Grace is how long a key stays after it is as good as new, so that a regular caller is not added again and again.
+	Grace = 10 * time.Second
 
 	// FullRetry is how soon a full table is swept, without grace, if that takes under a tenth of the time.
 	FullRetry = time.Second
@@ -59,7 +59,7 @@ func (h *History) Advance(now time.Duration) {
 }
 
 // now returns the time by which keys are idle.
-func (t *Table[K, P]) now() time.Duration {
+func (t *Table[K, P, G]) now() time.Duration {
 	if t.history != nil {
 		if latest := time.Duration(t.history.latest.Load()); latest != Live {
 			return latest
@@ -68,7 +68,7 @@ func (t *Table[K, P]) now() time.Duration {
 	return t.clock.Now()
 }
 
-func (t *Table[K, P]) initSweeper() {
+func (t *Table[K, P, G]) initSweeper() {
 	reference := weak.Make(t)
 	t.sweeper.noSweepSoon.Store(true)
 	t.sweeper.dueAt = tick.Never
@@ -80,13 +80,13 @@ func (t *Table[K, P]) initSweeper() {
 }
 
 // ScheduleSweep must follow any change that makes a key idle sooner than it was to be.
-func (t *Table[K, P]) ScheduleSweep() {
+func (t *Table[K, P, G]) ScheduleSweep() {
 	if t.sweeper.noSweepSoon.Load() && t.Len() > 0 {
 		t.sweepWithin(sweepInterval)
 	}
 }
 
-func (t *Table[K, P]) sweepWithin(d time.Duration) {
+func (t *Table[K, P, G]) sweepWithin(d time.Duration) {
 	w := &t.sweeper
 	w.mu.Lock()
 	defer w.mu.Unlock()
@@ -105,7 +105,7 @@ func (t *Table[K, P]) sweepWithin(d time.Duration) {
 }
 
 // evictForRoom looks for idle keys in one segment of a full table, and has the others looked at soon.
-func (t *Table[K, P]) evictForRoom(sh *keyShard[K, P], s *segment[K, P]) {
+func (t *Table[K, P, G]) evictForRoom(sh *keyShard[K, P, G], s *segment[K, P, G]) {
 	if now := t.clock.Now(); now-sh.evictedForRoomAt >= evictForRoomInterval || s.live < vector.Group {
 		sh.evictedForRoomAt = now
 		t.evict(sh, s, t.now())
@@ -115,7 +115,7 @@ func (t *Table[K, P]) evictForRoom(sh *keyShard[K, P], s *segment[K, P]) {
 	}
 }
 
-func (t *Table[K, P]) sweep() {
+func (t *Table[K, P, G]) sweep() {
 	w := &t.sweeper
 	w.mu.Lock()
 	w.dueAt = tick.Never
@@ -125,9 +125,9 @@ func (t *Table[K, P]) sweep() {
 	start, nextIdle := t.clock.Now(), tick.Never
 	by := t.now()
 	if !w.wasFull.Swap(false) {
-		by -= grace
+		by -= Grace
 	}
-	t.walk(func(sh *keyShard[K, P], s *segment[K, P], h hash) {
+	t.walk(func(sh *keyShard[K, P, G], s *segment[K, P, G], h hash) {
 		t.evict(sh, s, by)
 		if t.Len() > fewKeys {
 			nextIdle = 0
@@ -135,7 +135,7 @@ func (t *Table[K, P]) sweep() {
 			nextIdle = min(nextIdle, s.nextIdle())
 		}
 		if s.isSparse() {
-			t.rebuild(sh, s, h, s.policy, nil)
+			t.rebuild(sh, s, h, replacement[K, P, G]{policy: s.policy})
 		}
 	})
 
@@ -143,14 +143,16 @@ func (t *Table[K, P]) sweep() {
 	w.took = min(t.clock.Now()-start, sweepInterval/10)
 	w.mu.Unlock()
 	if t.Len() > 0 && nextIdle != tick.Never {
-		t.sweepWithin(max(tick.Add(nextIdle, grace)-t.now(), sweepInterval))
+		t.sweepWithin(max(tick.Add(nextIdle, Grace)-t.now(), sweepInterval))
 	}
 }
 
 // evict forgets the keys of a segment that were as good as new at the time by. It needs the shard's lock.
-func (t *Table[K, P]) evict(sh *keyShard[K, P], s *segment[K, P], by time.Duration) {
-	if s.isWide() {
-		t.evictWide(sh, s, by)
+func (t *Table[K, P, G]) evict(sh *keyShard[K, P, G], s *segment[K, P, G], by time.Duration) {
+	if !s.isPlain() {
+		for slot := range s.liveSlots {
+			t.evictSlot(sh, s, slot, by)
+		}
 		return
 	}
 	limit := s.policy.Fresh(nil, by)
@@ -165,7 +167,8 @@ func (t *Table[K, P]) evict(sh *keyShard[K, P], s *segment[K, P], by time.Durati
 				// A debit that lands after the scan fails this CAS, and keeps its key.
 				if seen := word.Load(); seen <= limit && word.CompareAndSwap(seen, latch.Vacant) {
 					latest = max(latest, seen)
-					t.discount(sh, s)
+					s.live--
+					t.discount(sh)
 				}
 			}
 		}
@@ -181,28 +184,30 @@ var stateBits = func() (masks [extraAt]uint64) {
 	return masks
 }()
 
-func (t *Table[K, P]) evictWide(sh *keyShard[K, P], s *segment[K, P], by time.Duration) {
-	for slot := range s.liveSlots {
-		word := latch.Hold(s.word(slot))
-		if freshAt := s.policyOf(slot).FreshAt(word, s.extra(slot)); freshAt <= by {
-			sh.floor = max(sh.floor, freshAt)
-			t.forget(sh, s, slot)
-		} else {
-			s.word(slot).Store(word)
-		}
+// evictSlot is evict for one live slot. It holds a state of one word only to forget it, so that requests for the others never wait.
+func (t *Table[K, P, G]) evictSlot(sh *keyShard[K, P, G], s *segment[K, P, G], slot int, by time.Duration) {
+	if !s.isWide(slot) && s.freshAt(slot, latch.Await(s.word(slot))) > by {
+		return
+	}
+	word := latch.Hold(s.word(slot))
+	if freshAt := s.freshAt(slot, word); freshAt <= by {
+		sh.floor = max(sh.floor, freshAt)
+		t.forget(sh, s, slot)
+	} else {
+		s.word(slot).Store(word)
 	}
 }
 
 // nextIdle returns the earliest time at which one of the segment's keys is as good as new. It needs the shard's lock.
-func (s *segment[K, P]) nextIdle() time.Duration {
-	earliest, wide := tick.Never, s.isWide()
+func (s *segment[K, P, G]) nextIdle() time.Duration {
+	earliest := tick.Never
 	for slot := range s.liveSlots {
-		if !wide {
-			earliest = min(earliest, s.policy.FreshAt(latch.Await(s.word(slot)), nil))
+		if !s.isWide(slot) {
+			earliest = min(earliest, s.freshAt(slot, latch.Await(s.word(slot))))
 			continue
 		}
 		word := latch.Hold(s.word(slot))
-		earliest = min(earliest, s.policyOf(slot).FreshAt(word, s.extra(slot)))
+		earliest = min(earliest, s.freshAt(slot, word))
 		s.word(slot).Store(word)
 	}
 	return earliest

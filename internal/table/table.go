@@ -19,7 +19,11 @@
 // To grow, shrink or change its policy, a segment is replaced by a new one, and each word is moved by a seal, as package latch
 // explains (move.go). A reader who meets a sealed word calls [Table.Follow], which leads to the new slot.
 //
-// In a mixed table, each key has a policy of its own, which lies apart with its extra words.
+// # Guests
+//
+// A state that is not under the table's policy, such as that of a key on a plan, has a [Guest] beside its word, which says what the
+// word means. Only a segment with such a key has room for one in its slots (guest.go). A slot never gets another guest either:
+// the key gets a new slot. So a reader who has checked the guest can change the word by compare-and-swap, as on any other key.
 //
 // # Forgetting
 //
@@ -51,14 +55,12 @@ type Policy interface {
 	Fresh(extra []uint64, floor time.Duration) atomic.State
 	// FreshAt returns the time from which a state is as good as new. Without extra words, a greater word is never fresh sooner.
 	FreshAt(word atomic.State, extra []uint64) time.Duration
-	// Forgotten is told of the extra words of each state that is forgotten.
-	Forgotten(extra []uint64)
 }
 
 // Table holds the states of up to a limit of keys. It needs no closing.
-type Table[K comparable, P Policy] struct {
+type Table[K comparable, P Policy, G Guest] struct {
 	layout layout
-	shards []keyShard[K, P]
+	shards []keyShard[K, P, G]
 	clock  *clock.Clock
 	limit  int64
 	// history is as in Config.
@@ -71,9 +73,11 @@ type Table[K comparable, P Policy] struct {
 	sweeper sweeper
 }
 
-type keyShard[K comparable, P Policy] struct {
-	directory stdatomic.Pointer[directory[K, P]]
-	_         cacheline.Pad
+type keyShard[K comparable, P Policy, G Guest] struct {
+	directory stdatomic.Pointer[directory[K, P, G]]
+	// changes is odd while a key is between two slots, and rises by two each time.
+	changes stdatomic.Uint64
+	_       cacheline.Pad
 	// mu guards the rest, and every change to the directory and its segments but that of a live state.
 	mu   latch.Mutex
 	live int
@@ -85,8 +89,8 @@ type keyShard[K comparable, P Policy] struct {
 }
 
 // directory has an entry for every prefix of depth bits. A segment with a shorter prefix has several.
-type directory[K comparable, P Policy] struct {
-	segments []stdatomic.Pointer[segment[K, P]]
+type directory[K comparable, P Policy, G Guest] struct {
+	segments []stdatomic.Pointer[segment[K, P, G]]
 	depth    uint8
 }
 
@@ -97,100 +101,89 @@ type Config struct {
 	Clock   *clock.Clock
 	// History, unless it is nil, says which keys are idle in place of the Clock.
 	History *History
-	// Mixed gives each key its own policy: see [Ref.Put]. The table's policy must then have no extra words.
-	Mixed bool
 }
 
 // New returns an empty table.
-func New[K comparable, P Policy](policy P, c Config) *Table[K, P] {
+func New[K comparable, G Guest, P Policy](policy P, c Config) *Table[K, P, G] {
 	// A small table has few segments, so that when it is full an insertion is likely to find whatever key is idle.
 	shards := 1 << (bits.Len(uint(min(c.Plan.Shards, max(c.MaxKeys/mostKeys, 1)))) - 1)
-	t := &Table[K, P]{layout: layoutOf(reflect.TypeFor[K]()), shards: make([]keyShard[K, P], shards), clock: c.Clock, limit: int64(c.MaxKeys), history: c.History}
+	t := &Table[K, P, G]{layout: layoutOf(reflect.TypeFor[K]()), shards: make([]keyShard[K, P, G], shards), clock: c.Clock, limit: int64(c.MaxKeys), history: c.History}
 	for i := range t.shards {
-		t.shards[i].clear(policy, c.Mixed)
+		t.shards[i].clear(policy)
 	}
 	t.initSweeper()
 	return t
 }
 
-func (sh *keyShard[K, P]) clear(policy P, mixed bool) {
-	d := &directory[K, P]{segments: make([]stdatomic.Pointer[segment[K, P]], 1)}
-	d.segments[0].Store(newSegment[K](policy, mixed, 0, 0))
+func (sh *keyShard[K, P, G]) clear(policy P) {
+	d := &directory[K, P, G]{segments: make([]stdatomic.Pointer[segment[K, P, G]], 1)}
+	d.segments[0].Store(newSegment[K, P, G](policy, false, 0, 0))
 	sh.directory.Store(d)
 }
 
-func (t *Table[K, P]) shard(h hash) *keyShard[K, P] { return &t.shards[int(h)&(len(t.shards)-1)] }
+func (t *Table[K, P, G]) shard(h hash) *keyShard[K, P, G] { return &t.shards[int(h)&(len(t.shards)-1)] }
 
-func (sh *keyShard[K, P]) segment(h hash) *segment[K, P] {
+func (sh *keyShard[K, P, G]) segment(h hash) *segment[K, P, G] {
 	d := sh.directory.Load()
 	return d.segments[h.prefix(d.depth)].Load()
 }
 
 // Len returns the number of keys.
-func (t *Table[K, P]) Len() int { return int(t.len.Load()) }
+func (t *Table[K, P, G]) Len() int { return int(t.len.Load()) }
 
 // Ref is the result of a search without the lock.
-type Ref[K comparable, P Policy] struct {
-	segment *segment[K, P]
+type Ref[K comparable, P Policy, G Guest] struct {
+	segment *segment[K, P, G]
 	slot    int
 }
 
 // Find looks a key up.
-func (t *Table[K, P]) Find(name *Name[K]) Ref[K, P] { return t.Begin(name).Finish(name) }
+func (t *Table[K, P, G]) Find(name *Name[K]) Ref[K, P, G] { return t.Begin(name).Finish(name) }
 
 // Search is a Find that has been begun. Its slot is on the way from memory, so other work until Finish is free.
-type Search[K comparable, P Policy] struct {
-	segment *segment[K, P]
+type Search[K comparable, P Policy, G Guest] struct {
+	segment *segment[K, P, G]
 	home    int
 }
 
 // Begin starts a search.
-func (t *Table[K, P]) Begin(name *Name[K]) Search[K, P] {
+func (t *Table[K, P, G]) Begin(name *Name[K]) Search[K, P, G] {
 	h := name.id.hash()
 	s := t.shard(h).segment(h)
 	home := s.home(h)
 	s.prefetch(home)
-	return Search[K, P]{s, home}
+	return Search[K, P, G]{s, home}
 }
 
 // BeginAll starts a search for each name. It asks for their slots in a loop of its own, so that the most misses overlap.
-func (t *Table[K, P]) BeginAll(names []Name[K], searches []Search[K, P]) {
+func (t *Table[K, P, G]) BeginAll(names []Name[K], searches []Search[K, P, G]) {
 	searches = searches[:len(names)]
 	for i := range names {
 		h := names[i].id.hash()
 		s := t.shard(h).segment(h)
-		searches[i] = Search[K, P]{s, s.home(h)}
+		searches[i] = Search[K, P, G]{s, s.home(h)}
 	}
 	for _, s := range searches {
 		s.segment.prefetch(s.home)
 	}
 }
 
-// Policy returns the policy that the key is or would be under.
-func (s Search[K, P]) Policy() P { return s.segment.policy }
+// Policy returns the table's policy, as it is for the key.
+func (s Search[K, P, G]) Policy() P { return s.segment.policy }
 
 // Finish takes the name that the search was begun with.
-func (s Search[K, P]) Finish(name *Name[K]) Ref[K, P] {
-	return Ref[K, P]{s.segment, s.segment.search(s.home, name)}
+func (s Search[K, P, G]) Finish(name *Name[K]) Ref[K, P, G] {
+	return Ref[K, P, G]{s.segment, s.segment.search(s.home, name)}
 }
 
 // Found reports whether the key has a slot. Its word may be sealed: then see Follow and Lock.
-func (r Ref[K, P]) Found() bool { return r.slot >= 0 }
+func (r Ref[K, P, G]) Found() bool { return r.slot >= 0 }
 
-// Policy returns the policy that the key is or would be under.
-func (r Ref[K, P]) Policy() P { return r.segment.policy }
+// Policy returns the table's policy, as it is for the key.
+func (r Ref[K, P, G]) Policy() P { return r.segment.policy }
 
 // Word returns the word of a key that was found.
-func (r Ref[K, P]) Word() *atomic.Word { return r.segment.word(r.slot) }
+func (r Ref[K, P, G]) Word() *atomic.Word { return r.segment.word(r.slot) }
 
-// Extra returns the other words of its state. The caller must hold the word to use them, and to ask if they are more than WidestInline.
-func (r Ref[K, P]) Extra() []uint64 { return r.segment.extra(r.slot) }
-
-// Own returns the policy of a key whose word the caller holds. Outside a mixed table, that is Policy.
-func (r Ref[K, P]) Own() P { return r.segment.policyOf(r.slot) }
-
-// Put gives a key of a mixed table its policy, and extra words that are zero. The caller holds its word.
-func (r Ref[K, P]) Put(policy P) {
-	r.segment.own[r.slot/extraAt] = policy
-	r.segment.setApart(r.slot, make([]uint64, policy.Width()))
-}
+// Extra returns the other words of a state without a guest. The caller must hold the word to use them, and to ask if they are more than WidestInline.
+func (r Ref[K, P, G]) Extra() []uint64 { return r.segment.extra(r.slot) }

@@ -42,6 +42,14 @@ func Add(at, d time.Duration) time.Duration {
 	return Duration(uint64(at) + uint64(d))
 }
 
+// Sum adds two amounts of tokens, up to MaxInt64. At most one of them is negative.
+func Sum(a, b int64) int64 {
+	if a > 0 && b > math.MaxInt64-a {
+		return math.MaxInt64
+	}
+	return a + b
+}
+
 // GCD returns the greatest common divisor.
 func GCD(a, b uint64) uint64 {
 	for b != 0 {

@@ -1,0 +1,94 @@
+package limiter
+
+import (
+	"context"
+	stdatomic "sync/atomic"
+	"time"
+
+	"github.com/pawl/pawl/internal/clock"
+	"github.com/pawl/pawl/internal/line"
+	"github.com/pawl/pawl/internal/policy"
+	"github.com/pawl/pawl/internal/table"
+)
+
+// Gate is a local limit, or a joint of them, as those who wait see it.
+type Gate interface {
+	// Try is the first step of a wait: a take that tells no observer. If a line or a pause is in the way, it returns the zero Decision.
+	Try(key string, cost int64) Decision
+	// Taker returns Try without a Decision, or nil if that would run code of the user's.
+	Taker() (takeNow func(key string, cost int64) bool)
+	// Limits returns what a request for the key must wait for.
+	Limits(key string) line.Limits
+}
+
+// Store is where the state of a [Layer] lies: a [Limiter], a [KeyedGate] or a [Book]. A Limiter has one state, whose key is the zero ID.
+//
+// Its methods take and return values. A pointer that is given to an interface escapes, and would cost each request an allocation.
+type Store interface {
+	// Policy returns the policy that a request names.
+	Policy() *policy.Compiled
+	// Adjust charges a positive n and refunds a negative one.
+	Adjust(key table.ID, n int64) error
+	// Reset starts a key afresh.
+	Reset(key table.ID)
+
+	order() rank
+	timeBase() *clock.Clock
+
+	// find is for the fast path. With ticketed, it also does what returnsOf does.
+	find(key table.ID, ticketed bool) (spot, Returns)
+	// hold stops every change to a state until the result is released. The caller must hold no other.
+	// at is the time of the request, or present.
+	hold(key table.ID, a access, at time.Duration) held
+	// tryHold is hold that waits for nothing, and takes no lock. It fails for a key that has no slot, or needs another.
+	tryHold(key table.ID, a access) (held, bool)
+	// forgetIfUnused forgets a key that hold has added, unless it has been charged since.
+	forgetIfUnused(key table.ID)
+	cancel(key table.ID, r *receipt)
+
+	// These serve tickets: see settle.go.
+	returnsOf(key table.ID) Returns
+	voidTickets(key table.ID, until time.Duration)
+	giveBack(l Layer, n int64) error
+
+	// These serve lines, as the methods of line.Limit do.
+	hub() *line.Hub
+	lineOf(key table.ID) *line.Line
+	setLine(key table.ID, l *line.Line)
+	paused(key table.ID) bool
+	limitID(key table.ID) line.LimitID
+	// planName is empty unless the store is a table under a plan.
+	planName() policy.Rules
+}
+
+// present stands for the time that the clock shows.
+const present time.Duration = -1
+
+// rank numbers the limiters and tables. A transaction holds them in that order.
+type rank uint64
+
+var lastRank stdatomic.Uint64
+
+func nextRank() rank { return rank(lastRank.Add(1)) }
+
+// SameStore reports whether two are one limiter or one table, under whichever policies.
+func SameStore(a, b Store) bool { return a.order() == b.order() }
+
+// Start returns the time before which a store knows nothing.
+func Start(s Store) time.Time { return s.timeBase().Epoch() }
+
+// epochOf returns Start on the scale of line.Now.
+func epochOf(s Store) time.Duration { return line.TimeOf(Start(s)) }
+
+// limitName tells one local limit from all others.
+type limitName struct {
+	store rank
+	key   table.ID
+}
+
+// TellCause names the limit that has refused, if the request comes from a line that can see only the Decide of a wrapper.
+func TellCause(ctx context.Context, s Store, key table.ID, retryAfter time.Duration) {
+	if listener := line.ListenerOf(ctx); listener != nil {
+		listener.Tell(line.Cause{Limit: limitName{s.order(), key}, RetryAfter: retryAfter, HasLine: s.lineOf(key).Backlog() > 0})
+	}
+}
