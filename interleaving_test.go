@@ -2,6 +2,8 @@ package pawl_test
 
 import (
 	"context"
+	"fmt"
+	"strconv"
 	"testing"
 
 	"github.com/pawl/pawl"
@@ -212,6 +214,38 @@ func TestMoveBetweenPlansLosesNoDebit(t *testing.T) {
 				check.Equal(t, "admitted", s.admitted, 2)
 				check.Equal(t, "left", [2]int64{left(plan, "a"), left(base, "b")}, [2]int64{2, 1})
 			})
+		})
+	}
+}
+
+func TestKeyThatGetsAnotherSlotLosesNoDebit(t *testing.T) {
+	for _, shape := range shapes {
+		t.Run(shape.name, func(t *testing.T) {
+			interleave.Explore(t, 2, func(t *testing.T, run *interleave.Run) {
+				base := table(shape.policy.String(), pawl.MaxKeys(100))
+				first, second := under(base, "1/day burst 3"), under(base, shape.another.String())
+				ask(first, 1)
+				var s spender
+				allow := func(g pawl.Gate) func() { return s.tries(1, func() bool { return ask(g, 1).Allowed }) }
+				run.Go(allow(first), allow(second), allow(base))
+				check.Equal(t, "admitted", s.admitted, 2)
+				check.Equal(t, "left", [3]int64{left(first, "k"), left(second, "k"), left(base, "k")}, [3]int64{})
+			})
+		})
+	}
+}
+
+func TestKeyOnAPlanIsLockFreeWhileItsTableGrows(t *testing.T) {
+	for others := range 12 {
+		interleave.Explore(t, 2, func(t *testing.T, run *interleave.Run) {
+			plan := under(table("1/s", pawl.MaxKeys(100)), "1/h burst 3")
+			ask(plan, 1)
+			for key := range others {
+				decideAll(at(plan, strconv.Itoa(key), 1))
+			}
+			var s spender
+			waited := run.Go(s.tries(2, func() bool { return ask(plan, 1).Allowed }), func() { decideAll(at(plan, "new", 1)) })
+			check.Equal(t, "admitted, left, and waited", fmt.Sprint(s.admitted, left(plan, "k"), waited[0]), "2 0 false")
 		})
 	}
 }

@@ -119,7 +119,7 @@ func (ss *States) Enter(p *Compiled, now time.Duration) (s State, displaced bool
 	if !known {
 		displaced = len(ss.all) == MostStates
 		if displaced {
-			ss.dropNearestToFresh()
+			ss.dropNearestToFresh(now)
 		}
 		ss.all = append(ss.all, s)
 	}
@@ -128,8 +128,9 @@ func (ss *States) Enter(p *Compiled, now time.Duration) (s State, displaced bool
 	return s, displaced
 }
 
-func (ss *States) dropNearestToFresh() {
-	freshAt := func(s State) time.Duration { return s.byItsEnd(s.FreshAt()) }
+// dropNearestToFresh drops the oldest of those that are equally near, as all that are fresh already are.
+func (ss *States) dropNearestToFresh(now time.Duration) {
+	freshAt := func(s State) time.Duration { return max(s.byItsEnd(s.FreshAt()), now) }
 	i := ss.index(slices.MinFunc(ss.all, func(a, b State) int { return cmp.Compare(freshAt(a), freshAt(b)) }).Policy)
 	ss.all = slices.Delete(ss.all, i, i+1)
 }

@@ -15,7 +15,9 @@ import (
 const (
 	// A segment is built 66% full and rebuilt at 84%. Finer steps than doubling keep a key near its mean cost at every size.
 	builtPercent, fullPercent = 66, 84
-	fewestSlots               = 8
+	// Slots with a guest are larger, and are built fuller so that a key takes no more than 48 bytes.
+	guestsBuiltPercent = 72
+	fewestSlots        = 8
 	// mostKeys is the most that a segment is built for before it splits, which bounds the time of a rebuild.
 	// Slots of three words then take 32 KiB at most, up to which the allocator has fine sizes.
 	mostKeys = 32 << 10 / (8 * extraAt) * builtPercent / 100
@@ -58,7 +60,7 @@ type segment[K comparable, P Policy, G Guest] struct {
 
 func newSegment[K comparable, P Policy, G Guest](policy P, takesGuests bool, depth uint8, keys int) *segment[K, P, G] {
 	s := &segment[K, P, G]{policy: policy, depth: depth, stride: extraAt}
-	width, slots := policy.Width(), max(keys*100/builtPercent+1, fewestSlots)
+	width, slotsAt := policy.Width(), func(percent int) int { return max(keys*100/percent+1, fewestSlots) }
 	if width <= WidestInline {
 		s.stride += width
 	}
@@ -66,9 +68,9 @@ func newSegment[K comparable, P Policy, G Guest](policy P, takesGuests bool, dep
 	var words []uint64
 	if takesGuests {
 		s.guestAt, s.stride = s.stride, s.stride+1
-		words = slotsWithGuests(slots, s.guestAt)
+		words = slotsWithGuests(slotsAt(guestsBuiltPercent), s.guestAt)
 	} else {
-		words = slices.Grow(words, slots*s.stride)
+		words = slices.Grow(words, slotsAt(builtPercent)*s.stride)
 	}
 	s.slots = cap(words) / s.stride
 	s.words = words[:s.slots*s.stride]
