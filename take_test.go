@@ -22,6 +22,13 @@ var takers = map[string]func(pawl.Policy) func(n int64) pawl.Decision{
 	"a key's Decide": func(p pawl.Policy) func(int64) pawl.Decision {
 		return deciding(pawl.KeyedGate(check.Must(pawl.NewKeyed[string](p))))
 	},
+	"a plan's Decide": func(p pawl.Policy) func(int64) pawl.Decision {
+		return deciding(check.Must(pawl.WithPolicy(table("1/h"), p)))
+	},
+	"DecideAll": func(p pawl.Policy) func(int64) pawl.Decision {
+		users, global := table(p.String()), check.Must(pawl.New(p))
+		return func(n int64) pawl.Decision { return decideAll(at(global, "", n), at(users, "key", n)).Decision }
+	},
 	"a joint": func(p pawl.Policy) func(int64) pawl.Decision {
 		users := pawl.KeyedGate(check.Must(pawl.NewKeyed[string](p)))
 		return deciding(check.Must(pawl.Join(pawl.Part{Gate: users}, pawl.Part{Gate: check.Must(pawl.New(p))})))
@@ -60,7 +67,7 @@ func TestFastPathDecidesAsTheGeneralOne(t *testing.T) {
 func TestFastPathIsExactOnTheRealClock(t *testing.T) {
 	const gap, burst = 20 * time.Microsecond, 50
 	bucket := pawl.GCRA(pawl.Every(gap), burst)
-	for _, p := range []pawl.Policy{bucket, pawl.All(bucket, pawl.SlidingWindow(pawl.PerHour(1e9), 10))} {
+	for _, p := range []pawl.Policy{bucket, pawl.GCRA(pawl.Every(gap), 1), pawl.All(bucket, pawl.SlidingWindow(pawl.PerHour(1e9), 10))} {
 		for name, newTake := range takers {
 			start := time.Now()
 			take, taken := newTake(p), int64(0)
@@ -74,7 +81,7 @@ func TestFastPathIsExactOnTheRealClock(t *testing.T) {
 					taken, due = taken+1, after.Add(gap)
 				case before.After(due):
 					t.Fatalf("%s under %v: refused %v after a token was due", name, p, before.Sub(due))
-				case d.RetryAfter <= 0 || d.RetryAfter > gap:
+				case d.RetryAfter <= 0 || d.RetryAfter > gap+2*time.Microsecond:
 					t.Fatalf("%s under %v: RetryAfter is %v", name, p, d.RetryAfter)
 				default:
 					due = after.Add(d.RetryAfter)

@@ -47,9 +47,9 @@ func keysOf[K any](key func(int) K, count int) []K {
 //
 // Calls back to back overlap their misses to memory, which those of a server do not. So a second pass makes each key depend on
 // the answer before it, and is reported as alone-ns.
-func decideOnKeys[K any](b *testing.B, name string, key func(int) K, newTable func() (decide func(K) int64)) {
+func decideOnKeys[K any](b *testing.B, name string, key func(int) K, makeTable func() (decide func(K) int64)) {
 	impl(b, name, func(b *testing.B) {
-		decide := newTable()
+		decide := makeTable()
 		defer runtime.KeepAlive(decide)
 		before := check.Heap()
 		for i := range million {
@@ -80,9 +80,13 @@ func remaining(d *pawl.Decision) int64 {
 	return d.Remaining
 }
 
-func gateOn(p pawl.Policy) func() func(string) int64 {
+// gateOn decides under a table's policy, or under the last of some plans.
+func gateOn(p pawl.Policy, plans ...pawl.Policy) func() func(string) int64 {
 	return func() func(string) int64 {
-		gate := pawl.KeyedGate(check.Must(pawl.NewKeyed[string](p)))
+		gate := newTable(p)
+		for _, plan := range plans {
+			gate = check.Must(pawl.WithPolicy(gate, plan))
+		}
 		return func(key string) int64 {
 			d, _ := gate.Decide(context.Background(), pawl.Request{Key: key})
 			return remaining(&d)
@@ -122,6 +126,7 @@ func BenchmarkDecide1M(b *testing.B) {
 	})
 	b.Run("keys=uuid", func(b *testing.B) {
 		decideOnKeys(b, "pawl", uuid, gateOn(keyPolicy))
+		decideOnKeys(b, "pawl-plan", uuid, gateOn(spentPolicy, keyPolicy))
 		decideOnKeys(b, "throttled", uuid, throttledTable)
 		keyedBatch(b, uuid, million)
 	})

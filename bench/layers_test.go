@@ -16,61 +16,111 @@ import (
 	"github.com/pawl/pawl"
 	"github.com/pawl/pawl/adapter/pawlredis"
 	"github.com/pawl/pawl/internal/testkit/check"
+	"github.com/pawl/pawl/quota"
 )
 
 // limiterMap is how x/time/rate is given keys.
 type limiterMap struct {
 	mu       sync.RWMutex
 	limiters map[string]*rate.Limiter
+	limit    rate.Limit
+	burst    int
 }
 
-func (m *limiterMap) get(key string) *rate.Limiter {
+func newLimiterMap(limit rate.Limit, burst int) *limiterMap {
+	return &limiterMap{limiters: map[string]*rate.Limiter{}, limit: limit, burst: burst}
+}
+
+func (m *limiterMap) allow(key string) bool {
 	m.mu.RLock()
 	l := m.limiters[key]
 	m.mu.RUnlock()
 	if l == nil {
 		m.mu.Lock()
 		defer m.mu.Unlock()
-		l = rate.NewLimiter(plenty, plenty)
+		l = rate.NewLimiter(m.limit, m.burst)
 		m.limiters[key] = l
 	}
-	return l
+	return l.Allow()
 }
 
-// BenchmarkLayers has limits for 1,000 addresses, 1,000 users and 10 organisations. The peer is not atomic.
-func BenchmarkLayers(b *testing.B) {
-	type caller struct{ address, user, org string }
-	callers := keysOf(func(i int) caller { return caller{address(i), "user-" + strconv.Itoa(i), "org-" + strconv.Itoa(i%10)} }, 1000)
-	run := func(name string, decide func(*caller) bool) {
-		next := 0
-		allow(b, name, 1, func() bool {
-			next++
-			return decide(&callers[next%len(callers)])
+// warm is a number of keys that stay in the cache.
+const warm = 4096
+
+// eachInTurn measures a call on each of the warm callers in turn, all of whom have called before.
+func eachInTurn[Caller any](b *testing.B, name string, callers []Caller, call func(*Caller) bool) {
+	for i := range callers {
+		call(&callers[i])
+	}
+	next := 0
+	allow(b, name, 1, func() bool {
+		next++
+		return call(&callers[next%warm])
+	})
+}
+
+func newTable(p pawl.Policy) pawl.Gate { return pawl.KeyedGate(check.Must(pawl.NewKeyed[string](p))) }
+
+// spentPolicy admits a key's first request, and no other during a benchmark.
+var spentPolicy = pawl.GCRA(pawl.PerHour(1), 1)
+
+// BenchmarkWarmKeys has one limit for each of some UUIDs.
+func BenchmarkWarmKeys(b *testing.B) {
+	ctx, keys := context.Background(), keysOf(uuid, warm)
+	through := func(b *testing.B, name string, g pawl.Gate) {
+		eachInTurn(b, name, keys, func(key *string) bool {
+			d, _ := g.Decide(ctx, pawl.Request{Key: *key})
+			return d.Allowed
 		})
 	}
-	table := func(p pawl.Policy) pawl.Gate { return pawl.KeyedGate(check.Must(pawl.NewKeyed[string](p))) }
+	peer := func(b *testing.B, m *limiterMap) {
+		eachInTurn(b, "xtime", keys, func(key *string) bool { return m.allow(*key) })
+	}
+	b.Run("answer=admitted", func(b *testing.B) {
+		through(b, "pawl", newTable(keyPolicy))
+		through(b, "pawl-plan", check.Must(pawl.WithPolicy(newTable(spentPolicy), keyPolicy)))
+		type customer struct {
+			key  string
+			plan pawl.Policy
+		}
+		users := newTable(spentPolicy)
+		customers := keysOf(func(i int) customer { return customer{uuid(i), pawl.GCRA(pawl.PerHour(36_000), perKey+int64(i%2000))} }, warm)
+		eachInTurn(b, "pawl-plans", customers, func(c *customer) bool {
+			g, _ := pawl.WithPolicy(users, c.plan)
+			d, _ := g.Decide(ctx, pawl.Request{Key: c.key})
+			return d.Allowed
+		})
+		through(b, "pawl-quota", check.Must(quota.New(quota.Config{Tiers: []quota.Tier{{Name: "regular", Allowance: keyPolicy}}})))
+		peer(b, newLimiterMap(plenty, plenty))
+	})
+	b.Run("answer=refused", func(b *testing.B) {
+		through(b, "pawl", newTable(spentPolicy))
+		peer(b, newLimiterMap(rate.Every(time.Hour), 1))
+	})
+}
+
+// BenchmarkLayers has limits for addresses, users by their UUIDs, and 50 teams. The peer is not atomic, and admits every request.
+func BenchmarkLayers(b *testing.B) {
+	type caller struct{ address, user, team string }
+	callers := keysOf(func(i int) caller { return caller{address(i), uuid(i), "team-" + strconv.Itoa(i%50)} }, warm)
 	ours := func(name string, usual, plan pawl.Policy, settles bool) {
-		ctx, addresses, users, orgs := context.Background(), table(keyPolicy), table(usual), table(keyPolicy)
-		run(name, func(c *caller) bool {
+		ctx, addresses, users, teams := context.Background(), newTable(keyPolicy), newTable(usual), newTable(keyPolicy)
+		eachInTurn(b, name, callers, func(c *caller) bool {
 			user := users
 			if plan != (pawl.Policy{}) {
 				user = check.Must(pawl.WithPolicy(users, plan))
 			}
-			t, err := pawl.DecideAll(ctx, pawl.Check{Gate: addresses, Key: c.address}, pawl.Check{Gate: user, Key: c.user}, pawl.Check{Gate: orgs, Key: c.org, Cost: 2})
+			t, err := pawl.DecideAll(ctx,
+				pawl.Check{Gate: addresses, Key: c.address}, pawl.Check{Gate: user, Key: c.user}, pawl.Check{Gate: teams, Key: c.team, Cost: 2})
 			return t.Allowed && err == nil && (!settles || t.Settle(ctx, 2, 1) == nil)
 		})
 	}
 	ours("pawl", keyPolicy, pawl.Policy{}, false)
 	ours("pawl-plan", keyPolicy, pawl.GCRA(pawl.PerHour(72_000), perKey), false)
 	ours("pawl-settled", keyPolicy, pawl.Policy{}, true)
-	ours("pawl-refused", pawl.GCRA(pawl.PerHour(1), 1), pawl.Policy{}, false)
-	var maps [3]limiterMap
-	for i := range maps {
-		maps[i].limiters = map[string]*rate.Limiter{}
-	}
-	run("xtime", func(c *caller) bool {
-		return maps[0].get(c.address).Allow() && maps[1].get(c.user).Allow() && maps[2].get(c.org).Allow()
-	})
+	ours("pawl-refused", spentPolicy, pawl.Policy{}, false)
+	addresses, users, teams := newLimiterMap(plenty, plenty), newLimiterMap(plenty, plenty), newLimiterMap(plenty, plenty)
+	eachInTurn(b, "xtime", callers, func(c *caller) bool { return addresses.allow(c.address) && users.allow(c.user) && teams.allow(c.team) })
 }
 
 // redisLayers has a limit for each address, each user and each of a few organisations, or just the first.

@@ -65,6 +65,9 @@ func (c *Clock) Since(other *Clock) time.Duration {
 // Now reads the system clock.
 func (c *Clock) Now() time.Duration { return time.Since(c.epoch) }
 
+// Recent returns a time that has passed, without reading any clock. While Bounds is inexact, it is at most about 200 µs old.
+func (c *Clock) Recent() time.Duration { return time.Duration(current.time.Load()) - c.origin }
+
 // Bounds returns two times between which the present lies. They are equal if they are exact, and otherwise Slack apart.
 // Unlike an exact reading, they may be taken a little ahead of the instructions before them.
 func (c *Clock) Bounds() (early, late time.Duration) {

@@ -70,7 +70,7 @@ func decideAtOnce(layers []Layer, takes, ticketed bool) (v verdict, slowest int)
 		if takes && mayAdmit(layers, sightings, early, late) && charge(layers, sightings, last, late-early) {
 			return admitted, 0
 		}
-		v, slowest = look(layers, sightings, clk, early, late)
+		v, slowest = look(layers, sightings, early, late)
 		switch {
 		case v == refused || v == admitted && !takes:
 			return v, slowest
@@ -204,47 +204,41 @@ func (l *Layer) describeState(s *policy.State, now time.Duration) {
 
 // look fills in each layer's own decision, and changes nothing. Any one refusal decides, so they need not be seen in one instant.
 // A key that is new counts as fresh, which is enough for a refusal, as that adds no key.
-func look(layers []Layer, sightings []sighting, clk *clock.Clock, early, late time.Duration) (v verdict, slowest int) {
+func look(layers []Layer, sightings []sighting, early, late time.Duration) (v verdict, slowest int) {
 	var longest time.Duration
 	v = admitted
 	for i := range layers {
 		l, s := &layers[i], &sightings[i]
-		state := policy.State{Policy: l.policy, Word: s.seen}
-		now, sure := early+s.offset, refusesUntil(early, late)+s.offset
-		needed, isNew := tick.Sum(l.Cost, -l.spare()), s.word == nil && l.policy.Shape != policy.Stateless
+		now, needed := early+s.offset, tick.Sum(l.Cost, -l.spare())
+		at, isNew := now, s.word == nil && l.policy.Shape != policy.Stateless
 		switch {
-		case now < 0 || isNew && needed > l.policy.Limit:
+		case now < 0 || isNew && needed > l.policy.Limit || s.seen.Sealed():
 			return undecided, 0
 		case s.word == nil:
-			l.outcome = isAllowed
 			l.describe(l.policy.Limit, 0)
 			if isNew && v == admitted {
 				v = undecided
 			}
-			continue
-		case l.policy.Shape == policy.MultiWord:
+		case l.policy.Shape == policy.OneWord:
+			state := policy.State{Policy: l.policy, Word: s.seen}
+			if needed > 0 {
+				at = state.Earliest(now, needed)
+			}
+			if at > now && at <= refusesUntil(early, late)+s.offset {
+				return undecided, 0
+			}
+			l.describeState(&state, now)
+		default:
 			word, ok := latch.Try(s.word)
 			if !ok {
 				return undecided, 0
 			}
-			state.Word, state.Extra = word, s.extraWords(l.policy)
-			if !l.policy.Set.Admits(state.Extra, now, now, needed) { // Refusing needs a time that is no older than the state.
-				now = clk.Now() + s.offset
-				sure = now
+			state := policy.State{Policy: l.policy, Word: word, Extra: s.extraWords(l.policy)}
+			if !l.policy.Set.Admits(state.Extra, now, now, needed) {
+				now, at = earliestOfHeld(&state, l.Store.timeBase(), needed)
 			}
-		case s.seen.Sealed():
-			return undecided, 0
-		}
-		at := now
-		if needed > 0 {
-			at = state.Earliest(now, needed)
-		}
-		l.describeState(&state, now)
-		if state.Extra != nil {
-			s.word.Store(state.Word)
-		}
-		if at > now && at <= sure {
-			return undecided, 0
+			l.describeState(&state, now)
+			s.word.Store(word)
 		}
 		l.setVerdict(&Decision{Allowed: at == now, Never: at == tick.Never, RetryAfter: at - now})
 		if wait := waitUntil(at, now); wait > longest {

@@ -13,8 +13,9 @@ import (
 // This file is the fast path of Allow, Take, Decide and Wait: a request for tokens now, at a limit that has no pause and no line.
 //
 // The fast clock gives an early and a late bound on the present. Tokens that are there at the early bound are surely there,
-// so that time may admit, and it becomes the permit's date. Refusing needs a fresh time, because another goroutine may have
-// moved the state since the bounds were read.
+// so that time may admit, and it becomes the permit's date. Tokens that are missing well after the late bound are surely missing,
+// if the bounds were read after the state: another goroutine may have moved it since an earlier reading. Such a refusal counts
+// its RetryAfter from the early bound, so that is never short. Only an answer that lies between the two needs the system clock.
 //
 // Each function fills in d, which is zero, unless it is nil. Allow passes nil.
 
@@ -33,12 +34,15 @@ func (v verdict) settles(maxWait time.Duration) bool {
 	return v == admitted || v == refused && maxWait <= 0
 }
 
+// likelyRefusal is how long after clock.Recent a token must be due for a request to be all but surely refused.
+const likelyRefusal = 200 * time.Microsecond
+
 // takeFromWord is for a one-word state. It is undecided only if the word is sealed.
 func takeFromWord(p *policy.Compiled, word *atomic.Word, clk *clock.Clock, n int64, d *Decision) verdict {
 	seen := word.Load() // Linearizes: refusal.
-	// With a burst of 1, a Decision needs the exact time whether it admits or refuses.
+	// With a burst of 1, a Decision that admits needs the exact time. So it goes by the fast clock only if a refusal is likely.
 	var early, late time.Duration
-	if !p.Smooth && (p.NeedsExactTime || d != nil && p.Limit == 1) {
+	if !p.Smooth && (p.NeedsExactTime || d != nil && p.Limit == 1 && p.Meter.FullAt(seen) < clk.Recent()+likelyRefusal) {
 		early = clk.Now()
 		late = early
 	} else {
@@ -74,16 +78,11 @@ func takeFromWord(p *policy.Compiled, word *atomic.Word, clk *clock.Clock, n int
 
 // takeFromWordSlow is takeFromWord for all but the commonest case. The bounds were read after the state seen.
 func takeFromWordSlow(p *policy.Compiled, word *atomic.Word, seen atomic.State, clk *clock.Clock, early, late time.Duration, n int64, d *Decision) verdict {
-	if d == nil && early != late && !seen.Sealed() {
-		// Allow needs no RetryAfter, so it can refuse what is missing even after the late bound. The margin is there
-		// because the processor may have read its counter before it loaded the state.
-		if _, ok := p.Bucket().Take(uint64(seen), p.Bucket().Scale().At(late+2*clock.Slack), n); !ok {
-			return refused
-		}
+	if refusesSurely(p, seen, early, late, n, d) {
+		return refused
 	}
 	// The caller may have lost a race for the state seen.
-	latest := word.Load()
-	for seen, timeIsFresh := latest, latest == seen; ; {
+	for seen := word.Load(); ; {
 		switch next, ok := takeWithin(p, seen, early, late, n); {
 		case ok && word.CompareAndSwap(seen, next): // Linearizes: admission.
 			if d != nil {
@@ -93,16 +92,16 @@ func takeFromWordSlow(p *policy.Compiled, word *atomic.Word, seen atomic.State, 
 			return admitted
 		case ok:
 			// Try again with the old time. Reading the clock would only widen the window in which others can win.
-			seen, timeIsFresh = word.Load(), false
+			seen = word.Load()
 		case seen.Sealed():
 			return undecided
-		case timeIsFresh && early == late:
-			refuseWord(p, d, seen, early, n)
-			return refused
 		default:
-			seen, timeIsFresh = word.Load(), true
+			seen = word.Load()
 			early = clk.Now()
 			late = early
+			if refusesSurely(p, seen, early, late, n, d) {
+				return refused
+			}
 		}
 	}
 }
@@ -149,12 +148,15 @@ func takeFromHeld(p *policy.Compiled, extra []uint64, clk *clock.Clock, early, l
 	s, now := policy.State{Policy: p, Extra: extra}, early
 	ok := late > 0 && !p.NeedsExactTime && p.Set.Admits(extra, early, late, n)
 	if !ok {
-		now = clk.Now()
-		ok = p.Set.Admits(extra, now, now, n)
-	}
-	if !ok {
-		refuse(&s, d, now, n)
-		return refused
+		var at time.Duration
+		now, at = earliestOfHeld(&s, clk, n)
+		if at > now {
+			if d != nil {
+				d.Never, d.RetryAfter = at == tick.Never, timeUntil(at, now)
+				describe(&s, d, now)
+			}
+			return refused
+		}
 	}
 	p.Set.Book(extra, now, now, n)
 	if d != nil {
@@ -186,22 +188,36 @@ func describeTaken(p *policy.Compiled, d *Decision, word atomic.State, now time.
 	d.ResetAfter = bucket.UntilFull(uint64(word), now)
 }
 
-// refuse answers a request that cannot wait, for n tokens that are not there at now.
-func refuse(s *policy.State, d *Decision, now time.Duration, n int64) {
-	if d != nil {
-		at := s.Earliest(now, n)
-		d.Never, d.RetryAfter = at == tick.Never, timeUntil(at, now)
-		describe(s, d, now)
-	}
-}
-
-// refuseWord is refuse for a one-word state.
-func refuseWord(p *policy.Compiled, d *Decision, word atomic.State, now time.Duration, n int64) {
-	if d != nil {
-		at := p.Meter.Earliest(word, n)
-		d.Never, d.RetryAfter, d.Limit, d.ResetAfter = at == tick.Never, timeUntil(at, now), p.Limit, timeUntil(p.Meter.FullAt(word), now)
-		if n > 1 { // Otherwise nothing remains.
-			d.Remaining = p.Meter.Remaining(word, now)
+// earliestOfHeld reads the clock for a state of several words that may lack n tokens. It returns that time, which is exact
+// unless they are surely missing, and the time from which they are there.
+func earliestOfHeld(s *policy.State, clk *clock.Clock, n int64) (now, at time.Duration) {
+	at = s.Earliest(0, n)
+	if at > clk.Recent()+likelyRefusal {
+		if early, late := clk.Bounds(); at > refusesUntil(early, late) {
+			return early, at
 		}
 	}
+	now = clk.Now()
+	return now, max(at, now)
+}
+
+// refusesSurely refuses n tokens that a one-word state surely lacks, by bounds that were read after it.
+func refusesSurely(p *policy.Compiled, seen atomic.State, early, late time.Duration, n int64, d *Decision) bool {
+	bucket := p.Bucket()
+	next, ok := bucket.Take(uint64(seen), bucket.Scale().At(refusesUntil(early, late)), n)
+	if ok || seen.Sealed() {
+		return false
+	}
+	if d == nil {
+		return true
+	}
+	at := tick.Never
+	if n <= p.Limit { // Then the bucket is in use, and next is its state and the cost.
+		at = bucket.Scale().When(next - bucket.Depth())
+	}
+	d.Never, d.RetryAfter, d.Limit, d.ResetAfter = at == tick.Never, timeUntil(at, early), p.Limit, timeUntil(p.Meter.FullAt(seen), early)
+	if n > 1 { // Otherwise nothing remains.
+		d.Remaining = p.Meter.Remaining(seen, early)
+	}
+	return true
 }

@@ -31,10 +31,9 @@ const (
 	tagHash
 )
 
-// These are secret, so that whoever chooses keys cannot make two of them collide. The generator is ChaCha8, seeded by the system.
+// These and digestSecret are secret, so that whoever chooses keys cannot make two of them collide. The generator is ChaCha8, seeded by the system.
 // All tables share them, and so agree on a key's Name.
 var (
-	digestKey = sipKey{rand.Uint64(), rand.Uint64()}
 	hashSeed  = maphash.MakeSeed()
 	hashSalts = [...]uint64{rand.Uint64(), rand.Uint64(), rand.Uint64() | 1}
 )
@@ -115,7 +114,7 @@ func identifyBytes(b []byte) identity {
 	tag := uint64(n+1) << tagShift
 	switch {
 	case n > longestInline:
-		low, high := digestKey.sum(b)
+		low, high := digestSecret.sum(b)
 		return identity{low, high>>8 | tagDigest}
 	case n >= 8:
 		return identity{little.Uint64(b), little.Uint64(b[n-8:])>>(8*uint(16-n)) | tag}
