@@ -151,25 +151,33 @@ func (h *Hub) lineOf(limit Limit) *Line {
 }
 
 // Wait blocks until a goroutine has its permit from some local limits, or cannot have one.
+//
+// Every goroutine that waits must grow its stack to the deepest call from here. So large values live in the caller and
+// the hub, and each step has a function of its own, whose frame is gone when the next begins.
 func Wait(c Call, limits Limits) Result {
-	me := newCaller(c)
-	h := hubOf(limits.Parts()).lock()
+	me := newCaller(&c)
+	hub := hubOf(limits.Parts())
+	h := hub.lock()
 	patience := me.patienceAt(h.now)
-	if d, err := h.forecast(&me.Call, patience, limits); err != nil || !d.Allowed {
+	if !h.forecast(me, patience, limits) {
 		h.unlock()
-		return Result{Decision: d, Err: err}
+		return me.result
 	}
+	me.result = Result{}
 	group := h.groupFor(limits)
-	// Time spent waiting for the lock counts too. Otherwise a crowd at the lock would get one permit for each hold of it, however many were due.
+	// Time spent waiting for the lock counts too. Otherwise a crowd at the lock would get one permit for each hold of it,
+	// however many were due.
 	h.at = max(me.since, h.now-Lookback)
-	result := group.wait(h, me)
-	if errors.Is(result.Err, ErrLate) {
-		h = h.lock()
-		defer h.unlock()
-		d, _ := h.forecast(&me.Call, patience, limits)
-		result.Decision = refusal(d)
+	group.enter(h, me)
+	h.unlock()
+	group.wait(me)
+	if errors.Is(me.result.Err, ErrLate) {
+		h = hub.lock()
+		h.forecast(me, patience, limits)
+		h.unlock()
+		me.result.refuseAsLate()
 	}
-	return result
+	return me.result
 }
 
 // groupFor returns the goroutines that wait for the same limits, ready for one more.
@@ -206,9 +214,15 @@ func (h *Hub) groupFor(limits Limits) *callers {
 	return g
 }
 
-// forecast decides for a newcomer, counting those who have their turn before it.
-func (h *Hub) forecast(c *Call, maxWait time.Duration, limits Limits) (Decision, error) {
-	var ahead [MaxParts]int64
+// forecast decides for a newcomer, counting those who have their turn before it. It sets the caller's result,
+// and reports whether the permit can come in time.
+func (h *Hub) forecast(me *caller, maxWait time.Duration, limits Limits) bool {
+	me.result.Decision, me.result.Err = limits.Forecast(&me.Call, maxWait, h.tokensAhead(maxWait, limits))
+	return me.result.Err == nil && me.result.Allowed
+}
+
+// tokensAhead returns what each part must give before a newcomer's turn.
+func (h *Hub) tokensAhead(maxWait time.Duration, limits Limits) (ahead [MaxParts]int64) {
 	group := h.groups.Get(limits.Name())
 	for i, part := range limits.Parts() {
 		if l := part.Line(); l != nil {
@@ -217,7 +231,7 @@ func (h *Hub) forecast(c *Call, maxWait time.Duration, limits Limits) (Decision,
 		if group == nil {
 			continue
 		}
-		ahead[i] += part.tokens(int64(group.waiting.Len()), group.cost)
+		ahead[i] += part.tokens(int64(group.waiting.len()), group.waiting.cost)
 		if p := group.waiter.places[i].party; p != nil {
 			ahead[i] -= p.ahead // The first of the group has been counted twice.
 		}
@@ -225,7 +239,7 @@ func (h *Hub) forecast(c *Call, maxWait time.Duration, limits Limits) (Decision,
 			ahead[i] += part.Line().laterRounds(group, group.waiter.places[i].party, maxWait)
 		}
 	}
-	return limits.Forecast(c, maxWait, ahead)
+	return ahead
 }
 
 // partiesToCount bounds the work of a forecast. Too low a count only makes a hopeless waiter fail later.
@@ -241,7 +255,7 @@ func (l *Line) laterRounds(group *callers, own *party, within time.Duration) (to
 	for _, p := range parties[:min(len(parties), partiesToCount)] {
 		pl := p.places.First()
 		w := pl.waiter
-		rounds := int64(group.waiting.Len())
+		rounds := int64(group.waiting.len())
 		if own == nil || !p.Before(own) {
 			rounds--
 		}
@@ -258,13 +272,4 @@ func (l *Line) laterRounds(group *callers, own *party, within time.Duration) (to
 		}
 	}
 	return tokens
-}
-
-// refusal turns the forecast for a request that has run out of time into its answer.
-func refusal(d Decision) Decision {
-	if !d.Never {
-		d.RetryAfter = max(d.RetryAfter, d.Delay, VagueRetry)
-	}
-	d.Allowed, d.Delay = false, 0
-	return d
 }

@@ -191,8 +191,9 @@ func (p *pacing) answered(h *Hub, q *question, err error) {
 	w, d := q.waiter, &q.answer
 	if q.state == overdue {
 		p.count(1)
+		w.overdue.Remove(q.overdue)
 	}
-	q.state = answered
+	q.settle(answered)
 	p.unanswered--
 	if err == nil {
 		w.latestAnswered = max(w.latestAnswered, q.askedAt)

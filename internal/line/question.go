@@ -4,10 +4,11 @@ import (
 	"context"
 	"runtime"
 	"runtime/debug"
-	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
+
+	"github.com/pawl/pawl/internal/collection"
 )
 
 // question is one call of a remote gate. If the gate books ahead, it lives on as the event that delivers the permit.
@@ -32,9 +33,21 @@ type question struct {
 	answer     Decision
 	// running is done once the line has acted on the answer.
 	running sync.WaitGroup
-	// overtaken is made when the question is overdue, and closed once one that was asked no earlier has been answered.
+	// settled, if a caller has made it, is closed when the question is no longer awaited.
+	settled chan struct{}
+	// overdue is nil unless the question has been.
+	overdue *overdueQuestion
+}
+
+// overdueQuestion is a question's entry in Waiter.overdue.
+type overdueQuestion struct {
+	collection.Position
+	askedAt time.Duration
+	// overtaken is closed once a question that was asked no earlier has been answered.
 	overtaken chan struct{}
 }
+
+func (o *overdueQuestion) Before(other *overdueQuestion) bool { return o.askedAt < other.askedAt }
 
 type questionState uint8
 
@@ -109,15 +122,17 @@ func (q *question) ask() (next []*question) {
 func (q *question) giveUp(ctx context.Context, cancel context.CancelFunc) {
 	w := q.waiter
 	h := w.hub.lock()
+	var overtaken <-chan struct{}
 	if q.state == awaited {
-		q.state, q.overtaken = overdue, make(chan struct{})
+		q.settle(overdue)
+		q.overdue = &overdueQuestion{askedAt: q.askedAt, overtaken: make(chan struct{})}
+		overtaken = q.overdue.overtaken
 		q.stopAwaiting()
 		q.line.pacing.count(-1)
 		h.touch(q.line)
-		w.overdue = append(w.overdue, q)
+		w.overdue.Place(q.overdue)
 		w.noteOvertaken()
 	}
-	overtaken := q.overtaken
 	h.unlock()
 	var lost <-chan time.Time
 	for {
@@ -134,15 +149,20 @@ func (q *question) giveUp(ctx context.Context, cancel context.CancelFunc) {
 	}
 }
 
-// noteOvertaken signals the overdue questions that a later one has overtaken, and forgets those and the ones that have ended.
+// noteOvertaken signals the overdue questions that a later one has overtaken, and forgets them.
 func (w *Waiter) noteOvertaken() {
-	w.overdue = slices.DeleteFunc(w.overdue, func(q *question) bool {
-		overtaken := q.askedAt <= w.latestAnswered
-		if overtaken {
-			close(q.overtaken)
-		}
-		return overtaken || q.state == answered
-	})
+	for o := w.overdue.First(); o != nil && o.askedAt <= w.latestAnswered; o = w.overdue.First() {
+		w.overdue.Remove(o)
+		close(o.overtaken)
+	}
+}
+
+// settle moves the question on to a later state.
+func (q *question) settle(state questionState) {
+	if q.state == awaited && q.settled != nil {
+		close(q.settled)
+	}
+	q.state = state
 }
 
 func (q *question) stopAwaiting() {

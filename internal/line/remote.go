@@ -165,7 +165,7 @@ func (r *Remote) lineOf(key *remoteKey) *Line {
 
 // Wait blocks until a goroutine has its permit, or cannot have one.
 func (r *Remote) Wait(c Call, keyName string) Result {
-	me := newCaller(c)
+	me := newCaller(&c)
 	if !r.shared {
 		r.spreads = me.timesOut
 	}
@@ -234,20 +234,22 @@ func (r *Remote) waitInLine(me *caller, keyName string, first *question, policy 
 		r.route(h, key, first)
 	}
 	scope := group.questions
-	result := group.wait(h, me)
-	if scope.ctx.Err() != nil && !result.Allowed {
+	group.enter(h, me)
+	h.unlock()
+	group.wait(me)
+	if scope.ctx.Err() != nil && !me.result.Allowed {
 		if permit := scope.finish(me); permit != nil {
 			return Result{Decision: permit.Decision, Cost: permit.Cost}
 		}
 	}
-	if result.Err == ErrLate { //nolint:errorlint // It is never wrapped.
+	if me.result.Err == ErrLate { //nolint:errorlint // It is never wrapped.
 		h = r.hub.lock()
 		defer h.unlock()
 		me.since, me.deadline = h.now, tick.Add(h.now, patience)
-		d, _ := key.forecast(me, nil, policy, h.now)
-		result.Decision = refusal(d)
+		me.result.Decision, _ = key.forecast(me, nil, policy, h.now)
+		me.result.refuseAsLate()
 	}
-	return result
+	return me.result
 }
 
 // group returns the key's goroutines, ready for one more.
@@ -287,7 +289,7 @@ func (key *remoteKey) forecast(me *caller, own *question, policy Policy, now tim
 	d := Decision{Limit: key.last.Limit, ResetAfter: key.last.ResetAfter}
 	tokens, waiting := weight(me.Cost), 0
 	if g := key.callers; g != nil {
-		tokens, waiting = tokens+g.cost, g.len()
+		tokens, waiting = tokens+g.waiting.cost, g.len()
 	}
 	at := now
 	if tokens > key.spare {

@@ -6,6 +6,8 @@ import (
 	"slices"
 	"sync"
 	"time"
+
+	"github.com/pawl/pawl/internal/collection"
 )
 
 // Lane is where a waiter's requests come from. The line calls its methods between Lock and Unlock.
@@ -109,7 +111,7 @@ type Waiter struct {
 	// headroom is as in [Cause].
 	headroom int64
 	// overdue is the waiter's questions that are overdue, and have not been overtaken.
-	overdue []*question
+	overdue collection.Heap[*overdueQuestion]
 	// latestAnswered is when the latest question that has been answered was asked.
 	latestAnswered time.Duration
 }
@@ -185,7 +187,7 @@ func (h *Hub) refresh(w *Waiter) {
 
 // look reads what a waiter's lane wants, and reports whether it can use a permit. It needs the lane's lock.
 func (h *Hub) look(w *Waiter) bool {
-	was := w.want
+	cost, priority, costBehind := w.want.Cost, w.want.Priority, w.want.CostBehind
 	w.want = w.lane.Next(h.now)
 	switch w.want.State {
 	case Idle:
@@ -205,14 +207,15 @@ func (h *Hub) look(w *Waiter) bool {
 			}
 		}
 	default:
+		changed := w.want.Cost != cost || w.want.Priority != priority || w.want.CostBehind != costBehind
 		if turn := w.want.Turn; turn != 0 && turn != w.turn {
 			w.turn = turn
 			if p := w.places[0].party; p != nil {
 				p.turn = turn
 			}
-			was = Want{}
+			changed = true
 		}
-		if w.want.Cost != was.Cost || w.want.Priority != was.Priority || w.want.CostBehind != was.CostBehind {
+		if changed {
 			for i := range w.places {
 				h.reorder(&w.places[i])
 			}
