@@ -85,11 +85,8 @@ func (g *callers) leave(me *caller, cause error) (settled <-chan struct{}) {
 
 // recount brings the lines' sums in step with a change behind the front, which calls for no look at the limits.
 func (g *callers) recount(h *Hub) {
-	w := g.waiter
-	w.want.Behind, w.want.CostBehind = g.behind()
-	for i := range w.places {
-		h.reorder(&w.places[i])
-	}
+	requests, cost := g.behind()
+	h.setBehind(g.waiter, requests, cost)
 }
 
 // behind returns the number and the weight of those who are waiting behind the front.

@@ -66,7 +66,8 @@ type Hub struct {
 	// counter numbers turns and events.
 	counter uint64
 	// groups holds the goroutines that wait for several limits, by the name of those.
-	groups collection.Map[string, *callers]
+	groups  collection.Map[string, *callers]
+	convoys collection.Map[convoyName, *convoy]
 	// questions are to be asked once the lock is released.
 	questions []*question
 
@@ -268,6 +269,10 @@ func merge(a, b *Hub) {
 	for name, group := range b.groups.All() {
 		a.groups.Put(name, group)
 		b.groups.Delete(name)
+	}
+	for name, c := range b.convoys.All() {
+		a.convoys.Put(name, c)
+		b.convoys.Delete(name)
 	}
 	b.successor.Store(a)
 	b.unlock()

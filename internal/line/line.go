@@ -55,11 +55,16 @@ type place struct {
 	waiter *Waiter
 	// party is nil unless the waiter stands in the limit's line.
 	party *party
+	// contended is set if the waiter has stood behind somebody here since its last permit. See [convoy].
+	contended bool
 }
 
-func (pl *place) Before(other *place) bool {
-	a, b := pl.waiter, other.waiter
-	return cmp.Or(cmp.Compare(b.want.Priority, a.want.Priority), cmp.Compare(a.headroom, b.headroom), cmp.Compare(a.turn, b.turn)) < 0
+func (pl *place) Before(other *place) bool { return pl.waiter.isBefore(other.waiter) }
+
+// isBefore orders the waiters of one queue, or goroutines.
+func (w *Waiter) isBefore(other *Waiter) bool {
+	byPriority := cmp.Compare(other.want.Priority, w.want.Priority)
+	return cmp.Or(byPriority, cmp.Compare(w.headroom, other.headroom), cmp.Compare(w.turn, other.turn)) < 0
 }
 
 // Queue is what the waiters of one queue have in common. The zero Queue is ready.
@@ -185,6 +190,8 @@ func (h *Hub) update(p *party) {
 		if want.Turn != 0 {
 			ahead = backlog
 		}
+		moreAhead, moreBacklog := first.followersTokens()
+		ahead, backlog = ahead+moreAhead, backlog+moreBacklog
 	}
 	if backlog != p.backlog {
 		l.backlog.Add(backlog - p.backlog)

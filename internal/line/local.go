@@ -122,6 +122,7 @@ func (h *Hub) await(w *Waiter, got *Outcome, from time.Duration, behind int) {
 			l.slack = pl.Refill(l.Backlog()-pl.tokens(1, weight(got.Cost))) / 4
 		}
 	}
+	h.joinConvoy(&w.places[awaited])
 }
 
 // canBatch reports whether the permits of a whole batch can be given late and together: the lane can use them, or the burst keeps them.
@@ -232,8 +233,8 @@ func (h *Hub) tokensAhead(maxWait time.Duration, limits Limits) (ahead [MaxParts
 			continue
 		}
 		ahead[i] += part.tokens(int64(group.waiting.len()), group.waiting.cost)
-		if p := group.waiter.places[i].party; p != nil {
-			ahead[i] -= p.ahead // The first of the group has been counted twice.
+		if w := group.waiter; w.places[i].isCounted() {
+			ahead[i] -= part.tokens(1, weight(w.want.Cost)) // The first of the group has been counted twice.
 		}
 		if maxWait != tick.Never {
 			ahead[i] += part.Line().laterRounds(group, group.waiter.places[i].party, maxWait)

@@ -62,17 +62,20 @@ type Want struct {
 	Cost              int64
 	// Priority orders the waiters of one queue.
 	Priority int
-	// Since is when the request came, if that bounds the date of its permit. Deadline is the latest date that it can use.
+	// Since is when the request began to wait. At a local gate it bounds the date of the permit, and can be 0.
+	// Deadline is the latest date that the request can use.
 	Since, Deadline time.Duration
 	// Behind and CostBehind count the lane's other requests, where it knows them.
 	Behind, CostBehind int64
 	// LastDeadline is the Deadline of the newest of those.
 	LastDeadline time.Duration
+	// BookUntil, for a queue, is the latest time for which its line may book a permit early, to get a turn among rivals.
+	BookUntil time.Duration
 	// Turn is set if each request has a turn of its own, and does not draw one when the request before it is served.
 	Turn uint64
 	// AtOnce is how many permits the lane can use together. 0 means that none may be held back for a batch.
 	AtOnce int64
-	// ForTask is set for a goroutine that waits on behalf of a queue's task. It books no further ahead than the queue would.
+	// ForTask is set for a goroutine that waits on behalf of a queue's task. Like the queue, it always books the usual reach.
 	ForTask bool
 }
 
@@ -103,6 +106,7 @@ type Waiter struct {
 	// These are for a local gate. lag is how far the hub was behind the present at the time busyAt, when the lane was last Busy.
 	limits      Limits
 	lag, busyAt time.Duration
+	membership  *membership
 
 	// These are for a remote gate. key is nil while the waiter is idle.
 	remote  *Remote
@@ -187,6 +191,7 @@ func (h *Hub) refresh(w *Waiter) {
 
 // look reads what a waiter's lane wants, and reports whether it can use a permit. It needs the lane's lock.
 func (h *Hub) look(w *Waiter) bool {
+	h.leaveConvoy(w)
 	cost, priority, costBehind := w.want.Cost, w.want.Priority, w.want.CostBehind
 	w.want = w.lane.Next(h.now)
 	switch w.want.State {
@@ -229,7 +234,7 @@ func (h *Hub) sendBack(w *Waiter) {
 	if w.want.Turn != 0 {
 		return
 	}
-	w.turn, w.queuesTurn = h.next(), 0
+	w.turn, w.queuesTurn, w.membership = h.next(), 0, nil
 	if len(w.places) == 1 {
 		if pl := &w.places[0]; pl.party != nil {
 			pl.party.turn = w.turn
@@ -240,6 +245,7 @@ func (h *Hub) sendBack(w *Waiter) {
 	for i := range w.places {
 		pl := &w.places[i]
 		h.stepOut(pl)
+		pl.contended = false
 		if w.queue == nil {
 			continue
 		}
