@@ -25,6 +25,7 @@
 // A waiter that needs several limits stands in the line of the one that holds it up, and keeps its turn when it moves to another.
 // The oldest turn is thus at the front wherever it stands, which rules out starvation. A waiter that is not at the front of its line
 // holds no place in another, so two cannot block each other. See local.go.
+// A crowd that waits for the same several limits moves between their lines as one. See convoy.go.
 //
 // Reserve does book ahead. Before it may, the line books for its own first waiter, who is thus not overtaken. See booking.go.
 //
@@ -34,6 +35,7 @@
 // The line asks one for its first waiter, and sleeps as long as a refusal says. To keep a distant gate busy it books, but only about
 // two round trips ahead. A question outlives its waiter: if that has left when the permit comes, the next of its key gets it.
 // Keys that are refused by one limit share one line. See remote.go, pacing.go and cause.go.
+// Waiters find the lines of a gate by its address, or else by its value. See identity.go.
 //
 // # Locks
 //

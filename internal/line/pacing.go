@@ -3,7 +3,6 @@ package line
 import (
 	"cmp"
 	"fmt"
-	"math/rand/v2"
 	"time"
 
 	"github.com/pawl/pawl/internal/tick"
@@ -59,8 +58,10 @@ type pacing struct {
 	askPlainly bool
 	// losses counts the promised permits that somebody else took: another process, or a caller who does not stand in this line.
 	losses int
-	// rivalry is how many more permits the line's goroutines book early because of such losses.
+	// rivalry is how many more permits the line books early because of such losses.
 	rivalry int
+	// stayedAway is set if the line sleeps longer than its last refusal said, to keep out of the way of others.
+	stayedAway bool
 	// besideLine is set if the last refusal said that others wait for the limit directly.
 	besideLine bool
 	// forward is set if the line's key is to ask in the contested line once its time is near.
@@ -166,19 +167,23 @@ func (p *pacing) deadline(h *Hub, want *Want) time.Duration {
 
 // reach returns the MaxWait of a question for the front.
 //
-// A booking cannot go back, so a line books late. But a goroutine must book early where others do, or it would never get its turn.
+// A booking cannot go back, so a line books late. But it must book early where others do, or take the tokens that it
+// saves up, or it would never get its turn.
 func (p *pacing) reach(h *Hub, w *Waiter, deadline time.Duration) time.Duration {
-	reach := p.usualReach()
+	reach, want := p.usualReach(), &w.want
 	switch {
 	case p.askPlainly || w.key.last == Decision{}:
 		return 0
-	case w.queue != nil || w.want.ForTask:
-	case !p.remote.shared:
-		reach = tick.Never
-	case p.remote.caution > 0 && w.want.Behind == 0 && !p.besideLine:
-		return 0
-	case p.rivalry > 0 || p.besideLine:
-		reach = max(reach, recheck, 2*(h.now-w.want.Since))
+	case p.remote.caution > 0 && want.Behind == 0 && !p.besideLine:
+		if w.queue == nil && !want.ForTask {
+			return 0
+		}
+	case (p.rivalry > 0 || p.besideLine) && !w.isScattered():
+		early := max(recheck, 2*(h.now-want.Since))
+		if w.queue != nil {
+			early = min(early, want.BookUntil-h.now)
+		}
+		reach = max(reach, early)
 	}
 	if deadline == tick.Never {
 		return reach
@@ -313,10 +318,7 @@ func (r *Remote) route(h *Hub, key *remoteKey, q *question) {
 		return // That line knows better, or is about to.
 	}
 	to.besideLine, to.roundTrip = cause.HasLine, cmp.Or(to.roundTrip, h.now-q.askedAt)
-	if r.spreads && to.losses > 0 {
-		// Goroutines that cannot share a line spread out instead, twice as widely after each loss.
-		wait += rand.N(max(min(wait<<min(to.losses, 20), recheck, q.deadline-q.askedAt-wait), 0) + 1)
-	}
+	wait += to.stayAway(q, wait)
 	if to.isScanning() {
 		wait = min(wait, max(scanTime/time.Duration(r.keys.Len()), scanGap))
 	}

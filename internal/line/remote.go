@@ -3,7 +3,6 @@ package line
 import (
 	"context"
 	"errors"
-	"reflect"
 	"runtime"
 	"sync"
 	"sync/atomic"
@@ -21,10 +20,10 @@ type Remote struct {
 	ask AskFunc
 	// policy is nil if the gate has none. It is the user's code.
 	policy func() Policy
-	// shared is set if all who wait on the gate find this Remote.
-	shared bool
-	// spreads is set for the one caller of lines that are not shared, if its MaxWait lets it keep out of the way of others.
-	spreads bool
+	// shared is set if others who wait on the gate's limit are likely to find this Remote: the gate is a pointer, or has
+	// been looked up twice. Until then it may be a closure that was made for one call, as one of a crowd. See scattered.go.
+	shared atomic.Bool
+	kind   gateKind
 
 	// caution is how many more permits are not booked for a key's only goroutine, since one has gone unused.
 	caution int
@@ -62,31 +61,22 @@ type remoteKey struct {
 // registry finds the Remote of a gate. It holds neither alive, and a Remote holds its gate, so an address is not reused meanwhile.
 var registry sync.Map // From gateID to weak.Pointer[Remote].
 
-type gateID struct {
-	kind    reflect.Type
-	address uintptr
-}
-
 // RemoteOf returns the lines of a gate, which it makes with adapt if there are none. The AskFunc must refer to the gate.
-//
-// Only a pointer to something with a size tells one gate from all others. Any other gate gets new lines with each call.
 func RemoteOf(gate any, adapt func(gate any) (AskFunc, func() Policy)) *Remote {
-	v := reflect.ValueOf(gate)
-	if v.Kind() != reflect.Pointer || v.IsNil() || v.Type().Elem().Size() == 0 {
-		r := new(Remote)
-		r.ask, r.policy = adapt(gate)
-		return r
-	}
-	id := gateID{v.Type(), v.Pointer()}
+	id := identify(gate)
 	for {
 		entry, found := registry.Load(id)
 		if found {
 			if r := entry.(weak.Pointer[Remote]).Value(); r != nil {
+				if !r.shared.Load() {
+					r.shared.Store(true)
+				}
 				return r
 			}
 			registry.CompareAndDelete(id, entry)
 		}
-		r := &Remote{shared: true}
+		r := &Remote{kind: id.gateKind}
+		r.shared.Store(id.address != 0)
 		r.ask, r.policy = adapt(gate)
 		pointer := weak.Make(r)
 		if _, lost := registry.LoadOrStore(id, pointer); !lost {
@@ -166,9 +156,6 @@ func (r *Remote) lineOf(key *remoteKey) *Line {
 // Wait blocks until a goroutine has its permit, or cannot have one.
 func (r *Remote) Wait(c Call, keyName string) Result {
 	me := newCaller(&c)
-	if !r.shared {
-		r.spreads = me.timesOut
-	}
 	// With nobody to overtake, the caller asks for itself. It books nothing, so a refusal tells the whole wait.
 	var first *question
 	if r.keyCount.Load() == 0 || !r.mustQueue(keyName, me) {
@@ -189,6 +176,10 @@ func (r *Remote) Wait(c Call, keyName string) Result {
 	var policy Policy
 	if r.policy != nil {
 		policy = r.policy()
+	}
+	if !r.shared.Load() {
+		countUnshared(r.kind, 1)
+		defer countUnshared(r.kind, -1)
 	}
 	result := r.waitInLine(me, keyName, first, policy)
 	if interrupted, ok := errors.AsType[*Panic](result.Err); ok {

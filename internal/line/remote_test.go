@@ -5,7 +5,6 @@ import (
 	"errors"
 	"runtime"
 	"strconv"
-	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -16,55 +15,6 @@ import (
 	"github.com/pawl/pawl/internal/testkit/check"
 	"github.com/pawl/pawl/quota"
 )
-
-type (
-	gateFunc func(context.Context, pawl.Request) (pawl.Decision, error)
-	// These two admit in even seconds, and all their values are equal.
-	valueGate struct{ _ int }
-	emptyGate struct{}
-)
-
-func (f gateFunc) Decide(ctx context.Context, r pawl.Request) (pawl.Decision, error) {
-	return f(ctx, r)
-}
-
-func (valueGate) Decide(context.Context, pawl.Request) (pawl.Decision, error) {
-	return pawl.Decision{Allowed: time.Now().Second()%2 == 0, RetryAfter: 10 * ms}, nil
-}
-
-func (*emptyGate) Decide(ctx context.Context, r pawl.Request) (pawl.Decision, error) {
-	return valueGate{}.Decide(ctx, r)
-}
-
-func TestGatesWithoutAnIdentityShareNoLine(t *testing.T) {
-	for _, gate := range []pawl.Gate{valueGate{}, &emptyGate{}, gateFunc(valueGate{}.Decide)} {
-		var bubbles sync.WaitGroup
-		for range 4 {
-			bubbles.Go(func() {
-				play(t, func(s *scene) {
-					s.gate = gate
-					for range 20 {
-						s.sleep(time.Second)
-						check.Is(s, s.wait(s.ctx, "", 1), nil)
-					}
-					check.Equal(s, "elapsed", s.elapsed(), 40*time.Second)
-				})
-			})
-		}
-		bubbles.Wait()
-	}
-}
-
-func TestGateWithoutAnIdentityKeepsTheOrderByBooking(t *testing.T) {
-	play(t, func(s *scene) {
-		s.gate = gateFunc(limiter("1/min").Decide)
-		for _, who := range []string{"a", "b", "c", "d"} {
-			s.enter(s.ctx, who, 1)
-		}
-		s.running.Wait()
-		check.Same(s, "uses", s.uses, use{"a", 1, 0}, use{"b", 1, time.Minute}, use{"c", 1, 2 * time.Minute}, use{"d", 1, 3 * time.Minute})
-	})
-}
 
 func TestDistantGateGivesThousandsASecond(t *testing.T) {
 	for _, text := range []string{"5000/s burst 4", "5000/s burst 500", "fixed-window 500/100ms"} {
