@@ -130,14 +130,35 @@ func (l *lane) Next(time.Duration) line.Want {
 	if q.e.clock.Tick >= line.Batch {
 		want.AtOnce = min(int64(max(min(slots, workers), 1)), q.counts.pending())
 	}
+	if q.gate.Remote != nil {
+		want.Since, want.BookUntil = q.e.epoch+l.since, l.bookUntil(slots)
+	}
 	return want
+}
+
+// bookUntil is line.Want.BookUntil. A permit passes on within its lane, so it is of use until the last task in turn expires.
+// A booking holds a place of the queue's Concurrency, so it does not take the last one while another lane could use that.
+func (l *lane) bookUntil(freeSlots int) time.Duration {
+	q := l.queue
+	switch {
+	case freeSlots <= 1 && l.othersAreReady():
+		return 0
+	case q.maxAge > 0:
+		return tick.Add(q.e.epoch+l.ranks.lists[0].tasks.tail.spec.age.Value.since, q.maxAge)
+	}
+	return tick.Never
+}
+
+func (l *lane) othersAreReady() bool {
+	ready := l.queue.lanes.ready.len
+	return ready > 1 || ready == 1 && !l.isReady
 }
 
 // mayBookAhead returns how many permits of a remote gate the lane may have on the way without a worker for them:
 // as many as its queue has just shown that it can use. A window that opens is thus not taken for a rate.
 func (l *lane) mayBookAhead() int {
 	q := l.queue
-	if !l.bookedAhead || q.lanes.ready.len > 1 || q.lanes.ready.len == 1 && !l.isReady {
+	if !l.bookedAhead || l.othersAreReady() {
 		return 0
 	}
 	return max(q.starts.count(q.e.now)-1, 0)
