@@ -72,7 +72,7 @@ func appendValue(id []byte, v reflect.Value) []byte {
 // currentBubble returns the number of the goroutine's synctest bubble, which only the heading of a stack trace tells.
 // Outside a bubble, where times have a monotonic reading to strip, it returns "".
 func currentBubble() string {
-	if now := time.Now(); now != now.Round(0) { //nolint:staticcheck // Equal would overlook that reading.
+	if now := time.Now(); now != now.Round(0) { // Equal would overlook that reading.
 		return ""
 	}
 	trace := make([]byte, 128)

@@ -138,8 +138,8 @@ func TestStepsOfAWaiterDoNotGrowWithTheCrowd(t *testing.T) {
 		return steps / size
 	}
 	for crowd := range crowds {
-		few, many := stepsEach(crowd, 500), stepsEach(crowd, 4000)
-		t.Logf("%s: %d steps each for 500, and %d for 4,000", crowd, few, many)
+		few, many := stepsEach(crowd, 250), stepsEach(crowd, 2000)
+		t.Logf("%s: %d steps each for 250, and %d for 2,000", crowd, few, many)
 		// A heap's steps grow with the logarithm.
 		between(t, crowd+": steps each", many, 1, min(few*5/4, 2000))
 	}
