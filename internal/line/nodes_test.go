@@ -81,7 +81,7 @@ func TestQueueBooksLittleForTasksThatLeave(t *testing.T) {
 	for name, c := range map[string]struct {
 		maxAge   time.Duration
 		mostLost int64
-	}{"expired": {300 * ms, 0}, "cancelled": {0, 3}} {
+	}{"expired": {500 * ms, 0}, "cancelled": {0, 3}} {
 		t.Run(name, func(t *testing.T) {
 			play(t, func(s *scene) {
 				shared, random := &store{limit: limiter("100/s burst 50")}, rand.New(rand.NewPCG(1, 2))
@@ -94,7 +94,7 @@ func TestQueueBooksLittleForTasksThatLeave(t *testing.T) {
 				q := s.queue(executor.QueueConfig{Gate: shared.node(), MaxAge: c.maxAge})
 				for stop.Err() == nil {
 					h := s.submit(q, "task", 20, 0)
-					s.sleep(300 * ms)
+					s.sleep(500 * ms)
 					h.Cancel()
 					s.sleep(time.Duration(random.IntN(200)) * ms)
 				}
@@ -107,17 +107,20 @@ func TestQueueBooksLittleForTasksThatLeave(t *testing.T) {
 
 func TestContestedKeyLeavesAQueuesLastPlaceToOtherKeys(t *testing.T) {
 	play(t, func(s *scene) {
-		shared := &store{limit: pawl.KeyedGate(table("10/s burst 10"))}
+		limits := map[string]pawl.Gate{key: limiter("10/s burst 10"), "other": limiter(wide)}
+		shared := &store{limit: gateFunc(func(ctx context.Context, r pawl.Request) (pawl.Decision, error) {
+			return limits[r.Key].Decide(ctx, r)
+		})}
 		s.loop(shared.node(), "rival", pawl.Request{Key: key})
 		q := s.queue(executor.QueueConfig{Gate: shared.node(), Concurrency: 1})
 		for range 100 {
 			s.submit(q, "contested", 5, 0)
 		}
-		for i := range 1000 {
-			s.submit(q, "other", 1, 9*ms, executor.Key(strconv.Itoa(i)))
+		for range 1000 {
+			s.submit(q, "other", 1, 9*ms, executor.Key("other"))
 		}
 		s.sleep(11 * time.Second)
-		check.Equal(s, "tasks of other keys", s.tokens("other"), 1000)
+		check.Equal(s, "tasks of the other key", s.tokens("other"), 1000)
 	})
 }
 
