@@ -138,6 +138,7 @@ func TestWaitersOnTheSameValueShareALine(t *testing.T) {
 }
 
 func TestWaitersWhoShareNoLineDoNotAllAskForEachPermit(t *testing.T) {
+	check.NeedsFullSize(t)
 	for _, policy := range []string{"100/s burst 1", "100/s burst 20"} {
 		newForEachCall.each(t, policy, func(s *scene, gate func() pawl.Gate) {
 			const callers = 500

@@ -106,22 +106,27 @@ func TestQueueBooksLittleForTasksThatLeave(t *testing.T) {
 }
 
 func TestContestedKeyLeavesAQueuesLastPlaceToOtherKeys(t *testing.T) {
-	play(t, func(s *scene) {
-		limits := map[string]pawl.Gate{key: limiter("10/s burst 10"), "other": limiter(wide)}
-		shared := &store{limit: gateFunc(func(ctx context.Context, r pawl.Request) (pawl.Decision, error) {
-			return limits[r.Key].Decide(ctx, r)
-		})}
-		s.loop(shared.node(), "rival", pawl.Request{Key: key})
-		q := s.queue(executor.QueueConfig{Gate: shared.node(), Concurrency: 1})
-		for range 100 {
-			s.submit(q, "contested", 5, 0)
-		}
-		for range 1000 {
-			s.submit(q, "other", 1, 9*ms, executor.Key("other"))
-		}
-		s.sleep(11 * time.Second)
-		check.Equal(s, "tasks of the other key", s.tokens("other"), 1000)
-	})
+	for range check.Size(20) { // Which key gets the worker first varies.
+		play(t, playContestedKey)
+	}
+}
+
+func playContestedKey(s *scene) {
+	limits := map[string]pawl.Gate{key: limiter("10/s burst 10"), "other": limiter(wide)}
+	shared := &store{limit: gateFunc(func(ctx context.Context, r pawl.Request) (pawl.Decision, error) {
+		return limits[r.Key].Decide(ctx, r)
+	})}
+	s.loop(shared.node(), "rival", pawl.Request{Key: key})
+	q := s.queue(executor.QueueConfig{Gate: shared.node(), Concurrency: 1})
+	for range 100 {
+		s.submit(q, "contested", 5, 0)
+	}
+	s.sleep(3 * time.Second)
+	for range 1000 {
+		s.submit(q, "other", 1, 9*ms, executor.Key("other"))
+	}
+	s.sleep(11 * time.Second) // They take 10 s, and one booking may be out.
+	check.Equal(s, "tasks of the other key", s.tokens("other"), 1000)
 }
 
 func TestQueueBehindAWrapperTakesTurnsWithDirectWaiters(t *testing.T) {
