@@ -181,7 +181,7 @@ func (p *pacing) reach(h *Hub, w *Waiter, deadline time.Duration) time.Duration 
 	case (p.rivalry > 0 || p.besideLine) && !w.isScattered():
 		early := max(recheck, 2*(h.now-want.Since))
 		if w.queue != nil {
-			early = min(early, want.BookUntil-h.now)
+			early = min(early, want.BookUntil-h.now-p.usualReach()) // The answer takes time too.
 		}
 		reach = max(reach, early)
 	}
