@@ -2,22 +2,31 @@ package pawl
 
 import (
 	"context"
+	"errors"
+	"fmt"
+	"time"
 
-	"github.com/pawl/pawl/internal/layers"
+	"github.com/pawl/pawl/internal/gate"
 	"github.com/pawl/pawl/internal/limiter"
+	"github.com/pawl/pawl/internal/line"
 )
 
-// Backend is a gate that keeps its state elsewhere, and can still do for [DecideAll] all that a local one does. Package pawlredis has them.
-// Only the author of a back end needs this. The gates of its checks have no wrappers, and their costs are positive.
-//
-// A Backend that also has the method WithPolicy(Policy) (Gate, error) serves [WithPolicy].
+// Backend is a gate that keeps its state elsewhere, and can still do all that a local one does. Package pawlredis has them.
+// Only the author of a back end needs this. The gates of its checks have no wrappers, and their costs and amounts are positive.
 type Backend interface {
 	Gate
 	// Joins reports whether two checks can be decided at one instant. With one check as both, it reports whether that one's Gate is
 	// the back end itself. So a type that merely embeds a back end is asked through its own Decide.
 	Joins(ctx context.Context, own, other Check) bool
-	// DecideStep decides checks that join the first. It charges them only if all admit the request, and charge is set.
+	// DecideStep decides checks that join the first, for [DecideAll] and [WaitAll]. It charges them only if all admit the request, and charge is set.
 	DecideStep(ctx context.Context, checks []Check, charge bool) (Step, error)
+
+	// These serve the functions [Peek], [Reset], [Adjust] and [WithPolicy]. One that the back end cannot do gives [errors.ErrUnsupported].
+	Peek(ctx context.Context, key string) (Decision, error)
+	Reset(ctx context.Context, key string) error
+	Charge(ctx context.Context, key string, n int64) error
+	Refund(ctx context.Context, key string, n int64) error
+	WithPolicy(p Policy) (Gate, error)
 }
 
 // Step is the answer of a [Backend].
@@ -28,52 +37,99 @@ type Step struct {
 	Settle func(ctx context.Context, check int, actual int64) error
 }
 
-// asBackend returns nil for a gate that is none.
-func asBackend(g Gate) Backend {
+// remoteGate is the gate.Backend of a gate that is not local.
+type remoteGate struct {
+	gate Gate
+	// backend is nil for a gate of the user's own, and adjustable too if that has no Charge and Refund.
+	backend    Backend
+	adjustable adjustable
+}
+
+type adjustable interface {
+	Charge(ctx context.Context, key string, n int64) error
+	Refund(ctx context.Context, key string, n int64) error
+}
+
+func newRemoteGate(g Gate) *remoteGate {
+	r := &remoteGate{gate: g}
 	if b, ok := g.(Backend); ok && b.Joins(context.Background(), Check{Gate: g}, Check{Gate: g}) {
-		return b
+		r.backend = b
 	}
-	return nil
+	r.adjustable, _ = g.(adjustable)
+	return r
 }
 
-// backendOf describes a gate that is not local.
-func backendOf(store any) layers.Backend {
-	g := store.(Gate)
-	b := asBackend(g)
-	if b == nil {
-		return ownGate(g)
-	}
-	convert := func(c layers.Check) Check { return Check{c.Gate.(Gate), c.Key, c.Cost} }
-	return layers.Backend{
-		Gate: g, CanLook: true, CanRefund: true,
-		Joins: func(ctx context.Context, own, other layers.Check) bool {
-			return b.Joins(ctx, convert(own), convert(other))
-		},
-		Decide: func(ctx context.Context, checks []layers.Check, charge bool) ([]limiter.Decision, layers.SettleFunc, error) {
-			converted := make([]Check, len(checks))
-			for i, c := range checks {
-				converted[i] = convert(c)
-			}
-			step, err := b.DecideStep(ctx, converted, charge)
-			decisions := make([]limiter.Decision, len(step.Decisions))
-			for i, d := range step.Decisions {
-				decisions[i] = limiter.Decision(d)
-			}
-			return decisions, step.Settle, err
-		},
-	}
+func (r *remoteGate) unsupported(what string) error {
+	return fmt.Errorf("pawl: a %T cannot be %s: %w", r.gate, what, errors.ErrUnsupported)
 }
 
-// ownGate describes a gate that can only be asked.
-func ownGate(g Gate) layers.Backend {
-	_, canRefund := g.(adjustable)
-	return layers.Backend{
-		Gate: g, CanRefund: canRefund,
-		Decide: func(ctx context.Context, checks []layers.Check, _ bool) ([]limiter.Decision, layers.SettleFunc, error) {
-			c := checks[0]
-			d, err := g.Decide(ctx, Request{Key: c.Key, Cost: c.Cost})
-			settle := func(ctx context.Context, _ int, actual int64) error { return Adjust(ctx, g, c.Key, actual-c.Cost) }
-			return []limiter.Decision{limiter.Decision(d)}, settle, err
-		},
+func (r *remoteGate) Gate() any { return r.gate }
+
+func (r *remoteGate) CanLook() bool { return r.backend != nil }
+
+func (r *remoteGate) CanReset() bool { return r.backend != nil }
+
+func (r *remoteGate) CanAdjust() bool { return r.adjustable != nil }
+
+func checkOf(c gate.Check) Check { return Check{c.Gate.(Gate), c.Key, c.Cost} }
+
+func (r *remoteGate) Joins(ctx context.Context, own, other gate.Check) bool {
+	return r.backend.Joins(ctx, checkOf(own), checkOf(other))
+}
+
+func (r *remoteGate) Decide(ctx context.Context, checks []gate.Check, charge bool) ([]limiter.Decision, gate.SettleFunc, error) {
+	if r.backend == nil {
+		c := checks[0]
+		d, err := r.gate.Decide(ctx, Request{Key: c.Key, Cost: c.Cost})
+		settle := func(ctx context.Context, _ int, actual int64) error { return r.Adjust(ctx, c.Key, actual-c.Cost) }
+		return []limiter.Decision{limiter.Decision(d)}, settle, err
 	}
+	converted := make([]Check, len(checks))
+	for i, c := range checks {
+		converted[i] = checkOf(c)
+	}
+	step, err := r.backend.DecideStep(ctx, converted, charge)
+	decisions := make([]limiter.Decision, len(step.Decisions))
+	for i, d := range step.Decisions {
+		decisions[i] = limiter.Decision(d)
+	}
+	return decisions, step.Settle, err
+}
+
+func (r *remoteGate) Peek(ctx context.Context, key string) (limiter.Decision, error) {
+	if r.backend == nil {
+		return limiter.Decision{}, r.unsupported("peeked at")
+	}
+	d, err := r.backend.Peek(ctx, key)
+	return limiter.Decision(d), err
+}
+
+func (r *remoteGate) Reset(ctx context.Context, key string) error {
+	if r.backend == nil {
+		return r.unsupported("reset")
+	}
+	return r.backend.Reset(ctx, key)
+}
+
+func (r *remoteGate) Adjust(ctx context.Context, key string, n int64) error {
+	switch {
+	case r.adjustable == nil:
+		return r.unsupported("charged or refunded")
+	case n < 0:
+		return r.adjustable.Refund(ctx, key, -n)
+	}
+	return r.adjustable.Charge(ctx, key, n)
+}
+
+// askingOf is gate.Ops.Adapt for a gate that is one limit for each key.
+func askingOf(bare any) line.Asking {
+	g := bare.(Gate)
+	a := line.Asking{Ask: func(ctx context.Context, key string, cost int64, maxWait time.Duration) (line.Decision, error) {
+		d, err := g.Decide(ctx, Request{Key: key, Cost: cost, MaxWait: maxWait})
+		return line.Decision(d), err
+	}}
+	if source, ok := bare.(policySource); ok {
+		a.Policy = func() line.Policy { return source.Policy().rules }
+	}
+	return a
 }

@@ -18,7 +18,7 @@ type Decision struct {
 	Degraded bool
 	// Delay is how long to wait before acting on a permit that was booked ahead.
 	Delay time.Duration
-	// RetryAfter is the least wait after which the same request, MaxWait included, passes if no one else takes.
+	// RetryAfter is the wait after which the same request, MaxWait included, passes if no one else takes. It is never short, and up to 2 µs long.
 	RetryAfter time.Duration
 	// Limit is the most that can be taken at once.
 	Limit int64

@@ -157,6 +157,22 @@ func ExampleParsePolicy() {
 	// Output: 1/2s burst 20 <nil>
 }
 
+func ExampleWaitAll() {
+	ctx := context.Background()
+	requests, _ := pawl.New(pawl.GCRA(pawl.PerHour(10), 10))
+	tokens, _ := pawl.New(pawl.GCRA(pawl.PerHour(1), 5000))
+	ticket, err := pawl.WaitAll(ctx, pawl.Check{Gate: requests}, pawl.Check{Gate: tokens, Cost: 2000})
+	if err != nil {
+		log.Fatal(err)
+	}
+	// The work turns out to have cost less than its estimate.
+	if err := ticket.Settle(ctx, 1, 300); err != nil {
+		log.Fatal(err)
+	}
+	fmt.Println(requests.Peek().Remaining, tokens.Peek().Remaining)
+	// Output: 9 4700
+}
+
 func ExampleJoin() {
 	requests, _ := pawl.New(pawl.GCRA(pawl.PerHour(10), 10))
 	tokens, _ := pawl.New(pawl.GCRA(pawl.PerHour(1), 5000))
@@ -164,11 +180,7 @@ func ExampleJoin() {
 	if err != nil {
 		log.Fatal(err)
 	}
-	estimate := pawl.Request{Cost: 2000}
-	if err := pawl.Wait(context.Background(), api, estimate); err != nil {
-		log.Fatal(err)
-	}
-	if err := api.Settle(estimate, 300); err != nil {
+	if err := pawl.Wait(context.Background(), api, pawl.Request{Cost: 300}); err != nil {
 		log.Fatal(err)
 	}
 	fmt.Println(requests.Peek().Remaining, tokens.Peek().Remaining)

@@ -2,18 +2,17 @@ package pawl
 
 import (
 	"context"
-	"time"
 
 	"github.com/pawl/pawl/internal/gate"
 	"github.com/pawl/pawl/internal/limiter"
-	"github.com/pawl/pawl/internal/line"
+	"github.com/pawl/pawl/internal/misuse"
 	"github.com/pawl/pawl/internal/table"
 )
 
 // Gate gives permits. It is what middleware and queues ask. It must be safe for concurrent use.
 // A Gate that has one policy also has the method Policy() Policy, and books as far ahead as MaxWait and that policy allow.
 //
-// Give a type of your own as a pointer: only then do all who wait on it share a line. To add to a gate, see [Wrap].
+// All who wait on one gate of your own share a line, so make it once and not for each call. To add to a gate, see [Wrap].
 type Gate interface {
 	// Decide answers a request. A refusal is not an error: an error means that no answer could be had.
 	Decide(ctx context.Context, r Request) (Decision, error)
@@ -21,10 +20,7 @@ type Gate interface {
 
 // PolicyOf returns the policy that is in force at a gate, if it has one. A quota and a [Joint] have none.
 func PolicyOf(g Gate) (p Policy, ok bool) {
-	if isNil(g) {
-		return Policy{}, false
-	}
-	if source, ok := opsOf(g).Bare.(policySource); ok {
+	if source, ok := opsOf(g).Bare.(policySource); ok && !isNil(g) {
 		return source.Policy(), true
 	}
 	return Policy{}, false
@@ -32,49 +28,51 @@ func PolicyOf(g Gate) (p Policy, ok bool) {
 
 type policySource interface{ Policy() Policy }
 
-func init() {
-	gate.Of = func(g any) gate.Ops { return opsOf(g.(Gate)) }
-}
-
 func opsOf(g Gate) (ops gate.Ops) {
 	findOps(g, &ops)
 	return ops
 }
 
-// findOps is the one place that works out what a gate can do. It fills in ops, which is zero: to copy that would cost a layer a fifth of its time.
+// findOps is the one place that works out what a gate can do. It fills in ops, which is zero, and reports false for a nil gate.
 // It goes by exact type, and not by optional methods: a type that embeds a limiter would inherit those, and its own Decide would be bypassed.
-// A nil pointer has no Local.
-func findOps(g Gate, ops *gate.Ops) {
+func findOps(g Gate, ops *gate.Ops) bool {
 	ops.Bare = g
 	switch g := g.(type) {
 	case stringGate:
 		ops.Local, ops.Store = g.core(), g.core()
+		return true
 	case *Limiter:
 		if g != nil {
 			ops.Local, ops.Store, ops.Keyless = &g.core, &g.core, true
 		}
+		return g != nil
 	case *Joint:
 		if g != nil {
-			ops.Local, ops.Hooks.Observe = &g.core, g.core.Observe
+			*ops = *g.describe()
 		}
-	case *wrapped:
-		*ops = g.ops
-	case wrappedWithPolicy:
-		*ops = g.ops
-	case *hookedPlan:
-		*ops = g.ops
+		return g != nil
 	case anyKeyedGate:
 		if !g.isNil() {
 			ops.Local, ops.Store = g.engine()
 		}
-	case interface{ Unwrap() (Gate, Hooks) }:
-		ops.Adapt = adaptRemote
-		if inner, hooks := g.Unwrap(); !isNil(inner) {
-			*ops = hooks.around(opsOf(inner))
-		}
-	default:
-		ops.Adapt = adaptRemote
+		return !g.isNil()
 	}
+	if described := gate.Of(g); described != nil {
+		*ops = *described
+		return true
+	}
+	ops.Adapt = askingOf
+	if misuse.IsNil(g) {
+		return false
+	}
+	if wrapper, ok := g.(interface{ Unwrap() (Gate, Hooks) }); ok {
+		if inner, hooks := wrapper.Unwrap(); !isNil(inner) {
+			*ops = hooks.around(opsOf(inner))
+			return true
+		}
+	}
+	ops.Backend = newRemoteGate(g)
+	return true
 }
 
 // plainLocal is a short cut past findOps for the commonest layers. It returns nil for any other, and otherwise the key that counts.
@@ -88,19 +86,6 @@ func plainLocal(g Gate, key string) (limiter.Store, table.ID) {
 		}
 	}
 	return nil, table.ID{}
-}
-
-// adaptRemote is gate.Ops.Adapt.
-func adaptRemote(bare any) (ask line.AskFunc, policy func() line.Policy) {
-	g := bare.(Gate)
-	ask = func(ctx context.Context, key string, cost int64, maxWait time.Duration) (line.Decision, error) {
-		d, err := g.Decide(ctx, Request{Key: key, Cost: cost, MaxWait: maxWait})
-		return line.Decision(d), err
-	}
-	if source, ok := bare.(policySource); ok {
-		policy = func() line.Policy { return source.Policy().rules }
-	}
-	return ask, policy
 }
 
 func isNil(g Gate) bool {

@@ -1,7 +1,6 @@
 package pawl_test
 
 import (
-	"errors"
 	"strconv"
 	"sync"
 	"sync/atomic"
@@ -48,13 +47,13 @@ func TestSettleCorrectsAnEstimate(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		requests, tokens := limiter("10/s"), limiter("1000/s")
 		j := check.Must(pawl.Join(pawl.Part{Gate: requests, Cost: 1}, pawl.Part{Gate: tokens}))
-		r := pawl.Request{Cost: 500}
-		check.Is(t, pawl.Wait(t.Context(), j, r), nil)
-		check.Is(t, j.Settle(r, 100), nil)
+		r := pawl.Check{Gate: j, Cost: 500}
+		ticket := check.Must(pawl.WaitAll(t.Context(), r))
+		check.Is(t, ticket.Settle(t.Context(), 0, 100), nil)
 		check.Equal(t, "tokens after an overestimate", tokens.Peek().Remaining, 900)
-		check.Is(t, pawl.Wait(t.Context(), j, r), nil)
-		check.Is(t, j.Settle(r, 1899), nil)
-		check.Is(t, j.Settle(r, -1), pawl.ErrInvalid, "-1")
+		ticket = check.Must(pawl.WaitAll(t.Context(), r))
+		check.Is(t, ticket.Settle(t.Context(), 0, -1), pawl.ErrInvalid, "-1")
+		check.Is(t, ticket.Settle(t.Context(), 0, 1899), nil)
 		check.Equal(t, "debt after an underestimate", tokens.Peek().RetryAfter, time.Second)
 		check.Equal(t, "requests", requests.Peek().Remaining, 8)
 	})
@@ -90,7 +89,11 @@ func TestJoinRefusesBadParts(t *testing.T) {
 	check.Is(t, check.Error(pawl.Join(pawl.Part{})), pawl.ErrInvalid, "nil")
 	check.Is(t, check.Error(pawl.Join(pawl.Part{Gate: l, Cost: -1})), pawl.ErrInvalid, "cost -1")
 	check.Is(t, check.Error(pawl.Join(pawl.Part{Gate: l}, pawl.Part{Gate: l})), pawl.ErrInvalid, "repeats")
-	check.Is(t, check.Error(pawl.Join(pawl.Part{Gate: foreign{l}})), errors.ErrUnsupported, "foreign")
+	var many []pawl.Part
+	for range 65 {
+		many = append(many, pawl.Part{Gate: limiter("1/s")})
+	}
+	check.Is(t, check.Error(pawl.Join(many...)), pawl.ErrInvalid, "at most 64")
 }
 
 func TestThrottledUserDoesNotStopASharedPart(t *testing.T) {

@@ -129,7 +129,7 @@ func TestPlanWaitsJoinsAndKeepsItsHooks(t *testing.T) {
 		check.Equal(t, "waited", time.Since(start), 2*time.Second)
 		check.Same(t, "heard", heard, `"k"`, `"k"`, `"k"`)
 		check.Equal(t, "left", left(base, `"k"`), 0)
-		check.Is(t, check.Error(pawl.Join(pawl.Part{Gate: pro}, pawl.Part{Gate: base})), pawl.ErrInvalid, "repeats")
+		check.Is(t, check.Error(pawl.Join(pawl.Part{Gate: under(base, "1/s")}, pawl.Part{Gate: base})), pawl.ErrInvalid, "repeats")
 	})
 }
 

@@ -39,20 +39,29 @@ func (h Hooks) around(ops gate.Ops) gate.Ops {
 //
 // Those who wait then ask the gate that Unwrap returns, with those hooks, and never call that type's Decide.
 func Wrap(g Gate, h Hooks) Gate {
-	if isNil(g) {
+	var ops gate.Ops
+	if !findOps(g, &ops) {
 		return nil
 	}
-	w := &wrapped{gate: g, hooks: h, ops: h.around(opsOf(g))}
-	if _, ok := w.ops.Bare.(policySource); ok {
-		return wrappedWithPolicy{w}
+	return wrap(wrapped{gate: g, hooks: h}, h.around(ops))
+}
+
+// wrap completes a wrapper that can do the given ops.
+func wrap(w wrapped, ops gate.Ops) Gate {
+	if source, ok := ops.Bare.(policySource); ok {
+		made := &wrappedWithPolicy{w, source}
+		made.Described = gate.Describe(made, ops)
+		return made
 	}
-	return w
+	made := new(w)
+	made.Described = gate.Describe(made, ops)
+	return made
 }
 
 type wrapped struct {
+	gate.Described
 	gate  Gate
 	hooks Hooks
-	ops   gate.Ops
 }
 
 func (w *wrapped) Decide(ctx context.Context, r Request) (Decision, error) {
@@ -66,6 +75,7 @@ func (w *wrapped) Decide(ctx context.Context, r Request) (Decision, error) {
 	return d, err
 }
 
-type wrappedWithPolicy struct{ *wrapped }
-
-func (w wrappedWithPolicy) Policy() Policy { return w.ops.Bare.(policySource).Policy() }
+type wrappedWithPolicy struct {
+	wrapped
+	policySource
+}

@@ -77,7 +77,7 @@ func TestWrappedPartsOfAJointHaveKeysOfTheirOwn(t *testing.T) {
 		}
 		check.Equal(t, "elapsed", time.Since(start), 500*ms)
 		j.Reserve(pawl.Request{Key: "e@x", MaxWait: time.Hour}).Cancel()
-		check.Is(t, j.Settle(pawl.Request{Key: "d@x"}, 0), nil)
+		check.Is(t, pawl.Adjust(t.Context(), j, "d@x", -1), nil)
 		check.Equal(t, "left after the Cancel and the Settle", organisations.Peek("x").Remaining, 1)
 		check.Same(t, "heard", heard.lines, "x true 0s <nil>", "x true 0s <nil>", "y true 0s <nil>", "x true 500ms <nil>", "x true 500ms <nil>")
 	})

@@ -139,7 +139,7 @@ func (e *Executor) NewQueue(c QueueConfig) (*Queue, error) {
 	}
 	q.plain = spec{queue: q, cost: 1}
 	if q.gated {
-		q.source = gate.Of(c.Gate)
+		q.source = *gate.Of(pawl.Wrap(c.Gate, pawl.Hooks{}))
 		q.gate = q.source.ForQueue()
 	}
 	if q.gate.Keyless || !q.gated {

@@ -5,7 +5,6 @@ import (
 	"fmt"
 
 	"github.com/pawl/pawl"
-	"github.com/pawl/pawl/internal/gate"
 	"github.com/pawl/pawl/internal/limiter"
 	"github.com/pawl/pawl/internal/table"
 )
@@ -36,23 +35,10 @@ func bookTiers(tiers []Tier) (converted []limiter.Tier) {
 	return converted
 }
 
-func init() {
-	gate.StoreOf = func(g any) (book *limiter.Book, store any) {
-		q, ok := g.(*Quota)
-		if !ok || q == nil {
-			return nil, g
-		}
-		if m, ok := q.store().(*memory); ok {
-			return m.book, g
-		}
-		return nil, q.store()
-	}
-}
-
 type memory struct{ book *limiter.Book }
 
-func (m *memory) Decide(_ context.Context, r pawl.Request) (d pawl.Decision, _ error) {
-	m.book.Spend(r.Key, r.Cost, (*limiter.Decision)(&d))
+func (m *memory) Decide(ctx context.Context, r pawl.Request) (d pawl.Decision, _ error) {
+	m.book.Spend(ctx, r.Key, r.Cost, (*limiter.Decision)(&d))
 	return d, nil
 }
 

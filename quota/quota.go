@@ -11,11 +11,11 @@ import (
 	"slices"
 	"sync"
 	"sync/atomic"
-	"time"
 
 	"github.com/pawl/pawl"
 	"github.com/pawl/pawl/internal/ledger"
-	"github.com/pawl/pawl/internal/line"
+	"github.com/pawl/pawl/internal/limiter"
+	"github.com/pawl/pawl/internal/misuse"
 )
 
 // ErrUnknownTier is wrapped by the error for a tier that the Config does not have.
@@ -50,6 +50,7 @@ type Ledger interface {
 // Quota never lets an account spend more than its allowance and its credit, nor all accounts more than the shared capacity.
 // Make one with [New]. It needs no closing.
 type Quota struct {
+	described
 	ledger Ledger
 	// config is clean. Only the holder of changing writes it.
 	config   atomic.Pointer[Config]
@@ -71,9 +72,13 @@ func New(c Config) (*Quota, error) {
 	own := c // The store may keep or change what it is given.
 	own.Tiers = slices.Clone(c.Tiers)
 	q.ledger, err = open(own)
+	if err == nil && misuse.IsNil(q.ledger) {
+		err = fmt.Errorf("%w store: it has opened a nil Ledger", pawl.ErrInvalid)
+	}
 	if err != nil {
 		return nil, err
 	}
+	q.describe()
 	return q, nil
 }
 
@@ -95,31 +100,10 @@ func (q *Quota) Decide(ctx context.Context, r pawl.Request) (pawl.Decision, erro
 		r.Cost = 1
 	}
 	d, err := q.store().Decide(ctx, r)
-	if err == nil && !d.Allowed && !d.Never && !d.Full {
-		q.tellCause(ctx, r, d.RetryAfter)
+	if _, inMemory := q.ledger.(*memory); err == nil && !inMemory {
+		q.blame(ctx, r.Key, r.Cost, limiter.Decision(d))
 	}
 	return d, err
-}
-
-// allowanceName tells one account's limit from all others. The Quota itself stands for its shared capacity.
-type allowanceName struct {
-	quota   *Quota
-	account string
-}
-
-// tellCause tells a line that is asking whether the account or the shared capacity has refused.
-func (q *Quota) tellCause(ctx context.Context, r pawl.Request, retryAfter time.Duration) {
-	listener := line.ListenerOf(ctx)
-	if listener == nil {
-		return
-	}
-	if c := q.config.Load(); c.Shared != pawl.Unlimited() {
-		if b, err := q.store().Balance(ctx, r.Key); err == nil && b.Allowance >= r.Cost-max(b.Credit, 0) {
-			listener.Tell(line.Cause{Limit: q, Headroom: c.headroom(b.Tier), RetryAfter: retryAfter})
-			return
-		}
-	}
-	listener.Tell(line.Cause{Limit: allowanceName{q, r.Key}, RetryAfter: retryAfter})
 }
 
 // Balance returns an account's standing. An account that was never seen has the default tier's whole allowance.

@@ -14,7 +14,7 @@ import (
 )
 
 // maxLayers is the most checks that pawl.DecideAll takes.
-const maxLayers = 8
+const maxLayers = 64
 
 // Layer is one limit of [NewLayers]. It takes [KeyByMetadata], [KeyBy], [Cost], [Plan] and [Skip].
 func Layer(name string, g pawl.Gate, opts ...Option) Option {
@@ -40,7 +40,7 @@ func Layer(name string, g pawl.Gate, opts ...Option) Option {
 	}
 }
 
-// NewLayers is [NewServer] for 1 to 8 limits, each given by [Layer]. A call passes all of them or is charged to none, as in [pawl.DecideAll].
+// NewLayers is [NewServer] for 1 to 64 limits, each given by [Layer]. A call passes all of them or is charged to none, as in [pawl.DecideAll].
 // Its handler can call [OutcomeOf] and [Settle].
 //
 // The other options are [Skip], [DryRun], [OnRefusal] and [OnError]. Layers never wait, and so have no [MaxWait] or [PerMessage].

@@ -13,7 +13,6 @@ import (
 	"time"
 
 	"github.com/pawl/pawl"
-	"github.com/pawl/pawl/internal/gate"
 )
 
 // Fields is a family of response headers that describe a limit.
@@ -110,8 +109,8 @@ func nextToken(ctx context.Context, c *pawl.Check, d *pawl.Decision, rules []paw
 		default:
 		}
 	}
-	switch next, ok := gate.Look(ctx, c.Gate, c.Key); {
-	case !ok || next.Degraded:
+	switch next, err := pawl.Peek(ctx, c.Gate, c.Key); {
+	case err != nil || next.Degraded:
 		return d.ResetAfter
 	case next.Never:
 		return 0

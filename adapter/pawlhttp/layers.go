@@ -42,7 +42,7 @@ func Layer(name string, g pawl.Gate, opts ...Option) Option {
 	}
 }
 
-// Layers is [Middleware] for 1 to 8 limits, each given by [Layer]. A request passes all of them or is charged to none, as in [pawl.DecideAll].
+// Layers is [Middleware] for 1 to 64 limits, each given by [Layer]. A request passes all of them or is charged to none, as in [pawl.DecideAll].
 // The response has the RateLimit fields of each, and the X-RateLimit fields of the tightest.
 // The handler can call [OutcomeOf] and [Settle], and the hooks [Refusal] too.
 //

@@ -1,4 +1,4 @@
-// Package gate is the one description of what a pawl.Gate can do, for waits, queues, joints and adapters.
+// Package gate is the one description of what a pawl.Gate can do, for waits, queues, layers and adapters.
 //
 // One of pawl's local limiters can be held, charged and watched, so a line has it give permits directly. Any other gate
 // can only be asked, and is called remote. Wrappers that pawl can see through add hooks, and change nothing else.
@@ -10,35 +10,87 @@ import (
 
 	"github.com/pawl/pawl/internal/limiter"
 	"github.com/pawl/pawl/internal/line"
+	"github.com/pawl/pawl/internal/misuse"
 )
 
 // Ops is what a gate can do.
 type Ops struct {
-	// Bare is the pawl.Gate inside the wrappers.
-	Bare any
-	// Local is its engine, if it is one of pawl's local limiters or a joint of those. Store is that too, unless it is a joint.
-	Local limiter.Gate
-	Store limiter.Store
+	// Bare is the pawl.Gate inside the wrappers, and Hooks are those of all the wrappers together.
+	Bare  any
+	Hooks limiter.Hooks
 	// Keyless is set if keys make no difference to the bare gate.
 	Keyless bool
-	// Hooks are those of all the wrappers together.
-	Hooks limiter.Hooks
-	// Adapt is set unless Local is. It returns the means to ask Bare, and to learn its policy if it has one.
-	Adapt func(bare any) (line.AskFunc, func() line.Policy)
+
+	// One of these four says where the gate's state is, unless it is a nil pointer.
+	Store   limiter.Store
+	Book    *limiter.Book
+	Parts   []Part
+	Backend Backend
+	// PlanOf, if it is set, gives the gate without wrappers that stands for this one under a key. It is the user's code.
+	PlanOf func(key string) (Ops, error)
+
+	// Local is set if those who wait stand in the lines of local limits. Otherwise Adapt gives the means to ask Bare.
+	Local limiter.Gate
+	Adapt func(bare any) line.Asking
 }
 
-// Of returns the Ops of a pawl.Gate that is not nil. Package pawl sets it, and so need not export the means.
-var Of func(gate any) Ops
+// Part is one gate of a joint.
+type Part struct {
+	Ops Ops
+	// Cost is what every request costs here, or 0 for its own.
+	Cost  int64
+	Terms limiter.Terms
+}
 
-// Look answers as a pawl.Gate would answer a request of cost 1, but charges nothing and tells no observer.
-// ok is false if the gate cannot do that, or fails. Package pawl sets it.
-var Look func(ctx context.Context, gate any, key string) (d limiter.Decision, ok bool)
+// Check is a pawl.Check whose gate has no wrappers.
+type Check struct {
+	Gate any
+	Key  string
+	Cost int64
+}
 
-// StoreOf sees through a quota. It returns its book if that is in memory, and otherwise its store. Any other gate is its own store.
-// Package quota sets it.
-var StoreOf = func(bare any) (book *limiter.Book, store any) { return nil, bare }
+// Backend is a gate whose state is not in this process: a pawl.Backend, or what a gate of the user's own can do of that.
+// A method that the gate does not have gives an error that wraps errors.ErrUnsupported.
+type Backend interface {
+	// Gate returns the one to put in a Check.
+	Gate() any
+	// CanLook reports whether Decide can leave the tokens, and the other two whether the gate has those methods.
+	CanLook() bool
+	CanReset() bool
+	CanAdjust() bool
+	Joins(ctx context.Context, own, other Check) bool
+	Decide(ctx context.Context, checks []Check, charge bool) ([]limiter.Decision, SettleFunc, error)
+	Peek(ctx context.Context, key string) (limiter.Decision, error)
+	Reset(ctx context.Context, key string) error
+	// Adjust charges a positive n and refunds a negative one.
+	Adjust(ctx context.Context, key string, n int64) error
+}
 
-func (ops *Ops) remote() *line.Remote { return line.RemoteOf(ops.Bare, ops.Adapt) }
+// SettleFunc corrects the cost of one of a step's checks.
+type SettleFunc func(ctx context.Context, check int, actual int64) error
+
+// Described gives the gate that embeds it a description, and no exported method.
+type Described struct {
+	self any
+	ops  Ops
+}
+
+// Describe returns the description of the gate self.
+func Describe(self any, ops Ops) Described { return Described{self, ops} }
+
+func (d *Described) described() *Described { return d }
+
+// Of returns the Ops of a gate that has a description, as a quota and the result of pawl.Wrap have, or nil.
+// A type that embeds such a gate has none, as it may have a Decide of its own.
+func Of(g any) *Ops {
+	if d, ok := g.(interface{ described() *Described }); ok && !misuse.IsNil(g) && d.described().self == g {
+		return &d.described().ops
+	}
+	return nil
+}
+
+// Remote returns the lines of a gate that is not Local.
+func (ops *Ops) Remote() *line.Remote { return line.RemoteOf(ops.Bare, ops.Adapt) }
 
 // ForQueue returns the gate in the form that a queue needs.
 func (ops Ops) ForQueue() line.Gate {
@@ -50,7 +102,7 @@ func (ops Ops) ForQueue() line.Gate {
 	}
 	local := ops.Local
 	if local == nil {
-		g.Remote = ops.remote()
+		g.Remote = ops.Remote()
 		g.Ask = g.Remote.Ask
 		return g
 	}

@@ -42,6 +42,15 @@ func (ops *Ops) Admit(ctx context.Context, r limiter.Request) (line.Decision, er
 	return result.Decision, nil
 }
 
+// WaitForSome is Wait for as many of n tokens as a limiter or a key has left of its window, if that is less. Any other gate gives all n.
+func (ops *Ops) WaitForSome(ctx context.Context, n int64) line.Result {
+	if err := ctx.Err(); err != nil {
+		return line.Result{Err: err}
+	}
+	c := line.Call{Context: ctx, MaxWait: tick.Never, Partial: ops.Store != nil, Describe: ops.Store == nil || ops.Hooks.Observe != nil}
+	return ops.await(c, limiter.Request{Cost: n})
+}
+
 // wait has no bound but the call's context.
 func (ops *Ops) wait(c line.Call, r limiter.Request) error {
 	if err := c.Context.Err(); err != nil {
@@ -57,9 +66,9 @@ func (ops *Ops) await(c line.Call, r limiter.Request) (result line.Result) {
 	key := ops.Hooks.KeyFor(r.Key)
 	c.Cost = r.Tokens()
 	if ops.Local == nil {
-		result = ops.remote().Wait(c, key)
+		result = ops.Remote().Wait(c, key)
 	} else {
-		result.Decision = ops.Local.Try(key, c.Cost)
+		result.Decision, result.Cost = ops.Local.Try(key, c.Cost), c.Cost
 		if !result.IsFinal() {
 			result = line.Wait(c, ops.Local.Limits(key))
 		}

@@ -32,13 +32,13 @@ func (t *Ticket) AddPlain(store limiter.Store, key table.ID, cost int64) bool {
 	return true
 }
 
-// Add adds a check. adapt makes a Backend of a gate that is not local.
-func (t *Ticket) Add(ops *gate.Ops, key string, cost int64, adapt func(store any) Backend) error {
+// Add adds a check. It may run the user's code.
+func (t *Ticket) Add(ops *gate.Ops, key string, cost int64) error {
 	if cost < 0 && t.negative == 0 {
 		t.negative = t.checks + 1
 	}
 	first := int(t.count)
-	if err := t.addLayers(ops, key, cmp.Or(cost, 1), 0, adapt); err != nil {
+	if err := t.addLayers(ops, key, cmp.Or(cost, 1), 0); err != nil {
 		return err
 	}
 	layers := t.layers()
@@ -58,36 +58,39 @@ func errSameLimit(a, b int) error {
 	return fmt.Errorf("%w checks: %d and %d have the same limiter and key", misuse.ErrInvalid, a, b)
 }
 
-// addLayers adds those of a gate. It may run the user's code.
-func (t *Ticket) addLayers(ops *gate.Ops, key string, cost int64, terms limiter.Terms, adapt func(store any) Backend) error {
+// addLayers adds those of a gate.
+func (t *Ticket) addLayers(ops *gate.Ops, key string, cost int64, terms limiter.Terms) error {
 	if !ops.Keyless {
 		key = ops.Hooks.KeyFor(key)
 	}
-	if joint, ok := ops.Local.(*Joint); ok {
-		joint.mustBeMade()
-		for i := range joint.parts {
-			p := &joint.parts[i]
-			if err := t.addLayers(&p.Ops, key, limiter.PartCost(p.Cost, cost), terms|p.terms, adapt); err != nil {
-				return err
-			}
+	for i := range ops.Parts {
+		p := &ops.Parts[i]
+		if err := t.addLayers(&p.Ops, key, limiter.PartCost(p.Cost, cost), terms|p.Terms); err != nil || i == len(ops.Parts)-1 {
+			return err
 		}
-		return nil
 	}
 	t.hasFixed = t.hasFixed || terms&limiter.Fixed != 0
-	if ops.Store != nil {
-		layers, err := t.grow(1)
+	store, book, backend := ops.Store, ops.Book, ops.Backend
+	if ops.PlanOf != nil {
+		plan, err := ops.PlanOf(key)
+		if err != nil {
+			return err
+		}
+		store, backend = plan.Store, plan.Backend
+	}
+	switch {
+	case backend != nil:
+		return t.addRemote(remote{backend: backend, bare: ops.Bare, adapt: ops.Adapt}, key, cost, terms)
+	case book != nil:
+		layers, err := t.grow(book.Layers())
 		if err == nil {
-			layers[0].Store, layers[0].Key, layers[0].Cost, layers[0].Terms = ops.Store, idOf(ops, key), cost, terms
+			book.FillIn(layers, table.IDOf(key), cost, terms)
 		}
 		return err
 	}
-	book, store := gate.StoreOf(ops.Bare)
-	if book == nil {
-		return t.addRemote(adapt(store), key, cost, terms)
-	}
-	layers, err := t.grow(book.Layers())
+	layers, err := t.grow(1)
 	if err == nil {
-		book.FillIn(layers, table.IDOf(key), cost, terms)
+		layers[0].Store, layers[0].Key, layers[0].Cost, layers[0].Terms = store, idOf(ops, key), cost, terms
 	}
 	return err
 }
@@ -119,7 +122,7 @@ func (t *Ticket) grow(n int) ([]limiter.Layer, error) {
 	return t.layers()[had:], nil
 }
 
-func (t *Ticket) addRemote(b Backend, key string, cost int64, terms limiter.Terms) error {
+func (t *Ticket) addRemote(r remote, key string, cost int64, terms limiter.Terms) error {
 	if int(t.count)+len(t.remotes()) == limiter.MaxLayers {
 		return errTooMany
 	}
@@ -127,12 +130,12 @@ func (t *Ticket) addRemote(b Backend, key string, cost int64, terms limiter.Term
 		t.spill = new(spill)
 	}
 	for i := range t.spill.remotes { // A back end also looks for that among its own.
-		if other := &t.spill.remotes[i]; other.Key == key && misuse.Same(other.Gate, b.Gate) {
+		if other := &t.spill.remotes[i]; other.Key == key && misuse.Same(other.Gate, r.backend.Gate()) {
 			return errSameLimit(other.check, t.Checks())
 		}
 	}
 	// The caller may use the key's bytes again before the ticket is settled.
-	r := remote{Check: Check{b.Gate, strings.Clone(key), cost}, backend: b, check: t.Checks()}
+	r.Check, r.check = gate.Check{Gate: r.backend.Gate(), Key: strings.Clone(key), Cost: cost}, t.Checks()
 	if terms&limiter.Fixed != 0 {
 		r.fixed = cost
 	}

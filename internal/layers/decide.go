@@ -25,7 +25,7 @@ func (t *Ticket) Decide(ctx context.Context, at *time.Time, d *limiter.Decision)
 	switch {
 	case err != nil || t.negative > 0: // Nobody need be asked.
 	case t.remotes() != nil:
-		t.admitted, err = t.decideInSteps(ctx)
+		t.admitted, err = t.decideInSteps(ctx, t.layers())
 	case t.count == 0:
 		t.admitted = true
 	default:
@@ -49,19 +49,6 @@ func (t *Ticket) Decide(ctx context.Context, at *time.Time, d *limiter.Decision)
 	return t.whole(d), nil
 }
 
-// Look decides every layer that can be decided without being charged.
-func (t *Ticket) Look(ctx context.Context) error {
-	t.decideLocal(limiter.Peek)
-	for _, s := range t.steps(ctx) {
-		if s.CanLook {
-			if _, err := t.run(ctx, s, false); err != nil {
-				return err
-			}
-		}
-	}
-	return nil
-}
-
 func (t *Ticket) checkTime(at time.Time) error {
 	unsupported := func(check int) error {
 		return fmt.Errorf("pawl: check %d is no local limiter, and cannot be given a time: %w", check, errors.ErrUnsupported)
@@ -72,7 +59,7 @@ func (t *Ticket) checkTime(at time.Time) error {
 	layers := t.layers()
 	for i := range layers {
 		l := &layers[i]
-		if _, isQuota := l.Store.(*limiter.Book); isQuota {
+		if l.IsOfQuota() {
 			return unsupported(int(l.Check))
 		}
 		if start := limiter.Start(l.Store); at.Before(start) {
@@ -83,15 +70,17 @@ func (t *Ticket) checkTime(at time.Time) error {
 	return nil
 }
 
-func (t *Ticket) decideLocal(verb limiter.Verb) bool {
-	return t.count == 0 || limiter.Decide(t.layers(), &limiter.Question{Verb: verb, Ticketed: verb == limiter.Take}).Allowed
+func decideLocal(layers []limiter.Layer, verb limiter.Verb) bool {
+	return len(layers) == 0 || limiter.Decide(layers, &limiter.Question{Verb: verb, Ticketed: verb == limiter.Take}).Allowed
 }
 
-// Tell tells the observer of a check what concerns it: an admission, its own refusal, or its own error. err is that of Decide.
-func (t *Ticket) Tell(ctx context.Context, check int, hooks limiter.Hooks, r limiter.Request, err error) {
+// Tell tells the observer of a check what concerns it: an admission, its own refusal, or its own error.
+// err is that of Decide, and waited how long an admission took.
+func (t *Ticket) Tell(ctx context.Context, check int, hooks limiter.Hooks, r limiter.Request, waited time.Duration, err error) {
 	if failure, ok := errors.AsType[*stepError](err); ok && failure.checks>>check&1 != 0 {
 		hooks.Tell(ctx, r, limiter.Decision{}, failure.cause)
 	} else if own, asked := t.DecisionOf(check); err == nil && asked && (t.admitted || !own.Allowed) {
+		own.Delay = waited
 		hooks.Tell(ctx, r, own, nil)
 	}
 }

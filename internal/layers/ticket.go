@@ -69,10 +69,7 @@ func (t *Ticket) DecisionOf(check int) (d limiter.Decision, asked bool) {
 		return limiter.Decision{Never: asked}, asked
 	}
 	layers, remotes := t.layersOf(check), t.remotes()
-	switch {
-	case len(layers) > 0 && !layers[0].IsDecided():
-		return d, false
-	case len(layers) == 1 && remotes == nil && !t.hasFixed:
+	if len(layers) == 1 && layers[0].IsDecided() && remotes == nil && !t.hasFixed {
 		return layers[0].Decision(), true
 	}
 	metered := false
@@ -82,9 +79,12 @@ func (t *Ticket) DecisionOf(check int) (d limiter.Decision, asked bool) {
 	for i := range remotes {
 		metered = metered || remotes[i].check == check && remotes[i].fixed == 0
 	}
-	d, asked = limiter.Unbounded, len(layers) > 0
+	d = limiter.Unbounded
 	for i := range layers {
-		limiter.Merge(&d, new(layers[i].Decision()), layers[i].FixedCost(), metered)
+		if l := &layers[i]; l.IsDecided() {
+			asked = true
+			limiter.Merge(&d, new(l.Decision()), l.FixedCost(), metered)
+		}
 	}
 	for i := range remotes {
 		if r := &remotes[i]; r.check == check && r.asked {

@@ -1,6 +1,7 @@
 package limiter
 
 import (
+	"context"
 	"fmt"
 	"time"
 
@@ -75,12 +76,15 @@ func (b *Book) FillIn(layers []Layer, account table.ID, cost int64, terms Terms)
 }
 
 // Spend charges an account and the shared capacity, or neither. It fills in d.
-func (b *Book) Spend(account string, cost int64, d *Decision) {
+func (b *Book) Spend(ctx context.Context, account string, cost int64, d *Decision) {
 	var storage [2]Layer
 	layers := storage[:b.Layers()]
 	b.FillIn(layers, table.IDOf(account), cost, 0)
-	Decide(layers, &Question{})
+	a := Decide(layers, &Question{})
 	Fold(layers, d)
+	if !d.IsFinal() {
+		layers[a.Slowest].Blame(ctx, d.RetryAfter)
+	}
 }
 
 func (b *Book) find(key table.ID, ticketed bool) (s spot, r Returns) {

@@ -72,7 +72,7 @@ func (g *KeyedGate[K]) finishDecide(ctx context.Context, r *Request, name *table
 	}
 	if !d.Allowed {
 		id, _ := name.Split()
-		TellCause(ctx, g, id, d.RetryAfter)
+		blame(ctx, g, id, d.RetryAfter)
 	}
 }
 

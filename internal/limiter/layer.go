@@ -106,7 +106,7 @@ func Try(layers []Layer, ticketed bool) (decided bool) {
 		}
 	}
 	for i := range layers {
-		if l := &layers[i]; l.Cost > 0 && l.Store.lineOf(l.Key).Backlog() > 0 {
+		if l := &layers[i]; l.Cost > 0 && l.HasLine() {
 			return false
 		}
 	}
@@ -119,9 +119,12 @@ func (l *Layer) SameLimit(other *Layer) bool {
 	return l.Key == other.Key && l.Terms&isCapacity == 0 && SameStore(l.Store, other.Store)
 }
 
+// IsOfQuota reports whether the layer is an account or a shared capacity.
+func (l *Layer) IsOfQuota() bool { return l.Terms&(isAccount|isCapacity) != 0 }
+
 // spare is as in op.
 func (l *Layer) spare() int64 {
-	if l.Terms&(isAccount|isCapacity) == 0 {
+	if !l.IsOfQuota() {
 		return 0
 	}
 	return int64(l.marks[spareMark])
@@ -138,7 +141,7 @@ func (l *Layer) FixedCost() int64 {
 // describe records what the layer's limit has left, without what is spare.
 func (l *Layer) describe(remaining int64, resetAfter time.Duration) {
 	l.remaining, l.resetAfter = remaining, resetAfter
-	if l.Terms&(isAccount|isCapacity) != 0 {
+	if l.IsOfQuota() {
 		l.remaining = max(tick.Sum(remaining, l.spare()), 0)
 	}
 }
@@ -160,6 +163,9 @@ func (l *Layer) setVerdict(d *Decision) {
 
 // IsDecided reports whether the layer has an outcome.
 func (l *Layer) IsDecided() bool { return l.policy != nil }
+
+// Undecide drops the layer's outcome.
+func (l *Layer) Undecide() { l.policy = nil }
 
 // Decision returns the layer's own: whether it would admit the request, whatever the others say.
 func (l *Layer) Decision() (d Decision) {

@@ -167,7 +167,7 @@ func (l *Limiter) Decide(ctx context.Context, n int64, maxWait time.Duration, d 
 		*d = l.takeInTurn(n, maxWait)
 	}
 	if !d.Allowed {
-		TellCause(ctx, l, table.ID{}, d.RetryAfter)
+		blame(ctx, l, table.ID{}, d.RetryAfter)
 	}
 }
 
@@ -191,19 +191,6 @@ func (l *Limiter) WaitN(ctx context.Context, n int64) error {
 		return nil
 	}
 	return finishWait(ctx, n, l.Try("", n), l, table.ID{})
-}
-
-// WaitForSome waits for as many of n tokens as can be taken at once, or for what is left of a window if that is less.
-func (l *Limiter) WaitForSome(ctx context.Context, n int64) (int64, error) {
-	if err := ctx.Err(); err != nil {
-		return 0, err
-	}
-	n = min(n, l.Policy().Limit)
-	if l.Try("", n).Allowed {
-		return n, nil
-	}
-	result := line.Wait(line.Call{Context: ctx, Cost: n, Partial: true, MaxWait: tick.Never}, l.Limits(""))
-	return result.Cost, WaitError(&result, 1)
 }
 
 // Refund gives n tokens back.

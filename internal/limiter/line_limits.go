@@ -45,6 +45,8 @@ type limits struct {
 	parts []line.Part
 	each  []limit
 	name  string
+	// ticketed is set if a permit comes with the receipts of its layers.
+	ticketed bool
 }
 
 func oneLimit(s Store, key table.ID) *limits {
@@ -58,24 +60,45 @@ func oneLimit(s Store, key table.ID) *limits {
 	return &one.limits
 }
 
-// LimitsOf returns what a request of some layers must wait for. Of their costs, only those that are Fixed count.
-func LimitsOf(layers []Layer) line.Limits {
+// LimitsOf returns what a request of some layers must wait for. Those that have the given cost, and are not Fixed, get that of each request.
+func LimitsOf(layers []Layer, cost int64) line.Limits { return limitsOf(layers, cost, false) }
+
+func limitsOf(layers []Layer, cost int64, ticketed bool) *limits {
 	layers = slices.Clone(layers)
 	slices.SortFunc(layers, func(a, b Layer) int { return compareLimits(&a, &b) })
-	ls := &limits{parts: make([]line.Part, len(layers)), each: make([]limit, len(layers))}
+	ls := &limits{parts: make([]line.Part, len(layers)), each: make([]limit, len(layers)), ticketed: ticketed}
 	name := make([]byte, 0, 256)
 	for i := range layers {
 		l := &layers[i]
+		if l.Cost != cost {
+			l.Terms |= Fixed
+		}
 		ls.each[i] = limit{l.Store, l.Key, l.Terms}
 		ls.parts[i] = line.Part{Limit: &ls.each[i], Cost: l.FixedCost(), Shared: l.Terms&Shared != 0}
-		plan := l.Store.planName()
-		for _, number := range [...]uint64{uint64(l.Store.order()), uint64(l.FixedCost()), uint64(len(plan))} {
-			name = binary.AppendUvarint(name, number)
-		}
-		name = append(l.Key.Append(name), plan...)
+		name = l.AppendName(name, l.FixedCost())
 	}
-	ls.name = string(name)
+	ls.name = string(name) + ls.receiptMark()
 	return ls
+}
+
+// AppendName appends what is equal for two layers only if they are one limit, asked for in the same way. fixed is a cost, or 0.
+func (l *Layer) AppendName(name []byte, fixed int64) []byte {
+	plan := l.Store.planName()
+	for _, number := range [...]int64{int64(l.Store.order()), fixed, l.spareAsked(), int64(len(plan))} {
+		name = binary.AppendVarint(name, number)
+	}
+	return append(l.Key.Append(name), plan...)
+}
+
+// spareAsked is spare as far as the request decides it, and not the limit.
+func (l *Layer) spareAsked() int64 { return min(l.spare(), 0) }
+
+// receiptMark keeps waiters who need a receipt out of the groups of those who do not.
+func (ls *limits) receiptMark() string {
+	if ls.ticketed {
+		return "+"
+	}
+	return ""
 }
 
 // PartCost returns what a request costs at a limit with the given fixed cost, or 0 for none. A negative cost is refused everywhere.
@@ -90,7 +113,7 @@ func (ls *limits) Parts() []line.Part { return ls.parts }
 
 func (ls *limits) Name() string { return ls.name }
 
-func (ls *limits) Plan() string { return string(ls.each[0].store.planName()) }
+func (ls *limits) Plan() string { return string(ls.each[0].store.planName()) + ls.receiptMark() }
 
 // attempt is the memory of a line's transaction. It is not on the stack, which every goroutine that waits would then have to grow.
 type attempt struct {
@@ -145,7 +168,7 @@ func (ls *limits) Take(a line.Attempt) (got line.Outcome) {
 		if c.held.full && !c.held.admitWhenFull {
 			ready, noRoom = max(ready, a.From+table.FullRetry), true
 		}
-		got.Ready[c.layer], got.At = ready, max(got.At, ready)
+		a.Ready[c.layer], got.At = ready, max(got.At, ready)
 	}
 	never := got.At == tick.Never
 	allowed := !never && !noRoom && got.At <= a.Until
@@ -161,7 +184,10 @@ func (ls *limits) Take(a line.Attempt) (got line.Outcome) {
 			c.op.describe(&c.held.State)
 		}
 	}
-	t.end(allowed, false)
+	t.end(allowed, ls.ticketed)
+	if allowed && ls.ticketed {
+		got.Receipt = receiptsOf(t.layers, a.Skip)
+	}
 	Fold(t.layers, &got.Decision)
 	if noRoom && !never {
 		got.Full, got.RetryAfter = true, table.FullRetry
@@ -169,7 +195,7 @@ func (ls *limits) Take(a line.Attempt) (got line.Outcome) {
 	return got
 }
 
-func (ls *limits) Forecast(call *line.Call, maxWait time.Duration, ahead [line.MaxParts]int64) (d Decision, _ error) {
+func (ls *limits) Forecast(call *line.Call, maxWait time.Duration, ahead []int64) (d Decision, _ error) {
 	cost := call.Cost
 	if first := &ls.each[0]; call.Partial {
 		cost = portion(first.store, first.key, cost)

@@ -86,9 +86,29 @@ type limitName struct {
 	key   table.ID
 }
 
-// TellCause names the limit that has refused, if the request comes from a line that can see only the Decide of a wrapper.
-func TellCause(ctx context.Context, s Store, key table.ID, retryAfter time.Duration) {
+// HubOf returns the hub of a store's lines.
+func HubOf(s Store) *line.Hub { return s.hub() }
+
+// Cause names the layer's limit, as a line that is asking wants to know it.
+func (l *Layer) Cause() line.Cause {
+	return line.Cause{Limit: limitName{l.Store.order(), l.Key}, Headroom: -l.spareAsked(), HasLine: l.HasLine()}
+}
+
+// HasLine reports whether somebody waits for the layer's limit directly.
+func (l *Layer) HasLine() bool { return l.Store.lineOf(l.Key).Backlog() > 0 }
+
+// Blame names the layer's limit as the one that has refused, if the request comes from a line that can see only a Decide.
+func (l *Layer) Blame(ctx context.Context, retryAfter time.Duration) {
 	if listener := line.ListenerOf(ctx); listener != nil {
-		listener.Tell(line.Cause{Limit: limitName{s.order(), key}, RetryAfter: retryAfter, HasLine: s.lineOf(key).Backlog() > 0})
+		cause := l.Cause()
+		cause.RetryAfter = retryAfter
+		listener.Tell(cause)
+	}
+}
+
+// blame is Layer.Blame for a request of one limit.
+func blame(ctx context.Context, s Store, key table.ID, retryAfter time.Duration) {
+	if line.ListenerOf(ctx) != nil {
+		(&Layer{Store: s, Key: key}).Blame(ctx, retryAfter)
 	}
 }

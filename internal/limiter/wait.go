@@ -4,6 +4,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
+	"time"
 
 	"github.com/pawl/pawl/internal/line"
 	"github.com/pawl/pawl/internal/table"
@@ -56,4 +58,77 @@ func finishWait(ctx context.Context, n int64, d Decision, s Store, key table.ID)
 		result = line.Wait(line.Call{Context: ctx, Cost: n, MaxWait: tick.Never}, oneLimit(s, key))
 	}
 	return WaitError(&result, n)
+}
+
+// GreatestCost returns the cost by which a request of some layers waits: the greatest that is not Fixed, or else 1.
+func GreatestCost(layers []Layer) int64 {
+	cost := int64(1)
+	for i := range layers {
+		if layers[i].Terms&Fixed == 0 {
+			cost = max(cost, layers[i].Cost)
+		}
+	}
+	return cost
+}
+
+// Wait stands in line until it can charge every layer, and fills in their outcomes and receipts. None is a quota's.
+func Wait(ctx context.Context, layers []Layer, maxWait time.Duration) line.Result {
+	cost := GreatestCost(layers)
+	result := line.Wait(line.Call{Context: ctx, Cost: cost, MaxWait: maxWait, Describe: true}, ticketedLimits(layers, cost))
+	switch {
+	case result.Allowed:
+		result.Receipt.(receipts).copyTo(layers)
+	case result.HasDecision() && Decide(layers, &Question{Verb: Peek}).Allowed: // It has had to wait for less than a moment ago.
+		layers[0].setVerdict(&result.Decision)
+	}
+	return result
+}
+
+func ticketedLimits(layers []Layer, cost int64) *limits {
+	if len(layers) == 1 && layers[0].Cost == cost {
+		one := oneLimit(layers[0].Store, layers[0].Key)
+		one.ticketed = true
+		return one
+	}
+	layers = slices.Clone(layers)
+	for i := range layers {
+		if layers[i].Key == keyless {
+			layers[i].Terms |= Shared
+		}
+	}
+	return limitsOf(layers, cost, true)
+}
+
+// receipts is the layers of a permit that a line has given, in the order of their limits.
+type receipts []Layer
+
+// receiptsOf copies some layers. bookedEarlier has a bit for each whose state has moved on since its take, and so has no marks.
+func receiptsOf(layers []Layer, bookedEarlier uint64) receipts {
+	rs := slices.Clone(layers)
+	for i := range rs {
+		if bookedEarlier>>i&1 != 0 {
+			clear(rs[i].marks[:])
+		}
+	}
+	return rs
+}
+
+func (rs receipts) GiveBack() { GiveBack(rs) }
+
+// copyTo gives the same limits, in any order, their outcomes. A permit that was meant for another waiter may have cost more.
+func (rs receipts) copyTo(layers []Layer) {
+	for i := range layers {
+		l := &layers[i]
+		at, _ := slices.BinarySearchFunc(rs, *l, func(a, b Layer) int { return compareLimits(&a, &b) })
+		check, terms := l.Check, l.Terms
+		*l = rs[at]
+		l.Check, l.Terms = check, terms
+	}
+}
+
+// GiveBack undoes the take of some layers, as far as their limits still count it.
+func GiveBack(layers []Layer) {
+	for i := range layers {
+		_ = layers[i].Settle(0) // Whoever gives a permit back has no use for an error.
+	}
 }

@@ -26,7 +26,7 @@ type booking struct {
 	// cost is that of the request.
 	cost int64
 	// charged has a bit for each part that has been, as in Attempt.Skip.
-	charged uint8
+	charged uint64
 }
 
 // longestLoan is how long a limit that is ready can be booked for a waiter whom another limit holds up.
@@ -41,18 +41,18 @@ func (h *Hub) book(pl *place) bool {
 		return false
 	}
 	attempt := Attempt{Cost: w.want.Cost, Partial: w.want.Partial, From: h.now}
-	trial := w.limits.Take(attempt)
-	if trial.At-trial.Ready[pl.index()] > longestLoan {
+	trial := h.take(w, attempt)
+	if trial.At-h.ready[pl.index()] > longestLoan {
 		return false
 	}
 	// A booking makes later requests come after it. So a shared part that is free sooner is left until the permit is due.
 	for i := range w.places {
-		if other := &w.places[i]; other != pl && other.Shared && trial.At-trial.Ready[i] > horizon {
+		if other := &w.places[i]; other != pl && other.Shared && trial.At-h.ready[i] > horizon {
 			attempt.Skip |= 1 << i
 		}
 	}
 	attempt.Until = w.want.Deadline
-	if got := w.limits.Take(attempt); got.Allowed {
+	if got := h.take(w, attempt); got.Allowed {
 		b := &booking{place: pl, cost: got.Cost, charged: ^attempt.Skip}
 		b.action = b
 		h.schedule(&b.event, got.At, true)
@@ -77,8 +77,8 @@ func (b *booking) deliver(h *Hub) bool {
 	defer w.lane.Unlock()
 	w.claims--
 	if !anyPaused(w.limits) {
-		if got := w.limits.Take(Attempt{Cost: b.cost, From: h.at, Until: h.at, Skip: b.charged, Describe: true}); got.Allowed {
-			return w.lane.Grant(h.now, Permit{Decision: got.Decision, Cost: b.cost, At: h.at, Claimed: true})
+		if got := h.take(w, Attempt{Cost: b.cost, From: h.at, Until: h.at, Skip: b.charged, Describe: true}); got.Allowed {
+			return w.lane.Grant(h.now, Permit{Decision: got.Decision, Cost: b.cost, At: h.at, Claimed: true, Receipt: got.Receipt})
 		}
 	}
 	w.lane.Unclaim(h.now, b.cost)
@@ -95,8 +95,8 @@ func (b *booking) passOn(h *Hub) {
 	w.lane.Lock()
 	defer w.lane.Unlock()
 	if h.look(w) && w.want.Cost > 0 && front.tokens(1, w.want.Cost) <= b.place.tokens(1, b.cost) {
-		got := w.limits.Take(Attempt{Cost: w.want.Cost, From: h.at, Until: h.at, Skip: 1, Describe: true})
-		w.lane.Grant(h.now, Permit{Decision: got.Decision, Cost: w.want.Cost, At: h.at})
+		got := h.take(w, Attempt{Cost: w.want.Cost, From: h.at, Until: h.at, Skip: 1, Describe: true})
+		w.lane.Grant(h.now, Permit{Decision: got.Decision, Cost: w.want.Cost, At: h.at, Receipt: got.Receipt})
 		h.touch(front.party.line)
 		h.sendBack(w)
 		h.look(w)

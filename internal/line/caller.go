@@ -30,6 +30,8 @@ type Result struct {
 	Cost int64
 	// Err is the context's, the gate's, or one of this package's.
 	Err error
+	// Receipt is that of the permit, or of the refusal of the caller's own question. It may be nil.
+	Receipt Receipt
 }
 
 // HasDecision reports whether the wait ended with an answer, and not by its context or a failure of the gate.

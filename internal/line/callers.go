@@ -147,7 +147,7 @@ func (g *callers) Grant(now time.Duration, p Permit) bool {
 	for p.Claimed {
 		c = g.recipient(p.Cost)
 		if c == nil {
-			if g.questions != nil && g.len() == 0 && p.Delay == 0 {
+			if g.questions != nil && g.len() == 0 && p.Delay == 0 && p.Receipt == nil {
 				g.questions.leftOver.Store(new(p))
 			}
 			return false
@@ -159,7 +159,7 @@ func (g *callers) Grant(now time.Duration, p Permit) bool {
 		g.fail(c, err)
 	}
 	p.Delay = max(p.At-c.since, 0)
-	c.result.Decision, c.result.Cost = p.Decision, min(p.Cost, c.Cost)
+	c.result.Decision, c.result.Cost, c.result.Receipt = p.Decision, min(p.Cost, c.Cost), p.Receipt
 	g.end(c)
 	return true
 }

@@ -13,7 +13,18 @@ import (
 type Listener struct {
 	context.Context
 	told atomic.Pointer[Cause]
+	// receipt is set by the gate that is asked, before it returns.
+	receipt Receipt
 }
+
+// Key names the limit that one key has to itself at a remote gate.
+type Key struct {
+	remote *Remote
+	key    string
+}
+
+// OwnKey is the Limit of a [Cause] that blames the [Key] of the request.
+type OwnKey struct{}
 
 // Cause is what a gate says about a refusal.
 type Cause struct {
@@ -58,8 +69,11 @@ func ListenerOf(ctx context.Context) *Listener {
 // Tell records the cause of a refusal.
 func (l *Listener) Tell(b Cause) { l.told.Store(&b) }
 
-// causeOf returns the zero Cause if no gate has told of the refusal. A wrapper that gave another RetryAfter has a limit of its own.
-func (l *Listener) causeOf(d *Decision) Cause {
+// Keep records the receipt of the answer.
+func (l *Listener) Keep(r Receipt) { l.receipt = r }
+
+// CauseOf returns the zero Cause if no gate has told of the refusal. A wrapper that gave another RetryAfter has a limit of its own.
+func (l *Listener) CauseOf(d *Decision) Cause {
 	if b := l.told.Load(); b != nil && b.RetryAfter == d.RetryAfter {
 		return *b
 	}

@@ -16,8 +16,8 @@ type convoy struct {
 	// head is where the leader stands.
 	head      *place
 	followers collection.Heap[*membership]
-	// first sums the followers' next requests, and behind their others.
-	first, behind demand
+	// demands has the followers' sums at each contended place, in order.
+	demands []demand
 }
 
 // convoyName is equal for the waiters of one queue, or for goroutines, that have the same contended places.
@@ -25,11 +25,10 @@ type convoyName struct {
 	// before is the name for the places before this one, and for the first place the *Queue.
 	before any
 	limit  LimitID
-	cost   int64
 }
 
-// demand is a number of requests, and their weight.
-type demand struct{ requests, cost int64 }
+// demand is the tokens of the followers' next requests, and of their others.
+type demand struct{ first, behind int64 }
 
 // membership is a waiter's part in convoys. A waiter has one once two of its places are contended.
 type membership struct {
@@ -61,7 +60,7 @@ func (pl *place) noteContended() {
 	var name any = w.queue
 	for i := range w.places {
 		if other := &w.places[i]; other.contended {
-			name = convoyName{before: name, limit: other.ID(), cost: other.Cost}
+			name = convoyName{before: name, limit: other.ID()}
 		}
 	}
 	w.membership = &membership{waiter: w, name: name.(convoyName)}
@@ -155,21 +154,33 @@ func (h *Hub) count(c *convoy, w *Waiter, sign int64) {
 	if w.queue != nil {
 		return // A line counts one request of a queue, however many keys that has.
 	}
-	c.first.requests += sign
-	c.first.cost += sign * weight(w.want.Cost)
-	c.behind.requests += sign * w.want.Behind
-	c.behind.cost += sign * w.want.CostBehind
+	contended := 0
+	for i := range w.places {
+		if pl := &w.places[i]; pl.contended {
+			if contended == len(c.demands) {
+				c.demands = append(c.demands, demand{})
+			}
+			c.demands[contended].first += sign * pl.tokens(1, weight(w.want.Cost))
+			c.demands[contended].behind += sign * pl.tokens(w.want.Behind, w.want.CostBehind)
+			contended++
+		}
+	}
 	h.update(c.head.party)
 }
 
 // followersTokens returns what the followers that a place stands for add to its line's ahead and backlog.
 func (pl *place) followersTokens() (ahead, backlog int64) {
 	c := pl.waiter.convoy()
-	if c == nil || c.head != pl {
+	if c == nil || c.head != pl || c.demands == nil {
 		return 0, 0
 	}
-	ahead = pl.tokens(c.first.requests, c.first.cost)
-	return ahead, ahead + pl.tokens(c.behind.requests, c.behind.cost)
+	demands := c.demands
+	for i := range pl.waiter.places[:pl.index()] {
+		if pl.waiter.places[i].contended {
+			demands = demands[1:]
+		}
+	}
+	return demands[0].first, demands[0].first + demands[0].behind
 }
 
 // isCounted reports whether the waiter's requests are in the sums of the place's line.

@@ -95,21 +95,24 @@ func (p *Part) tokens(requests, cost int64) int64 {
 // weight caps a cost, so that the sum of a line cannot overflow. Too low a sum only makes a hopeless waiter fail later.
 func weight(cost int64) int64 { return min(max(cost, 1), 1<<38) }
 
-// MaxParts is the most limits that one request can need.
-const MaxParts = 8
+// Receipt is what a gate gives with a permit whose cost can be settled.
+type Receipt interface {
+	// GiveBack undoes the permit, as far as that is possible. It may take a round trip.
+	GiveBack()
+}
 
-// Limits is all the local limits of one key's requests.
+// Limits is all the local limits of one key's requests, of which there are up to 64.
 type Limits interface {
 	Parts() []Part
 	// Name is the same for any two Limits that have the same parts. It is empty for a limit that is asked directly.
 	Name() string
-	// Plan is empty unless a key is asked directly, under another policy than its table's. It then names that policy.
+	// Plan tells apart the ways in which one limit is asked directly: under which policy, and whether for a receipt. The usual one's is empty.
 	Plan() string
 	// Take charges every part at the first instant that they all allow, if that is in time, or else none.
 	Take(Attempt) Outcome
 	// Forecast decides, and charges nothing, as if each part first had to give the tokens that are ahead there.
 	// Its error is nil if the permit would come within maxWait.
-	Forecast(c *Call, maxWait time.Duration, ahead [MaxParts]int64) (Decision, error)
+	Forecast(c *Call, maxWait time.Duration, ahead []int64) (Decision, error)
 }
 
 // Attempt is a request to [Limits.Take]. Its times are those of [Now].
@@ -120,9 +123,11 @@ type Attempt struct {
 	// The permit is to lie between From and Until.
 	From, Until time.Duration
 	// Skip has a bit for each part that is to be left out.
-	Skip uint8
+	Skip uint64
 	// Describe asks for Remaining and ResetAfter.
 	Describe bool
+	// Ready gets the time from which each part allows the request.
+	Ready []time.Duration
 }
 
 // Outcome is the result of [Limits.Take].
@@ -130,7 +135,8 @@ type Outcome struct {
 	Decision
 	// Cost is the tokens that were, or would be, taken.
 	Cost int64
-	// Ready is the time from which each part allows the request, and At the latest of those.
-	Ready [MaxParts]time.Duration
-	At    time.Duration
+	// At is the latest of the times in [Attempt.Ready].
+	At time.Duration
+	// Receipt is set for a permit, if the limits give those.
+	Receipt Receipt
 }

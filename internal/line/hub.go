@@ -68,6 +68,11 @@ type Hub struct {
 	// groups holds the goroutines that wait for several limits, by the name of those.
 	groups  collection.Map[string, *callers]
 	convoys collection.Map[convoyName, *convoy]
+	// remoteLines has the lines of remote gates, by their limit: what a refusal named, or else a [Key], or contested.
+	remoteLines collection.Map[any, *Line]
+	// ready and ahead are scratch space, with a number for each part of a waiter.
+	ready []time.Duration
+	ahead []int64
 	// questions are to be asked once the lock is released.
 	questions []*question
 
@@ -273,6 +278,12 @@ func merge(a, b *Hub) {
 	for name, c := range b.convoys.All() {
 		a.convoys.Put(name, c)
 		b.convoys.Delete(name)
+	}
+	for limit, l := range b.remoteLines.All() {
+		if a.remoteLines.Get(limit) == nil { // Otherwise its waiters come over as they are served.
+			a.remoteLines.Put(limit, l)
+		}
+		b.remoteLines.Delete(limit)
 	}
 	b.successor.Store(a)
 	b.unlock()

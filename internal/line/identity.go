@@ -80,3 +80,6 @@ func currentBubble() string {
 	text := string(rest)
 	return strings.TrimSuffix(text, strings.TrimLeft(text, "0123456789"))
 }
+
+// Identify returns a text that is equal for two gates only if no code could tell them apart, for as long as they live.
+func Identify(gate any) string { return string(appendDynamic(nil, gate)) }

@@ -56,11 +56,11 @@ func (h *Hub) serve(w *Waiter) {
 		if behind >= 0 || served >= mostInARow {
 			attempt.Until = 0
 		}
-		got := w.limits.Take(attempt)
+		got := h.take(w, attempt)
 		switch {
 		case got.Allowed:
 			h.at = got.At
-			w.lane.Grant(h.now, Permit{Decision: got.Decision, Cost: got.Cost, At: got.At})
+			w.lane.Grant(h.now, Permit{Decision: got.Decision, Cost: got.Cost, At: got.At, Receipt: got.Receipt})
 			h.sendBack(w)
 		case got.Never || got.Full && w.queue == nil: // A queue waits for room in the table.
 			w.lane.Claim(want.Cost)
@@ -74,6 +74,16 @@ func (h *Hub) serve(w *Waiter) {
 		}
 	}
 }
+
+// take tries a waiter's limits. Until the next try, h.ready has the time from which each allows the request.
+func (h *Hub) take(w *Waiter, a Attempt) Outcome {
+	h.ready = zeroed(h.ready, len(w.places))
+	a.Ready = h.ready
+	return w.limits.Take(a)
+}
+
+// zeroed returns so many zeros, in the memory of s if they fit.
+func zeroed[T any](s []T, length int) []T { return append(s[:0], make([]T, length)...) }
 
 // takeQueuesTurn has a waiter that stands first for its queue in one line use the queue's turn in all.
 // Otherwise the fronts of two lines could each be behind the other, and change places for ever.
@@ -104,7 +114,7 @@ func (w *Waiter) firstLineBehind() int {
 // if the wait is no longer than that part needs for the request anyway: of any two parts, the slower is then kept while the faster
 // is awaited. It keeps none while it is behind somebody, so waiters cannot hold one another up in a circle.
 func (h *Hub) await(w *Waiter, got *Outcome, from time.Duration, behind int) {
-	awaited := slices.Index(got.Ready[:len(w.places)], got.At)
+	awaited := slices.Index(h.ready, got.At)
 	if got.At <= from && behind >= 0 {
 		awaited = behind
 	}
@@ -115,7 +125,7 @@ func (h *Hub) await(w *Waiter, got *Outcome, from time.Duration, behind int) {
 		if pl.party == nil {
 			continue
 		}
-		if i != awaited && (!stays || got.Ready[i] > from || got.At-from > pl.Refill(pl.tokens(1, got.Cost))) {
+		if i != awaited && (!stays || h.ready[i] > from || got.At-from > pl.Refill(pl.tokens(1, got.Cost))) {
 			h.stepOut(pl)
 		} else if l := pl.party.line; l.front() == pl && (got.At > from || behind < 0) {
 			h.schedule(&l.event, got.At, !w.canBatch(awaited, got.Limit))
@@ -223,8 +233,9 @@ func (h *Hub) forecast(me *caller, maxWait time.Duration, limits Limits) bool {
 }
 
 // tokensAhead returns what each part must give before a newcomer's turn.
-func (h *Hub) tokensAhead(maxWait time.Duration, limits Limits) (ahead [MaxParts]int64) {
-	group := h.groups.Get(limits.Name())
+func (h *Hub) tokensAhead(maxWait time.Duration, limits Limits) []int64 {
+	h.ahead = zeroed(h.ahead, len(limits.Parts()))
+	ahead, group := h.ahead, h.groups.Get(limits.Name())
 	for i, part := range limits.Parts() {
 		if l := part.Line(); l != nil {
 			ahead[i] = l.ahead

@@ -77,7 +77,7 @@ func (p *pacing) serve(h *Hub, l *Line) {
 			return
 		}
 	}
-	if l.members > 0 || p.outstanding > 0 || p.remote.lines.Get(p.limit) != l {
+	if l.members > 0 || p.outstanding > 0 || h.remoteLines.Get(p.limit) != l {
 		return
 	}
 	// A waiter that lacks a worker stands in no line. When it is back, the refusal must still be known.
@@ -85,7 +85,7 @@ func (p *pacing) serve(h *Hub, l *Line) {
 		h.schedule(&l.event, until, false)
 		return
 	}
-	p.remote.lines.Delete(p.limit)
+	h.remoteLines.Delete(p.limit)
 }
 
 func (p *pacing) hasRoom() bool {
@@ -101,19 +101,22 @@ func (p *pacing) serveFront(h *Hub, l *Line, w *Waiter) bool {
 	}
 	want, deadline := &w.want, p.deadline(h, &w.want)
 	maxWait := p.reach(h, w, deadline)
+	if w.remote.compound != nil && !p.besideLine {
+		maxWait = 0
+	}
 	refused := p.refusedCost > 0 && (want.Cost+w.headroom >= p.refusedCost || p.limit == contested{})
 	if refused && p.retryAt > want.Deadline && (p.limit != contested{}) {
 		w.lane.Claim(want.Cost)
 		w.lane.Fail(want.Cost, Decision{}, ErrLate)
 		return true
 	}
-	if askAt := p.askAt(maxWait); refused && askAt > h.now {
+	if askAt := p.askAt(h, maxWait); refused && askAt > h.now {
 		h.schedule(&l.event, askAt, true)
 		return false
 	}
 	if p.forward {
 		w.key.limit = contested{}
-		h.stand(&w.places[0], p.remote.lineOf(w.key))
+		h.stand(&w.places[0], w.remote.lineOf(h, w.key))
 		return true
 	}
 	w.lane.Claim(want.Cost)
@@ -146,14 +149,14 @@ func (p *pacing) count(delta int) {
 }
 
 // askAt returns when to ask again for a cost that was refused.
-func (p *pacing) askAt(maxWait time.Duration) time.Duration {
+func (p *pacing) askAt(h *Hub, maxWait time.Duration) time.Duration {
 	at := p.retryAt
 	if p.forward {
 		at -= contestedPause
 	} else if p.whole {
 		at -= maxWait
 	}
-	return min(at, p.refusedAt+max(recheck, time.Duration(p.remote.lines.Len())*recheckGap))
+	return min(at, p.refusedAt+max(recheck, time.Duration(h.remoteLines.Len())*recheckGap))
 }
 
 // usualReach is how far ahead the line must book to keep the gate busy.
@@ -174,7 +177,7 @@ func (p *pacing) reach(h *Hub, w *Waiter, deadline time.Duration) time.Duration 
 	switch {
 	case p.askPlainly || w.key.last == Decision{}:
 		return 0
-	case p.remote.caution > 0 && want.Behind == 0 && !p.besideLine:
+	case w.remote.caution > 0 && want.Behind == 0 && !p.besideLine:
 		if w.queue == nil && !want.ForTask {
 			return 0
 		}
@@ -212,7 +215,7 @@ func (p *pacing) answered(h *Hub, q *question, err error) {
 		if p.isScanning() {
 			p.losses = 0
 		}
-		p.rivalry, p.remote.caution = max(p.rivalry-1, 0), max(p.remote.caution-1, 0)
+		p.rivalry, w.remote.caution = max(p.rivalry-1, 0), max(w.remote.caution-1, 0)
 		p.admitted(max(d.Delay, 0))
 		at := tick.Add(h.now, max(d.Delay, 0))
 		w.key.noteAdmission(d, at-p.roundTrip)
@@ -254,7 +257,7 @@ func (p *pacing) restoreTurn(h *Hub, w *Waiter, turn uint64) {
 	if w.turn == 0 || turn < w.turn {
 		w.turn = turn
 	}
-	if pl := &w.places[0]; pl.party != nil && pl.party.line == p.remote.lineOf(w.key) {
+	if pl := &w.places[0]; pl.party != nil && pl.party.line == w.remote.lineOf(h, w.key) {
 		pl.party.turn = min(pl.party.turn, w.turn)
 		h.reorder(pl)
 	}
@@ -275,7 +278,7 @@ func (p *pacing) refused(h *Hub, q *question) {
 	if q.askedAt >= p.halvedAt {
 		p.window, p.halvedAt = max(min(p.window, p.outstanding)/2, 1), h.now
 	}
-	r, key := p.remote, q.waiter.key
+	r, key := q.waiter.remote, q.waiter.key
 	key.noteRefusal(q, false)
 	// The gate counts from some time within the round trip.
 	if q.promisedAt > 0 && q.answer.RetryAfter > 0 && key.nextAt-q.promisedAt > p.roundTrip+nearby && key.nextAt <= q.deadline {
@@ -294,15 +297,15 @@ func (r *Remote) route(h *Hub, key *remoteKey, q *question) {
 	if wait <= 0 {
 		wait = max(VagueRetry, time.Duration(r.keys.Len())*scanGap)
 	}
-	cause := q.ctx.causeOf(&q.answer)
+	cause := q.ctx.CauseOf(&q.answer)
 	key.limit, key.headroom = cause.Limit, cause.Headroom
 	// A gate with a policy has a limit for each key, or would have named the one.
 	isContested := key.limit == nil && r.policy == nil && from != nil && (from.limit == contested{} || from.losses > 0 && r.keys.Len() > 1)
 	switch {
 	case isContested && wait <= contestedPause:
 		key.limit = contested{}
-	case key.limit == nil:
-		key.limit = key
+	case key.limit == nil || key.limit == OwnKey{}:
+		key.limit = key.own
 	}
 	if from != nil && from.limit == (contested{}) && key.limit != from.limit {
 		from.credit--
@@ -312,9 +315,9 @@ func (r *Remote) route(h *Hub, key *remoteKey, q *question) {
 			from.whole = false
 		}
 	}
-	l := r.lineOf(key)
+	l := r.lineOf(h, key)
 	to := l.pacing
-	if to != from && key.limit != key && l.members > 0 {
+	if to != from && key.limit != key.own && l.members > 0 {
 		return // That line knows better, or is about to.
 	}
 	to.besideLine, to.roundTrip = cause.HasLine, cmp.Or(to.roundTrip, h.now-q.askedAt)
@@ -324,7 +327,7 @@ func (r *Remote) route(h *Hub, key *remoteKey, q *question) {
 	}
 	to.sleep(q, wait)
 	to.refusedCost += key.headroom
-	to.forward = isContested && key.limit == key
+	to.forward = isContested && key.limit == key.own
 	h.touch(l)
 }
 

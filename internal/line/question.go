@@ -73,6 +73,14 @@ func (p *Panic) resume() {
 	panic(p.Value)
 }
 
+// receipt returns that of the answer. A nil question has none.
+func (q *question) receipt() Receipt {
+	if q == nil {
+		return nil
+	}
+	return q.ctx.receipt
+}
+
 // askAll asks a question, and then one of those that each answer raises.
 func (q *question) askAll() {
 	for next := q.ask(); len(next) > 0; next = next[0].ask() {
@@ -171,15 +179,17 @@ func (q *question) stopAwaiting() {
 	}
 }
 
-// fire delivers the permit. One that its lane cannot use goes to a goroutine that waits for the same key.
+// fire delivers the permit. One that its lane cannot use goes to a goroutine that waits for the same key, or else back if it can.
 func (q *question) fire(h *Hub) {
 	w := q.waiter
-	permit := Permit{Decision: q.answer, Cost: q.cost, At: h.at, Claimed: true}
+	permit := Permit{Decision: q.answer, Cost: q.cost, At: h.at, Claimed: true, Receipt: q.ctx.receipt}
 	w.lane.Lock()
 	taken := w.lane.Grant(h.now, permit)
 	w.lane.Unlock()
 	if others := w.key.callers; !taken && others != nil && others.Grant(h.now, permit) {
 		h.refresh(others.waiter)
+	} else if !taken && permit.Receipt != nil {
+		go permit.Receipt.GiveBack()
 	} else if !taken {
 		w.remote.caution = lateBookings
 	}

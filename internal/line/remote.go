@@ -1,6 +1,7 @@
 package line
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"runtime"
@@ -16,10 +17,13 @@ import (
 
 // Remote is the lines of one gate that can only be asked.
 type Remote struct {
-	hub Hub
-	ask AskFunc
-	// policy is nil if the gate has none. It is the user's code.
-	policy func() Policy
+	hub *Hub
+	// These three are as in Asking.
+	ask      AskFunc
+	policy   func() Policy
+	compound *Compound
+	// joined is set once the gate is a part of a compound, whose waiters may then stand in its lines.
+	joined atomic.Bool
 	// shared is set if others who wait on the gate's limit are likely to find this Remote: the gate is a pointer, or has
 	// been looked up twice. Until then it may be a closure that was made for one call, as one of a crowd. See scattered.go.
 	shared atomic.Bool
@@ -31,8 +35,16 @@ type Remote struct {
 	keys collection.Map[string, *remoteKey]
 	// keyCount is the length of keys, for those who have no lock.
 	keyCount atomic.Int64
-	// lines are known by their limit: what a refusal blamed, or else a *remoteKey, or contested.
-	lines collection.Map[any, *Line]
+}
+
+// Asking is the means to ask a remote gate.
+type Asking struct {
+	// Ask must refer to the gate.
+	Ask AskFunc
+	// Policy is nil if the gate has none. It is the user's code.
+	Policy func() Policy
+	// Compound is nil unless the gate is one.
+	Compound *Compound
 }
 
 // Policy is what the lines of a remote gate work out from its policy.
@@ -42,6 +54,8 @@ type Policy interface {
 	Soonest(tokens int64) time.Duration
 	// Queue returns how many requests a leaky bucket lets wait, or -1.
 	Queue() int64
+	// Burst returns the greatest cost that can pass.
+	Burst() int64
 }
 
 // remoteKey is what is known of a key for as long as anyone waits for it.
@@ -52,6 +66,8 @@ type remoteKey struct {
 	// limit names the line in which the key's waiters stand. It is nil until the gate has refused.
 	limit    any
 	headroom int64
+	// own is the key's [Key].
+	own any
 	// last is the latest answer. By it, the key has so many spare tokens, and gets no other before nextAt.
 	last   Decision
 	spare  int64
@@ -61,8 +77,8 @@ type remoteKey struct {
 // registry finds the Remote of a gate. It holds neither alive, and a Remote holds its gate, so an address is not reused meanwhile.
 var registry sync.Map // From gateID to weak.Pointer[Remote].
 
-// RemoteOf returns the lines of a gate, which it makes with adapt if there are none. The AskFunc must refer to the gate.
-func RemoteOf(gate any, adapt func(gate any) (AskFunc, func() Policy)) *Remote {
+// RemoteOf returns the lines of a gate, which it makes with adapt if there are none.
+func RemoteOf(gate any, adapt func(gate any) Asking) *Remote {
 	id := identify(gate)
 	for {
 		entry, found := registry.Load(id)
@@ -75,9 +91,7 @@ func RemoteOf(gate any, adapt func(gate any) (AskFunc, func() Policy)) *Remote {
 			}
 			registry.CompareAndDelete(id, entry)
 		}
-		r := &Remote{kind: id.gateKind}
-		r.shared.Store(id.address != 0)
-		r.ask, r.policy = adapt(gate)
+		r := newRemote(id, adapt(gate))
 		pointer := weak.Make(r)
 		if _, lost := registry.LoadOrStore(id, pointer); !lost {
 			runtime.AddCleanup(r, func(id gateID) { registry.CompareAndDelete(id, pointer) }, id)
@@ -86,13 +100,29 @@ func RemoteOf(gate any, adapt func(gate any) (AskFunc, func() Policy)) *Remote {
 	}
 }
 
+func newRemote(id gateID, a Asking) *Remote {
+	r := &Remote{kind: id.gateKind, ask: a.Ask, policy: a.Policy, compound: a.Compound}
+	r.shared.Store(id.address != 0 || a.Compound != nil)
+	if a.Compound != nil {
+		r.hub = a.Compound.hub()
+	} else {
+		r.hub = new(Hub)
+	}
+	return r
+}
+
+// Key returns the name of a key's own limit.
+func (r *Remote) Key(key string) Key { return Key{r, key} }
+
+func (r *Remote) newKey(name string) *remoteKey { return &remoteKey{own: r.Key(name)} }
+
 // Ask asks the gate for a permit now, whoever waits.
 func (r *Remote) Ask(ctx context.Context, key string, cost int64) (Decision, error) {
 	return r.ask(ctx, key, cost, 0)
 }
 
 func (r *Remote) newWaiter(q *Queue, lane Lane, key string) *Waiter {
-	w := &Waiter{lane: lane, queue: q, hub: &r.hub, remote: r, keyName: key, places: make([]place, 1)}
+	w := &Waiter{lane: lane, queue: q, hub: r.hub, remote: r, keyName: key, places: make([]place, 1)}
 	w.places[0].waiter = w
 	return w
 }
@@ -100,7 +130,7 @@ func (r *Remote) newWaiter(q *Queue, lane Lane, key string) *Waiter {
 func (r *Remote) attach(w *Waiter) {
 	w.key = r.keys.Get(w.keyName)
 	if w.key == nil {
-		w.key = new(remoteKey)
+		w.key = r.newKey(w.keyName)
 		r.keys.Put(w.keyName, w.key)
 		r.keyCount.Add(1)
 	}
@@ -127,7 +157,7 @@ func (r *Remote) enter(h *Hub, w *Waiter) {
 	if w.key == nil {
 		r.attach(w)
 	}
-	l, pl := r.lineOf(w.key), &w.places[0]
+	l, pl := r.lineOf(h, w.key), &w.places[0]
 	if w.headroom != w.key.headroom {
 		w.headroom = w.key.headroom
 		h.reorder(pl)
@@ -138,17 +168,14 @@ func (r *Remote) enter(h *Hub, w *Waiter) {
 	}
 }
 
-func (r *Remote) lineOf(key *remoteKey) *Line {
-	limit := key.limit
-	if limit == nil {
-		limit = key
-	}
-	l := r.lines.Get(limit)
+func (r *Remote) lineOf(h *Hub, key *remoteKey) *Line {
+	limit := cmp.Or(key.limit, key.own)
+	l := h.remoteLines.Get(limit)
 	if l == nil {
-		l = newLine(&r.hub)
+		l = newLine(h)
 		l.pacing = &pacing{remote: r, limit: limit, window: 1}
-		r.lines.Put(limit, l)
-		r.hub.touch(l) // It ends again if nobody comes to stand in it.
+		h.remoteLines.Put(limit, l)
+		h.touch(l) // It ends again if nobody comes to stand in it.
 	}
 	return l
 }
@@ -156,57 +183,82 @@ func (r *Remote) lineOf(key *remoteKey) *Line {
 // Wait blocks until a goroutine has its permit, or cannot have one.
 func (r *Remote) Wait(c Call, keyName string) Result {
 	me := newCaller(&c)
-	// With nobody to overtake, the caller asks for itself. It books nothing, so a refusal tells the whole wait.
-	var first *question
-	if r.keyCount.Load() == 0 || !r.mustQueue(keyName, me) {
-		first = &question{ctx: listen(c.Context), cost: c.Cost, deadline: me.deadline, askedAt: me.since}
-		var err error
-		first.answer, err = r.ask(first.ctx, keyName, c.Cost, 0)
-		switch d := first.answer; {
-		case err != nil:
-			return Result{Err: err}
-		case d.Allowed && d.Delay > 0 && !precise.Sleep(c.Context, d.Delay):
-			return Result{Err: c.Context.Err()}
-		case d.Allowed && c.Paused != nil && c.Paused():
-			return Result{Err: ErrPaused}
-		case d.Allowed || d.Never || d.Full:
-			return Result{Decision: d, Cost: c.Cost}
-		}
-	}
 	var policy Policy
 	if r.policy != nil {
 		policy = r.policy()
+	}
+	var first *question
+	limits := r.limitsOf(keyName)
+	switch {
+	case r.keyCount.Load() == 0 && limits == nil || !r.mustQueue(keyName, me, limits, policy):
+		// With nobody to overtake, the caller asks for itself. It books nothing, so a refusal tells the whole wait.
+		first = &question{ctx: listen(c.Context), cost: c.Cost, deadline: me.deadline, askedAt: me.since}
+		if result, over := r.askFirst(me, keyName, first); over {
+			return result
+		}
+	case r.compound != nil:
+		if result, hopeless := r.lookFirst(me, keyName); hopeless {
+			return result
+		}
 	}
 	if !r.shared.Load() {
 		countUnshared(r.kind, 1)
 		defer countUnshared(r.kind, -1)
 	}
-	result := r.waitInLine(me, keyName, first, policy)
+	result := r.waitInLine(me, keyName, first, limits, policy)
 	if interrupted, ok := errors.AsType[*Panic](result.Err); ok {
 		interrupted.resume()
 	}
 	return result
 }
 
-// mustQueue reports whether others wait for a key. A request that looks impossible or hopeless asks for itself all the same,
-// as credit may have been bought since the last answer. It cannot take a token that the front could have had by that answer.
-func (r *Remote) mustQueue(keyName string, me *caller) bool {
+// askFirst asks a caller's own question, and reports whether that has ended its wait.
+func (r *Remote) askFirst(me *caller, keyName string, q *question) (_ Result, over bool) {
+	var err error
+	q.answer, err = r.ask(q.ctx, keyName, me.Cost, 0)
+	switch d := q.answer; {
+	case err != nil:
+		return Result{Err: err}, true
+	case d.Allowed && d.Delay > 0 && !precise.Sleep(me.Context, d.Delay):
+		return Result{Err: me.Context.Err()}, true
+	case d.Allowed && me.Paused != nil && me.Paused():
+		if q.ctx.receipt != nil {
+			q.ctx.receipt.GiveBack()
+		}
+		return Result{Err: ErrPaused}, true
+	}
+	return Result{Decision: q.answer, Cost: me.Cost, Receipt: q.ctx.receipt}, q.answer.IsFinal()
+}
+
+// mustQueue reports whether others wait for a key, or for one of its limits. A request that looks impossible or hopeless asks for itself
+// all the same, as credit may have been bought since the last answer. It cannot take a token that the front could have had by that answer.
+func (r *Remote) mustQueue(keyName string, me *caller, limits []Cause, policy Policy) bool {
 	h := r.hub.lock()
 	defer h.unlock()
 	key := r.keys.Get(keyName)
-	if key == nil || me.Cost <= 0 || me.Cost > key.last.Limit && key.last.Limit != 0 {
+	switch {
+	case me.Cost <= 0:
+		return false
+	case key == nil:
+		return h.firstBusy(limits) != nil && (policy == nil || me.Cost <= policy.Burst())
+	case r.compound != nil: // It has a look first.
+		return true
+	case me.Cost > key.last.Limit && key.last.Limit != 0:
 		return false
 	}
 	return me.Cost <= key.spare || key.nextAt <= max(me.deadline, h.now+recheck)
 }
 
 // waitInLine is Wait after the caller's own question, if it asked one.
-func (r *Remote) waitInLine(me *caller, keyName string, first *question, policy Policy) Result {
+func (r *Remote) waitInLine(me *caller, keyName string, first *question, limits []Cause, policy Policy) Result {
 	h := r.hub.lock()
 	key := r.keys.Get(keyName)
 	known := key != nil
 	if !known {
-		key = new(remoteKey)
+		key = r.newKey(keyName)
+	}
+	if busy := h.firstBusy(limits); busy != nil && !known && first == nil {
+		key.limit, key.headroom = busy.Limit, busy.Headroom
 	}
 	if first != nil {
 		key.noteRefusal(first, false)
@@ -214,7 +266,7 @@ func (r *Remote) waitInLine(me *caller, keyName string, first *question, policy 
 	patience := me.patienceAt(me.since)
 	if d, err := key.forecast(me, first, policy, h.now); err != nil {
 		h.unlock()
-		return Result{Decision: d, Err: err}
+		return Result{Decision: d, Err: err, Receipt: first.receipt()}
 	}
 	if !known {
 		r.keys.Put(keyName, key)

@@ -87,6 +87,8 @@ type Permit struct {
 	At time.Duration
 	// Claimed is set if it ends a claim. Otherwise it is for the request that Next has just described.
 	Claimed bool
+	// Receipt may be nil.
+	Receipt Receipt
 }
 
 // Waiter is a lane as its lines know it. Its hub's lock guards it.

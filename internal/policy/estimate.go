@@ -1,6 +1,7 @@
 package policy
 
 import (
+	"math"
 	"time"
 
 	"github.com/pawl/pawl/internal/tick"
@@ -60,4 +61,15 @@ func (rs Rules) Queue() int64 {
 		}
 	}
 	return shortest
+}
+
+// Burst is as in line.Policy.
+func (rs Rules) Burst() int64 {
+	least := int64(math.MaxInt64)
+	for _, r := range rs.All {
+		if !r.Kind.Stateless {
+			least = min(least, r.Kind.Burst(r))
+		}
+	}
+	return least
 }
