@@ -17,7 +17,7 @@ const (
 	accountQuote             // Answers as accountSpend would, and spends nothing.
 	accountTopUp
 	accountMove
-	accountLook     // Unlike accountQuote, it does not even record this node's rule.
+	accountLook     // Unlike accountQuote, it does not move the account to this node's allowance.
 	accountGiveBack // Refunds a spend: credit, and the allowance as far as that has not been regained.
 	accountCharge
 	accountRefund
@@ -62,7 +62,8 @@ func refundOf(a batcher.Answer, cost int64, calls, later int, n int64) accountOp
 	laterAllowance, laterCredit := lastSpent(a, later, cost)
 	allowance, credit := lastSpent(a, later+calls, cost)
 	allowance, credit = allowance-laterAllowance, credit-laterCredit
-	receipt := append(pack(nil, float64(allowance), float64(laterAllowance)), a.Text[8*receiptAt:]...)
+	receipt := pack(nil, float64(numberAt(a.Text, tierAt)), float64(allowance), float64(laterAllowance))
+	receipt = append(receipt, a.Text[8*receiptAt:]...)
 	credit = min(credit, n)
 	return accountOp{verb: accountGiveBack, n: min(allowance, n-credit), credit: credit, takenAt: numberAt(a.Text, timeAt), text: string(receipt)}
 }
@@ -84,16 +85,23 @@ type standing struct {
 	answer batcher.Answer
 	tier
 	credit int64
+	// tiers is the list that the call was made with.
+	tiers *tierList
 }
 
 func (l *ledger) ask(ctx context.Context, account string, o accountOp, terms batcher.Terms) (standing, error) {
-	tiers := l.tiers.Load()
+	return l.askUnder(ctx, l.tiers.Load(), account, o, terms)
+}
+
+func (l *ledger) askUnder(
+	ctx context.Context, tiers *tierList, account string, o accountOp, terms batcher.Terms,
+) (standing, error) {
 	target := batcher.Target{Script: l.scripts.account, Key: l.prefix + keyPart(account), Header: tiers.header.at(l.date)}
 	a, err := l.call(ctx, target, o.pack(), terms)
 	if err != nil {
 		return standing{}, err
 	}
-	s := standing{answer: a, tier: tiers.list[numberAt(a.Text, tierAt)], credit: numberAt(a.Text, creditAt)}
+	s := standing{answer: a, tier: tiers.list[numberAt(a.Text, tierAt)], credit: numberAt(a.Text, creditAt), tiers: tiers}
 	s.Decision = decisionOf(a.Text, s.limit)
 	if o.verb == accountSpend {
 		allowance, credit := lastSpent(a, a.Later, o.n)

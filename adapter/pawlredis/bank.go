@@ -54,7 +54,7 @@ func walletName(key string) string {
 
 // wallet returns the key's wallet, or nil if no block could pay for the question, or there is no room for another.
 func (b *bank) wallet(key string, q question) *wallet {
-	if q.cost < 0 || b.limiter.isExempt(q.policy) || q.cost > q.policy.limit/prepaidShare {
+	if q.cost < 0 || len(q.policy.rules) == 0 || q.cost > q.policy.limit/prepaidShare {
 		return nil
 	}
 	name := walletName(key)
@@ -121,7 +121,7 @@ func (b *bank) await(ctx context.Context, p *purchase, q question) (verdict, err
 	case <-ctx.Done():
 	}
 	err := keyError(q.key, l.batcher.Explain(ctx, q.key, since))
-	if !l.config.failsOpen || !isOutage(ctx, err) {
+	if !l.config.failsOpen() || !isOutage(ctx, err) {
 		b.settle(p, q)
 	}
 	return verdict{}, err
@@ -142,6 +142,12 @@ func (b *bank) beginPurchase(ctx context.Context, w *wallet, q question) *purcha
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	if b.isClosed() || !w.busy.CompareAndSwap(false, true) {
+		return nil
+	}
+	// A block goes back only to its own policy, though others were charged for it too. So a key whose policies take
+	// turns keeps the one that it has until the sweeper hands that back, and buys none meanwhile.
+	if held := w.block.Load(); held != nil && held.policy != q.policy {
+		w.busy.Store(false)
 		return nil
 	}
 	era := w.era.Load()

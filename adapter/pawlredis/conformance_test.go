@@ -23,7 +23,7 @@ func (s subject) Refund(n int64)        { check.Must(0, s.Limiter.Refund(ctx, "k
 func (s subject) Charge(n int64)        { check.Must(0, s.Limiter.Charge(ctx, "key", n)) }
 
 func (s subject) PauseFor(d time.Duration) {
-	check.Must(0, s.alter(ctx, s.current.Load(), "key", op{verb: verbPause, n: microsUp(d)}))
+	check.Must(0, s.alter(ctx, s.current.Load().policy, "key", op{verb: verbPause, n: microsUp(d)}))
 }
 
 func (s subject) Decide(cost int64, maxWait time.Duration) pawl.Decision {

@@ -179,7 +179,7 @@ func TestSpentKeyIsRefusedLocallyWhateverTheRoundTrip(t *testing.T) {
 	for text, possible := range map[string]int{"100/s burst 5": 305, "fixed-window 20/500ms": 120, "sliding-window 20/100ms": 540, "1/h burst 5": 5} {
 		s.rewind()
 		l := s.limiter(t, policy(text))
-		q := question{policy: l.current.Load(), key: testKey, cost: 1}
+		q := question{policy: l.current.Load().policy, key: testKey, cost: 1}
 		var notes [span/ms + roundTrip/ms][]func()
 		sent, passed := 0, 0
 		for now := time.Duration(0); now < span; now += ms {

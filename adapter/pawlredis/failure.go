@@ -15,7 +15,7 @@ const busyRetry = 50 * time.Millisecond
 // decisionTerms returns the terms for the first of so many calls that make one decision.
 func (c *config) decisionTerms(ctx context.Context, trips int) batcher.Terms {
 	deadline, _ := ctx.Deadline()
-	return batcher.Terms{Trips: trips, Deadline: deadline, StandsInOutage: c.failsOpen}
+	return batcher.Terms{Trips: trips, Deadline: deadline, StandsInOutage: c.failsOpen()}
 }
 
 // isOutage reports whether an error is the server's own or its silence. A caller who has gone away, or closed the limiter, is neither.
@@ -23,46 +23,62 @@ func isOutage(ctx context.Context, err error) bool {
 	return !batcher.IsBusy(err) && !errors.Is(ctx.Err(), context.Canceled) && !errors.Is(err, ErrClosed)
 }
 
-// failed answers a request that Redis did not.
-func (c *config) failed(ctx context.Context, r pawl.Request, limit int64, err error) (pawl.Decision, error) {
-	switch {
-	case errors.Is(err, batcher.ErrBusy) || c.substitute != nil && batcher.IsBusy(err):
-		return pawl.Decision{Full: true, Degraded: true, RetryAfter: busyRetry, Limit: limit}, nil
-	case c.substitute == nil || !isOutage(ctx, err):
-		return pawl.Decision{}, err
-	}
-	c.onError(err)
-	d, err := c.substitute(ctx, r, limit)
-	d.Degraded = err == nil
-	return d, err
+// substitute answers in place of Redis under one policy, as the options say.
+type substitute struct {
+	*config
+	limit int64
+	// gate returns the gate of FallBack for the policy.
+	gate func() pawl.Gate
 }
 
-// adjustFallBack takes the outcome of an adjustment on Redis, and makes up for an outage.
-func (c *config) adjustFallBack(ctx context.Context, key string, n int64, err error) error {
-	if err == nil || c.fallBack == nil || !isOutage(ctx, err) {
+// decide answers a request that failed on Redis with err.
+func (s substitute) decide(ctx context.Context, r pawl.Request, err error) (pawl.Decision, error) {
+	switch {
+	case errors.Is(err, batcher.ErrBusy) || s.mode != returnError && batcher.IsBusy(err):
+		return pawl.Decision{Full: true, Degraded: true, RetryAfter: busyRetry, Limit: s.limit}, nil
+	case s.mode == returnError || !isOutage(ctx, err):
+		return pawl.Decision{}, err
+	}
+	s.onError(err)
+	switch {
+	case s.mode == fallBack:
+		d, err := s.gate().Decide(ctx, r)
+		d.Degraded = err == nil
+		return d, err
+	case r.Cost < 0 || r.Cost > s.limit:
+		return pawl.Decision{Never: true, Degraded: true, Limit: s.limit}, nil
+	case s.mode == failOpen:
+		return pawl.Decision{Allowed: true, Degraded: true, Limit: s.limit}, nil
+	}
+	return pawl.Decision{RetryAfter: time.Second, Degraded: true, Limit: s.limit}, nil
+}
+
+// adjust takes the outcome of a charge or a refund on Redis, and makes up for an outage.
+func (s substitute) adjust(ctx context.Context, key string, n int64, err error) error {
+	if err == nil || s.mode != fallBack || !isOutage(ctx, err) {
 		return err
 	}
-	if failure := pawl.Adjust(context.WithoutCancel(ctx), c.fallBack, key, n); failure != nil {
+	if failure := pawl.Adjust(context.WithoutCancel(ctx), s.gate(), key, n); failure != nil {
 		return errors.Join(err, failure)
 	}
-	c.onError(err)
+	s.onError(err)
 	return nil
 }
 
-// failedStep answers a step that Redis did not. The gates of FallBack are asked together, and only if no other check refuses.
-// optionsOf gives the options and the limit of a check.
-func failedStep(ctx context.Context, checks []pawl.Check, charge bool, cause error, optionsOf func(int) (*config, int64)) (pawl.Step, error) {
+// failedStep answers a step that Redis did not, with a substitute for each check. The gates of FallBack are asked
+// together, and only if no other check refuses.
+func failedStep(ctx context.Context, checks []pawl.Check, subs []substitute, charge bool, cause error) (pawl.Step, error) {
 	decisions, places := make([]pawl.Decision, len(checks)), map[int]int{}
-	var fallBacks []pawl.Check
+	var local []pawl.Check
 	for i, c := range checks {
-		options, limit := optionsOf(i)
-		if options.fallBack != nil && isOutage(ctx, cause) {
-			options.onError(cause)
-			decisions[i], places[i] = pawl.Decision{Allowed: true, Degraded: true, Limit: limit}, len(fallBacks)
-			fallBacks = append(fallBacks, pawl.Check{Gate: options.fallBack, Key: c.Key, Cost: c.Cost})
+		s := subs[i]
+		if s.mode == fallBack && isOutage(ctx, cause) {
+			s.onError(cause)
+			decisions[i], places[i] = pawl.Decision{Allowed: true, Degraded: true, Limit: s.limit}, len(local)
+			local = append(local, pawl.Check{Gate: s.gate(), Key: c.Key, Cost: c.Cost})
 			continue
 		}
-		d, err := options.failed(ctx, pawl.Request{Key: c.Key, Cost: c.Cost}, limit, cause)
+		d, err := s.decide(ctx, pawl.Request{Key: c.Key, Cost: c.Cost}, cause)
 		if err != nil {
 			return pawl.Step{}, err
 		}
@@ -71,7 +87,7 @@ func failedStep(ctx context.Context, checks []pawl.Check, charge bool, cause err
 	if !charge {
 		return pawl.Step{Decisions: decisions}, nil
 	}
-	ticket, err := pawl.DecideAll(ctx, fallBacks...)
+	ticket, err := pawl.DecideAll(ctx, local...)
 	for i, place := range places {
 		d, asked := ticket.DecisionOf(place)
 		d.Degraded = asked

@@ -68,8 +68,6 @@ func TestFormat2IsRead(t *testing.T) {
 	s.sleep(2 * time.Second)
 	monthly, bucket := s.limiter(t, policy("calendar 10/month in Europe/Berlin")), s.limiter(t, policy("1/10s burst 10"))
 	check.Equal(t, "a calendar window", left(monthly, "calendar"), 7)
-	s.Do("del", "pawl:limit:test:calendar")
-	check.Equal(t, "its copy", left(monthly, "calendar"), 7)
 	check.Equal(t, "a key in a group", left(s.limiter(t, policy("1/10s burst 5"), GroupBy(organisation)), "acme/bob"), 3)
 	check.Equal(t, "a key with a refund", left(bucket, "refunded"), 8)
 	check.Equal(t, "a key under its plan", left(s.limiter(t, policy("fixed-window 100/min")), "moved"), 93)

@@ -129,7 +129,7 @@ func (s *stage) expiresIn(key string) time.Duration {
 
 // do runs an op on a key of Redis.
 func (l *Limiter) do(redisKey string, o op) pawl.Decision {
-	return check.Must(l.run(ctx, redisKey, l.current.Load(), o, batcher.Terms{})).Decision
+	return check.Must(l.run(ctx, redisKey, l.current.Load().policy, o, batcher.Terms{})).Decision
 }
 
 // atOnce runs a function on so many goroutines, and waits for them.

@@ -4,7 +4,6 @@ import (
 	"crypto/sha256"
 	"encoding/hex"
 	"net/url"
-	"strings"
 )
 
 // The kinds of key, which begin each.
@@ -14,8 +13,6 @@ const (
 	sharedKeys  = "pawl:shared:"
 	groupedKeys = "pawl:group:"
 	leaseKeys   = "pawl:leases:"
-	// calendarKeys have the copies of states that have a calendar window.
-	calendarKeys = "pawl:calendar:"
 )
 
 const maxPlainText = 128
@@ -39,15 +36,4 @@ func (l *Limiter) redisKey(key string) string {
 	}
 	// A hash tag must not be empty.
 	return l.prefix + "{g" + keyPart(l.config.group(key)) + "}:" + keyPart(key)
-}
-
-// keysOf returns the keys that a script needs for one under a policy. A copy lies in the same slot of a cluster.
-func (c *compiled) keysOf(redisKey string) string {
-	switch {
-	case !c.header.dated:
-		return redisKey
-	case strings.Contains(redisKey, "{"):
-		return redisKey + " " + calendarKeys + redisKey
-	}
-	return redisKey + " " + calendarKeys + "{" + redisKey + "}"
 }

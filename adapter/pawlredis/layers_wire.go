@@ -35,13 +35,10 @@ func (n *node) layersTarget(layers ...layer) batcher.Target {
 		if i > 0 {
 			keys.WriteByte(' ')
 		}
-		keys.WriteString(l.policy.keysOf(l.key))
-		policy, start := l.policy.header.at(n.date), [3]byte{}
-		if l.policy.header.dated {
-			start[0] = 1
-		}
-		binary.LittleEndian.PutUint16(start[1:], uint16(len(policy)))
-		header.Write(start[:])
+		keys.WriteString(l.key)
+		policy, length := l.policy.header.at(n.date), [2]byte{}
+		binary.LittleEndian.PutUint16(length[:], uint16(len(policy)))
+		header.Write(length[:])
 		header.WriteString(policy)
 	}
 	return batcher.Target{Script: n.scripts.layers[len(layers)], Key: keys.String(), Header: header.String()}

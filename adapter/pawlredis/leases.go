@@ -124,7 +124,7 @@ func (l *Leases) take(ctx context.Context, wanted *lease, limit int) (granted bo
 	if err == nil {
 		return isGranted(answer), nil
 	}
-	d, err := l.config.failed(ctx, pawl.Request{}, 1, err)
+	d, err := substitute{config: &l.config, limit: 1}.decide(ctx, pawl.Request{}, err)
 	if err == nil && !d.Allowed {
 		return false, fmt.Errorf("%w: the limit could not be checked", inflight.ErrRefused)
 	}

@@ -24,14 +24,14 @@ var ErrClosed = batcher.ErrClosed
 // The tokens of a Decide whose caller has left go to another, or back.
 type Limiter struct {
 	node
-	prefix   string
-	current  atomic.Pointer[compiled]
-	refusals refusals
-	// plans is nil until WithPolicy has been called. hasTickets is set once a step has been charged.
-	plans      atomic.Pointer[recentPlans]
+	prefix string
+	// current is the plan of the limiter's own policy.
+	current   atomic.Pointer[plan]
+	cache     planCache
+	fallBacks fallBacks
+	refusals  refusals
+	// hasTickets is set once a step has been charged.
 	hasTickets atomic.Bool
-	// hadLimit is set once the limiter's own policy has been other than Unlimited.
-	hadLimit atomic.Bool
 	// bank is nil unless the limiter is prepaid.
 	bank *bank
 
@@ -53,6 +53,7 @@ func New(c redis.UniversalClient, name string, p pawl.Policy, opts ...Option) (*
 	if l.config.group != nil {
 		l.prefix = keyPrefix(groupedKeys, name)
 	}
+	l.fallBacks = newFallBacks(l.config.fallBack, p)
 	if err := l.SetPolicy(p); err != nil {
 		return nil, err
 	}
@@ -63,20 +64,17 @@ func New(c redis.UniversalClient, name string, p pawl.Policy, opts ...Option) (*
 }
 
 // Policy returns this node's policy.
-func (l *Limiter) Policy() pawl.Policy { return l.current.Load().policy }
+func (l *Limiter) Policy() pawl.Policy { return l.current.Load().Policy() }
 
-// SetPolicy changes this node's policy, as a restart with another would. A key passes to it, with its tokens in use,
-// at the node's next call for that key other than Peek. Any policy can follow any other. On an error the old one stays in force.
-// While nodes differ, the fleet admits about what the laxer policy does.
+// SetPolicy changes this node's policy, as a restart with another would. A key moves to it at the node's next request
+// or charge, as it moves to a plan: see [pawl.WithPolicy]. Any policy can follow any other.
+// On an error the old one stays in force.
 func (l *Limiter) SetPolicy(p pawl.Policy) error {
-	c, err := compile(p)
+	own, err := l.planFor(p)
 	if err != nil {
 		return err
 	}
-	if len(c.rules) > 0 {
-		l.hadLimit.Store(true)
-	}
-	if old := l.current.Swap(c); old != nil && old.policy != p {
+	if old := l.current.Swap(own); old != nil && old.Policy() != p {
 		l.rivalry.forget()
 	}
 	return nil
@@ -91,12 +89,12 @@ func (l *Limiter) Decide(ctx context.Context, r pawl.Request) (pawl.Decision, er
 	return l.decide(ctx, l.current.Load(), r)
 }
 
-func (l *Limiter) decide(ctx context.Context, policy *compiled, r pawl.Request) (pawl.Decision, error) {
+func (l *Limiter) decide(ctx context.Context, p *plan, r pawl.Request) (pawl.Decision, error) {
 	if err := l.usable(ctx); err != nil {
 		return pawl.Decision{}, err
 	}
 	now := l.now()
-	q := question{policy: policy, cost: cmp.Or(r.Cost, 1), maxWait: min(r.MaxWait, policy.maxWait)}
+	q := question{policy: p.policy, cost: cmp.Or(r.Cost, 1), maxWait: min(r.MaxWait, p.policy.maxWait)}
 	var w *wallet
 	if l.bank != nil {
 		w = l.bank.wallet(r.Key, q)
@@ -118,7 +116,7 @@ func (l *Limiter) decide(ctx context.Context, policy *compiled, r pawl.Request) 
 	}
 	spent.note(q, &v, err, now, l.now)
 	if err != nil {
-		return l.config.failed(ctx, r, policy.limit, err)
+		return p.substitute().decide(ctx, r, err)
 	}
 	return v.Decision, nil
 }
@@ -131,9 +129,6 @@ type verdict struct {
 
 func (l *Limiter) take(ctx context.Context, q question) (verdict, error) {
 	o := op{verb: verbTake, n: q.cost, maxWait: q.maxWait}
-	if l.isExempt(q.policy) {
-		o.verb = verbPeek
-	}
 	return l.run(ctx, q.key, q.policy, o, l.config.decisionTerms(ctx, 1))
 }
 
@@ -143,11 +138,12 @@ func (l *Limiter) Peek(ctx context.Context, key string) (pawl.Decision, error) {
 	if err := l.usable(ctx); err != nil {
 		return pawl.Decision{}, err
 	}
-	v, err := l.run(ctx, l.redisKey(key), l.current.Load(), op{verb: verbPeek, n: 1}, batcher.Terms{})
+	v, err := l.run(ctx, l.redisKey(key), l.current.Load().policy, op{verb: verbPeek, n: 1}, batcher.Terms{})
 	return v.Decision, err
 }
 
-// Refund gives n tokens back on the caller's word, up to a full limit. It does nothing if n is not positive.
+// Refund gives n tokens back on the caller's word, up to a full limit, and only to the key's use under this policy.
+// It does nothing if n is not positive.
 // After an error it may have been applied, so calling again can refund twice. See also [FallBack].
 func (l *Limiter) Refund(ctx context.Context, key string, n int64) error {
 	return l.adjust(ctx, l.current.Load(), key, -max(n, 0))
@@ -160,28 +156,28 @@ func (l *Limiter) Charge(ctx context.Context, key string, n int64) error {
 }
 
 // adjust charges a positive n and refunds a negative one, at the gate that is making the decisions.
-func (l *Limiter) adjust(ctx context.Context, policy *compiled, key string, n int64) error {
-	if n == 0 || l.isExempt(policy) {
+func (l *Limiter) adjust(ctx context.Context, p *plan, key string, n int64) error {
+	if n == 0 || len(p.policy.rules) == 0 {
 		return nil
 	}
 	if err := l.usable(ctx); err != nil { // That is no outage.
 		return err
 	}
-	return l.config.adjustFallBack(ctx, key, n, l.alter(ctx, policy, key, op{verb: verbCharge, n: n}))
+	return p.substitute().adjust(ctx, key, n, l.alter(ctx, p.policy, key, op{verb: verbCharge, n: n}))
 }
 
 // PauseUntil admits nothing for the key before t, by this node's clock. It never shortens a pause.
 func (l *Limiter) PauseUntil(ctx context.Context, key string, t time.Time) error {
-	return l.alter(ctx, l.current.Load(), key, op{verb: verbPause, n: microsUp(max(time.Until(t), 0))})
+	return l.alter(ctx, l.current.Load().policy, key, op{verb: verbPause, n: microsUp(max(time.Until(t), 0))})
 }
 
-// Reset forgets a key on the caller's word, with its debt, its bookings and its pause.
+// Reset forgets a key on the caller's word, under every policy, with its debt, its bookings and its pause.
 func (l *Limiter) Reset(ctx context.Context, key string) error {
 	o := op{verb: verbReset}
 	if l.hasTickets.Load() {
 		o.n = 1
 	}
-	return l.alter(ctx, l.current.Load(), key, o)
+	return l.alter(ctx, l.current.Load().policy, key, o)
 }
 
 // alter runs a verb that outdates what this node remembers of the key.
@@ -206,7 +202,7 @@ func (l *Limiter) usable(ctx context.Context) error {
 }
 
 func (l *Limiter) target(redisKey string, policy *compiled) batcher.Target {
-	return batcher.Target{Script: l.scripts.limiter, Key: policy.keysOf(redisKey), Header: policy.header.at(l.date)}
+	return batcher.Target{Script: l.scripts.limiter, Key: redisKey, Header: policy.header.at(l.date)}
 }
 
 func (l *Limiter) run(ctx context.Context, redisKey string, policy *compiled, o op, terms batcher.Terms) (verdict, error) {

@@ -1,7 +1,6 @@
 package pawlredis
 
 import (
-	"context"
 	"errors"
 	"fmt"
 	"log/slog"
@@ -18,18 +17,26 @@ const defaultTimeout = time.Second
 // Option configures a [Limiter], a [Store] or [Leases].
 type Option func(*config) error
 
+// failureMode says what Decide does in an outage.
+type failureMode uint8
+
+const (
+	returnError failureMode = iota
+	failOpen
+	failClosed
+	fallBack
+)
+
 type config struct {
 	prepaid bool
 	timeout time.Duration
 	group   func(key string) string
 	// leaseTime is 0 unless the option is given.
 	leaseTime time.Duration
-	// substitute decides in place of Redis, under a policy with the given limit. It is nil if the error is returned.
-	substitute func(ctx context.Context, r pawl.Request, limit int64) (pawl.Decision, error)
-	// failsOpen and fallBack say which substitute that is.
-	failsOpen bool
-	fallBack  pawl.Gate
-	onError   func(error)
+	mode      failureMode
+	// fallBack is the gate of the option, in that mode.
+	fallBack pawl.Gate
+	onError  func(error)
 }
 
 // Prepaid has each node buy permits in blocks sized to its traffic, and spend them without a round trip.
@@ -84,44 +91,36 @@ func Timeout(d time.Duration) Option {
 }
 
 // FailOpen has Decide admit when Redis is silent or fails, unless the cost could never pass. Overload admits nothing: see [Limiter.Decide].
-func FailOpen() Option { return failWith(pawl.Decision{Allowed: true}) }
+func FailOpen() Option { return func(c *config) error { return c.setMode(failOpen) } }
 
 // FailClosed has Decide refuse when Redis is silent or fails, with a RetryAfter of a second.
-func FailClosed() Option { return failWith(pawl.Decision{RetryAfter: time.Second}) }
-
-func failWith(verdict pawl.Decision) Option {
-	return func(c *config) error {
-		c.failsOpen = verdict.Allowed
-		return c.setSubstitute(func(_ context.Context, r pawl.Request, limit int64) (pawl.Decision, error) {
-			d := verdict
-			if r.Cost < 0 || r.Cost > limit {
-				d = pawl.Decision{Never: true}
-			}
-			d.Limit = limit
-			return d, nil
-		})
-	}
-}
+func FailClosed() Option { return func(c *config) error { return c.setMode(failClosed) } }
 
 // FallBack has Decide ask g when Redis is silent or fails. Give it a local limiter with this node's share of the limit.
 // A Charge or a Refund then goes to g too, and is no error if [pawl.Adjust] can apply it there.
+//
+// Under a plan, or after SetPolicy, a node admits the same share of that policy as g's own was of the limiter's at [New].
+// A [pawl.KeyedGate] is asked through [pawl.WithPolicy]. For a plain [pawl.Limiter], each other policy gets a limiter of
+// its own, without g's hooks. Any other gate is asked as it is, and so is g for a [Store] or a limiter that began Unlimited.
 func FallBack(g pawl.Gate) Option {
 	return func(c *config) error {
 		if isNil(g) {
 			return errors.New("the gate of FallBack is nil")
 		}
 		c.fallBack = g
-		return c.setSubstitute(func(ctx context.Context, r pawl.Request, _ int64) (pawl.Decision, error) { return g.Decide(ctx, r) })
+		return c.setMode(fallBack)
 	}
 }
 
-func (c *config) setSubstitute(decide func(context.Context, pawl.Request, int64) (pawl.Decision, error)) error {
-	if c.substitute != nil {
+func (c *config) setMode(mode failureMode) error {
+	if c.mode != returnError {
 		return errors.New("FailOpen, FailClosed and FallBack exclude one another")
 	}
-	c.substitute = decide
+	c.mode = mode
 	return nil
 }
+
+func (c *config) failsOpen() bool { return c.mode == failOpen }
 
 // OnError has f called with each error that no caller gets: those that [FailOpen], [FailClosed] or [FallBack] hide,
 // a failure to hand prepaid permits back, and, once, that another policy has been in use under the same name for ten minutes.

@@ -2,50 +2,65 @@ package pawlredis
 
 import (
 	"context"
-	"hash/maphash"
+	"sync"
 	"sync/atomic"
 
 	"github.com/pawl/pawl"
 )
 
-// recentPlans spares a caller who names a policy with each request from compiling it each time. A policy has one slot.
-type recentPlans [1024]atomic.Pointer[plan]
+// maxPlans bounds the plans that a limiter keeps compiled, at about 500 bytes each.
+const maxPlans = 1 << 14
 
-// plan is the keys of a limiter under another policy.
+// plan is the keys of a limiter under one policy, which may be its own.
 type plan struct {
 	limiter *Limiter
 	policy  *compiled
+	// fallBack returns the gate that decides under this policy in an outage, or nil.
+	fallBack func() pawl.Gate
 }
 
-// WithPolicy serves [pawl.WithPolicy]. A key moves between policies as it does in a deploy: see [Limiter.SetPolicy].
-// The gate's errors are those of [New], and it has the limiter's options.
-func (l *Limiter) WithPolicy(p pawl.Policy) (pawl.Gate, error) {
-	if l.plans.Load() == nil {
-		l.plans.CompareAndSwap(nil, new(recentPlans))
-		l.rivalry.expected.Store(true)
-	}
-	recent := l.plans.Load()
-	slot := &recent[maphash.Comparable(keySeed, p)%uint64(len(recent))]
-	if known := slot.Load(); known != nil && known.policy.policy == p {
-		return known, nil
+// planCache spares a caller who names a policy with each request from compiling it each time. When it is full it starts
+// again, which sheds the plans that are no longer used and costs each other one a compilation.
+type planCache struct {
+	// plans maps a pawl.Policy to its *plan.
+	plans sync.Map
+	added atomic.Int64
+}
+
+func (l *Limiter) planFor(p pawl.Policy) (*plan, error) {
+	if known, ok := l.cache.plans.Load(p); ok {
+		return known.(*plan), nil
 	}
 	c, err := compile(p)
 	if err != nil {
 		return nil, err
 	}
-	made := &plan{l, c}
-	slot.Store(made)
-	return made, nil
+	if l.cache.added.Add(1)%maxPlans == 0 {
+		l.cache.plans.Clear()
+	}
+	made, _ := l.cache.plans.LoadOrStore(p, &plan{l, c, l.fallBacks.lazily(p)})
+	return made.(*plan), nil
 }
 
-// isExempt reports whether requests under a policy leave a key alone. It may have use under a plan, which no limit would forget.
-// A limiter that has never had a limit of its own may be there for plans that this node has yet to see.
-func (l *Limiter) isExempt(policy *compiled) bool {
-	return len(policy.rules) == 0 && (l.plans.Load() != nil || !l.hadLimit.Load())
+// WithPolicy serves [pawl.WithPolicy]. The gate's errors are those of [New], and it has the limiter's options.
+// It allocates nothing for a policy that it has seen, with up to 16,000 in use.
+func (l *Limiter) WithPolicy(p pawl.Policy) (pawl.Gate, error) {
+	if !l.rivalry.expected.Load() {
+		l.rivalry.expected.Store(true)
+	}
+	planned, err := l.planFor(p)
+	if err != nil {
+		return nil, err
+	}
+	return planned, nil
+}
+
+func (p *plan) substitute() substitute {
+	return substitute{&p.limiter.config, p.policy.limit, p.fallBack}
 }
 
 func (p *plan) Decide(ctx context.Context, r pawl.Request) (pawl.Decision, error) {
-	return p.limiter.decide(ctx, p.policy, r)
+	return p.limiter.decide(ctx, p, r)
 }
 
 func (p *plan) Policy() pawl.Policy { return p.policy.policy }
@@ -53,11 +68,11 @@ func (p *plan) Policy() pawl.Policy { return p.policy.policy }
 func (p *plan) WithPolicy(other pawl.Policy) (pawl.Gate, error) { return p.limiter.WithPolicy(other) }
 
 func (p *plan) Charge(ctx context.Context, key string, n int64) error {
-	return p.limiter.adjust(ctx, p.policy, key, max(n, 0))
+	return p.limiter.adjust(ctx, p, key, max(n, 0))
 }
 
 func (p *plan) Refund(ctx context.Context, key string, n int64) error {
-	return p.limiter.adjust(ctx, p.policy, key, -max(n, 0))
+	return p.limiter.adjust(ctx, p, key, -max(n, 0))
 }
 
 func (p *plan) Joins(ctx context.Context, own, other pawl.Check) bool {

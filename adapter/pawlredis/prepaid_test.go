@@ -167,7 +167,7 @@ func TestPrepaidReachesTheLimitUnderUnevenLoad(t *testing.T) {
 
 func TestPrepaidWalletsAreCapped(t *testing.T) {
 	l := newStage(t).limiter(t, policy("1/h burst 10"), Prepaid())
-	q := question{policy: l.current.Load(), cost: 1}
+	q := question{policy: l.current.Load().policy, cost: 1}
 	for i := range maxWallets + 10 {
 		check.Equal(t, "has a wallet", l.bank.wallet(fmt.Sprint(i), q) != nil, i < maxWallets)
 	}

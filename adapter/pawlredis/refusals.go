@@ -139,6 +139,10 @@ func (r *refusal) stillHolds(now time.Duration, unpaced bool) bool {
 // note records how a call went that was made at the time asked.
 func (m *memory) note(q question, v *verdict, err error, asked time.Duration, now func() time.Duration) {
 	if !m.matches && (v.Allowed || err != nil) {
+		// An admission under another policy or at another cost has spent tokens that the refusal's RetryAfter counts on.
+		if known := m.slot.Load(); v.Allowed && known != nil && known.key == q.key && known.question != q {
+			m.slot.CompareAndSwap(known, new(refusal))
+		}
 		return
 	}
 	r, answered := m.known, now()

@@ -65,6 +65,11 @@ type tier struct {
 	limit, headroom int64
 }
 
+// substitute has the gate of FallBack as it was given: an account's tier is not known without Redis.
+func (l *ledger) substitute() substitute {
+	return substitute{&l.config, l.shared.limit, func() pawl.Gate { return l.config.fallBack }}
+}
+
 // SetTiers changes this node's tiers, as a restart with others would.
 func (l *ledger) SetTiers(wanted []quota.Tier) error {
 	first := slices.IndexFunc(wanted, func(t quota.Tier) bool { return t.Name == l.defaultTier })
@@ -130,12 +135,12 @@ func (l *ledger) Refund(ctx context.Context, account string, n int64) error {
 func (l *ledger) adjust(ctx context.Context, account string, o accountOp, n int64, terms batcher.Terms) error {
 	_, err := l.ask(ctx, account, o, terms)
 	if len(l.shared.rules) == 0 || err != nil && !terms.Stands {
-		return l.config.adjustFallBack(ctx, account, n, err)
+		return l.substitute().adjust(ctx, account, n, err)
 	}
-	target := batcher.Target{Script: l.scripts.limiter, Key: l.shared.keysOf(l.sharedKey), Header: l.shared.header.at(l.date)}
+	target := batcher.Target{Script: l.scripts.limiter, Key: l.sharedKey, Header: l.shared.header.at(l.date)}
 	_, failure := l.call(ctx, target, (&op{verb: verbCharge, n: n}).pack(), batcher.Terms{Stands: true})
 	if err != nil {
-		return l.config.adjustFallBack(ctx, account, n, err)
+		return l.substitute().adjust(ctx, account, n, err)
 	}
 	return failure
 }

@@ -20,7 +20,7 @@ func (l *ledger) Decide(ctx context.Context, r pawl.Request) (pawl.Decision, err
 	s := spending{ledger: l, account: r.Key, cost: r.Cost}
 	d, err := s.decide(ctx, true)
 	if err != nil {
-		return l.config.failed(ctx, r, l.shared.limit, err)
+		return l.substitute().decide(ctx, r, err)
 	}
 	return d, nil
 }
@@ -41,7 +41,7 @@ func (l *ledger) DecideStep(ctx context.Context, checks []pawl.Check, charge boo
 	s := &spending{ledger: l, account: checks[0].Key, cost: checks[0].Cost}
 	d, err := s.decide(ctx, charge)
 	if err != nil {
-		return failedStep(ctx, checks, charge, err, func(int) (*config, int64) { return &l.config, l.shared.limit })
+		return failedStep(ctx, checks, []substitute{l.substitute()}, charge, err)
 	}
 	return pawl.Step{Decisions: []pawl.Decision{d}, Settle: s.settle}, nil
 }
@@ -78,7 +78,7 @@ func (s *spending) decide(ctx context.Context, charge bool) (d pawl.Decision, er
 	}
 	charge = charge && quote.decision(unlimited).Allowed
 	capacity := s.sharedLayer(quote.headroom)
-	s.capacity, err = s.askLayers(ctx, []layer{capacity}, charge, batcher.Terms{Leads: charge, StandsInOutage: s.config.failsOpen})
+	s.capacity, err = s.askLayers(ctx, []layer{capacity}, charge, batcher.Terms{Leads: charge, StandsInOutage: s.config.failsOpen()})
 	if err != nil || !s.capacity.charged {
 		s.batcher.Forgo(s.prefix+keyPart(s.account), 1)
 	}
@@ -91,10 +91,10 @@ func (s *spending) decide(ctx context.Context, charge bool) (d pawl.Decision, er
 		return quote.decision(shared), nil
 	}
 	o.verb = accountSpend
-	s.spent, err = s.ask(ctx, s.account, o, batcher.Terms{StandsInOutage: s.config.failsOpen})
+	s.spent, err = s.ask(ctx, s.account, o, batcher.Terms{StandsInOutage: s.config.failsOpen()})
 	d = s.spent.decision(shared)
 	// Another request may have spent what was quoted, or the caller has left.
-	if err == nil && !d.Allowed || err != nil && (!s.config.failsOpen || !isOutage(ctx, err)) {
+	if err == nil && !d.Allowed || err != nil && (!s.config.failsOpen() || !isOutage(ctx, err)) {
 		if err := s.settleLayer(ctx, capacity, &s.capacity, 0, 0); err != nil && ctx.Err() == nil {
 			s.config.onError(err)
 		}
@@ -107,6 +107,8 @@ func (s *spending) settle(ctx context.Context, _ int, actual int64) error {
 	if more := actual - s.cost; more > 0 {
 		return s.adjust(ctx, s.account, accountOp{verb: accountCharge, n: min(more, maxExact)}, more, stands)
 	}
-	_, err := s.ask(ctx, s.account, refundOf(s.spent.answer, s.cost, 1, s.spent.answer.Later, s.cost-actual), stands)
+	// The receipt names its allowance by an index into the tiers of that time.
+	refund := refundOf(s.spent.answer, s.cost, 1, s.spent.answer.Later, s.cost-actual)
+	_, err := s.askUnder(ctx, s.spent.tiers, s.account, refund, stands)
 	return cmp.Or(err, s.settleLayer(ctx, s.sharedLayer(0), &s.capacity, 0, actual))
 }

@@ -7,6 +7,9 @@ if ARGV[1] == '' then return {} end
 local floor, ceil = math.floor, math.ceil
 local NEVER = math.huge
 
+-- LAST_TIME is stored for any later time.
+local LAST_TIME = 2^53 - 1
+
 -- Every stored value begins with 'pawl', the version of the format, and a letter for its form.
 local FOREIGN = 'ERR the key holds a value that this version of pawl did not write'
 

@@ -107,20 +107,22 @@ function bucket.giveBack(b, now, at, n, whole, part)
 	return whole + math.min(part, 1)
 end
 
--- inherit gives a fresh bucket the tokens that another rule has in use at the time at, which is now or later.
-function bucket.inherit(b, now, at, old)
-	local whole, part = gain(b, now, at)
-	if old[1] == SLIDING then
-		whole = whole + old[5] + old[6]
-	elseif b[1] ~= SMOOTH then
-		whole = whole + old[5] + (old[6] > 0 and 1 or 0)
-	else
+-- chargeToEmpty takes up to n tokens, and makes no debt.
+function bucket.chargeToEmpty(b, _, n)
+	if b[5] >= b[4] then return end
+	b[5] = b[5] + n
+	if b[5] >= b[4] then b[5], b[6] = b[4], 0 end
+end
+
+-- inherit gives a fresh bucket the use of the rule old, up to empty. tokens is that use, rounded up to whole tokens.
+function bucket.inherit(b, now, old, tokens)
+	if b[1] == SMOOTH and old[1] == SMOOTH then
 		-- Round up: a change may cost part of a token, never mint one.
 		local share, rest = muldiv(old[6], b[3], old[3])
-		whole, part = whole + old[5], part + share + (rest > 0 and 1 or 0)
-		if part >= b[3] then whole, part = whole + 1, part - b[3] end
+		tokens, b[6] = old[5], share + (rest > 0 and 1 or 0)
+		if b[6] == b[3] then tokens, b[6] = tokens + 1, 0 end
 	end
-	b[5], b[6] = whole < 2^52 and whole or 2^52, part
+	bucket.chargeToEmpty(b, now, tokens)
 end
 
 -- readRule returns a fresh rule, as rules.go has packed it, and the place after it.

@@ -1,5 +1,5 @@
--- The script that decides several limiters' keys as one. ARGV[1] has, for each layer, whether it has a copy and its policy.
--- Each further argument has the ops of one request, whose keys follow those of the last: each layer's, and that of its copy.
+-- The script that decides several limiters' keys as one. ARGV[1] has each layer's policy, after its length.
+-- Each further argument has the ops of one request, which has a key for each layer.
 -- The reply has their answers for each request, or its error. layers_wire.go describes ops and answers.
 --
 -- Requests often share a key, such as their organisation's. So each key is read once, and written once at the end.
@@ -11,15 +11,13 @@ local TAKE, LOOK, SETTLE = 1, 2, 3
 local ANSWER = '<dddddddddddddd'
 local pack, unpackAt = struct.pack, struct.unpack
 
--- A layer's offset is the place of its key among a request's, which are stride in all.
-local layers, stride = {}, 0
+local layers = {}
 do
 	local at = 1
 	while at <= #ARGV[1] do
-		local hasCopy, policy
-		hasCopy, policy, at = unpackAt('<BHc0', ARGV[1], at)
-		layers[#layers + 1] = {offset = stride + 1, hasCopy = hasCopy == 1, policy = policy, shortcut = shortcutFor(policy)}
-		stride = stride + 1 + hasCopy
+		local policy
+		policy, at = unpackAt('<Hc0', ARGV[1], at)
+		layers[#layers + 1] = {policy = policy, shortcut = shortcutFor(policy)}
 	end
 end
 
@@ -34,7 +32,8 @@ do
 	for i, key in ipairs(keys) do values[key] = read and read[i] end
 end
 
--- Decoding a long value takes most of a request's time. So tickets.lua keeps the states that it has loaded in open, and close saves one.
+-- Decoding a long value takes most of a request's time. So tickets.lua keeps the keys that it has loaded in open,
+-- and close saves one.
 local open, close = {}, nil
 
 local function get(key)
@@ -55,11 +54,11 @@ local function takeAtOnce(base, ops, times)
 		local layer = layers[i]
 		if not layer.shortcut then return end
 		local cost, headroom = unpackAt('<dd', ops, 1 + 16 * i)
-		local successor, remaining, reset, whole, part = layer.shortcut(get(KEYS[base + layer.offset]), cost * times)
+		local successor, remaining, reset, whole, part = layer.shortcut(get(KEYS[base + i]), cost * times)
 		if not successor or cost < 0 or remaining < headroom then return end
 		successors[i], expiries[i], parts[i] = successor, clock + reset, pack(ANSWER, 1, 0, remaining, reset, clock, 0, 0, 0, whole, part, 0, 0, 0, 0)
 	end
-	for i = 1, #layers do set(KEYS[base + layers[i].offset], successors[i], expiries[i]) end
+	for i = 1, #layers do set(KEYS[base + i], successors[i], expiries[i]) end
 	return pack('<d', times) .. table.concat(parts)
 end
 
@@ -67,15 +66,15 @@ end
 local function defineRun()
 	--[[template "bucket.lua"]]
 	--[[template "window.lua"]]
-	--[[template "change.lua"]]
-	--[[template "state.lua"]]
+	--[[template "plans.lua"]]
+	--[[template "key.lua"]]
 	--[[template "tickets.lua"]]
 	return run
 end
 
 local run, ops
 local function serve(i)
-	local base = (i - 1) * stride
+	local base = (i - 1) * #layers
 	if ARGV[i + 1] ~= '' then ops = ARGV[i + 1] end
 	local times, verb = unpackAt('<dd', ops)
 	local answers = verb == TAKE and #ops == 16 + 16 * #layers and takeAtOnce(base, ops, times)

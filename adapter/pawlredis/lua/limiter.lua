@@ -1,28 +1,26 @@
--- The script of a limiter. ARGV[1] is the policy. Each key has one more argument, with any number of ops, and under a calendar window
--- is followed by the key of its copy. The reply has their answers for each key, or that key's error. wire.go describes ops and answers.
+-- The script of a limiter. ARGV[1] is the policy. Each key has one more argument, with any number of ops.
+-- The reply has their answers for each key, or that key's error. wire.go describes ops and answers.
 
 --[[template "base.lua"]]
 --[[template "shortcut.lua"]]
 
-local policy = ARGV[1]
 local OP_SIZE = 72
 
 -- A script pays on each run for every function that it defines, so it defines these only if the shortcut does not serve.
 local function defineRun()
 	--[[template "bucket.lua"]]
 	--[[template "window.lua"]]
-	--[[template "change.lua"]]
-	--[[template "state.lua"]]
+	--[[template "plans.lua"]]
+	--[[template "key.lua"]]
 	--[[template "verbs.lua"]]
 	return run
 end
 
-local stride = #KEYS / (#ARGV - 1)
-local values, shortcut = stride == 1 and readAll(KEYS), shortcutFor(policy)
+local values, shortcut = readAll(KEYS), shortcutFor(ARGV[1])
 
 -- The keys of a run mostly have the same ops. n is the cost of all their calls, or 0 if they are not one plain take.
 local run, ops, calls, n
-local function serve(i, key, copyKey)
+local function serve(i, key)
 	local value, body = values and values[i], ARGV[i + 1]
 	if body ~= '' then
 		local times, verb, cost, _, want, _, returned = struct.unpack('<ddddddd', body)
@@ -34,20 +32,18 @@ local function serve(i, key, copyKey)
 		if successor then return struct.pack('<dddddddd', calls, 1, 0, remaining, reset, clock, 0, 0), successor, clock + reset end
 	end
 	run = run or defineRun()
-	return run(value, ops, copyKey and redis.call('GET', copyKey))
+	return run(value, ops)
 end
 
 -- A value that cannot be read fails only its key.
 local reply = {}
-for i = 1, #ARGV - 1 do
-	local key, copyKey = KEYS[(i - 1) * stride + 1], stride == 2 and KEYS[2 * i]
-	local ok, answers, successor, lasts, optional = pcall(serve, i, key, copyKey)
+for i, key in ipairs(KEYS) do
+	local ok, answers, successor, lasts, optional = pcall(serve, i, key)
 	reply[i] = (ok or type(answers) == 'table') and answers or {err = answers}
 	if successor ~= nil then
 		local failure, fatal = put(key, successor, lasts)
 		if fatal then return failure end
 		if failure and not optional then reply[i] = failure end
-		if copyKey and not failure then put(copyKey, successor, lasts) end
 	end
 end
 return reply

@@ -109,12 +109,22 @@ local function newWindow()
 		window.charge(w, now + delay, n)
 	end
 
-	function window.inherit(w, _, at, old)
-		if old[1] ~= SLIDING then
-			return window.charge(w, at, old[5] + min(old[6], 1))
+	function window.chargeToEmpty(w, now, n)
+		n = min(n, window.remaining(w, now))
+		if n > 0 then window.charge(w, now, n) end
+	end
+
+	-- From another window, it keeps the newest tokens that fit. Each is dated as late as its segment allows, up to now.
+	function window.inherit(w, now, old, tokens)
+		if old[1] ~= SLIDING then return window.chargeToEmpty(w, now, tokens) end
+		local log, surplus = old[8], max(tokens - w[4], 0)
+		for i = 1, #log, 2 do
+			local dropped = min(surplus, log[i + 1])
+			surplus = surplus - dropped
+			window.chargeToEmpty(w, min(start(old, segment(old, log[i]) + 1) - 1, now), log[i + 1] - dropped)
 		end
-		for i = 1, #old[8], 2 do window.book(w, old[8][i], 0, old[8][i + 1]) end
-		if old[6] > 0 then window.book(w, at, 0, old[6]) end
+		window.chargeToEmpty(w, now, old[6])
+		window.advance(w, now, now)
 	end
 
 	return window
