@@ -3,6 +3,8 @@
 package pawlredis
 
 import (
+	"path"
+	"strings"
 	"testing"
 	"time"
 
@@ -33,6 +35,10 @@ func (s subject) Decide(cost int64, maxWait time.Duration) pawl.Decision {
 func TestLimiterConforms(t *testing.T) {
 	s := newStage(t)
 	conformance.Run(t, func(t *testing.T, p pawl.Policy, play func(*testing.T, conformance.Subject)) {
+		// A local SetPolicy converts its one state, where a key on Redis moves: see TestSetPolicyMovesAKey.
+		if name := path.Base(t.Name()); name == "to_unlimited_and_back" || strings.HasSuffix(name, "through_a_change") {
+			t.Skip("only a local limiter answers so")
+		}
 		if p.Rules()[0].Kind != pawl.KindWarmUp { // New refuses it, as another test shows.
 			s.rewind()
 			play(t, subject{s.limiter(t, p), s})

@@ -43,7 +43,7 @@ func most(p pawl.Policy, span time.Duration) int64 {
 	return least
 }
 
-func TestRollingDeployAdmitsAboutTheLaxerPolicy(t *testing.T) {
+func TestRollingDeployKeepsEachPolicyAndStarvesNobody(t *testing.T) {
 	t.Parallel()
 	s := newStage(t)
 	const span, steps = 10 * time.Second, 230
@@ -55,24 +55,28 @@ func TestRollingDeployAdmitsAboutTheLaxerPolicy(t *testing.T) {
 	}{
 		{[2]string{"60/min", "50/s and 100/h"}, 2, 100, 110},
 		{[2]string{"50/s and 100/h", "60/min"}, 2, 100, 110},
-		{[2]string{"50/s", "fixed-window 50/s"}, 11, 490, 550},
-		{[2]string{"fixed-window 50/s", "50/s"}, 11, 490, 550},
 		{[2]string{"5/s", "10/s"}, 2, 100, 110},
-		{[2]string{"10/s", "sliding-window 10/s"}, 2, 90, 110},
 		{[2]string{"10/s", "10/s and 1000/day"}, 2, 100, 110},
 		{[2]string{"10/s and 50/min", "50/min and 10/s"}, 2, 55, 58},
-		{[2]string{"sliding-window 10/s segments 10", "sliding-window 8/s segments 3"}, 2, 80, 110},
 		{[2]string{"3/hour", "100/s"}, 2, 1050, 1100},
+		// An empty window is charged nothing for what the other policy admits, so these come nearer to their sum.
+		{[2]string{"50/s", "fixed-window 50/s"}, 11, 490, 900},
+		{[2]string{"fixed-window 50/s", "50/s"}, 11, 490, 820},
+		{[2]string{"10/s", "sliding-window 10/s"}, 2, 90, 190},
+		{[2]string{"sliding-window 10/s segments 10", "sliding-window 8/s segments 3"}, 2, 80, 125},
 	} {
 		play := func(name string, node func(pawl.Policy) pawl.Gate) {
 			s.rewind()
-			nodes, total := [2]pawl.Gate{node(policy(c.policies[0])), node(policy(c.policies[1]))}, int64(0)
+			policies := [2]pawl.Policy{policy(c.policies[0]), policy(c.policies[1])}
+			nodes, own := [2]pawl.Gate{node(policies[0]), node(policies[1])}, [2]int64{}
 			for i := range steps {
-				total += takeAll(nodes[(i%c.every+1)/c.every], "key")
+				turn := (i%c.every + 1) / c.every
+				own[turn] += takeAll(nodes[turn], "key")
 				s.sleep(span / steps)
 			}
-			if total < c.least || total > c.most {
-				t.Errorf("%s under %q admitted %d, want %d to %d", name, c.policies, total, c.least, c.most)
+			total := own[0] + own[1]
+			if total < c.least || total > c.most || own[0] > most(policies[0], span) || own[1] > most(policies[1], span) {
+				t.Errorf("%s under %q admitted %d, want %d to %d, each within its policy", name, c.policies, own, c.least, c.most)
 			}
 		}
 		play("a limiter", func(p pawl.Policy) pawl.Gate { return s.limiter(t, p) })
@@ -84,7 +88,7 @@ func TestRollingDeployAdmitsAboutTheLaxerPolicy(t *testing.T) {
 	}
 }
 
-// FuzzDeploy has nodes with two policies ask for one key in any pattern.
+// FuzzDeploy has nodes with two policies ask for one key in any pattern. Neither may exceed its own.
 func FuzzDeploy(f *testing.F) {
 	stage := newStage(f)
 	choice.Fuzz(f, func(t *testing.T, s *choice.Script) {
@@ -98,23 +102,21 @@ func FuzzDeploy(f *testing.F) {
 		}
 		stage.rewind()
 		nodes := [2]*Limiter{stage.limiter(t, policies[0]), stage.limiter(t, policies[1])}
-		var total int64
+		var own [2]int64
 		var history string
 		for s.More() {
 			node, pause := s.Below(2), choice.OneOf(s, 0, 40*ms, time.Duration(s.Scaled(2000))*ms)
 			stage.sleep(pause)
 			got := takeAll(nodes[node], "key")
-			total, history = total+got, history+fmt.Sprintf("\n+%v node %d took %d", pause, node, got)
-			// A policy knows nothing of what the key had regained before it came, and so can add one burst.
-			bound := max(most(policies[0], stage.since()), most(policies[1], stage.since())) + min(policies[0].Limit(), policies[1].Limit())
-			if total > bound {
-				t.Fatalf("%q admitted %d, want at most %d:%s", policies, total, bound, history)
+			own[node], history = own[node]+got, history+fmt.Sprintf("\n+%v node %d took %d", pause, node, got)
+			if bound := most(policies[node], stage.since()); own[node] > bound {
+				t.Fatalf("%q admitted %d, want at most %d for node %d:%s", policies, own, bound, node, history)
 			}
 		}
 	})
 }
 
-func TestStricterPolicyBeginsWithNoMoreDebtThanTheTokensInUse(t *testing.T) {
+func TestStricterPolicyIsNoWorseThanEmptyAfterADeploy(t *testing.T) {
 	s := newStage(t)
 	lax, strict := s.limiter(t, policy("1000/s")), s.limiter(t, policy("10/s"))
 	for range 100 {
@@ -122,7 +124,7 @@ func TestStricterPolicyBeginsWithNoMoreDebtThanTheTokensInUse(t *testing.T) {
 		take(strict, "key", 1)
 		s.sleep(100 * ms)
 	}
-	if wait := take(strict, "key", 1).RetryAfter; wait > 2100*ms {
+	if wait := take(strict, "key", 1).RetryAfter; wait > 100*ms {
 		t.Errorf("after the deploy, the key must wait for %v", wait)
 	}
 }
@@ -136,7 +138,7 @@ func TestKeyForgetsAnEarlierPolicy(t *testing.T) {
 		return s.Admin.Get(ctx, testKey).Val()[:6]
 	}
 	check.Equal(t, "the form during a deploy", form(), "pawl1m")
-	s.sleep(time.Minute)
+	s.sleep(100 * ms)
 	check.Equal(t, "the form afterwards", form(), "pawl1b")
 }
 

@@ -78,3 +78,54 @@ func TestFormat2IsRead(t *testing.T) {
 	s.sleep(48 * time.Hour)
 	check.Equal(t, "an account that has repaid a debt", balance(q, "bob"), quota.Balance{Tier: "regular", Allowance: 5})
 }
+
+// The waits are those that the release which wrote the fixture gave. It had spent 60,000 under the large policy, and
+// then named the small one. For the key "restored", it had then named the large one again.
+func TestDebtThatAChangeLeftInFormat2IsNoWorse(t *testing.T) {
+	s := newStage(t)
+	load(s, "testdata/format2-debts.txt")
+	large, small := s.limiter(t, policy("100000/day")), s.limiter(t, policy("1000/day"))
+	q := s.quota(quota.Config{Tiers: []quota.Tier{{Name: "free", Allowance: policy("1000/day")}}})
+	wait := func(key string) time.Duration { return check.Must(small.Peek(ctx, key)).RetryAfter }
+	const lockout = 59*day + 86400*ms
+	check.Equal(t, "a key's wait", wait("downgraded"), lockout)
+	check.Equal(t, "an account's", take(q, "downgraded", 1).RetryAfter, lockout)
+	check.Equal(t, "the former policy", left(large, "downgraded"), 40000)
+	check.Equal(t, "a debt that was to be forgotten in a day", wait("restored"), day)
+
+	s.sleep(18 * time.Hour)
+	check.Equal(t, "once the latest policy is fresh", take(large, "restored", 1).Remaining, 99999)
+	s.sleep(30 * time.Hour)
+	check.Equal(t, "that debt is forgotten", left(small, "restored"), 1000)
+	check.Equal(t, "the other is being repaid", wait("downgraded"), lockout-2*day)
+	check.Equal(t, "what it leaves the former policy", left(large, "downgraded"), 42000)
+}
+
+func TestStateThatFormat2SetAsideUnderNoLimitIsRead(t *testing.T) {
+	s := newStage(t)
+	load(s, "testdata/format2-debts.txt")
+	s.sleep(time.Hour)
+	check.Equal(t, "the rest of a debt of 1,000", take(s.limiter(t, policy("10/min")), "aside", 10).RetryAfter, 40*time.Minute)
+}
+
+// Like the first two, this fixture and what is expected of it may not change.
+func TestFormat3IsRead(t *testing.T) {
+	s := newStage(t)
+	load(s, "testdata/format3.txt")
+	s.sleep(2 * time.Second)
+	peek := func(text, key string) pawl.Decision { return check.Must(s.limiter(t, policy(text)).Peek(ctx, key)) }
+	check.Equal(t, "the oldest state", peek("10/s burst 100", "moved").Remaining, 59)
+	check.Equal(t, "the latest", peek("fixed-window 200/h", "moved").Remaining, 139)
+	check.Equal(t, "a state that would last as long once named", peek("1/h burst 5", "moved").ResetAfter, time.Hour-2*time.Second)
+	check.Equal(t, "a latest one that ends before it is fresh", peek("1/h burst 5", "downgraded").RetryAfter, 4*time.Second)
+	check.Equal(t, "a state with a refund", peek("10/s burst 100", "downgraded").Remaining, 80)
+
+	q := s.quota(quota.Config{Default: "trial", Tiers: []quota.Tier{
+		{Name: "trial", Allowance: policy("10/s burst 100")}, {Name: "free", Allowance: policy("1/h burst 5")},
+	}})
+	check.Equal(t, "an account's latest state", take(q, "ann", 205).RetryAfter, 8*time.Second)
+	check.Is(t, q.Refund(ctx, "ann", 302), nil)
+	check.Equal(t, "its spent credit", balance(q, "ann"), quota.Balance{Tier: "free", Allowance: 2, Credit: 500})
+	check.Is(t, q.Move(ctx, "ann", "trial"), nil)
+	check.Equal(t, "its other state", balance(q, "ann").Allowance, 20)
+}

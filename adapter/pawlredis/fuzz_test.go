@@ -5,7 +5,6 @@ package pawlredis
 import (
 	"context"
 	"fmt"
-	"slices"
 	"strings"
 	"testing"
 	"testing/synctest"
@@ -38,27 +37,24 @@ func inMicros(d pawl.Decision) pawl.Decision {
 
 // move is one verb, after a sleep, with the local limiter's answer.
 type move struct {
-	sleep  time.Duration
-	op     op
-	policy pawl.Policy
-	want   pawl.Decision
+	sleep time.Duration
+	op    op
+	want  pawl.Decision
 }
 
-// regime is the range of one fuzz target. All its times are multiples of grain.
+// regime is the range of one fuzz target.
 type regime struct {
-	policy          func() pawl.Policy
-	grain           time.Duration
-	pauses, changes int
+	policy pawl.Policy
+	pauses int
 }
 
 func (r regime) steps(s *choice.Script, l *pawl.Limiter) (steps []move) {
-	had := []pawl.Policy{l.Policy()}
 	for s.More() && time.Since(stageEpoch) < 365*24*time.Hour {
 		rate, limit := l.Policy().Rules()[0].Rate, l.Peek().Limit
-		span := func() time.Duration { return time.Duration(s.Scaled(int64(3*rate.Per/r.grain)+1)-1) * r.grain }
+		span := func() time.Duration { return time.Duration(s.Scaled(int64(3*rate.Per/micro)+1)-1) * micro }
 		// Sleep to the very microsecond at which the answer changes, too.
-		edge := inMicros(l.Peek()).RetryAfter.Truncate(r.grain)
-		next := move{sleep: choice.OneOf(s, 0, 0, span(), edge, max(edge-r.grain, 0)), op: op{verb: verbTake, n: s.Scaled(limit + 1)}}
+		edge := inMicros(l.Peek()).RetryAfter
+		next := move{sleep: choice.OneOf(s, 0, 0, span(), edge, max(edge-micro, 0)), op: op{verb: verbTake, n: s.Scaled(limit + 1)}}
 		time.Sleep(next.sleep)
 		switch o, verb := &next.op, s.Below(12); {
 		case verb == 0:
@@ -70,13 +66,6 @@ func (r regime) steps(s *choice.Script, l *pawl.Limiter) (steps []move) {
 		case verb == 2 && r.pauses > 0:
 			o.verb, o.n, r.pauses = verbPause, span().Microseconds(), r.pauses-1
 			l.PauseUntil(time.Now().Add(time.Duration(o.n) * micro))
-		case verb == 3 && r.changes > 0:
-			o.verb, o.n, next.policy, r.changes = verbCharge, 0, r.policy(), r.changes-1
-			if slices.ContainsFunc(had, func(p pawl.Policy) bool { return sameOnRedis(p, next.policy) }) {
-				return steps // On Redis, a policy that comes back takes up its own state, as during a deploy.
-			}
-			had = append(had, next.policy)
-			check.Must(0, l.SetPolicy(next.policy))
 		default:
 			o.maxWait = choice.OneOf(s, 0, span())
 			next.want = check.Must(l.Decide(ctx, pawl.Request{Cost: o.n, MaxWait: o.maxWait}))
@@ -92,15 +81,11 @@ func (r regime) steps(s *choice.Script, l *pawl.Limiter) (steps []move) {
 	return steps
 }
 
-func sameOnRedis(a, b pawl.Policy) bool {
-	return slices.Equal(check.Must(compile(a)).rules, check.Must(compile(b)).rules)
-}
-
 func compareWithLocal(f *testing.F, choose func(*choice.Script) regime) {
 	stage := newStage(f)
 	choice.Fuzz(f, func(t *testing.T, s *choice.Script) {
 		r := choose(s)
-		p := r.policy()
+		p := r.policy
 		if _, err := compile(p); err != nil {
 			t.Skip(err)
 		}
@@ -110,11 +95,8 @@ func compareWithLocal(f *testing.F, choose func(*choice.Script) regime) {
 		stage.rewind()
 		l, history := stage.limiter(t, p), []string{p.String()}
 		for _, step := range steps {
-			history = append(history, fmt.Sprintf("+%v %+v %v", step.sleep, step.op, step.policy))
+			history = append(history, fmt.Sprintf("+%v %+v", step.sleep, step.op))
 			stage.sleep(step.sleep)
-			if step.policy != (pawl.Policy{}) {
-				check.Must(0, l.SetPolicy(step.policy))
-			}
 			got := l.do("key", step.op)
 			if step.op.verb != verbTake {
 				got = l.do("key", op{verb: verbPeek, n: 1})
@@ -122,8 +104,7 @@ func compareWithLocal(f *testing.F, choose func(*choice.Script) regime) {
 			if want := inMicros(step.want); got != want {
 				t.Fatalf("%s\n got %+v\nwant %+v", strings.Join(history, "\n"), got, want)
 			}
-			// A key also lasts for the sake of its earlier policies.
-			if life := stage.expiresIn("key"); got.ResetAfter > 0 && (life < got.ResetAfter || life >= got.ResetAfter+ms && r.changes == 0) {
+			if life := stage.expiresIn("key"); got.ResetAfter > 0 && (life < got.ResetAfter || life >= got.ResetAfter+ms) {
 				t.Fatalf("%s\nthe key expires in %v, and is fresh in %v", strings.Join(history, "\n"), life, got.ResetAfter)
 			}
 		}
@@ -140,7 +121,7 @@ func FuzzAnyRate(f *testing.F) {
 		wide := s.Scaled(1e8)
 		p := choice.OneOf(s, pawl.GCRA(smooth, s.Scaled(1e8)), pawl.GCRA(pawl.Rate{Count: smooth.Count * wide, Per: time.Duration(wide*s.Scaled(1e7)) * micro}, wide),
 			pawl.GCRA(pawl.PerSecond(0), s.Scaled(100)), pawl.IntervalBucket(rate, s.Scaled(1e8)), pawl.FixedWindow(rate), pawl.SlidingWindow(rate, int(s.Scaled(50))))
-		return regime{policy: func() pawl.Policy { return p }, grain: micro, pauses: 2}
+		return regime{policy: p, pauses: 2}
 	})
 }
 
@@ -159,16 +140,7 @@ func evenBucket(s *choice.Script) pawl.Policy {
 func FuzzAll(f *testing.F) {
 	compareWithLocal(f, func(s *choice.Script) regime {
 		p := pawl.All(evenBucket(s), pawl.SlidingWindow(pawl.Rate{Count: s.Scaled(20), Per: 96 * grain}, 1<<s.Below(5)), choice.OneOf(s, pawl.Unlimited(), evenBucket(s)))
-		return regime{policy: func() pawl.Policy { return p }, grain: micro, pauses: 2}
-	})
-}
-
-func FuzzChangeOfPolicy(f *testing.F) {
-	compareWithLocal(f, func(s *choice.Script) regime {
-		window := func() pawl.Policy { return pawl.SlidingWindow(pawl.Rate{Count: s.Scaled(20), Per: 96 * grain}, 3) }
-		return regime{grain: grain, changes: 3, policy: choice.OneOf(s, func() pawl.Policy { return evenBucket(s) }, window, func() pawl.Policy {
-			return pawl.All(pawl.GCRA(evenRate(s), s.Scaled(20)), pawl.FixedWindow(pawl.Rate{Count: s.Scaled(40), Per: 256 * grain}))
-		})}
+		return regime{policy: p, pauses: 2}
 	})
 }
 
@@ -184,21 +156,32 @@ func FuzzLayers(f *testing.F) {
 			}})
 		})
 		stage.rewind()
-		var limiters []*Limiter
+		nodes := forgetfulNodes{stage: stage, t: t}
 		sameLogs(t, want, layered.Play(t, *s, layered.Subject{
-			NewGate: func(name string, p pawl.Policy) pawl.Gate {
-				l := stage.limiter(t, p)
-				l.prefix, limiters = keyPrefix(limiterKeys, name), append(limiters, l)
-				return l
-			},
-			Sleep: func(d time.Duration) {
-				stage.sleep(d)
-				for _, l := range limiters { // A refusal from memory asks no other check.
-					clear(l.refusals[:])
-				}
-			},
+			NewGate: func(name string, p pawl.Policy) pawl.Gate { return nodes.add(name, p) },
+			Sleep:   nodes.sleep,
 		}))
 	})
+}
+
+// forgetfulNodes are limiters that forget their refusals at each sleep, as a refusal from memory asks no other check.
+type forgetfulNodes struct {
+	stage    *stage
+	t        *testing.T
+	limiters []*Limiter
+}
+
+func (n *forgetfulNodes) add(name string, p pawl.Policy) *Limiter {
+	l := n.stage.limiter(n.t, p)
+	l.prefix, n.limiters = keyPrefix(limiterKeys, name), append(n.limiters, l)
+	return l
+}
+
+func (n *forgetfulNodes) sleep(d time.Duration) {
+	n.stage.sleep(d)
+	for _, l := range n.limiters {
+		clear(l.refusals[:])
+	}
 }
 
 func sameLogs(t *testing.T, want, log []string) {

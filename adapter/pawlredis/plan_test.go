@@ -52,7 +52,7 @@ func TestServersClockPicksTheCalendarWindow(t *testing.T) {
 		for _, hours := range []time.Duration{1, 23, 24} { // The clocks go forward on 28 March.
 			check.Equal(t, "admitted", admitted(l, "k", 5), 3)
 			check.Equal(t, "the wait", take(l, "k", 1).RetryAfter, hours*time.Hour)
-			check.Equal(t, "the copy's life", stage.expiresIn("pawl:calendar:{pawl:limit:test:k}"), hours*time.Hour)
+			check.Equal(t, "the key's life", stage.expiresIn("pawl:limit:test:k"), hours*time.Hour)
 			stage.sleep(hours * time.Hour)
 		}
 		l.date = func() time.Time { return stage.now().Add(100 * time.Hour) }
@@ -90,14 +90,18 @@ func TestTiersChangeOnRedis(t *testing.T) {
 	check.Equal(t, "in the new tier", balance(q, "bob"), quota.Balance{Tier: "gold"})
 }
 
-func TestRefundReachesEveryPolicyThatWasCharged(t *testing.T) {
+func TestRefundReachesOnlyThePolicyThatWasNamed(t *testing.T) {
 	l := newStage(t).limiter(t, policy("fixed-window 10000/day"))
 	gates := []pawl.Gate{l, under(l, "20000/day"), under(l, "sliding-window 30000/day")}
-	for i := range 300 {
-		check.Is(t, decideAll(at(gates[i%3], "k", 1000)).Settle(ctx, 0, 10), nil)
+	var tickets []*pawl.Ticket
+	for _, g := range gates {
+		tickets = append(tickets, decideAll(at(g, "k", 1000)))
 	}
 	for i, g := range gates {
-		check.Equal(t, "left", take(g, "k", 1).Remaining, int64(10000*(i+1)-3001-i))
+		check.Is(t, errors.Join(tickets[i].Settle(ctx, 0, 10), pawl.Adjust(ctx, g, "k", -5)), nil)
+	}
+	for i, g := range gates {
+		check.Equal(t, "left", take(g, "k", 1).Remaining, int64(10000*(i+1)-2006-i))
 	}
 }
 
@@ -129,16 +133,6 @@ func TestUnlimitedLimiterKeepsTheUseOfItsPlans(t *testing.T) {
 		check.Is(t, l.Reset(ctx, "k"), nil)
 		check.Equal(t, text+", after a reset", admitted(plan, "k", 20), 10)
 	}
-}
-
-func TestSettlementRestoresACalendarWindowThatAnOldNodeDropped(t *testing.T) {
-	s := newStage(t)
-	l := s.limiter(t, policy("calendar 40/month in UTC"))
-	ticket := decideAll(at(l, "k", 30))
-	s.Do("del", "pawl:limit:test:k")
-	take(s.limiter(t, policy("1/s")), "k", 1)
-	check.Is(t, ticket.Settle(ctx, 0, 31), nil)
-	check.Equal(t, "left", left(l, "k"), 9)
 }
 
 func TestRefundSkipsAPolicyThatWasNotChargedInFull(t *testing.T) {

@@ -58,6 +58,21 @@ func TestPrepaidBuysNothingForARareKey(t *testing.T) {
 	}
 }
 
+func TestPrepaidPlansThatTakeTurnsAreChargedForOneBlock(t *testing.T) {
+	s := newStage(t)
+	l := s.limiter(t, policy("0/s burst 10000"), Prepaid())
+	plan := under(l, "0/s burst 20000")
+	admitted(l, "key", 2)
+	for range 50 {
+		check.Equal(t, "admitted", admitted(plan, "key", 1)+admitted(l, "key", 1), 2)
+	}
+	held := 10000 - 102 - remaining(l, "key")
+	check.Equal(t, "it holds some", held > 0, true)
+	check.Is(t, l.Close(), nil)
+	check.Equal(t, "the block's own policy", remaining(s.limiter(t, l.Policy()), "key"), 10000-102)
+	check.Equal(t, "the other", remaining(s.limiter(t, policy("0/s burst 20000")), "key"), 20000-102-held)
+}
+
 func TestIdleNodeHandsItsBlockBackAndForgetsTheKey(t *testing.T) {
 	s := newStage(t)
 	l := s.limiter(t, policy("0/s burst 1000"), Prepaid())

@@ -51,6 +51,44 @@ func TestAccountExpiresOnlyIfItHasNothingToLose(t *testing.T) {
 	check.Equal(t, "moved to the default", persists(), true)
 }
 
+func TestRefundGivesBackTheCreditThatWasSpent(t *testing.T) {
+	s := newStage(t)
+	q := s.quota(twoTiers())
+	refunded := func(n int64) string {
+		check.Is(t, q.Refund(ctx, "key", n), nil)
+		return fmt.Sprint(balance(q, "key"))
+	}
+	check.Is(t, q.TopUp(ctx, "key", 1000, ""), nil)
+	take(q, "key", 1010)
+	check.Equal(t, "the account outlasts its credit", s.expiresIn(accountKey), day)
+	check.Equal(t, "credit comes first", refunded(600), "{regular 0 600}")
+	check.Equal(t, "no more than was spent", refunded(5000), "{regular 10 1000}")
+
+	ticket := decideAll(at(q, "key", 110))
+	check.Equal(t, "a ticket's credit", refunded(70), "{regular 0 970}")
+	check.Is(t, ticket.Settle(ctx, 0, 10), nil)
+	check.Equal(t, "comes back once", refunded(0), "{regular 0 1000}")
+
+	take(q, "key", 100)
+	s.sleep(day - micro)
+	check.Equal(t, "within a day", refunded(40), "{regular 10 940}")
+	s.sleep(micro)
+	check.Equal(t, "after a day", refunded(40), "{regular 10 940}")
+}
+
+func TestTicketRefundsTheAllowanceThatItWasChargedTo(t *testing.T) {
+	config := twoTiers()
+	q := newStage(t).quota(config)
+	check.Is(t, q.Move(ctx, "key", "vip"), nil)
+	ticket := decideAll(at(q, "key", 60))
+	check.Is(t, q.Move(ctx, "key", "regular"), nil)
+	check.Is(t, q.SetTiers(config.Tiers[1], quota.Tier{Name: "new", Allowance: policy("5/h")}, config.Tiers[0]), nil)
+	check.Is(t, ticket.Settle(ctx, 0, 20), nil)
+	check.Equal(t, "the present tier", balance(q, "key").Allowance, 0)
+	check.Is(t, q.Move(ctx, "key", "vip"), nil)
+	check.Equal(t, "the ticket's", balance(q, "key").Allowance, 80)
+}
+
 func TestAccountStaysInItsTierWhenTheDefaultChanges(t *testing.T) {
 	s, config := newStage(t), twoTiers()
 	before := s.quota(config)
@@ -126,12 +164,13 @@ func TestAccountIsNotStarvedWhileNodesDisagree(t *testing.T) {
 	for _, text := range []string{"10/s burst 10", "fixed-window 20/2s"} {
 		nodes = append(nodes, s.quota(quota.Config{Tiers: []quota.Tier{{Name: "a", Allowance: policy(text)}}}))
 	}
-	passed, random := 0, rand.New(rand.NewPCG(1, 2))
+	passed, random := [2]int{}, rand.New(rand.NewPCG(1, 2))
 	for range 500 {
 		s.sleep(20 * ms)
-		passed += admitted(nodes[random.IntN(2)], "key", 1)
+		node := random.IntN(2)
+		passed[node] += admitted(nodes[node], "key", 1)
 	}
-	if passed < 90 || passed > 120 {
+	if passed[0]+passed[1] < 90 || passed[0] > 110 || passed[1] > 120 {
 		t.Errorf("%d passed in 10 s, at 10 a second", passed)
 	}
 }
