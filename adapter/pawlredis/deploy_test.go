@@ -76,7 +76,8 @@ func TestRollingDeployKeepsEachPolicyAndStarvesNobody(t *testing.T) {
 			}
 			total := own[0] + own[1]
 			if total < c.least || total > c.most || own[0] > most(policies[0], span) || own[1] > most(policies[1], span) {
-				t.Errorf("%s under %q admitted %d, want %d to %d, each within its policy", name, c.policies, own, c.least, c.most)
+				t.Errorf("%s under %q admitted %d, want %d to %d, each within its policy",
+					name, c.policies, own, c.least, c.most)
 			}
 		}
 		play("a limiter", func(p pawl.Policy) pawl.Gate { return s.limiter(t, p) })

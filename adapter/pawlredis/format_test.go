@@ -116,7 +116,7 @@ func TestFormat3IsRead(t *testing.T) {
 	peek := func(text, key string) pawl.Decision { return check.Must(s.limiter(t, policy(text)).Peek(ctx, key)) }
 	check.Equal(t, "the oldest state", peek("10/s burst 100", "moved").Remaining, 59)
 	check.Equal(t, "the latest", peek("fixed-window 200/h", "moved").Remaining, 139)
-	check.Equal(t, "a state that would last as long once named", peek("1/h burst 5", "moved").ResetAfter, time.Hour-2*time.Second)
+	check.Equal(t, "one that lasts as long once named", peek("1/h burst 5", "moved").ResetAfter, time.Hour-2*time.Second)
 	check.Equal(t, "a latest one that ends before it is fresh", peek("1/h burst 5", "downgraded").RetryAfter, 4*time.Second)
 	check.Equal(t, "a state with a refund", peek("10/s burst 100", "downgraded").Remaining, 80)
 

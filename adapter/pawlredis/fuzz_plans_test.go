@@ -94,6 +94,7 @@ func FuzzChangeOfPolicy(f *testing.F) {
 		nodes := forgetfulNodes{stage: stage, t: t}
 		l := nodes.add("test", policies[0])
 		to := func(p pawl.Policy) pawl.Gate { return check.Must(l, l.SetPolicy(p)) }
-		sameLogs(t, want, play(*s, to, nodes.sleep, func(d time.Duration) { l.do(testKey, op{verb: verbPause, n: microsUp(d)}) }))
+		pause := func(d time.Duration) { l.do(testKey, op{verb: verbPause, n: microsUp(d)}) }
+		sameLogs(t, want, play(*s, to, nodes.sleep, pause))
 	})
 }

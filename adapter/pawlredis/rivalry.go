@@ -29,7 +29,9 @@ type rivalry struct {
 // watch is given every answer for a key that this node judges by the policy own, and tells onError of a lasting rival.
 func (n *node) watch(answer, redisKey string, own pawl.Policy) {
 	if numberAt(answer, contestedAt) == 1 && !n.rivalry.expected.Load() && n.rivalry.note(n.now()) {
-		n.config.onError(keyError(redisKey, fmt.Errorf("%w, so the laxer one holds. This node has %q: if the other is another limit, give it another name", errRival, own)))
+		const advice = "if the other is another limit, give it another name"
+		err := fmt.Errorf("%w, so each is charged for the other. This node has %q: %s", errRival, own, advice)
+		n.config.onError(keyError(redisKey, err))
 	}
 }
 

@@ -78,7 +78,8 @@ func (s *spending) decide(ctx context.Context, charge bool) (d pawl.Decision, er
 	}
 	charge = charge && quote.decision(unlimited).Allowed
 	capacity := s.sharedLayer(quote.headroom)
-	s.capacity, err = s.askLayers(ctx, []layer{capacity}, charge, batcher.Terms{Leads: charge, StandsInOutage: s.config.failsOpen()})
+	terms := batcher.Terms{Leads: charge, StandsInOutage: s.config.failsOpen()}
+	s.capacity, err = s.askLayers(ctx, []layer{capacity}, charge, terms)
 	if err != nil || !s.capacity.charged {
 		s.batcher.Forgo(s.prefix+keyPart(s.account), 1)
 	}

@@ -11,8 +11,8 @@ local function put(key, value, lasts)
 end
 
 -- shortcutFor returns nil unless a policy is one bucket. Its result serves the commonest call, a take of n tokens that are there at once,
--- and returns nil for any other. Otherwise it returns what key.lua would: the new value, what remains, the wait until that is fresh,
--- and the tokens in use.
+-- and returns nil for any other. Otherwise it returns what key.lua would: the new value, what remains, the wait until
+-- that is fresh, and the tokens in use.
 local function shortcutFor(policy)
 	if #policy ~= 40 then return end
 	local pack, unpack = struct.pack, struct.unpack
