@@ -3,7 +3,6 @@
 package pawlredis
 
 import (
-	"path"
 	"strings"
 	"testing"
 	"time"
@@ -36,7 +35,7 @@ func TestLimiterConforms(t *testing.T) {
 	s := newStage(t)
 	conformance.Run(t, func(t *testing.T, p pawl.Policy, play func(*testing.T, conformance.Subject)) {
 		// A local SetPolicy converts its one state, where a key on Redis moves: see TestSetPolicyMovesAKey.
-		if name := path.Base(t.Name()); name == "to_unlimited_and_back" || strings.HasSuffix(name, "through_a_change") {
+		if strings.HasSuffix(t.Name(), "a_sliding_window_keeps_its_use_through_a_change") {
 			t.Skip("only a local limiter answers so")
 		}
 		if p.Rules()[0].Kind != pawl.KindWarmUp { // New refuses it, as another test shows.
