@@ -116,7 +116,8 @@ end
 
 -- inherit gives a fresh bucket the use of the rule old, up to empty. tokens is that use, rounded up to whole tokens.
 function bucket.inherit(b, now, old, tokens)
-	if b[1] == SMOOTH and old[1] == SMOOTH then
+	-- At a rate of 0 a bucket counts whole tokens, as a local one does.
+	if b[1] == SMOOTH and b[2] > 0 and old[1] == SMOOTH then
 		-- Round up: a change may cost part of a token, never mint one.
 		local share, rest = muldiv(old[6], b[3], old[3])
 		tokens, b[6] = old[5], share + (rest > 0 and 1 or 0)
