@@ -3,6 +3,7 @@
 package pawlredis
 
 import (
+	"strings"
 	"testing"
 	"time"
 
@@ -23,7 +24,7 @@ func (s subject) Refund(n int64)        { check.Must(0, s.Limiter.Refund(ctx, "k
 func (s subject) Charge(n int64)        { check.Must(0, s.Limiter.Charge(ctx, "key", n)) }
 
 func (s subject) PauseFor(d time.Duration) {
-	check.Must(0, s.alter(ctx, s.current.Load(), "key", op{verb: verbPause, n: microsUp(d)}))
+	check.Must(0, s.alter(ctx, s.current.Load().policy, "key", op{verb: verbPause, n: microsUp(d)}))
 }
 
 func (s subject) Decide(cost int64, maxWait time.Duration) pawl.Decision {
@@ -33,6 +34,10 @@ func (s subject) Decide(cost int64, maxWait time.Duration) pawl.Decision {
 func TestLimiterConforms(t *testing.T) {
 	s := newStage(t)
 	conformance.Run(t, func(t *testing.T, p pawl.Policy, play func(*testing.T, conformance.Subject)) {
+		// A local SetPolicy converts its one state, where a key on Redis moves: see TestSetPolicyMovesAKey.
+		if strings.HasSuffix(t.Name(), "a_sliding_window_keeps_its_use_through_a_change") {
+			t.Skip("only a local limiter answers so")
+		}
 		if p.Rules()[0].Kind != pawl.KindWarmUp { // New refuses it, as another test shows.
 			s.rewind()
 			play(t, subject{s.limiter(t, p), s})
