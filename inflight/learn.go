@@ -78,7 +78,7 @@ func (l *Limiter) checkForStall() {
 // watchForStall checks on behalf of those who wait. It needs the lock.
 func (l *Limiter) watchForStall() {
 	at := time.Duration(l.stallsAt.Load())
-	if l.watchesForStall || l.line.len == 0 || at == tick.Never {
+	if l.watchesForStall || l.line.isEmpty() || at == tick.Never {
 		return
 	}
 	l.watchesForStall = true

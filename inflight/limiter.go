@@ -180,7 +180,7 @@ func (l *Limiter) addTo(s *Stats) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	w := l.load()
-	s.Limit, s.InFlight, s.Waiting = max(s.Limit, w.limit()), s.InFlight+max(w.inFlight(), 0), s.Waiting+l.line.len
+	s.Limit, s.InFlight, s.Waiting = max(s.Limit, w.limit()), s.InFlight+max(w.inFlight(), 0), s.Waiting+l.line.len()
 }
 
 // setLimit needs the lock. Work that is in flight beyond the limit goes on.

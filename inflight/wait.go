@@ -89,7 +89,7 @@ func (l *Limiter) join(w *waiter, now, patience, maxWait time.Duration) bool {
 		l.line.end(w, ErrRefused)
 	}
 	l.serveLine()
-	if l.line.len > l.config.MaxWaiting {
+	if l.line.len() > l.config.MaxWaiting {
 		l.line.end(l.line.last(), errLineFull)
 	}
 	l.watchForStall()
@@ -99,7 +99,7 @@ func (l *Limiter) join(w *waiter, now, patience, maxWait time.Duration) bool {
 // leave ends a wait, unless it is over.
 func (l *Limiter) leave(w *waiter, cause error) {
 	l.mu.Lock()
-	if w.place != nil {
+	if w.isInLine() {
 		l.line.end(w, cause)
 		l.serveLine()
 	}
@@ -111,7 +111,7 @@ func (l *Limiter) leave(w *waiter, cause error) {
 
 // serveLine gives the free places to those at the front who can still use them. It needs the lock.
 func (l *Limiter) serveLine() {
-	for l.line.len > 0 && l.load().hasPlace() {
+	for !l.line.isEmpty() && l.load().hasPlace() {
 		w := l.line.first()
 		select {
 		case <-w.cancelled:
@@ -126,7 +126,7 @@ func (l *Limiter) serveLine() {
 		w.permit = l.timedPermit(word(l.word.Add(uint64(admission))), w.deadline)
 		l.line.end(w, nil)
 	}
-	if l.line.len == 0 && l.load()&hasLine != 0 {
+	if l.line.isEmpty() && l.load()&hasLine != 0 {
 		l.word.And(^uint64(hasLine))
 	}
 }
