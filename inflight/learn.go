@@ -10,7 +10,17 @@ import (
 
 // This file is what a limiter makes of the times of its work.
 
-// learn takes work that has ended. A fixed limit drops it sooner than wait for the lock.
+// report takes timed work that has ended.
+func (l *Limiter) report(t timing, how outcome) {
+	if how == released {
+		l.discard(t.began)
+		return
+	}
+	isOverload := how == overloaded && !t.hurried
+	l.learn(adaptive.Sample{Began: t.began, Ended: l.now(), Level: int(t.level), Overloaded: isOverload})
+}
+
+// learn takes work whose time counts. A fixed limit drops it sooner than wait for the lock.
 func (l *Limiter) learn(s adaptive.Sample) {
 	if l.finder != nil {
 		l.mu.Lock()

@@ -25,6 +25,8 @@ type Limiter struct {
 	// unhurried is the least time until its deadline that work needs for a timeout to count. stallsAt is the finder's.
 	unhurried, stallsAt atomic.Int64
 	*shared
+	// own is the record of the permit that was admitted while nothing else was in flight.
+	own record
 	// These belong to the limiter's table, if it has one: its key, and the word as the last sweep saw it.
 	name  table.Name[string]
 	swept word
@@ -69,6 +71,7 @@ func (s *shared) newLimiter() *Limiter {
 		l.finder = adaptive.NewFinder(s.config.Min, s.config.Max)
 		limit = l.finder.Limit()
 	}
+	l.own.limiter = l
 	l.word.Store(uint64(newWord(limit)))
 	l.toTime.Store(samplesToLearn)
 	l.stallsAt.Store(int64(tick.Never))
@@ -105,14 +108,11 @@ func (l *Limiter) take() word {
 
 // permit returns that of the admission which has left the word w.
 func (l *Limiter) permit(ctx context.Context, w word) Permit {
-	if l.isTimed(w) {
+	if w.isSampled() || l.toTime.Load() > 0 {
 		return l.timedPermit(w, l.deadlineOf(ctx))
 	}
-	return Permit{limiter: l}
+	return l.recordFor(w).permit()
 }
-
-// isTimed reports whether an admission's work is to be timed. Acquire and Admit ask first, as permit is too large to inline.
-func (l *Limiter) isTimed(w word) bool { return w.isSampled() || l.toTime.Load() > 0 }
 
 func (l *Limiter) deadlineOf(ctx context.Context) time.Duration {
 	if deadline, ok := ctx.Deadline(); ok {
@@ -122,11 +122,9 @@ func (l *Limiter) deadlineOf(ctx context.Context) time.Duration {
 }
 
 func (l *Limiter) timedPermit(w word, deadline time.Duration) Permit {
-	now, state := l.now(), int32(max(w.inFlight(), 1))
-	if deadline < now+time.Duration(l.unhurried.Load()) {
-		state |= hurried
-	}
-	return Permit{limiter: l, began: now, state: state}
+	r, now := l.recordFor(w), l.now()
+	r.timing = timing{level: int32(w.inFlight()), began: now, hurried: deadline < now+time.Duration(l.unhurried.Load())}
+	return r.permit()
 }
 
 // TryAcquire returns a permit if there is a place now, and nobody waits for it.
@@ -145,13 +143,10 @@ func (l *Limiter) Acquire(ctx context.Context) (Permit, error) {
 	if err := ctx.Err(); err != nil {
 		return Permit{}, err
 	}
-	switch w := l.take(); {
-	case w == 0:
-		return l.await(ctx, &Request{MaxWait: tick.Never})
-	case l.isTimed(w):
+	if w := l.take(); w != 0 {
 		return l.permit(ctx, w), nil
 	}
-	return Permit{limiter: l}, nil
+	return l.await(ctx, &Request{MaxWait: tick.Never})
 }
 
 // Admit is Acquire with a priority and a bound on the wait.
@@ -159,13 +154,10 @@ func (l *Limiter) Admit(ctx context.Context, r Request) (Permit, error) {
 	if err := ctx.Err(); err != nil {
 		return Permit{}, err
 	}
-	switch w := l.take(); {
-	case w == 0:
-		return l.await(ctx, &r)
-	case l.isTimed(w):
+	if w := l.take(); w != 0 {
 		return l.permit(ctx, w), nil
 	}
-	return Permit{limiter: l}, nil
+	return l.await(ctx, &r)
 }
 
 // Stats returns the limit and the counts.
@@ -180,7 +172,7 @@ func (l *Limiter) addTo(s *Stats) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	w := l.load()
-	s.Limit, s.InFlight, s.Waiting = max(s.Limit, w.limit()), s.InFlight+max(w.inFlight(), 0), s.Waiting+l.line.len()
+	s.Limit, s.InFlight, s.Waiting = max(s.Limit, w.limit()), s.InFlight+w.inFlight(), s.Waiting+l.line.len()
 }
 
 // setLimit needs the lock. Work that is in flight beyond the limit goes on.
@@ -193,15 +185,12 @@ func (l *Limiter) setLimit(limit int) {
 
 // free gives a place back.
 func (l *Limiter) free() {
-	if w := word(l.word.Add(^uint64(0))); w&hasLine != 0 || w.inFlight() < 0 || l.keys != nil {
+	if w := word(l.word.Add(^uint64(0))); w&hasLine != 0 || l.keys != nil {
 		l.afterFree(w)
 	}
 }
 
 func (l *Limiter) afterFree(w word) {
-	if w.inFlight() < 0 { // A copy of a permit has been ended too.
-		l.word.Add(1)
-	}
 	if w&hasLine != 0 {
 		l.mu.Lock()
 		l.serveLine()

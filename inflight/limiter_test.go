@@ -47,25 +47,16 @@ func TestPermitFreesOnePlaceHoweverItEnds(t *testing.T) {
 	l := limiter(inflight.Config{Limit: 3})
 	permits := fill(l)
 	check.Equal(t, "admitted", len(permits), 3)
-	var ends sync.WaitGroup
+	var callers sync.WaitGroup
 	for _, end := range []func(){permits[0].Overloaded, permits[0].Done, permits[0].Release, permits[0].Done} {
-		ends.Go(end)
+		callers.Go(end)
 	}
-	ends.Wait()
+	callers.Wait()
 	new(inflight.Permit).Done()
 	check.Equal(t, "admitted again", len(fill(l)), 1)
 	permits[1].Overloaded()
 	s := l.Stats()
 	check.Equal(t, "stats", fmt.Sprint(s.Limit, s.InFlight, s.Refused, s.Overloads > 0), "3 2 2 true")
-}
-
-func TestCopyOfAPermitDoesNotRaiseAnIdleLimit(t *testing.T) {
-	l := limiter(inflight.Config{Limit: 1})
-	p, _ := l.TryAcquire()
-	twin := p
-	p.Done()
-	twin.Done()
-	check.Equal(t, "admitted", len(fill(l)), 1)
 }
 
 func TestLineIsServedByPriorityAndShedsTheLowest(t *testing.T) {

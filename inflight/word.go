@@ -2,7 +2,7 @@ package inflight
 
 // word is all that a limiter needs to admit or refuse, so that one compare-and-swap does either. From the lowest bit:
 //
-//	29 bits  the work in flight, plus countBias
+//	29 bits  the work in flight
 //	27 bits  the limit
 //	 1 bit   retired: its table has dropped the limiter
 //	 1 bit   hasLine: a place that comes free belongs to the line
@@ -10,9 +10,6 @@ package inflight
 type word uint64
 
 const (
-	// countBias keeps one release too many from borrowing from the limit.
-	countBias = 1 << 28
-
 	limitShift      = 29
 	retired    word = 1 << 56
 	hasLine    word = 1 << 57
@@ -20,14 +17,14 @@ const (
 	admission       = oneSerial + 1
 )
 
-func newWord(limit int) word { return word(limit)<<limitShift + countBias }
+func newWord(limit int) word { return word(limit) << limitShift }
 
-func (w word) inFlight() int { return int(w&(1<<limitShift-1)) - countBias }
+func (w word) inFlight() int { return int(w & (1<<limitShift - 1)) }
 
 func (w word) limit() int { return int(w & (retired - 1) >> limitShift) }
 
-// hasPlace is false for the zero word, whose count is negative.
-func (w word) hasPlace() bool { return uint(w.inFlight()) < uint(w.limit()) }
+// hasPlace is false for the zero word, whose limit is 0.
+func (w word) hasPlace() bool { return w.inFlight() < w.limit() }
 
 // admits reports whether a newcomer can have a place.
 func (w word) admits() bool { return w&(retired|hasLine) == 0 && w.hasPlace() }
