@@ -1,10 +1,8 @@
 package inflight
 
 import (
-	"cmp"
 	"context"
 	"sync"
-	"sync/atomic"
 	"time"
 	"weak"
 
@@ -16,18 +14,15 @@ const sweepInterval = time.Minute
 
 // Keyed is a limit on work in flight for each key. Make one with [NewKeyed]. It needs no closing.
 //
-// A known key is as a [Limiter], and takes about 330 bytes however long it is, or 1 kB with an adaptive limit.
+// A known key is as a [Limiter], and takes about 220 bytes however long it is, or 1 kB with an adaptive limit.
 // It is forgotten within two minutes of its last work, or sooner if the table is full.
 type Keyed struct {
 	*shared
-	// limiters maps a table.Name to its *Limiter. Only the holder of mu changes it, or len.
-	limiters sync.Map
-	// crowded is set from when the table is full until it is half empty. It then has no idle keys, so finding room needs no search.
-	crowded atomic.Bool
+	// Only the holder of mu changes limiters.
+	limiters index
 
 	// mu comes before the lock of any limiter.
-	mu  sync.Mutex
-	len int
+	mu sync.Mutex
 	// sweeps is set while the timer of the next sweep is.
 	sweeps bool
 }
@@ -39,6 +34,7 @@ func NewKeyed(c Config) (*Keyed, error) {
 		return nil, err
 	}
 	s.keys = &Keyed{shared: s}
+	s.keys.limiters.resize()
 	return s.keys, nil
 }
 
@@ -51,21 +47,20 @@ func (k *Keyed) mustBeMade() {
 // Admit is [Limiter.Admit] for the request's key. A new key is refused while MaxKeys others have work.
 func (k *Keyed) Admit(ctx context.Context, r Request) (Permit, error) {
 	k.mustBeMade()
-	name := table.StringName[string](r.Key)
-	found, _ := k.limiters.Load(name)
-	l, _ := found.(*Limiter)
-	for ; ; l = nil {
+	id := table.IDOf(r.Key)
+	// The first search takes no lock. If it finds nothing, or a limiter that is retired, add searches under the lock.
+	for l := k.limiters.find(id); ; l = nil {
 		if err := ctx.Err(); err != nil {
 			return Permit{}, err
 		}
 		if l == nil {
-			l = k.add(name)
+			l = k.add(id)
 		}
 		if l == nil {
 			k.counts.refused.Add(1)
 			return Permit{}, errTableFull
 		}
-		if limit := cmp.Or(min(max(r.Limit, 0), mostLimit), k.config.Limit); l.finder == nil && limit != l.load().limit() {
+		if limit := k.fixedLimit(r.Limit); limit != 0 && limit != l.load().limit() {
 			l.mu.Lock()
 			l.setLimit(limit)
 			l.mu.Unlock()
@@ -79,44 +74,47 @@ func (k *Keyed) Admit(ctx context.Context, r Request) (Permit, error) {
 	}
 }
 
+// fixedLimit returns the limit of a key whose request asks for one, or 0 if keys find their own.
+func (k *Keyed) fixedLimit(asked int) int {
+	if asked <= 0 || k.config.Limit == 0 {
+		return k.config.Limit
+	}
+	return min(asked, mostLimit)
+}
+
 // Stats returns the counts of all keys together. It visits each.
 func (k *Keyed) Stats() Stats {
 	k.mustBeMade()
 	s := k.counts.stats()
 	s.Limit = k.config.Limit
-	for l := range k.all {
+	for l := range k.limiters.all {
 		l.addTo(&s)
 	}
 	return s
 }
 
-func (k *Keyed) all(yield func(*Limiter) bool) {
-	k.limiters.Range(func(_, l any) bool { return yield(l.(*Limiter)) })
-}
-
 // add returns the limiter of a key that may be new, or nil if there is no room.
-func (k *Keyed) add(name table.Name[string]) *Limiter {
+func (k *Keyed) add(id table.ID) *Limiter {
 	k.mu.Lock()
 	defer k.mu.Unlock()
-	if l, ok := k.limiters.Load(name); ok {
-		return l.(*Limiter)
+	if l := k.limiters.find(id); l != nil {
+		return l
 	}
-	if k.len == k.config.MaxKeys && !k.crowded.Load() {
+	if k.limiters.len == k.config.MaxKeys && !k.crowded.Load() {
 		k.crowded.Store(true)
-		for l := range k.all {
+		for l := range k.limiters.all {
 			k.dropIfIdle(l)
 		}
 	}
-	if k.len == k.config.MaxKeys {
+	if k.limiters.len == k.config.MaxKeys {
 		return nil
 	}
-	if k.len <= k.config.MaxKeys/2 {
+	if k.limiters.len <= k.config.MaxKeys/2 {
 		k.crowded.Store(false)
 	}
 	l := k.newLimiter()
-	l.name = name
-	k.limiters.Store(name, l)
-	k.len++
+	l.id = id
+	k.limiters.add(l)
 	k.scheduleSweep()
 	return l
 }
@@ -126,23 +124,22 @@ func (k *Keyed) dropIfIdle(l *Limiter) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if w := l.load(); w.isIdle() && l.word.CompareAndSwap(uint64(w), uint64(w|retired)) {
-		k.limiters.Delete(l.name)
-		k.len--
+		k.limiters.remove(l)
 	}
 }
 
 // dropIfCrowded must follow any change that can leave a key idle.
-func (k *Keyed) dropIfCrowded(l *Limiter) {
-	if k.crowded.Load() && l.load().isIdle() {
-		k.mu.Lock()
-		defer k.mu.Unlock()
-		k.dropIfIdle(l)
+func (l *Limiter) dropIfCrowded() {
+	if l.crowded.Load() && l.load().isIdle() {
+		l.keys.mu.Lock()
+		defer l.keys.mu.Unlock()
+		l.keys.dropIfIdle(l)
 	}
 }
 
 // scheduleSweep needs the lock. Its timer does not keep the table alive.
 func (k *Keyed) scheduleSweep() {
-	if k.sweeps || k.len == 0 {
+	if k.sweeps || k.limiters.len == 0 {
 		return
 	}
 	k.sweeps = true
@@ -154,20 +151,21 @@ func (k *Keyed) scheduleSweep() {
 	})
 }
 
-// sweep drops the keys that have admitted nothing since the last one.
+// sweep drops the keys that have been idle since the last one.
 func (k *Keyed) sweep() {
-	for l := range k.all {
+	for l := range k.limiters.all {
 		k.mu.Lock()
-		if w := l.load(); w == l.swept {
+		// The first permit after an idle time has the limiter's own record, so any work since has moved that serial.
+		if serial := l.own.serial.Load(); serial == l.idleSerial {
 			k.dropIfIdle(l)
-		} else {
-			l.swept = w
+		} else if l.load().isIdle() {
+			l.idleSerial = serial
 		}
 		k.mu.Unlock()
 	}
 	k.mu.Lock()
 	defer k.mu.Unlock()
 	k.sweeps = false
-	k.crowded.Store(k.crowded.Load() && k.len > k.config.MaxKeys/2)
+	k.crowded.Store(k.crowded.Load() && k.limiters.len > k.config.MaxKeys/2)
 	k.scheduleSweep()
 }

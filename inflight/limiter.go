@@ -19,31 +19,39 @@ const firstPause, lastPause = 512, 4096
 //
 // A fixed limit admits and releases without a lock or an allocation while nobody waits. An adaptive one takes a short lock when work ends.
 type Limiter struct {
+	// What untimed work uses comes first, up to own's level, so that it lies in one cache line.
+
+	// id is the key of a limiter in a table. It never changes.
+	id   table.ID
 	word atomic.Uint64
-	// toTime is how many more permits are to be timed, besides those that the word picks. It never falls under an adaptive limit.
-	toTime atomic.Int32
-	// unhurried is the least time until its deadline that work needs for a timeout to count. stallsAt is the finder's.
-	unhurried, stallsAt atomic.Int64
 	*shared
+	// toTime is how many more permits are to be timed, besides those that the word picks.
+	// It never falls under an adaptive limit.
+	toTime atomic.Int32
+	// watchesForStall is set while a timer is. mu guards it.
+	watchesForStall bool
 	// own is the record of the permit that was admitted while nothing else was in flight.
 	own record
-	// These belong to the limiter's table, if it has one: its key, and the word as the last sweep saw it.
-	name  table.Name[string]
-	swept word
+
+	// unhurried is the least time until its deadline that work needs for a timeout to count. stallsAt is the finder's.
+	unhurried, stallsAt atomic.Int64
+	// idleSerial is own's serial when a sweep last found the key idle. The table's lock guards it.
+	idleSerial uint64
 
 	// mu guards the rest, and all changes of the word but admissions and releases.
 	mu   sync.Mutex
 	line line
 	// finder is nil under a fixed limit.
 	finder *adaptive.Finder
-	// watchesForStall is set while a timer is.
-	watchesForStall bool
 }
 
 // shared is what the limiters of a table have in common.
 type shared struct {
 	config Config
-	clock  clock.Clock
+	// crowded is set from when the table is full until it is half empty. It then has no idle keys, so finding room
+	// needs no search.
+	crowded atomic.Bool
+	clock   clock.Clock
 	// keys is nil for a limiter on its own.
 	keys   *Keyed
 	counts counts
@@ -185,18 +193,12 @@ func (l *Limiter) setLimit(limit int) {
 
 // free gives a place back.
 func (l *Limiter) free() {
-	if w := word(l.word.Add(^uint64(0))); w&hasLine != 0 || l.keys != nil {
-		l.afterFree(w)
-	}
-}
-
-func (l *Limiter) afterFree(w word) {
-	if w&hasLine != 0 {
+	if word(l.word.Add(^uint64(0)))&hasLine != 0 {
 		l.mu.Lock()
 		l.serveLine()
 		l.mu.Unlock()
 	}
-	if l.keys != nil {
-		l.keys.dropIfCrowded(l)
+	if l.crowded.Load() { // This spares most permits a call.
+		l.dropIfCrowded()
 	}
 }

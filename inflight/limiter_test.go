@@ -228,8 +228,8 @@ func TestIdleKeysGiveTheirMemoryBack(t *testing.T) {
 		for i := range keys {
 			new(check.Must(k.Admit(t.Context(), inflight.Request{Key: strconv.Itoa(i)}))).Done()
 		}
-		if each := (check.Heap() - before) / keys; each > 350 {
-			t.Errorf("%d bytes for each key, want at most 350", each)
+		if each := (check.Heap() - before) / keys; each > 230 {
+			t.Errorf("%d bytes for each key, want at most 230", each)
 		}
 		time.Sleep(2*time.Minute + 1)
 		synctest.Wait()

@@ -104,9 +104,7 @@ func (l *Limiter) leave(w *waiter, cause error) {
 		l.serveLine()
 	}
 	l.mu.Unlock()
-	if l.keys != nil {
-		l.keys.dropIfCrowded(l)
-	}
+	l.dropIfCrowded()
 }
 
 // serveLine gives the free places to those at the front who can still use them. It needs the lock.
