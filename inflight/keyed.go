@@ -65,7 +65,10 @@ func (k *Keyed) Admit(ctx context.Context, r Request) (Permit, error) {
 			l.setLimit(limit)
 			l.mu.Unlock()
 		}
-		if w := l.take(); w != 0 {
+		switch w := l.take(); {
+		case l.isPlain(w):
+			return l.own.permit(), nil
+		case w != 0:
 			return l.permit(ctx, w), nil
 		}
 		if p, err := l.await(ctx, &r); err != errRetired { //nolint:errorlint // It is never wrapped.

@@ -116,11 +116,16 @@ func (l *Limiter) take() word {
 
 // permit returns that of the admission which has left the word w.
 func (l *Limiter) permit(ctx context.Context, w word) Permit {
-	if w.isSampled() || l.toTime.Load() > 0 {
+	if l.isTimed(w) {
 		return l.timedPermit(w, l.deadlineOf(ctx))
 	}
 	return l.recordFor(w).permit()
 }
+
+func (l *Limiter) isTimed(w word) bool { return w.isSampled() || l.toTime.Load() > 0 }
+
+// isPlain reports whether permit would only return l.own.permit(). Callers ask first, as permit is too large to inline.
+func (l *Limiter) isPlain(w word) bool { return w.isAlone() && !l.isTimed(w) }
 
 func (l *Limiter) deadlineOf(ctx context.Context) time.Duration {
 	if deadline, ok := ctx.Deadline(); ok {
@@ -151,10 +156,13 @@ func (l *Limiter) Acquire(ctx context.Context) (Permit, error) {
 	if err := ctx.Err(); err != nil {
 		return Permit{}, err
 	}
-	if w := l.take(); w != 0 {
+	switch w := l.take(); {
+	case w == 0:
+		return l.await(ctx, &Request{MaxWait: tick.Never})
+	case !l.isPlain(w):
 		return l.permit(ctx, w), nil
 	}
-	return l.await(ctx, &Request{MaxWait: tick.Never})
+	return l.own.permit(), nil
 }
 
 // Admit is Acquire with a priority and a bound on the wait.
@@ -162,10 +170,13 @@ func (l *Limiter) Admit(ctx context.Context, r Request) (Permit, error) {
 	if err := ctx.Err(); err != nil {
 		return Permit{}, err
 	}
-	if w := l.take(); w != 0 {
+	switch w := l.take(); {
+	case w == 0:
+		return l.await(ctx, &r)
+	case !l.isPlain(w):
 		return l.permit(ctx, w), nil
 	}
-	return l.await(ctx, &r)
+	return l.own.permit(), nil
 }
 
 // Stats returns the limit and the counts.

@@ -45,7 +45,7 @@ var records = sync.Pool{New: func() any { return new(record) }}
 // Work that is alone in flight, as that of most keys is, gets the limiter's own record and skips the pool. That record
 // is unused then, because a permit is finished with its record before it frees its place.
 func (l *Limiter) recordFor(w word) *record {
-	if w.inFlight() == 1 {
+	if w.isAlone() {
 		return &l.own
 	}
 	r := records.Get().(*record)

@@ -31,4 +31,7 @@ func (w word) admits() bool { return w&(retired|hasLine) == 0 && w.hasPlace() }
 
 func (w word) isIdle() bool { return w&(retired|hasLine) == 0 && w.inFlight() == 0 }
 
+// isAlone reports whether the admission that has left this word found nothing in flight.
+func (w word) isAlone() bool { return w.inFlight() == 1 }
+
 func (w word) isSampled() bool { return w < oneSerial }
