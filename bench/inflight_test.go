@@ -117,6 +117,7 @@ func placesByKey(b *testing.B, name string, count, goroutines int, newTable func
 }
 
 // BenchmarkInFlightByKey takes a place for each of some known UUIDs in turn, and gives it back before the next.
+// pawl times the first 16 permits of a key, so on a million keys a run of usual length measures timed permits.
 func BenchmarkInFlightByKey(b *testing.B) {
 	for _, count := range []int{1, 4096, million} {
 		for _, goroutines := range []int{1, 2} {
