@@ -19,29 +19,39 @@ const firstPause, lastPause = 512, 4096
 //
 // A fixed limit admits and releases without a lock or an allocation while nobody waits. An adaptive one takes a short lock when work ends.
 type Limiter struct {
+	// What untimed work uses comes first, up to own's level, so that it lies in one cache line.
+
+	// id is the key of a limiter in a table. It never changes.
+	id   table.ID
 	word atomic.Uint64
-	// toTime is how many more permits are to be timed, besides those that the word picks. It never falls under an adaptive limit.
+	*shared
+	// toTime is how many more permits are to be timed, besides those that the word picks.
+	// It never falls under an adaptive limit.
 	toTime atomic.Int32
+	// watchesForStall is set while a timer is. mu guards it.
+	watchesForStall bool
+	// own is the record of the permit that was admitted while nothing else was in flight.
+	own record
+
 	// unhurried is the least time until its deadline that work needs for a timeout to count. stallsAt is the finder's.
 	unhurried, stallsAt atomic.Int64
-	*shared
-	// These belong to the limiter's table, if it has one: its key, and the word as the last sweep saw it.
-	name  table.Name[string]
-	swept word
+	// idleSerial is own's serial when a sweep last found the key idle. The table's lock guards it.
+	idleSerial uint64
 
 	// mu guards the rest, and all changes of the word but admissions and releases.
 	mu   sync.Mutex
 	line line
 	// finder is nil under a fixed limit.
 	finder *adaptive.Finder
-	// watchesForStall is set while a timer is.
-	watchesForStall bool
 }
 
 // shared is what the limiters of a table have in common.
 type shared struct {
 	config Config
-	clock  clock.Clock
+	// crowded is set from when the table is full until it is half empty. It then has no idle keys, so finding room
+	// needs no search.
+	crowded atomic.Bool
+	clock   clock.Clock
 	// keys is nil for a limiter on its own.
 	keys   *Keyed
 	counts counts
@@ -69,6 +79,7 @@ func (s *shared) newLimiter() *Limiter {
 		l.finder = adaptive.NewFinder(s.config.Min, s.config.Max)
 		limit = l.finder.Limit()
 	}
+	l.own.limiter = l
 	l.word.Store(uint64(newWord(limit)))
 	l.toTime.Store(samplesToLearn)
 	l.stallsAt.Store(int64(tick.Never))
@@ -108,11 +119,13 @@ func (l *Limiter) permit(ctx context.Context, w word) Permit {
 	if l.isTimed(w) {
 		return l.timedPermit(w, l.deadlineOf(ctx))
 	}
-	return Permit{limiter: l}
+	return l.recordFor(w).permit()
 }
 
-// isTimed reports whether an admission's work is to be timed. Acquire and Admit ask first, as permit is too large to inline.
 func (l *Limiter) isTimed(w word) bool { return w.isSampled() || l.toTime.Load() > 0 }
+
+// isPlain reports whether permit would only return l.own.permit(). Callers ask first, as permit is too large to inline.
+func (l *Limiter) isPlain(w word) bool { return w.isAlone() && !l.isTimed(w) }
 
 func (l *Limiter) deadlineOf(ctx context.Context) time.Duration {
 	if deadline, ok := ctx.Deadline(); ok {
@@ -122,11 +135,9 @@ func (l *Limiter) deadlineOf(ctx context.Context) time.Duration {
 }
 
 func (l *Limiter) timedPermit(w word, deadline time.Duration) Permit {
-	now, state := l.now(), int32(max(w.inFlight(), 1))
-	if deadline < now+time.Duration(l.unhurried.Load()) {
-		state |= hurried
-	}
-	return Permit{limiter: l, began: now, state: state}
+	r, now := l.recordFor(w), l.now()
+	r.timing = timing{level: int32(w.inFlight()), began: now, hurried: deadline < now+time.Duration(l.unhurried.Load())}
+	return r.permit()
 }
 
 // TryAcquire returns a permit if there is a place now, and nobody waits for it.
@@ -148,10 +159,10 @@ func (l *Limiter) Acquire(ctx context.Context) (Permit, error) {
 	switch w := l.take(); {
 	case w == 0:
 		return l.await(ctx, &Request{MaxWait: tick.Never})
-	case l.isTimed(w):
+	case !l.isPlain(w):
 		return l.permit(ctx, w), nil
 	}
-	return Permit{limiter: l}, nil
+	return l.own.permit(), nil
 }
 
 // Admit is Acquire with a priority and a bound on the wait.
@@ -162,10 +173,10 @@ func (l *Limiter) Admit(ctx context.Context, r Request) (Permit, error) {
 	switch w := l.take(); {
 	case w == 0:
 		return l.await(ctx, &r)
-	case l.isTimed(w):
+	case !l.isPlain(w):
 		return l.permit(ctx, w), nil
 	}
-	return Permit{limiter: l}, nil
+	return l.own.permit(), nil
 }
 
 // Stats returns the limit and the counts.
@@ -180,7 +191,7 @@ func (l *Limiter) addTo(s *Stats) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	w := l.load()
-	s.Limit, s.InFlight, s.Waiting = max(s.Limit, w.limit()), s.InFlight+max(w.inFlight(), 0), s.Waiting+l.line.len
+	s.Limit, s.InFlight, s.Waiting = max(s.Limit, w.limit()), s.InFlight+w.inFlight(), s.Waiting+l.line.len()
 }
 
 // setLimit needs the lock. Work that is in flight beyond the limit goes on.
@@ -193,21 +204,12 @@ func (l *Limiter) setLimit(limit int) {
 
 // free gives a place back.
 func (l *Limiter) free() {
-	if w := word(l.word.Add(^uint64(0))); w&hasLine != 0 || w.inFlight() < 0 || l.keys != nil {
-		l.afterFree(w)
-	}
-}
-
-func (l *Limiter) afterFree(w word) {
-	if w.inFlight() < 0 { // A copy of a permit has been ended too.
-		l.word.Add(1)
-	}
-	if w&hasLine != 0 {
+	if word(l.word.Add(^uint64(0)))&hasLine != 0 {
 		l.mu.Lock()
 		l.serveLine()
 		l.mu.Unlock()
 	}
-	if l.keys != nil {
-		l.keys.dropIfCrowded(l)
+	if l.crowded.Load() { // This spares most permits a call.
+		l.dropIfCrowded()
 	}
 }
