@@ -9,6 +9,7 @@ import (
 	"github.com/pawl/pawl/internal/gate"
 	"github.com/pawl/pawl/internal/limiter"
 	"github.com/pawl/pawl/internal/line"
+	"github.com/pawl/pawl/internal/misuse"
 )
 
 // Backend is a gate that keeps its state elsewhere, and can still do all that a local one does. Package pawlredis has them.
@@ -50,11 +51,16 @@ type adjustable interface {
 	Refund(ctx context.Context, key string, n int64) error
 }
 
-func newRemoteGate(g Gate) *remoteGate {
-	r := &remoteGate{gate: g}
-	if b, ok := g.(Backend); ok && b.Joins(context.Background(), Check{Gate: g}, Check{Gate: g}) {
-		r.backend = b
+// backendOf returns nil unless the gate is itself a back end.
+func backendOf(g Gate) Backend {
+	if b, ok := g.(Backend); ok && !misuse.IsNil(g) && b.Joins(context.Background(), Check{Gate: g}, Check{Gate: g}) {
+		return b
 	}
+	return nil
+}
+
+func newRemoteGate(g Gate) *remoteGate {
+	r := &remoteGate{gate: g, backend: backendOf(g)}
 	r.adjustable, _ = g.(adjustable)
 	return r
 }

@@ -23,8 +23,13 @@ import (
 //
 // In a table, a key that has been under one policy costs about 42 bytes, and is as lock-free as any other.
 func WithPolicy(g Gate, p Policy) (Gate, error) {
-	if keys, ok := g.(stringGate); ok && p != (Policy{}) { // The commonest case.
-		return keys.withPolicy(p)
+	if p != (Policy{}) { // Two short cuts that allocate nothing.
+		if keys, ok := g.(stringGate); ok {
+			return keys.withPolicy(p)
+		}
+		if b := backendOf(g); b != nil {
+			return b.WithPolicy(p)
+		}
 	}
 	var ops gate.Ops
 	if !findOps(g, &ops) {

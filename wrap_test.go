@@ -13,6 +13,7 @@ import (
 	"github.com/pawl/pawl"
 	"github.com/pawl/pawl/executor"
 	"github.com/pawl/pawl/internal/testkit/check"
+	"github.com/pawl/pawl/quota"
 )
 
 // journal notes what an observer is told.
@@ -87,7 +88,12 @@ func TestWrappedPartsOfAJointHaveKeysOfTheirOwn(t *testing.T) {
 type (
 	closedLimiter struct{ *pawl.Limiter }
 	closedWrapper struct{ pawl.Gate }
+	closedQuota   struct{ *quota.Quota }
 )
+
+func (closedQuota) Decide(context.Context, pawl.Request) (pawl.Decision, error) {
+	return pawl.Decision{Never: true}, nil
+}
 
 func (closedLimiter) Decide(context.Context, pawl.Request) (pawl.Decision, error) {
 	return pawl.Decision{Never: true}, nil
@@ -99,9 +105,11 @@ func (closedWrapper) Decide(context.Context, pawl.Request) (pawl.Decision, error
 
 func TestEmbeddingGateIsNeverBypassed(t *testing.T) {
 	open := limiter("unlimited")
-	for _, g := range []pawl.Gate{closedLimiter{open}, &closedLimiter{open}, closedWrapper{pawl.Wrap(open, pawl.Hooks{})}} {
+	for _, g := range []pawl.Gate{closedLimiter{open}, &closedLimiter{open}, closedWrapper{pawl.Wrap(open, pawl.Hooks{})}, &closedQuota{accounts("1/s", "1/s")}} {
 		check.Is(t, pawl.Wait(t.Context(), g, pawl.Request{}), pawl.ErrNever)
-		check.Is(t, check.Error(pawl.Join(pawl.Part{Gate: g})), errors.ErrUnsupported)
+		check.Is(t, pawl.Wait(t.Context(), check.Must(pawl.Join(pawl.Part{Gate: g})), pawl.Request{}), pawl.ErrNever)
+		check.Is(t, check.Error(pawl.WaitAll(t.Context(), pawl.Check{Gate: g})), pawl.ErrNever)
+		check.Is(t, check.Error(pawl.Peek(t.Context(), g, "")), errors.ErrUnsupported)
 	}
 }
 

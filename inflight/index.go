@@ -1,9 +1,7 @@
 package inflight
 
 import (
-	"encoding/binary"
 	"math/bits"
-	"math/rand/v2"
 	"sync/atomic"
 
 	"github.com/pawl/pawl/internal/table"
@@ -29,21 +27,11 @@ const fewestSlots = 8
 // tombstone takes the slot of a removed limiter, so that searches go on past it. Its zero ID is no key's.
 var tombstone = new(Limiter)
 
-// salts are secret, so that whoever chooses keys cannot make them collide. A short key is its own ID.
-var salts = [...]uint64{rand.Uint64(), rand.Uint64(), rand.Uint64() | 1}
-
-func hash(id table.ID) uint64 {
-	b := id.Append(make([]byte, 0, 16))
-	high, low := bits.Mul64(binary.LittleEndian.Uint64(b)^salts[0], binary.LittleEndian.Uint64(b[8:])^salts[1])
-	high, low = bits.Mul64(high^low, salts[2])
-	return high ^ low
-}
-
 func (s slots) at(i uint64) *atomic.Pointer[Limiter] { return &s[i&uint64(len(s)-1)] }
 
 // vacancy returns the slot for a new key: the first in its search that is nil or has a tombstone.
 func (s slots) vacancy(id table.ID) *atomic.Pointer[Limiter] {
-	for i := hash(id); ; i++ {
+	for i := id.Hash(); ; i++ {
 		if l := s.at(i).Load(); l == nil || l == tombstone {
 			return s.at(i)
 		}
@@ -52,7 +40,7 @@ func (s slots) vacancy(id table.ID) *atomic.Pointer[Limiter] {
 
 // find returns the limiter of a key, or nil.
 func (x *index) find(id table.ID) *Limiter {
-	for i, s := hash(id), *x.slots.Load(); ; i++ {
+	for i, s := id.Hash(), *x.slots.Load(); ; i++ {
 		if l := s.at(i).Load(); l == nil || l.id == id {
 			return l
 		}
@@ -82,7 +70,7 @@ func (x *index) add(l *Limiter) {
 
 // remove takes out a limiter that is in the index.
 func (x *index) remove(l *Limiter) {
-	s, i := *x.slots.Load(), hash(l.id)
+	s, i := *x.slots.Load(), l.id.Hash()
 	for s.at(i).Load() != l {
 		i++
 	}

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"math"
-	"slices"
 	"sync"
 	"time"
 
@@ -21,7 +20,8 @@ var requests = sync.Pool{New: func() any { return new(request) }}
 // Decide puts a request to every limit that applies to it. It passes them all or is charged to none, as in [pawl.DecideAll], and never waits.
 // Call the verdict's Done when the work has ended. With local gates and up to 8 limits, nothing is allocated for clean values and known keys.
 //
-// The error is a gate's, or wraps [pawl.ErrInvalid] if the attribute with a cost is no whole number. Shadow limits give none.
+// The error is a gate's, or wraps [pawl.ErrInvalid] if the attribute with a cost is no whole number, or over 64 rates apply.
+// Shadow limits give none.
 func (s *Set) Decide(ctx context.Context, request pawl.Attributes) (v Verdict, err error) {
 	err = s.decide(ctx, time.Time{}, request, &v)
 	return v, err
@@ -118,7 +118,7 @@ func (v *Verdict) takePlaces(ctx context.Context, shadows bool) (err error) {
 		switch {
 		case err == nil || shadows:
 		case a.asked:
-			v.refuse(a)
+			v.Decision, v.Refuser, v.Key = a.decision, a.limit.name, a.key
 			return nil
 		default:
 			return fmt.Errorf("limit %q: %w", a.limit.name, err)
@@ -127,15 +127,8 @@ func (v *Verdict) takePlaces(ctx context.Context, shadows bool) (err error) {
 	return nil
 }
 
-// refuse keeps the refusal that lasts longest.
-func (v *Verdict) refuse(a *applied) {
-	if v.Allowed || !v.Never && (a.decision.Never || a.decision.RetryAfter > v.RetryAfter) {
-		v.Decision, v.Refuser, v.Key = a.decision, a.limit.name, a.key
-	}
-}
-
-// maxChecks is the most that pawl.DecideAll takes.
-const maxChecks = 8
+// fewLimits is as many as pawl.DecideAll takes without an allocation.
+const fewLimits = 8
 
 func decideAll(ctx context.Context, now time.Time, t *pawl.Ticket, checks ...pawl.Check) (err error) {
 	if now.IsZero() {
@@ -148,88 +141,32 @@ func decideAll(ctx context.Context, now time.Time, t *pawl.Ticket, checks ...paw
 
 // charge asks the rates that are enforced.
 func (v *Verdict) charge(ctx context.Context, now time.Time) error {
-	rates := make([]int, 0, maxChecks)
+	checks := make([]pawl.Check, 0, fewLimits)
 	for i := range v.len {
-		if l := v.at(i).limit; !l.shadow && !l.isCap() {
-			rates = append(rates, i)
+		if a := v.at(i); a.isEnforcedRate() {
+			a.check, checks = len(checks), append(checks, pawl.Check{Gate: a.terms.gate, Key: a.key, Cost: a.cost})
 		}
 	}
-	switch {
-	case len(rates) == 0:
+	if len(checks) == 0 {
 		return nil
-	case len(rates) > maxChecks:
-		return v.chargeInGroups(ctx, now, slices.Clone(rates)) // The copy lets the usual few stay on the stack.
 	}
-	return v.chargeGroup(ctx, now, rates, &v.ticket)
-}
-
-// chargeGroup asks the applied limits of up to maxChecks indexes.
-func (v *Verdict) chargeGroup(ctx context.Context, now time.Time, group []int, t *pawl.Ticket) error {
-	var checks [maxChecks]pawl.Check
-	for check, i := range group {
-		a := v.at(i)
-		checks[check].Gate, checks[check].Key, checks[check].Cost, a.check = a.terms.gate, a.key, a.cost, check
-	}
-	if err := decideAll(ctx, now, t, checks[:len(group)]...); err != nil {
+	t := &v.ticket
+	if err := decideAll(ctx, now, t, checks...); err != nil {
 		return err
 	}
-	for check, i := range group {
-		a := v.at(i)
-		a.decision, a.asked = t.DecisionOf(check)
-	}
-	if !t.Allowed {
-		v.refuse(v.at(group[t.Refuser]))
-	}
-	if !v.Allowed {
-		return nil
-	}
-	v.Limit, v.Remaining, v.ResetAfter = min(v.Limit, t.Limit), min(v.Remaining, t.Remaining), max(v.ResetAfter, t.ResetAfter)
-	v.Degraded, v.Full = v.Degraded || t.Degraded, v.Full || t.Full
-	return nil
-}
-
-// chargeInGroups is for more limits than one step takes. It looks at them first, by a cost that none can admit, and begins with those
-// that lack the tokens. So only a request that loses a race is charged for a moment to limits that it does not pass.
-func (v *Verdict) chargeInGroups(ctx context.Context, now time.Time, rates []int) error {
-	var lacking, others []int
-	for group := range slices.Chunk(rates, maxChecks) {
-		var checks []pawl.Check
-		for _, i := range group {
-			checks = append(checks, pawl.Check{Gate: v.at(i).terms.gate, Key: v.at(i).key, Cost: math.MaxInt64})
-		}
-		var look pawl.Ticket
-		if err := decideAll(ctx, now, &look, checks...); err != nil {
-			return err
-		}
-		for check, i := range group {
-			a := v.at(i)
-			a.decision, a.asked = look.DecisionOf(check)
-			a.decision.Never, a.decision.Allowed = false, !a.asked || a.decision.Remaining >= a.cost
-			if a.decision.Allowed {
-				others = append(others, i)
-			} else {
-				lacking = append(lacking, i)
+	v.Decision = t.Decision
+	for i := range v.len {
+		if a := v.at(i); a.isEnforcedRate() {
+			a.decision, a.asked = t.DecisionOf(a.check)
+			if a.check == t.Refuser {
+				v.Refuser, v.Key = a.limit.name, a.key
 			}
 		}
 	}
-	var charged []int
-	var err error
-	for _, group := range slices.Concat(slices.Collect(slices.Chunk(lacking, maxChecks)), slices.Collect(slices.Chunk(others, maxChecks))) {
-		if err != nil || !v.Allowed && v.at(group[0]).decision.Allowed {
-			break
-		}
-		t := new(pawl.Ticket)
-		err = v.chargeGroup(ctx, now, group, t)
-		for i := 0; i < len(group) && t.Allowed; i++ {
-			v.at(group[i]).ticket, charged = t, append(charged, group[i])
-		}
-	}
-	for i := 0; i < len(charged) && (err != nil || !v.Allowed); i++ {
-		a := v.at(charged[i])
-		_ = a.ticket.Settle(ctx, a.check, 0) // The request has failed, and has no use for a further error.
-	}
-	return err
+	return nil
 }
+
+func (a *applied) isEnforcedRate() bool { return !a.limit.shadow && !a.limit.isCap() }
 
 // askShadows puts a request that has been admitted to each shadow on its own.
 func (v *Verdict) askShadows(ctx context.Context, now time.Time) {

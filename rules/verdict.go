@@ -19,7 +19,7 @@ type Verdict struct {
 	Refuser, Key string
 
 	// The limits that apply are the first len of few and more.
-	few                 [maxChecks]applied
+	few                 [fewLimits]applied
 	more                []applied
 	len                 int
 	hasCaps, hasShadows bool
@@ -34,9 +34,8 @@ type applied struct {
 	decision pawl.Decision
 	// settled is for a shadow, which has no ticket.
 	asked, settled bool
-	// check is the limit's place in its ticket, which is the verdict's own if this one is nil.
+	// check is the place of an enforced rate in the verdict's ticket.
 	check  int
-	ticket *pawl.Ticket
 	permit inflight.Permit
 }
 
@@ -93,8 +92,6 @@ func (v *Verdict) Settle(ctx context.Context, name string, actual int64) (err er
 				a.settled = true
 				_ = pawl.Adjust(ctx, a.terms.gate, a.key, actual-a.cost) // Shadows give no error.
 			}
-		case a.ticket != nil:
-			err = errors.Join(err, a.ticket.Settle(ctx, a.check, actual))
 		default:
 			err = errors.Join(err, v.ticket.Settle(ctx, a.check, actual))
 		}

@@ -1,6 +1,7 @@
 package pawlredis
 
 import (
+	"context"
 	"sync"
 
 	"github.com/pawl/pawl"
@@ -40,10 +41,10 @@ func (f *fallBacks) under(p pawl.Policy) pawl.Gate {
 	if planned, err := pawl.WithPolicy(f.given, scaled); err == nil {
 		return planned
 	}
-	// A plain limiter has one policy, so another stands in for it. Only a local limiter can be joined: any other gate
-	// may have keys or rules of its own, and must not be bypassed.
-	_, notLocal := pawl.Join(pawl.Part{Gate: f.given})
-	if plain, err := pawl.New(scaled); err == nil && notLocal == nil {
+	// A plain limiter has one policy, so another stands in for it. A gate that Peek cannot reach is the user's own:
+	// it may have keys or rules of its own, and must not be bypassed.
+	_, unreachable := pawl.Peek(context.Background(), f.given, "")
+	if plain, err := pawl.New(scaled); err == nil && unreachable == nil {
 		return plain
 	}
 	return f.given

@@ -4,6 +4,7 @@ package pawlredis
 
 import (
 	"encoding/hex"
+	"errors"
 	"os"
 	"strings"
 	"testing"
@@ -99,6 +100,19 @@ func TestDebtThatAChangeLeftInFormat2IsNoWorse(t *testing.T) {
 	check.Equal(t, "that debt is forgotten", left(small, "restored"), 1000)
 	check.Equal(t, "the other is being repaid", wait("downgraded"), lockout-2*day)
 	check.Equal(t, "what it leaves the former policy", left(large, "downgraded"), 42000)
+}
+
+// Version 2 forgot a policy's debt a day after the key had left that policy.
+func TestDebtThatAChangeLeftInFormat2EndsWithADetour(t *testing.T) {
+	s := newStage(t)
+	load(s, "testdata/format2-debts.txt")
+	large, small := s.limiter(t, policy("100000/day")), s.limiter(t, policy("1000/day"))
+	check.Is(t, errors.Join(small.Charge(ctx, "charged", 60_000), small.PauseUntil(ctx, "downgraded", time.Time{})), nil)
+	take(large, "downgraded", 1)
+	take(large, "charged", 1)
+	s.sleep(day)
+	check.Equal(t, "left after the old debt", left(small, "downgraded"), 1000)
+	check.Equal(t, "the wait after a new one", take(small, "charged", 1).RetryAfter, 58*day+86400*ms)
 }
 
 func TestStateThatFormat2SetAsideUnderNoLimitIsRead(t *testing.T) {

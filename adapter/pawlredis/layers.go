@@ -10,7 +10,7 @@ import (
 	"github.com/pawl/pawl"
 )
 
-var _ pawl.Backend = (*Limiter)(nil)
+var _, _, _ pawl.Backend = (*Limiter)(nil), (*plan)(nil), (*ledger)(nil)
 
 // planOf returns a check's gate as a plan, or nil if the gate is none of this package's.
 func planOf(g pawl.Gate) *plan {
@@ -59,8 +59,8 @@ func (*Limiter) DecideStep(ctx context.Context, checks []pawl.Check, charge bool
 	}
 	first, decisions := s.plans[0].limiter, make([]pawl.Decision, len(checks))
 	now := first.now()
-	var spent [maxLayers]memory
-	if s.recall(&spent, decisions, charge && len(checks) == 1) {
+	spent := make([]memory, len(checks))
+	if s.recall(spent, decisions, charge && len(checks) == 1) {
 		return pawl.Step{Decisions: decisions}, nil
 	}
 	terms := first.config.decisionTerms(ctx, 1)
@@ -120,7 +120,7 @@ func (s *step) question(i int) question {
 
 // recall reports whether a layer is refused from memory. If not, each layer's memory must be told of the call with note.
 // A key that has tokens again paces only the calls that would take them. Others may fail elsewhere, and must not use up their turns.
-func (s *step) recall(spent *[maxLayers]memory, decisions []pawl.Decision, paced bool) (refused bool) {
+func (s *step) recall(spent []memory, decisions []pawl.Decision, paced bool) (refused bool) {
 	for i, p := range s.plans {
 		spent[i] = p.limiter.refusals.find(s.question(i))
 		spent[i].unpaced = !paced

@@ -55,7 +55,7 @@ func (n *node) askLayers(ctx context.Context, layers []layer, charge bool, terms
 	if charge {
 		verb = layersTake
 	}
-	op := pack(make([]byte, 0, 8+16*maxLayers), float64(verb))
+	op := pack(make([]byte, 0, 8+16*len(layers)), float64(verb))
 	for _, l := range layers {
 		op = pack(op, amount(l.cost), float64(l.headroom))
 	}

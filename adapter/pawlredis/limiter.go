@@ -135,11 +135,7 @@ func (l *Limiter) take(ctx context.Context, q question) (verdict, error) {
 // Peek answers as a request of cost 1 would be answered by the server, but changes nothing, whatever this node's policy.
 // Remaining is as it stands.
 func (l *Limiter) Peek(ctx context.Context, key string) (pawl.Decision, error) {
-	if err := l.usable(ctx); err != nil {
-		return pawl.Decision{}, err
-	}
-	v, err := l.run(ctx, l.redisKey(key), l.current.Load().policy, op{verb: verbPeek, n: 1}, batcher.Terms{})
-	return v.Decision, err
+	return l.current.Load().Peek(ctx, key)
 }
 
 // Refund gives n tokens back on the caller's word, up to a full limit, and only to the key's use under this policy.

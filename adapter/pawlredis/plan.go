@@ -6,6 +6,7 @@ import (
 	"sync/atomic"
 
 	"github.com/pawl/pawl"
+	"github.com/pawl/pawl/adapter/pawlredis/internal/batcher"
 )
 
 // maxPlans bounds the plans that a limiter keeps compiled, at about 500 bytes each.
@@ -66,6 +67,17 @@ func (p *plan) Decide(ctx context.Context, r pawl.Request) (pawl.Decision, error
 func (p *plan) Policy() pawl.Policy { return p.policy.policy }
 
 func (p *plan) WithPolicy(other pawl.Policy) (pawl.Gate, error) { return p.limiter.WithPolicy(other) }
+
+func (p *plan) Peek(ctx context.Context, key string) (pawl.Decision, error) {
+	l := p.limiter
+	if err := l.usable(ctx); err != nil {
+		return pawl.Decision{}, err
+	}
+	v, err := l.run(ctx, l.redisKey(key), p.policy, op{verb: verbPeek, n: 1}, batcher.Terms{})
+	return v.Decision, err
+}
+
+func (p *plan) Reset(ctx context.Context, key string) error { return p.limiter.Reset(ctx, key) }
 
 func (p *plan) Charge(ctx context.Context, key string, n int64) error {
 	return p.limiter.adjust(ctx, p, key, max(n, 0))

@@ -12,7 +12,7 @@ import (
 const limiterAnswer, accountAnswer, layerAnswer, leaseAnswer = 7 * 8, 13 * 8, 14 * 8, 8
 
 // maxLayers is the most checks that pawl.DecideAll takes.
-const maxLayers = 8
+const maxLayers = 64
 
 //go:embed lua
 var luaFiles embed.FS

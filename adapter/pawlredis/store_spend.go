@@ -46,6 +46,28 @@ func (l *ledger) DecideStep(ctx context.Context, checks []pawl.Check, charge boo
 	return pawl.Step{Decisions: []pawl.Decision{d}, Settle: s.settle}, nil
 }
 
+// Peek changes nothing: unlike a decision that is not charged, it does not move the account to this node's allowance.
+func (l *ledger) Peek(ctx context.Context, account string) (pawl.Decision, error) {
+	s, err := l.ask(ctx, account, accountOp{verb: accountLook, n: 1}, batcher.Terms{})
+	if err != nil || len(l.shared.rules) == 0 {
+		return s.decision(unlimited), err
+	}
+	capacity := op{verb: verbPeek, n: 1 + s.headroom}
+	target := batcher.Target{Script: l.scripts.limiter, Key: l.sharedKey, Header: l.shared.header.at(l.date)}
+	a, err := l.call(ctx, target, capacity.pack(), batcher.Terms{})
+	if err != nil {
+		return pawl.Decision{}, err
+	}
+	return s.decision(capacity.decision(a, l.shared.limit)), nil
+}
+
+func (*ledger) WithPolicy(pawl.Policy) (pawl.Gate, error) {
+	return nil, fmt.Errorf("pawlredis: the accounts of a quota have tiers, and no plans: %w", errors.ErrUnsupported)
+}
+
+// unlimited is the answer of a shared capacity that has no limit.
+var unlimited = pawl.Decision{Allowed: true, Limit: math.MaxInt64, Remaining: math.MaxInt64}
+
 // spending is one request to a store, with the answers that it has had.
 type spending struct {
 	*ledger
@@ -63,7 +85,6 @@ func (s *spending) sharedLayer(headroom int64) layer {
 // decide charges the account last, so that a failure on the way costs it nothing. It asks the account first,
 // so that one which is spent cannot take the shared capacity from others even for a moment.
 func (s *spending) decide(ctx context.Context, charge bool) (d pawl.Decision, err error) {
-	unlimited := pawl.Decision{Allowed: true, Limit: math.MaxInt64, Remaining: math.MaxInt64}
 	o := accountOp{verb: accountQuote, n: s.cost}
 	if len(s.shared.rules) == 0 {
 		if charge {

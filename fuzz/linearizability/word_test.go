@@ -62,7 +62,7 @@ func (b bucket) step(in input) (bucket, output) {
 	case charge:
 		b.used += in.n
 	case setPolicy:
-		b.burst = in.n + 2
+		b.used, b.burst = min(b.used, b.burst, in.n+2)+max(b.used-b.burst, 0), in.n+2
 	}
 	return b, out
 }

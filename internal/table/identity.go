@@ -92,6 +92,9 @@ func (id ID) Compare(other ID) int {
 	return cmp.Or(cmp.Compare(id.id.low, other.id.low), cmp.Compare(id.id.high, other.id.high))
 }
 
+// Hash returns bits that whoever chooses the keys cannot predict.
+func (id ID) Hash() uint64 { return uint64(id.id.hash()) }
+
 // Append appends the 16 bytes of the ID.
 func (id ID) Append(b []byte) []byte { return id.id.append(b) }
 

@@ -47,8 +47,8 @@ end
 
 local function store(a)
 	local rules, others, ends, place = storedStates(a)
-	local rest = #others > 0 and cmsgpack.pack(others, a.voids, a.returned, ends, place)
-		or a.voids + a.returned > 0 and cmsgpack.pack(others, a.voids, a.returned) or ''
+	local rest = ends and cmsgpack.pack(others, a.voids, a.returned, ends, place)
+		or #others + a.voids + a.returned > 0 and cmsgpack.pack(others, a.voids, a.returned) or ''
 	local fields = {'account', FORMAT .. cmsgpack.pack(a.now, a.tier, a.credit, a.keptUntil, rules[1] or {}) .. rest}
 	for _, list in ipairs({'receipts', 'spent'}) do
 		if a[list] then fields[#fields + 1], fields[#fields + 2] = list, cmsgpack.pack(a[list]) end
@@ -152,7 +152,7 @@ local function serve(key, ops)
 		-- Each round answers as many of the op's calls as get the same verdict.
 		while times > 0 do
 			local calls, verdict, wait, creditUsed = times, ALLOWED, 0, 0
-			if verb == SPEND or verb == QUOTE then
+			if verb == SPEND or verb == QUOTE or verb == LOOK then
 				verdict, wait = judge(a, state, limit, n)
 				if verb == SPEND and verdict == ALLOWED then calls, creditUsed = spend(a, state, limit, n, times) end
 			elseif verb == TOP_UP then

@@ -50,10 +50,10 @@ local function encode(k)
 	if lasts <= now then return false, lasts end
 	local rules, others, ends, place = storedStates(k)
 	local b = rules[1]
-	if #rules == 1 and b[1] <= STEPPED and k.pausedUntil <= now and #blocks + #others == 0 and not returns then
+	if #rules == 1 and b[1] <= STEPPED and k.pausedUntil <= now and #blocks + #others == 0 and not returns and not ends then
 		return SHORT .. struct.pack('<ddddddd', b[1], b[2], b[3], b[4], now, b[5], b[6]), lasts
 	end
-	local rest = #others > 0 and cmsgpack.pack(others, returns, ends, place) or returns and cmsgpack.pack(others, returns)
+	local rest = ends and cmsgpack.pack(others, returns, ends, place) or (returns or #others > 0) and cmsgpack.pack(others, returns)
 	return LONG .. cmsgpack.pack(now, k.pausedUntil, 0, rules, blocks) .. (rest or ''), lasts
 end
 

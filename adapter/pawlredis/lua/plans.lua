@@ -7,6 +7,9 @@
 -- that name a policy never exceed it, and what other policies have admitted cannot keep it empty for longer.
 -- A lone state is a plain key: its ends is NEVER, and it is over once it is fresh.
 --
+-- Formats 1 and 2 store no end for the latest state, and their debts may come from a change of policy. Such a state is
+-- marked doubtful, and once the key has left it, it lasts no longer than it takes to refill from empty.
+--
 -- k.changed is set if an answer holds only once the key is written, and k.unsaved if it should be written anyway.
 -- Unlimited has no rules and no state, so nil stands for its state.
 
@@ -14,6 +17,13 @@
 --[[template "inherit.lua"]]
 
 local MAX_STATES = 8
+
+local function isInDebt(state)
+	for _, rule in ipairs(state.rules) do
+		if inUse(rule) > rule[4] then return true end
+	end
+	return false
+end
 
 -- loadStates gives a key the states that storedStates returned at the time written, as of k.now.
 local function loadStates(k, written, rules, others, ends, place)
@@ -24,8 +34,9 @@ local function loadStates(k, written, rules, others, ends, place)
 		for _, rule in ipairs(state.rules) do kindOf(rule).advance(rule, written, now) end
 	end
 	k.states, k.latest = all, all[place or #all]
+	if #rules > 0 and not ends then k.latest.doubtful = isInDebt(k.latest) end
 	if #all > 1 then
-		if not ends then -- Formats 1 and 2 have none for the latest state.
+		if not ends then
 			k.latest.ends = freshAt(k.latest.rules, now)
 			for _, other in ipairs(others) do k.latest.ends = math.max(k.latest.ends, other[1]) end
 		end
@@ -38,6 +49,7 @@ local function loadStates(k, written, rules, others, ends, place)
 end
 
 -- storedStates returns the latest state's rules, the others as {ends, rules}, and the latest's end and place.
+-- A lone state needs those two only to tell its debt from a doubtful one.
 local function storedStates(k)
 	local rules, others, ends, place = {}, {}
 	for i, state in ipairs(k.states) do
@@ -47,6 +59,7 @@ local function storedStates(k)
 			others[#others + 1] = {math.min(state.ends, LAST_TIME), state.rules}
 		end
 	end
+	if not ends or k.latest.doubtful or #others == 0 and not isInDebt(k.latest) then return rules, others end
 	return rules, others, ends, place
 end
 
@@ -113,6 +126,11 @@ local function move(k, policy, voidTickets)
 	local state = known or addState(k, policy, voidTickets)
 	k.latest = state
 	if #k.states == 1 or state == previous then return state, false end
+	if previous and previous.doubtful then
+		local refill = 0
+		for _, rule in ipairs(previous.rules) do refill = math.max(refill, longestMemory(rule)) end
+		previous.ends, previous.doubtful = math.min(previous.ends, k.now + refill), false
+	end
 	for _, other in ipairs(k.states) do state.ends = math.max(state.ends, other.ends) end
 	k.unsaved = true
 	return state, known ~= nil
@@ -150,7 +168,7 @@ local function charge(k, state, n, delay)
 		if delay and now + delay >= state.ends then rules[i] = unused(rules[i]) end
 		if delay then kind.book(rules[i], now, delay, n) else kind.charge(rules[i], now, n) end
 	end
-	k.changed = true
+	k.changed, state.doubtful = true, state.doubtful and n == 0
 	if #k.states == 1 then return end
 	state.ends = math.max(state.ends, freshAt(rules, now))
 	for _, other in ipairs(k.states) do
