@@ -33,7 +33,7 @@ fuzz: redis ## Run each fuzz target for FUZZTIME.
 soak: ## Check the promises under mixed load for SOAKTIME.
 	go run ./fuzz/soak -for $(SOAKTIME)
 
-redis-long: redis ## Flood Redis at several distances, and share it with the first release. It needs an idle machine and the git history.
+redis-long: redis ## Flood Redis at several distances. It needs an idle machine.
 	cd adapter/pawlredis && PAWL_TEST_LONG=1 go test -count 1 -timeout 30m -v -run 'TestLong' .
 
 platforms: redis ## On Linux on amd64 with qemu-user: test without assembly, on 386 and on arm64, and build for darwin and windows.

@@ -17,7 +17,7 @@ const defaultMaxKeys = 1 << 24
 //
 // On a known key it is lock-free wherever a Limiter is, also while the table grows. A new key takes a short lock.
 //
-// Under a lock-free policy, a key costs about 33 bytes however long it is. One of more than 15 bytes is known by 120 bits
+// Under a lock-free policy, a key costs about 33 bytes however long it is. One of more than 15 bytes is known by 127 bits
 // of a keyed hash: the odds that any two of a billion keys share a limit are below 1 in 10^18, also if an attacker chooses them.
 // That holds for numbers, strings, netip.Addr, and small structs and arrays of them. A key that has a pointer or an interface
 // in it is stored as it is, with whatever it points to, which can stay reachable for a while after the key is forgotten.

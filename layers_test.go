@@ -262,7 +262,7 @@ func TestObserverHearsOfAdmissionsAndItsOwnRefusals(t *testing.T) {
 }
 
 func TestLocalLayersDoNotAllocate(t *testing.T) {
-	check.Equal(t, "a ticket is quick to copy", unsafe.Sizeof(pawl.Ticket{}) < 1408, true)
+	check.Equal(t, "a ticket is quick to copy", unsafe.Sizeof(pawl.Ticket{}) < 1024, true)
 	for name, newGate := range localGates {
 		if name == "wrapped" {
 			newGate = func() pawl.Gate {

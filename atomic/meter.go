@@ -76,10 +76,7 @@ func (m *Meter) Take(s State, now time.Duration, n int64) (State, bool) {
 
 // Earliest returns the least time at which Take admits n tokens, or [Never].
 func (m *Meter) Earliest(s State, n int64) time.Duration {
-	if uint64(n) > uint64(m.Limit()) {
-		return Never
-	}
-	return m.scale().When(max(uint64(s)+uint64(n)*m.scale().Cost, m.depth()) - m.depth())
+	return (*tick.Bucket)(m).Earliest(uint64(s), n)
 }
 
 // Book returns the state after n tokens are promised at now for the time act, which precedes neither now nor Earliest.
@@ -126,7 +123,7 @@ func (m *Meter) Carry(s State, now time.Duration, from *Meter) State {
 
 // Remaining returns the whole tokens that can be taken at now.
 func (m *Meter) Remaining(s State, now time.Duration) int64 {
-	return int64((m.depth() - min(m.used(s, now), m.depth())) / m.scale().Cost)
+	return (*tick.Bucket)(m).Remaining(uint64(s), now)
 }
 
 // FullAt returns the least time at which the bucket is full, or [Never].

@@ -91,10 +91,12 @@ func BenchmarkWarmKeys(b *testing.B) {
 			return d.Allowed
 		})
 		through(b, "pawl-quota", check.Must(quota.New(quota.Config{Tiers: []quota.Tier{{Name: "regular", Allowance: keyPolicy}}})))
+		through(b, "pawl-quota-shared", check.Must(quota.New(quota.Config{Tiers: []quota.Tier{{Name: "regular", Allowance: keyPolicy}}, Shared: open})))
 		peer(b, newLimiterMap(plenty, plenty))
 	})
 	b.Run("answer=refused", func(b *testing.B) {
 		through(b, "pawl", newTable(spentPolicy))
+		through(b, "pawl-smooth", newTable(pawl.GCRA(pawl.PerHour(1), 2)))
 		peer(b, newLimiterMap(rate.Every(time.Hour), 1))
 	})
 }

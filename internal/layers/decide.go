@@ -43,7 +43,7 @@ func (t *Ticket) Decide(ctx context.Context, at *time.Time, d *limiter.Decision)
 		limiter.Fold(t.layers(), d)
 		return -1, nil
 	case t.count == t.checks:
-		*d = t.few[a.Slowest].Decision()
+		t.few[a.Slowest].Describe(d)
 		return a.Slowest, nil
 	}
 	return t.whole(d), nil

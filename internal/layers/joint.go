@@ -103,6 +103,14 @@ func (j *Joint) Describe(ops *gate.Ops) {
 	}
 }
 
+// storage is inlined, so its result lies on the caller's stack. Most joints have few parts, and need not clear room for more.
+func (j *Joint) storage() []limiter.Layer {
+	if len(j.parts) <= 3 {
+		return make([]limiter.Layer, 3)
+	}
+	return make([]limiter.Layer, limiter.FewLayers)
+}
+
 // layers returns those of a request to a local joint, in storage if they fit. It may run the user's code.
 func (j *Joint) layers(storage []limiter.Layer, key string, cost int64) []limiter.Layer {
 	if len(storage) < len(j.parts) {
@@ -121,8 +129,7 @@ func (j *Joint) layers(storage []limiter.Layer, key string, cost int64) []limite
 // Decide fills in d. The verb is Take or Reserve.
 func (j *Joint) Decide(ctx context.Context, verb limiter.Verb, r limiter.Request, d *limiter.Decision) (b *limiter.Booking, err error) {
 	if j.isLocal {
-		var storage [limiter.FewLayers]limiter.Layer
-		b = book(ctx, j.layers(storage[:], r.Key, r.Tokens()), verb, &r, d)
+		b = book(ctx, j.layers(j.storage(), r.Key, r.Tokens()), verb, &r, d)
 	} else {
 		b, err = j.decideAny(ctx, verb, &r, d)
 	}
@@ -161,8 +168,7 @@ func (j *Joint) decideAny(ctx context.Context, verb limiter.Verb, r *limiter.Req
 
 // Try is as in limiter.Gate.
 func (j *Joint) Try(key string, cost int64) (d limiter.Decision) {
-	var storage [limiter.FewLayers]limiter.Layer
-	if layers := j.layers(storage[:], key, cost); limiter.Try(layers, false) {
+	if layers := j.layers(j.storage(), key, cost); limiter.Try(layers, false) {
 		limiter.Fold(layers, &d)
 	}
 	return d

@@ -70,7 +70,8 @@ func (t *Ticket) DecisionOf(check int) (d limiter.Decision, asked bool) {
 	}
 	layers, remotes := t.layersOf(check), t.remotes()
 	if len(layers) == 1 && layers[0].IsDecided() && remotes == nil && !t.hasFixed {
-		return layers[0].Decision(), true
+		layers[0].Describe(&d)
+		return d, true
 	}
 	metered := false
 	for i := range layers {
@@ -83,7 +84,7 @@ func (t *Ticket) DecisionOf(check int) (d limiter.Decision, asked bool) {
 	for i := range layers {
 		if l := &layers[i]; l.IsDecided() {
 			asked = true
-			limiter.Merge(&d, new(l.Decision()), l.FixedCost(), metered)
+			l.MergeInto(&d, metered)
 		}
 	}
 	for i := range remotes {

@@ -270,7 +270,11 @@ func (t *Ticket) blame(ctx context.Context, d *limiter.Decision) {
 		return
 	}
 	for _, l := range t.layers() {
-		if l.IsDecided() && !l.Decision().Allowed && l.Decision().RetryAfter == d.RetryAfter {
+		own := limiter.Unbounded
+		if l.IsDecided() {
+			l.Describe(&own)
+		}
+		if !own.Allowed && own.RetryAfter == d.RetryAfter {
 			l.Blame(ctx, d.RetryAfter)
 			return
 		}

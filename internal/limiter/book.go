@@ -77,9 +77,20 @@ func (b *Book) FillIn(layers []Layer, account table.ID, cost int64, terms Terms)
 
 // Spend charges an account and the shared capacity, or neither. It fills in d.
 func (b *Book) Spend(ctx context.Context, account string, cost int64, d *Decision) {
+	key := table.IDOf(account)
+	if b.shared == nil && cost > 0 {
+		// Without a record of credit or a tier, an account is a plain key on the default's plan.
+		usual := &b.tiers.of(nil).allowance
+		if _, word, g := b.keys.table.FindWord(key); g != nil && g == usual.shared && takeFromWord(usual.policy, word, b.keys.clock, cost, d) != undecided {
+			if !d.IsFinal() {
+				blame(ctx, b, key, d.RetryAfter)
+			}
+			return
+		}
+	}
 	var storage [2]Layer
 	layers := storage[:b.Layers()]
-	b.FillIn(layers, table.IDOf(account), cost, 0)
+	b.FillIn(layers, key, cost, 0)
 	a := Decide(layers, &Question{})
 	Fold(layers, d)
 	if !d.IsFinal() {
@@ -87,7 +98,7 @@ func (b *Book) Spend(ctx context.Context, account string, cost int64, d *Decisio
 	}
 }
 
-func (b *Book) find(key table.ID, ticketed bool) (s spot, r Returns) {
+func (b *Book) find(key table.ID, ticketed bool) (s spot, r Returns, credit int64) {
 	name := b.name(key)
 	if ticketed {
 		r = b.keys.returns.of(&name)
@@ -97,8 +108,7 @@ func (b *Book) find(key table.ID, ticketed bool) (s spot, r Returns) {
 	if allowance := b.tiers.of(account).allowance.policy; allowance != noAllowance {
 		s = spotAt(ref, allowance, b.keys.clock)
 	}
-	s.credit = account.Spendable()
-	return s, r
+	return s, r, account.Spendable()
 }
 
 // Balance returns an account's standing, and does not add it.

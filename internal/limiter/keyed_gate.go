@@ -46,23 +46,31 @@ func DecideString(ctx context.Context, g *KeyedGate[string], r *Request, d *Deci
 	if p == nil {
 		p = search.Policy()
 	}
-	if !p.Smooth || n <= 0 || k.mayHoldBack() {
-		g.finishDecide(ctx, r, &name, k.takeBegun(search, &name, &g.plan, n, d), d)
-		return
-	}
-	early, late := k.clock.Bounds()
-	bucket := p.Bucket()
-	ticks := bucket.Ticks(early)
-	ref := search.Finish(&name)
-	if ref.Found() && ref.Guest() == g.plan.shared {
-		next, taken := tryTake(ref.Word(), bucket, ticks, n)
-		if taken {
-			d.Allowed, d.Limit, d.Remaining = true, bucket.Burst(), bucket.Left(next, ticks)
-			d.ResetAfter = bucket.UntilFull(next, early)
-			return
+	v := undecided
+	if p.Shape == policy.OneWord && n > 0 && !k.mayHoldBack() {
+		var early time.Duration
+		if p.Smooth {
+			early, _ = k.clock.Bounds()
+		}
+		bucket := p.Bucket()
+		ticks := bucket.Ticks(early)
+		if ref := search.Finish(&name); ref.Found() && ref.Guest() == g.plan.shared {
+			if p.Smooth {
+				if next, taken := tryTake(ref.Word(), bucket, ticks, n); taken {
+					d.Allowed, d.Limit, d.Remaining = true, bucket.Burst(), bucket.Left(next, ticks)
+					d.ResetAfter = bucket.UntilFull(next, early)
+					return
+				}
+			}
+			v = takeFromWord(p, ref.Word(), k.clock, n, d)
 		}
 	}
-	g.finishDecide(ctx, r, &name, k.takeFromRef(ref, &name, &g.plan, early, late, n, d), d)
+	if v == undecided {
+		v = k.takeBegun(search, &name, &g.plan, n, d)
+	}
+	if !v.settles(r.MaxWait) || line.MayListen() {
+		g.finishDecide(ctx, r, &name, v, d)
+	}
 }
 
 // finishDecide is the rest of a Decide whose fast path has given the verdict v.
@@ -70,7 +78,7 @@ func (g *KeyedGate[K]) finishDecide(ctx context.Context, r *Request, name *table
 	if !v.settles(r.MaxWait) {
 		*d = g.keys.takeInTurn(name, g.plan, r.Tokens(), r.MaxWait)
 	}
-	if !d.Allowed {
+	if !d.Allowed && line.MayListen() {
 		id, _ := name.Split()
 		blame(ctx, g, id, d.RetryAfter)
 	}
@@ -114,15 +122,15 @@ func (g *KeyedGate[K]) keyed() *Keyed[K] {
 	return g.keys
 }
 
-func (g *KeyedGate[K]) find(key table.ID, ticketed bool) (s spot, r Returns) {
+func (g *KeyedGate[K]) find(key table.ID, ticketed bool) (_ spot, r Returns, _ int64) {
 	k, name := g.keys, g.name(key)
 	if k.mayHoldBack() && k.holdsBack(&name) {
-		return s, r
+		return spot{}, r, 0
 	}
 	if ticketed {
 		r = k.returns.of(&name)
 	}
-	return spotAt(k.table.Begin(&name).Finish(&name), g.plan.policy, k.clock), r
+	return spotAt(k.table.Find(&name), g.plan.policy, k.clock), r, 0
 }
 
 // spotAt returns where the state of a key lies, under the policy that is named or the table's for nil.

@@ -79,7 +79,7 @@ func (k *Keyed[K]) takeFromRef(ref keyRef[K], name *table.Name[K], under *plan, 
 		word, held := latch.Try(ref.Word())
 		if held {
 			v := takeFromHeld(p, extraAt(ref), k.clock, early, late, n, d)
-			ref.Word().Store(word)
+			latch.Release(ref.Word(), word)
 			return v
 		}
 	}

@@ -167,17 +167,23 @@ func (l *Layer) IsDecided() bool { return l.policy != nil }
 // Undecide drops the layer's outcome.
 func (l *Layer) Undecide() { l.policy = nil }
 
-// Decision returns the layer's own: whether it would admit the request, whatever the others say.
-func (l *Layer) Decision() (d Decision) {
-	d = Decision{Allowed: l.outcome&isAllowed != 0, Never: l.outcome&isNever != 0, Full: l.outcome&isFull != 0}
-	d.Limit, d.Remaining = tick.Sum(l.policy.Limit, l.spare()), l.remaining
+// Describe fills in d with the layer's own decision: whether it would admit the request, whatever the others say.
+func (l *Layer) Describe(d *Decision) {
+	*d = Decision{Limit: tick.Sum(l.policy.Limit, l.spare()), Remaining: l.remaining}
+	d.Allowed, d.Never, d.Full = l.outcome&isAllowed != 0, l.outcome&isNever != 0, l.outcome&isFull != 0
 	if !d.Allowed && !d.Never {
 		d.RetryAfter = time.Duration(l.marks[retryMark])
 	}
 	if l.Terms&isCapacity == 0 { // A quota's ResetAfter is that of the account.
 		d.ResetAfter = l.resetAfter
 	}
-	return d
+}
+
+// MergeInto is Merge for the layer's own decision.
+func (l *Layer) MergeInto(d *Decision, metered bool) {
+	var own Decision
+	l.Describe(&own)
+	Merge(d, &own, l.FixedCost(), metered)
 }
 
 // Unbounded is the decision of no limits, into which Merge folds those of others.
@@ -206,18 +212,24 @@ func Merge(d, part *Decision, fixed int64, metered bool) {
 
 // Fold fills in d with the decision of a gate that has the given layers.
 func Fold(layers []Layer, d *Decision) {
-	*d = Unbounded
+	limit, remaining, resetAfter := Unbounded.Limit, Unbounded.Remaining, time.Duration(0)
 	plain, metered := true, false
 	for i := range layers {
 		l := &layers[i]
-		d.Limit, d.Remaining, d.ResetAfter = min(d.Limit, l.policy.Limit), min(d.Remaining, l.remaining), max(d.ResetAfter, l.resetAfter)
-		plain, metered = plain && l.outcome == isAllowed && l.Terms&^Shared == 0, metered || l.Terms&Fixed == 0
-	}
-	if plain { // The loop above has done what Merge would.
-		return
+		limit, remaining, resetAfter = min(limit, l.policy.Limit), min(remaining, l.remaining), max(resetAfter, l.resetAfter)
+		if l.outcome != isAllowed || l.Terms&^Shared != 0 {
+			plain = false
+		}
+		if l.Terms&Fixed == 0 {
+			metered = true
+		}
 	}
 	*d = Unbounded
+	if plain { // The loop above has done what Merge would.
+		d.Limit, d.Remaining, d.ResetAfter = limit, remaining, resetAfter
+		return
+	}
 	for i := range layers {
-		Merge(d, new(layers[i].Decision()), layers[i].FixedCost(), metered)
+		layers[i].MergeInto(d, metered)
 	}
 }

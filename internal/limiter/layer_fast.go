@@ -8,6 +8,7 @@ import (
 	"github.com/pawl/pawl/internal/clock"
 	"github.com/pawl/pawl/internal/latch"
 	"github.com/pawl/pawl/internal/policy"
+	"github.com/pawl/pawl/internal/table"
 	"github.com/pawl/pawl/internal/tick"
 )
 
@@ -17,7 +18,7 @@ import (
 // An admission holds each word but one, changes that one by a single compare-and-swap, and stores the others.
 // It never waits for a word, so the order is free, and the one is a limiter without keys: those are what goroutines contend for.
 
-// spot is where a state lies.
+// spot is where a state lies. With a fifth field the compiler would keep it in memory, which doubles the cost of a layer.
 type spot struct {
 	// policy is nil if only the general path can answer: the limit is paused or has a line, or its key has several states.
 	policy *policy.Compiled
@@ -25,8 +26,6 @@ type spot struct {
 	// word is nil under Unlimited, and for a key that is new. extra begins the other words.
 	word  *atomic.Word
 	extra *uint64
-	// credit is that of an account.
-	credit int64
 }
 
 // sighting is a layer's state, and what the fast path has read there before it read the clock.
@@ -44,25 +43,27 @@ func decideAtOnce(layers []Layer, takes, ticketed bool) (v verdict, slowest int)
 	var clk *clock.Clock
 	sightings, last := storage[:len(layers)], 0
 	for i := range layers {
-		l := &layers[i]
-		// The count of refunds is read before the take: one in between must count as a later one.
-		s, returns := l.Store.find(l.Key, ticketed)
-		if s.policy == nil || l.Cost <= 0 || l.Terms&isCapacity != 0 && hasStore(layers[:i], l.Store) {
+		l, s := &layers[i], &sightings[i]
+		at := findPlain(l.Store, l.Key, ticketed)
+		l.series, l.returned = 0, 0
+		if at.word == nil {
+			at = l.find(ticketed)
+			if l.Key == keyless {
+				last = i
+			}
+			if at.policy == nil || l.Terms&isCapacity != 0 && hasStore(layers[:i], l.Store) {
+				return undecided, 0
+			}
+		}
+		if l.Cost <= 0 {
 			return undecided, 0
 		}
 		if i == 0 {
-			clk = s.clock
+			clk = at.clock
 		}
-		l.policy, l.series, l.returned = s.policy, returns.Series, returns.Total
-		sightings[i].word, sightings[i].extra, sightings[i].offset = s.word, s.extra, clk.Since(s.clock)
+		l.policy, s.word, s.extra, s.offset = at.policy, at.word, at.extra, clk.Since(at.clock)
 		if s.word != nil {
-			sightings[i].seen = latch.Load(s.word)
-		}
-		if l.Terms&isAccount != 0 {
-			l.marks[creditMark], l.marks[spareMark] = 0, uint64(s.credit)
-		}
-		if l.Key == keyless || layers[last].Key != keyless {
-			last = i
+			s.seen = latch.Load(s.word)
 		}
 	}
 	early, late := clk.Bounds()
@@ -88,6 +89,37 @@ func decideAtOnce(layers []Layer, takes, ticketed bool) (v verdict, slowest int)
 	}
 }
 
+// findPlain is Store.find for the commonest layer, without its calls: a known string key whose state is one word,
+// in a table that has had no refund. For any other, the word is nil.
+func findPlain(store Store, key table.ID, ticketed bool) spot {
+	g, ok := store.(*KeyedGate[string])
+	if !ok {
+		return spot{}
+	}
+	k := g.keyed()
+	if k.mayHoldBack() || ticketed && !k.returns.areZero() {
+		return spot{}
+	}
+	p, word, guest := k.table.FindWord(key)
+	if g.plan.policy != nil {
+		p = g.plan.policy
+	}
+	if p.Shape != policy.OneWord || guest != g.plan.shared {
+		return spot{}
+	}
+	return spot{policy: p, clock: k.clock, word: word}
+}
+
+// find is Store.find. The count of refunds is read before the take: one in between must count as a later one.
+func (l *Layer) find(ticketed bool) spot {
+	at, returns, credit := l.Store.find(l.Key, ticketed)
+	l.series, l.returned = returns.Series, returns.Total
+	if l.Terms&isAccount != 0 {
+		l.marks[creditMark], l.marks[spareMark] = 0, uint64(credit)
+	}
+	return at
+}
+
 func hasStore(layers []Layer, s Store) bool {
 	for i := range layers {
 		if layers[i].Store == s {
@@ -97,33 +129,45 @@ func hasStore(layers []Layer, s Store) bool {
 	return false
 }
 
-// takeWord is takeWithin for a layer. It leaves the headroom of a quota's shared capacity.
-func (l *Layer) takeWord(seen atomic.State, slack time.Duration) (next atomic.State, ok bool) {
-	if headroom := -l.spare(); headroom > 0 {
-		if _, ok := l.policy.Meter.Take(seen, l.at, tick.Sum(l.Cost, headroom)); !ok {
-			return 0, false
-		}
+// takeWord works out the take from a word. It gives the layer its decision and, as its mark, the word that the take leaves.
+// It leaves the headroom of a quota's shared capacity.
+func (l *Layer) takeWord(seen atomic.State, slack time.Duration) bool {
+	bucket := l.policy.Bucket()
+	ticks := bucket.Scale().At(l.at)
+	next, ok := takeWithin(l.policy, seen, l.at, l.at+slack, l.Cost)
+	if !ok {
+		return false
 	}
-	return takeWithin(l.policy, seen, l.at, l.at+slack, l.Cost)
+	left := bucket.Left(uint64(next), ticks)
+	l.marks[0] = uint64(next)
+	l.describe(left, bucket.UntilFull(uint64(next), l.at))
+	return left >= -l.spare()
 }
 
-// mayAdmit reports whether every state of one word has the tokens. It gives each layer its time, and as its mark the word that a take leaves.
+// mayAdmit reports whether every state of one word has the tokens. It gives each layer its time.
 func mayAdmit(layers []Layer, sightings []sighting, early, late time.Duration) bool {
+	sightings = sightings[:len(layers)]
 	for i := range layers {
 		l, s := &layers[i], &sightings[i]
-		l.at = early + s.offset
-		ok := l.at >= 0
+		now := early + s.offset
+		l.at, l.outcome = now, isAllowed
 		switch p := l.policy; {
-		case !ok || s.word == nil:
-			ok = ok && p.Shape == policy.Stateless
-		case p.Smooth && l.Terms&isCapacity == 0:
-			l.marks[0], ok = p.Bucket().Take(uint64(s.seen), p.Bucket().Ticks(l.at), l.Cost)
-		case p.Shape == policy.OneWord:
-			var next atomic.State
-			next, ok = l.takeWord(s.seen, late-early)
-			l.marks[0] = uint64(next)
-		}
-		if !ok {
+		case now < 0:
+			return false
+		case s.word == nil:
+			if p.Shape != policy.Stateless {
+				return false
+			}
+			l.describe(p.Limit, 0)
+		case p.Smooth && !l.IsOfQuota(): // This is takeWord without its calls.
+			bucket := p.Bucket()
+			ticks := bucket.Ticks(now)
+			next, ok := bucket.Take(uint64(s.seen), ticks, l.Cost)
+			if !ok {
+				return false
+			}
+			l.marks[0], l.remaining, l.resetAfter = next, bucket.Left(next, ticks), bucket.UntilFull(next, now)
+		case p.Shape == policy.OneWord && !l.takeWord(s.seen, late-early):
 			return false
 		}
 	}
@@ -132,67 +176,79 @@ func mayAdmit(layers []Layer, sightings []sighting, early, late time.Duration) b
 
 // charge takes the tokens that mayAdmit has seen, or changes nothing. slack is the distance between the bounds.
 func charge(layers []Layer, sightings []sighting, last int, slack time.Duration) bool {
-	var before [FewLayers]atomic.State
-	var holds uint8
-	ok := true
-	for n := 1; n <= len(layers) && ok; n++ {
-		i := last + n
-		if i >= len(layers) {
-			i -= len(layers)
-		}
-		switch l, s := &layers[i], &sightings[i]; {
-		case s.word == nil:
-		case l.policy.Shape == policy.OneWord:
-			before[i], ok = l.swapWord(s, i == last, slack)
-			if ok && i != last {
-				holds |= 1 << i
-			}
-		default:
-			before[i], ok = latch.Try(s.word)
-			if ok {
-				holds |= 1 << i
-				ok = l.policy.Set.Admits(s.extraWords(l.policy), l.at, l.at+slack, l.Cost)
+	sightings = sightings[:len(layers)]
+	count, ok := 0, true
+	for ; count < len(layers); count++ {
+		if s := &sightings[count]; count != last && s.word != nil {
+			l := &layers[count]
+			ok = l.policy.Shape == policy.OneWord && s.word.CompareAndSwap(s.seen, latch.Held) || l.hold(s, slack)
+			if !ok {
+				break
 			}
 		}
 	}
-	for i := range layers {
-		l, s, word := &layers[i], &sightings[i], before[i]
-		switch p := l.policy; {
+	if l, s := &layers[last], &sightings[last]; ok && s.word != nil {
+		// Linearizes: admission.
+		if l.policy.Shape != policy.OneWord || !s.word.CompareAndSwap(s.seen, atomic.State(l.marks[0])) {
+			ok = l.takeLast(s, slack)
+		}
+	}
+	for i := range count {
+		switch l, s := &layers[i], &sightings[i]; {
+		case i == last || s.word == nil:
 		case !ok:
-		case p.Shape == policy.OneWord:
-			word = atomic.State(l.marks[0])
-			bucket := p.Bucket()
-			l.describe(bucket.Left(l.marks[0], bucket.Scale().At(l.at)), bucket.UntilFull(l.marks[0], l.at))
+			latch.Release(s.word, s.seen)
+		case l.policy.Shape == policy.OneWord:
+			latch.Release(s.word, atomic.State(l.marks[0]))
 		default:
-			state := policy.State{Policy: p, Extra: s.extraWords(p)}
-			state.Book(l.at, l.at, l.Cost)
-			state.Mark(&l.marks)
-			l.describeState(&state, l.at)
+			l.takeHeld(s)
 		}
-		if holds>>i&1 != 0 {
-			s.word.Store(word)
-		}
-		l.outcome = isAllowed
 	}
 	return ok
 }
 
-// swapWord holds a word that has the layer's tokens or, for the last, takes them. It returns the word as it was.
-func (l *Layer) swapWord(s *sighting, isLast bool, slack time.Duration) (seen atomic.State, ok bool) {
-	for seen, next := s.seen, atomic.State(l.marks[0]); ; {
-		l.marks[0] = uint64(next)
-		if !isLast {
-			next = latch.Held
+// hold holds a state if it has the layer's tokens. It may have changed since it was seen.
+func (l *Layer) hold(s *sighting, slack time.Duration) (ok bool) {
+	s.seen, ok = latch.Try(s.word)
+	if !ok {
+		return false
+	}
+	if l.policy.Shape == policy.OneWord {
+		ok = l.takeWord(s.seen, slack)
+	} else {
+		ok = l.policy.Set.Admits(s.extraWords(l.policy), l.at, l.at+slack, l.Cost)
+	}
+	if !ok {
+		latch.Release(s.word, s.seen)
+	}
+	return ok
+}
+
+// takeLast charges a state that has changed since it was seen, or has several words. One word is not held, so its other users never wait.
+func (l *Layer) takeLast(s *sighting, slack time.Duration) bool {
+	for l.policy.Shape == policy.OneWord {
+		seen := latch.Load(s.word)
+		if !l.takeWord(seen, slack) {
+			return false
 		}
-		if s.word.CompareAndSwap(seen, next) { // For the last, linearizes: admission.
-			return seen, true
-		}
-		seen = latch.Load(s.word)
-		next, ok = l.takeWord(seen, slack)
-		if !ok {
-			return 0, false
+		if s.word.CompareAndSwap(seen, atomic.State(l.marks[0])) {
+			return true
 		}
 	}
+	ok := l.hold(s, slack)
+	if ok {
+		l.takeHeld(s)
+	}
+	return ok
+}
+
+// takeHeld charges a state of several words, and releases it.
+func (l *Layer) takeHeld(s *sighting) {
+	state := policy.State{Policy: l.policy, Extra: s.extraWords(l.policy)}
+	state.Book(l.at, l.at, l.Cost)
+	state.Mark(&l.marks)
+	l.describeState(&state, l.at)
+	latch.Release(s.word, s.seen)
 }
 
 func (s *sighting) extraWords(p *policy.Compiled) []uint64 { return unsafe.Slice(s.extra, p.Width()) }
@@ -220,14 +276,14 @@ func look(layers []Layer, sightings []sighting, early, late time.Duration) (v ve
 				v = undecided
 			}
 		case l.policy.Shape == policy.OneWord:
-			state := policy.State{Policy: l.policy, Word: s.seen}
+			bucket, state := l.policy.Bucket(), uint64(s.seen)
 			if needed > 0 {
-				at = state.Earliest(now, needed)
+				at = max(now, bucket.Earliest(state, needed))
 			}
 			if at > now && at <= refusesUntil(early, late)+s.offset {
 				return undecided, 0
 			}
-			l.describeState(&state, now)
+			l.describe(bucket.Remaining(state, now), timeUntil(bucket.Scale().When(state), now))
 		default:
 			word, ok := latch.Try(s.word)
 			if !ok {
@@ -238,11 +294,14 @@ func look(layers []Layer, sightings []sighting, early, late time.Duration) (v ve
 				now, at = earliestOfHeld(&state, l.Store.timeBase(), needed)
 			}
 			l.describeState(&state, now)
-			s.word.Store(word)
+			latch.Release(s.word, word)
 		}
-		l.setVerdict(&Decision{Allowed: at == now, Never: at == tick.Never, RetryAfter: at - now})
-		if wait := waitUntil(at, now); wait > longest {
-			v, slowest, longest = refused, i, wait
+		l.outcome = isAllowed
+		if at > now {
+			l.setVerdict(&Decision{Never: at == tick.Never, RetryAfter: at - now})
+			if wait := waitUntil(at, now); wait > longest {
+				v, slowest, longest = refused, i, wait
+			}
 		}
 	}
 	return v, slowest

@@ -148,7 +148,9 @@ func (l *Limiter) Peek() Decision {
 func (l *Limiter) Decide(ctx context.Context, n int64, maxWait time.Duration, d *Decision) {
 	v := undecided
 	// The commonest case is written out, which saves an eighth of the call that every adapter makes.
-	if g := l.generation(); g.policy.Smooth && g.stripes == nil && n > 0 && !l.mayHoldBack() {
+	switch g := l.generation(); {
+	case g.stripes != nil || n <= 0 || l.mayHoldBack():
+	case g.policy.Smooth:
 		bucket, seen := g.policy.Bucket(), g.word.Load()
 		early, late := l.clock.Bounds()
 		ticks := bucket.Ticks(early)
@@ -158,7 +160,12 @@ func (l *Limiter) Decide(ctx context.Context, n int64, maxWait time.Duration, d 
 			d.ResetAfter = bucket.UntilFull(next, early)
 			return
 		}
-		v = takeFromWordSlow(&g.policy, &g.word, seen, &l.clock, early, late, n, d)
+		v = refused
+		if !refusesSurely(bucket, seen, early, late, n, d) {
+			v = takeFromWordSlow(&g.policy, &g.word, &l.clock, early, late, n, d)
+		}
+	case g.policy.Shape == policy.OneWord:
+		v = takeFromWord(&g.policy, &g.word, &l.clock, n, d)
 	}
 	if v == undecided {
 		v = l.takeNow(n, d)
@@ -166,7 +173,7 @@ func (l *Limiter) Decide(ctx context.Context, n int64, maxWait time.Duration, d 
 	if !v.settles(maxWait) {
 		*d = l.takeInTurn(n, maxWait)
 	}
-	if !d.Allowed {
+	if !d.Allowed && line.MayListen() {
 		blame(ctx, l, table.ID{}, d.RetryAfter)
 	}
 }

@@ -58,10 +58,10 @@ func (l *Limiter) timeBase() *clock.Clock {
 	return &l.clock
 }
 
-func (l *Limiter) find(_ table.ID, ticketed bool) (s spot, r Returns) {
+func (l *Limiter) find(_ table.ID, ticketed bool) (s spot, r Returns, _ int64) {
 	g := l.generation()
 	if l.mayHoldBack() && l.holdsBack() {
-		return s, r
+		return s, r, 0
 	}
 	if ticketed {
 		r = g.returns()
@@ -70,7 +70,7 @@ func (l *Limiter) find(_ table.ID, ticketed bool) (s spot, r Returns) {
 	if g.policy.Shape != policy.Stateless {
 		s.word = &g.word
 	}
-	return s, r
+	return s, r, 0
 }
 
 func (l *Limiter) hold(table.ID, access, time.Duration) held {

@@ -88,6 +88,9 @@ func (returnsPolicy) FreshAt(_ pawlatomic.State, words []uint64) time.Duration {
 	return time.Duration(words[untilWord])
 }
 
+// areZero reports whether of would do nothing but return zero.
+func (rs *keyReturns[K]) areZero() bool { return rs.wanted.Load() && rs.table.Load() == nil }
+
 // of returns the count of a key, for a ticket.
 func (rs *keyReturns[K]) of(name *table.Name[K]) (r Returns) {
 	if !rs.wanted.Load() {

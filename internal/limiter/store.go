@@ -35,8 +35,8 @@ type Store interface {
 	order() rank
 	timeBase() *clock.Clock
 
-	// find is for the fast path. With ticketed, it also does what returnsOf does.
-	find(key table.ID, ticketed bool) (spot, Returns)
+	// find is for the fast path. With ticketed, it also does what returnsOf does. Only an account has credit.
+	find(key table.ID, ticketed bool) (_ spot, _ Returns, credit int64)
 	// hold stops every change to a state until the result is released. The caller must hold no other.
 	// at is the time of the request, or present.
 	hold(key table.ID, a access, at time.Duration) held

@@ -39,16 +39,11 @@ const likelyRefusal = 200 * time.Microsecond
 
 // takeFromWord is for a one-word state. It is undecided only if the word is sealed.
 func takeFromWord(p *policy.Compiled, word *atomic.Word, clk *clock.Clock, n int64, d *Decision) verdict {
-	seen := word.Load() // Linearizes: refusal.
-	// With a burst of 1, a Decision that admits needs the exact time. So it goes by the fast clock only if a refusal is likely.
+	seen, bucket := word.Load(), p.Bucket() // Linearizes: refusal.
 	var early, late time.Duration
-	if !p.Smooth && (p.NeedsExactTime || d != nil && p.Limit == 1 && p.Meter.FullAt(seen) < clk.Recent()+likelyRefusal) {
-		early = clk.Now()
-		late = early
-	} else {
+	switch {
+	case p.Smooth:
 		early, late = clk.Bounds()
-	}
-	if bucket := p.Bucket(); p.Smooth {
 		ticks := bucket.Ticks(early)
 		for latest := seen; ; latest = word.Load() {
 			next, ok := bucket.Take(uint64(latest), ticks, n)
@@ -63,25 +58,32 @@ func takeFromWord(p *policy.Compiled, word *atomic.Word, clk *clock.Clock, n int
 				return admitted
 			}
 		}
-	} else if ticks, same := bucket.Scale().Between(early, late); same {
-		next, ok := bucket.Take(uint64(seen), ticks, n)
-		if ok && word.CompareAndSwap(seen, atomic.State(next)) { // Linearizes: admission.
-			if d != nil {
-				d.Allowed = true
-				describeTaken(p, d, atomic.State(next), early)
+	case p.Limit == 1 && d != nil && bucket.Scale().When(uint64(seen)) > clk.Recent()+likelyRefusal:
+		early, late = clk.Bounds()
+	case p.NeedsExactTime || p.Limit == 1 && d != nil: // With a burst of 1, a Decision that admits needs the exact time.
+		early = clk.Now()
+		late = early
+	default:
+		early, late = clk.Bounds()
+		if ticks, same := bucket.Scale().Between(early, late); same {
+			next, ok := bucket.Take(uint64(seen), ticks, n)
+			if ok && word.CompareAndSwap(seen, atomic.State(next)) { // Linearizes: admission.
+				if d != nil {
+					d.Allowed = true
+					describeTaken(p, d, atomic.State(next), early)
+				}
+				return admitted
 			}
-			return admitted
 		}
 	}
-	return takeFromWordSlow(p, word, seen, clk, early, late, n, d)
-}
-
-// takeFromWordSlow is takeFromWord for all but the commonest case. The bounds were read after the state seen.
-func takeFromWordSlow(p *policy.Compiled, word *atomic.Word, seen atomic.State, clk *clock.Clock, early, late time.Duration, n int64, d *Decision) verdict {
-	if refusesSurely(p, seen, early, late, n, d) {
+	if refusesSurely(bucket, seen, early, late, n, d) {
 		return refused
 	}
-	// The caller may have lost a race for the state seen.
+	return takeFromWordSlow(p, word, clk, early, late, n, d)
+}
+
+// takeFromWordSlow is the rest of takeFromWord: the caller has lost a race, or the answer depends on where between the bounds the present is.
+func takeFromWordSlow(p *policy.Compiled, word *atomic.Word, clk *clock.Clock, early, late time.Duration, n int64, d *Decision) verdict {
 	for seen := word.Load(); ; {
 		switch next, ok := takeWithin(p, seen, early, late, n); {
 		case ok && word.CompareAndSwap(seen, next): // Linearizes: admission.
@@ -99,7 +101,7 @@ func takeFromWordSlow(p *policy.Compiled, word *atomic.Word, seen atomic.State, 
 			seen = word.Load()
 			early = clk.Now()
 			late = early
-			if refusesSurely(p, seen, early, late, n, d) {
+			if refusesSurely(p.Bucket(), seen, early, late, n, d) {
 				return refused
 			}
 		}
@@ -139,7 +141,7 @@ func takeFromMultiWord(p *policy.Compiled, word *atomic.Word, extra []uint64, cl
 		return undecided
 	}
 	v := takeFromHeld(p, extra, clk, early, late, n, d)
-	word.Store(seen)
+	latch.Release(word, seen)
 	return v
 }
 
@@ -202,22 +204,22 @@ func earliestOfHeld(s *policy.State, clk *clock.Clock, n int64) (now, at time.Du
 }
 
 // refusesSurely refuses n tokens that a one-word state surely lacks, by bounds that were read after it.
-func refusesSurely(p *policy.Compiled, seen atomic.State, early, late time.Duration, n int64, d *Decision) bool {
-	bucket := p.Bucket()
-	next, ok := bucket.Take(uint64(seen), bucket.Scale().At(refusesUntil(early, late)), n)
-	if ok || seen.Sealed() {
+func refusesSurely(bucket *tick.Bucket, seen atomic.State, early, late time.Duration, n int64, d *Decision) bool {
+	state := uint64(seen)
+	switch {
+	case seen.Sealed():
+		return false
+	case d == nil: // That needs no division.
+		_, ok := bucket.Take(state, bucket.Scale().At(refusesUntil(early, late)), n)
+		return !ok
+	}
+	at := bucket.Earliest(state, n)
+	if at <= refusesUntil(early, late) {
 		return false
 	}
-	if d == nil {
-		return true
-	}
-	at := tick.Never
-	if n <= p.Limit { // Then the bucket is in use, and next is its state and the cost.
-		at = bucket.Scale().When(next - bucket.Depth())
-	}
-	d.Never, d.RetryAfter, d.Limit, d.ResetAfter = at == tick.Never, timeUntil(at, early), p.Limit, timeUntil(p.Meter.FullAt(seen), early)
+	d.Never, d.RetryAfter, d.Limit, d.ResetAfter = at == tick.Never, timeUntil(at, early), bucket.Burst(), timeUntil(bucket.Scale().When(state), early)
 	if n > 1 { // Otherwise nothing remains.
-		d.Remaining = p.Meter.Remaining(seen, early)
+		d.Remaining = bucket.Remaining(state, early)
 	}
 	return true
 }

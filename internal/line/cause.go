@@ -57,6 +57,9 @@ func (l *Listener) Value(key any) any {
 	return l.Context.Value(key)
 }
 
+// MayListen is false only if no context has a listener.
+func MayListen() bool { return everListened.Load() }
+
 // ListenerOf returns nil unless a line is asking.
 func ListenerOf(ctx context.Context) *Listener {
 	if !everListened.Load() || ctx == nil {

@@ -5,20 +5,24 @@
 package once
 
 import (
-	"sync"
 	"sync/atomic"
+
+	"github.com/pawl/pawl/internal/cacheline"
 )
 
 const blockBits = 4000
 
 type block struct {
 	bits [blockBits / 32]atomic.Uint32
-	// used counts the bits that have been given out. Only whoever has the block from the pool uses it.
-	used uint32
+	// used counts the bits that have been given out.
+	used atomic.Uint32
 }
 
-// blocks has those with bits to spare. A pool keeps one for each processor, so that cores do not contend.
-var blocks = sync.Pool{New: func() any { return new(block) }}
+// blocks has those with bits to spare. Goroutines that meet at one move apart, so that cores do not contend.
+var (
+	blocks [256]atomic.Pointer[block]
+	picker cacheline.Picker
+)
 
 // Flags is some flags that can each be raised once.
 type Flags struct {
@@ -28,13 +32,17 @@ type Flags struct {
 
 // New returns up to 64 flags, none of which is raised.
 func New(count int) Flags {
-	b := blocks.Get().(*block)
-	f := Flags{b, b.used}
-	b.used += uint32(count)
-	if b.used+64 <= blockBits {
-		blocks.Put(b)
+	for caller := cacheline.Self(); ; picker.Move(caller) {
+		current := &blocks[picker.Shard(caller, uint32(len(blocks)))]
+		b := current.Load()
+		if b == nil || b.used.Load()+64 > blockBits {
+			b = new(block)
+			current.Store(b)
+		}
+		if used := b.used.Load(); used+64 <= blockBits && b.used.CompareAndSwap(used, used+uint32(count)) {
+			return Flags{b, used}
+		}
 	}
-	return f
 }
 
 // Raise raises a flag, and reports whether this call was the first to do so.

@@ -7,59 +7,64 @@ import (
 	"math/rand/v2"
 )
 
-// longestDigested is the most bytes that a digest takes as they are. A longer key is first reduced by SHA-256.
-const longestDigested = 1024
+const (
+	blockSize = 16
+	// longestDigested is the most bytes that a digest takes as they are. A longer key is first reduced by SHA-256.
+	longestDigested = 1024
+)
 
-// uint192 has its least significant word first.
-type uint192 [3]uint64
+type uint128 struct{ low, high uint64 }
 
-// digestKey is the secret of a multilinear hash: an offset, and a factor for the length and for each eight bytes of the input.
+// digestKey is the secret of two independent hashes of 64 bits. Each has two stages, whose odds of a collision are proven:
 //
-// The hash is the top 128 bits of offset + factor[0]*word[0] + factor[1]*word[1] + ... modulo 2^192. That family is strongly universal
-// (Dietzfelbinger 1996): for any two different inputs, every pair of results is equally likely. So any 120 of those bits collide
-// with odds of exactly 1 in 2^120, whoever chooses the inputs. That needs the results to stay secret, and they never leave the process.
+//   - NH, as in UMAC: the length plus (a+k1)*(b+k2) for each block of two words a and b, modulo 2^128. At most 2 in 2^64.
+//   - Multiply-shift: the top bits of that sum times an odd factor. At most 2 in 2^n for n bits.
+//
+// So 127 of the bits collide with odds below 1 in 2^123, whoever chooses the inputs. That needs the results to stay secret,
+// and they never leave the process.
 type digestKey struct {
-	offset, length uint192
-	factors        [longestDigested / 8]uint192
+	factors [2]uint128
+	blocks  [longestDigested / blockSize][2]uint128
 }
 
 func newDigestKey(random func() uint64) *digestKey {
-	draw := func() uint192 { return uint192{random(), random(), random()} }
-	k := &digestKey{offset: draw(), length: draw()}
-	for i := range k.factors {
-		k.factors[i] = draw()
+	draw := func() uint128 { return uint128{random() | 1, random()} }
+	k := &digestKey{factors: [2]uint128{draw(), draw()}}
+	for i := range k.blocks {
+		k.blocks[i] = [2]uint128{{random(), random()}, {random(), random()}}
 	}
 	return k
 }
 
 var digestSecret = newDigestKey(rand.Uint64)
 
-// sum takes at least eight bytes.
-func (k *digestKey) sum(b []byte) (low, high uint64) {
-	length := uint64(len(b))
-	if length > longestDigested {
-		reduced := sha256.Sum256(b)
-		b = reduced[:]
+// sum takes at least one block.
+func (k *digestKey) sum(b []byte) (first, second uint64) {
+	x := uint128{low: uint64(len(b))}
+	y := x
+	if len(b) > longestDigested {
+		b = new(sha256.Sum256(b))[:]
 	}
-	s0, s1, s2 := k.length.timesPlus(length, k.offset[0], k.offset[1], k.offset[2])
-	// The last word may overlap the one before it. Two inputs of one length still differ in some word.
-	last := binary.LittleEndian.Uint64(b[len(b)-8:])
-	factors := k.factors[:(len(b)+7)/8]
-	for i := range factors[1:] {
-		s0, s1, s2 = factors[i+1].timesPlus(binary.LittleEndian.Uint64(b[8*i:]), s0, s1, s2)
+	// The last block may overlap the one before it. Two inputs of one length still differ in some block.
+	last, keys := b[len(b)-blockSize:], k.blocks[1:]
+	for i := 0; len(b) > blockSize && i < len(keys); b, i = b[blockSize:], i+1 {
+		low, high, key := binary.LittleEndian.Uint64(b), binary.LittleEndian.Uint64(b[8:]), &keys[i]
+		x, y = x.plusProduct(low+key[0].low, high+key[0].high), y.plusProduct(low+key[1].low, high+key[1].high)
 	}
-	_, low, high = factors[0].timesPlus(last, s0, s1, s2)
-	return low, high
+	low, high, key := binary.LittleEndian.Uint64(last), binary.LittleEndian.Uint64(last[8:]), &k.blocks[0]
+	x, y = x.plusProduct(low+key[0].low, high+key[0].high), y.plusProduct(low+key[1].low, high+key[1].high)
+	return x.topOfProduct(k.factors[0]), y.topOfProduct(k.factors[1])
 }
 
-// timesPlus returns f*word + s, modulo 2^192.
-func (f *uint192) timesPlus(word, s0, s1, s2 uint64) (_, _, _ uint64) {
-	high0, low0 := bits.Mul64(f[0], word)
-	high1, low1 := bits.Mul64(f[1], word)
-	s0, carry := bits.Add64(s0, low0, 0)
-	s1, carry = bits.Add64(s1, high0, carry)
-	s2, _ = bits.Add64(s2, high1, carry)
-	s1, carry = bits.Add64(s1, low1, 0)
-	s2, _ = bits.Add64(s2, f[2]*word, carry)
-	return s0, s1, s2
+func (u uint128) plusProduct(a, b uint64) uint128 {
+	high, low := bits.Mul64(a, b)
+	low, carry := bits.Add64(u.low, low, 0)
+	high, _ = bits.Add64(u.high, high, carry)
+	return uint128{low, high}
+}
+
+// topOfProduct returns the top word of a product modulo 2^128.
+func (u uint128) topOfProduct(v uint128) uint64 {
+	high, _ := bits.Mul64(u.low, v.low)
+	return high + u.low*v.high + u.high*v.low
 }

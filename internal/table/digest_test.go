@@ -12,35 +12,38 @@ import (
 	"github.com/pawl/pawl/internal/testkit/check"
 )
 
-func (f uint192) big() *big.Int {
+func bigOf(words ...uint64) *big.Int {
 	n := new(big.Int)
-	for _, word := range slices.Backward(f[:]) {
+	for _, word := range slices.Backward(words) {
 		n.Lsh(n, 64).Add(n, new(big.Int).SetUint64(word))
 	}
 	return n
 }
 
-// The bound on collisions holds only for the exact sum, so a lost carry must show.
-func TestDigestIsTheMultilinearSum(t *testing.T) {
+// The bound on collisions holds only for the exact sums, so a lost carry must show.
+func TestDigestIsNHAndMultiplyShift(t *testing.T) {
 	source := rand.NewChaCha8([32]byte{1})
 	key := newDigestKey(source.Uint64)
-	for length := 8; length <= longestDigested+20; length++ {
+	for length := blockSize; length <= longestDigested+20; length++ {
 		input := make([]byte, length)
 		check.Must(source.Read(input))
-		low, high := key.sum(input)
+		var got [2]uint64
+		got[0], got[1] = key.sum(input)
 		if length > longestDigested {
 			input = new(sha256.Sum256(input))[:]
 		}
-		words := []uint64{uint64(length), binary.LittleEndian.Uint64(input[len(input)-8:])}
-		for ; len(input) > 8; input = input[8:] {
-			words = append(words, binary.LittleEndian.Uint64(input))
+		blocks := slices.Collect(slices.Chunk(input, blockSize))
+		blocks[len(blocks)-1] = input[len(input)-blockSize:]
+		for half, factor := range key.factors {
+			want := bigOf(uint64(length))
+			for i, block := range blocks {
+				k := key.blocks[(i+1)%len(blocks)][half]
+				want.Add(want, new(big.Int).Mul(bigOf(binary.LittleEndian.Uint64(block)+k.low), bigOf(binary.LittleEndian.Uint64(block[8:])+k.high)))
+			}
+			want.Mul(want, bigOf(factor.low, factor.high)).Mod(want, bigOf(0, 0, 1)).Rsh(want, 64)
+			check.Equal(t, fmt.Sprint(length, " bytes"), got[half], want.Uint64())
+			check.Equal(t, "the factor's lowest bit", factor.low&1, 1)
 		}
-		want := key.offset.big()
-		for i, factor := range append([]uint192{key.length}, key.factors[:len(words)-1]...) {
-			want.Add(want, new(big.Int).Mul(factor.big(), new(big.Int).SetUint64(words[i])))
-		}
-		want.Rsh(want, 64).Mod(want, new(big.Int).Lsh(big.NewInt(1), 128))
-		check.Equal(t, fmt.Sprint(length, " bytes"), uint192{low, high}.big().String(), want.String())
 	}
 }
 

@@ -20,7 +20,6 @@ type identity struct{ low, high uint64 }
 const (
 	tagShift          = 56
 	tagInteger uint64 = (longestInline + 1 + iota) << tagShift
-	tagDigest
 	// tagUnequal is the one identity of all keys that differ from themselves, as NaN does. Each would otherwise be new for ever.
 	tagUnequal
 	// tagZero is that of the zero key. Under the purego tag, maphash panics on a nil interface.
@@ -29,6 +28,8 @@ const (
 	tagRetired
 	// tagHash marks an identity that is only a hash. The key itself is stored beside it, and compared.
 	tagHash
+	// tagDigest is a single bit, which no other tag has, so that a digest keeps the other 127.
+	tagDigest uint64 = 1 << 63
 )
 
 // These and digestSecret are secret, so that whoever chooses keys cannot make two of them collide. The generator is ChaCha8, seeded by the system.
@@ -118,7 +119,7 @@ func identifyBytes(b []byte) identity {
 	switch {
 	case n > longestInline:
 		low, high := digestSecret.sum(b)
-		return identity{low, high>>8 | tagDigest}
+		return identity{low, high>>1 | tagDigest}
 	case n >= 8:
 		return identity{little.Uint64(b), little.Uint64(b[n-8:])>>(8*uint(16-n)) | tag}
 	case n >= 4:

@@ -3,7 +3,7 @@
 // # Finding a key
 //
 // With a million keys, a decision costs little more than its misses to memory, so the layout aims at one. A key is first reduced
-// to an identity of 16 bytes: the key itself if it is short, and otherwise 120 bits of a hash with a secret seed,
+// to an identity of 16 bytes: the key itself if it is short, and otherwise 127 bits of a hash with a secret seed,
 // which no two keys share but for odds of 1 in 10^18 among a billion (identity.go). The identity lies in a slot
 // right beside the state, which is one word and any extra words. So the miss that finds the key has also fetched its state.
 //
@@ -139,6 +139,17 @@ type Ref[K comparable, P Policy, G Guest] struct {
 
 // Find looks a key up.
 func (t *Table[K, P, G]) Find(name *Name[K]) Ref[K, P, G] { return t.Begin(name).Finish(name) }
+
+// FindWord is Find for a string, and returns what its Ref would. word is nil unless the key is found.
+func (t *Table[K, P, G]) FindWord(key ID) (policy P, word *atomic.Word, guest G) {
+	h := key.id.hash()
+	s := t.shard(h).segment(h)
+	if slot := probe(s.words, s.stride, s.home(h), key.id); slot >= 0 {
+		word = s.word(slot)
+		guest, _ = s.guest(slot)
+	}
+	return s.policy, word, guest
+}
 
 // Search is a Find that has been begun. Its slot is on the way from memory, so other work until Finish is free.
 type Search[K comparable, P Policy, G Guest] struct {

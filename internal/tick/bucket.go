@@ -7,7 +7,7 @@ import (
 
 // Bucket is what an atomic.Meter is made of. Its state is the tick at which it is full again.
 //
-// Its methods are the steps of the commonest take, from a bucket that refills evenly. Each is small enough to be inlined.
+// Ticks, Take, Left and UntilFull are the steps of the commonest take, from a bucket that refills evenly. Each is small enough to be inlined.
 type Bucket struct {
 	scale Scale
 	// depth is the burst in ticks.
@@ -44,6 +44,20 @@ func (b *Bucket) Take(state, ticks uint64, n int64) (next uint64, ok bool) {
 	return next, next <= ticks+b.depth && int64(state) >= 0 && uint64(n) <= uint64(b.burst)
 }
 
+// Earliest returns the least time at which an open state has n tokens, or Never.
+func (b *Bucket) Earliest(state uint64, n int64) time.Duration {
+	if uint64(n) > uint64(b.burst) {
+		return Never
+	}
+	return b.scale.When(max(state+uint64(n)*b.scale.Cost, b.depth) - b.depth)
+}
+
+// Remaining returns the whole tokens that a state has at a time.
+func (b *Bucket) Remaining(state uint64, now time.Duration) int64 {
+	ticks := b.scale.At(now)
+	return b.Left(min(max(state, ticks), ticks+b.depth), ticks)
+}
+
 // Left returns the whole tokens at a tick, for a state that is neither full before then nor in debt.
 func (b *Bucket) Left(state, ticks uint64) int64 {
 	return int64((ticks + b.depth - state) / b.scale.Cost)
@@ -51,12 +65,13 @@ func (b *Bucket) Left(state, ticks uint64) int64 {
 
 // UntilFull returns the time from now until such a state is full, or 0 if it never is.
 func (b *Bucket) UntilFull(state uint64, now time.Duration) time.Duration {
-	if b.scale.isNanoseconds() {
+	if b.scale.isNanoseconds {
 		return time.Duration(state) - now
 	}
 	return b.untilFull(state, now)
 }
 
+//go:noinline
 func (b *Bucket) untilFull(state uint64, now time.Duration) time.Duration {
 	if at := b.scale.When(state); at != Never {
 		return max(at-now, 0)

@@ -38,6 +38,8 @@ type Scale struct {
 	// phase is how far into its step the epoch lies.
 	phase   uint64
 	stepped bool
+	// isNanoseconds is set if a tick is one, as it is for most rates.
+	isNanoseconds bool
 	// calendar, unless it is 0, says when the steps are. phase is then the epoch in Unix time.
 	calendar calendar.ID
 }
@@ -81,6 +83,7 @@ func (s *Scale) fit(burst int64) bool {
 	if depth >= Max {
 		return false
 	}
+	s.isNanoseconds = s.ticks == s.nanos && !s.stepped
 	s.Horizon = s.reach(Max-depth+1) - 1
 	return s.Horizon >= Lifetime
 }
@@ -122,18 +125,21 @@ func (s *Scale) steps(now uint64) uint64 {
 
 // When returns the least time at which At has reached tick, or Never.
 func (s *Scale) When(tick uint64) time.Duration {
-	when := Duration(tick)
-	if !s.isNanoseconds() {
-		when = s.reach(tick)
+	if s.isNanoseconds && tick <= uint64(s.Horizon) {
+		return time.Duration(tick)
 	}
-	if when <= s.Horizon {
+	return s.when(tick)
+}
+
+// when is apart from When so that that is inlined.
+//
+//go:noinline
+func (s *Scale) when(tick uint64) time.Duration {
+	if when := s.reach(tick); when <= s.Horizon {
 		return when
 	}
 	return Never
 }
-
-// isNanoseconds reports whether a tick is a nanosecond, as it is for most rates.
-func (s *Scale) isNanoseconds() bool { return s.ticks == s.nanos && !s.stepped }
 
 // reach inverts at, without regard to the horizon.
 func (s *Scale) reach(tick uint64) time.Duration {
