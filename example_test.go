@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"log"
+	"math"
 	"os"
 	"strings"
 	"time"
@@ -61,6 +62,21 @@ func ExampleLimiter_Reserve() {
 	// Output:
 	// true after 1h0m0s
 	// the next is after 1h0m0s
+}
+
+// A refusal has no Delay. Where one number must say when to act, as for a work queue, it stands for never.
+func ExampleLimiter_Reserve_delay() {
+	limiter, _ := pawl.New(pawl.GCRA(pawl.PerSecond(0), 1))
+	for range 2 {
+		delay := time.Duration(math.MaxInt64)
+		if r := limiter.Reserve(1, math.MaxInt64); r.Allowed {
+			delay = r.Delay
+		}
+		fmt.Println(delay)
+	}
+	// Output:
+	// 0s
+	// 2562047h47m16.854775807s
 }
 
 func ExampleLimiter_Charge() {

@@ -107,8 +107,8 @@ func (l *Limiter) PauseUntil(t time.Time) { l.core.PauseUntil(t) }
 // A permit that Reserve or Decide has booked behind the pause stands, and later requests come after it.
 func (l *Limiter) Resume() { l.core.Resume() }
 
-// SetPolicy changes the policy under traffic, also for those who are waiting. Tokens in use carry over, debt included;
-// earlier bookings and a pause stand. On an error the old policy stays in force.
+// SetPolicy changes the policy under traffic, also for those who are waiting. Tokens in use carry over, but no more than the new limit holds.
+// Debt, earlier bookings and a pause stand. On an error the old policy stays in force.
 //
 // Any policy can follow any other. Each new rule takes over from the old one that is the same, or else nearest in period.
 // One that is left over starts with the use of a rule that remembers up to twice as long, if there is one. Unlimited forgets all use.

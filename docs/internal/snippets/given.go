@@ -8,6 +8,7 @@ import (
 	"errors"
 	"fmt"
 	"log"
+	"math"
 	"net/http"
 	"slices"
 	"strings"
@@ -62,4 +63,4 @@ var (
 
 var _, _, _, _, _, _, _, _, _ = log.Print, strings.ToLower, time.Now, prometheus.Register, pawlgrpc.Cost, pawlhttp.Cost, pawlprom.Queue, pawlredis.New, timerwheel.NewScheduler
 
-var _, _, _, _, _, _ = errors.New, fmt.Errorf, synctest.Test, inflight.New, cron.Parse, slices.Values[[]string]
+var _, _, _, _, _, _, _ = math.Abs, errors.New, fmt.Errorf, synctest.Test, inflight.New, cron.Parse, slices.Values[[]string]
