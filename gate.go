@@ -57,6 +57,11 @@ func findOps(g Gate, ops *gate.Ops) bool {
 		}
 		return !g.isNil()
 	}
+	return findOtherOps(g, ops)
+}
+
+// findOtherOps is findOps for a gate that is not a plain local one. Its frame is too large for the stack of every waiter.
+func findOtherOps(g Gate, ops *gate.Ops) bool {
 	if described := gate.Of(g); described != nil {
 		*ops = *described
 		return true

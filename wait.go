@@ -3,6 +3,7 @@ package pawl
 import (
 	"context"
 
+	"github.com/pawl/pawl/internal/gate"
 	"github.com/pawl/pawl/internal/limiter"
 )
 
@@ -13,10 +14,10 @@ import (
 // local limiters is asked for one waiter after another, on another goroutine, with a context that has the values of ctx.
 // A permit whose caller has left goes to the next who waits for the same key.
 func Wait(ctx context.Context, g Gate, r Request) error {
-	if isNil(g) {
+	var ops gate.Ops
+	if !findOps(g, &ops) {
 		return errNilGate
 	}
-	ops := opsOf(g)
 	return ops.Wait(ctx, limiter.Request(r))
 }
 
@@ -34,7 +35,8 @@ func Admit(ctx context.Context, g Gate, r Request) (Decision, error) {
 	if r.MaxWait <= 0 {
 		return g.Decide(ctx, r)
 	}
-	ops := opsOf(g)
+	var ops gate.Ops
+	findOps(g, &ops)
 	d, err := ops.Admit(ctx, limiter.Request(r))
 	return Decision(d), err
 }

@@ -34,7 +34,7 @@ func (ops *Ops) WaitOutside(ctx context.Context, r limiter.Request, pauses *limi
 
 // Admit is pawl.Admit for a request that has a MaxWait.
 func (ops *Ops) Admit(ctx context.Context, r limiter.Request) (line.Decision, error) {
-	result := ops.await(line.Call{Context: ctx, MaxWait: r.MaxWait, Describe: true}, r)
+	result := ops.await(&line.Call{Context: ctx, MaxWait: r.MaxWait, Describe: true}, &r)
 	if !result.HasDecision() {
 		return line.Decision{}, result.Err
 	}
@@ -48,7 +48,7 @@ func (ops *Ops) WaitForSome(ctx context.Context, n int64) line.Result {
 		return line.Result{Err: err}
 	}
 	c := line.Call{Context: ctx, MaxWait: tick.Never, Partial: ops.Store != nil, Describe: ops.Store == nil || ops.Hooks.Observe != nil}
-	return ops.await(c, limiter.Request{Cost: n})
+	return ops.await(&c, &limiter.Request{Cost: n})
 }
 
 // wait has no bound but the call's context.
@@ -57,28 +57,27 @@ func (ops *Ops) wait(c line.Call, r limiter.Request) error {
 		return err
 	}
 	r.MaxWait, c.MaxWait, c.Describe = 0, tick.Never, ops.Hooks.Observe != nil
-	result := ops.await(c, r)
-	return limiter.WaitError(&result, r.Tokens())
+	return limiter.WaitError(new(ops.await(&c, &r)), r.Tokens())
 }
 
 // await asks the gate for r, has the caller stand in line if need be, and tells the observers.
-func (ops *Ops) await(c line.Call, r limiter.Request) (result line.Result) {
+func (ops *Ops) await(c *line.Call, r *limiter.Request) (result line.Result) {
 	key := ops.Hooks.KeyFor(r.Key)
 	c.Cost = r.Tokens()
 	if ops.Local == nil {
-		result = ops.Remote().Wait(c, key)
+		result = ops.Remote().Wait(*c, key)
 	} else {
 		result.Decision, result.Cost = ops.Local.Try(key, c.Cost), c.Cost
 		if !result.IsFinal() {
-			result = line.Wait(c, ops.Local.Limits(key))
+			result = line.Wait(*c, ops.Local.Limits(key))
 		}
 	}
 	switch {
 	case ops.Hooks.Observe == nil:
 	case result.HasDecision():
-		ops.Hooks.Observe(c.Context, r, result.Decision, nil)
+		ops.Hooks.Observe(c.Context, *r, result.Decision, nil)
 	case !errors.Is(result.Err, line.ErrPaused) && result.Err != c.Context.Err(): //nolint:errorlint // A gate's own timeout is wrapped.
-		ops.Hooks.Observe(c.Context, r, line.Decision{}, result.Err)
+		ops.Hooks.Observe(c.Context, *r, line.Decision{}, result.Err)
 	}
 	return result
 }

@@ -38,19 +38,23 @@ type transaction struct {
 	cells  []cell
 }
 
-// begin returns the transaction of some layers, with its cells in storage if they fit. It holds nothing yet.
+// begin returns the transaction of some layers, with its cells in storage, which is zero, if they fit. It holds nothing yet.
 func begin(layers []Layer, storage []cell) transaction {
 	var indexes [MaxLayers]uint8
 	order := indexes[:len(layers)]
 	for i := range order {
 		order[i] = uint8(i)
 	}
-	slices.SortFunc(order, func(a, b uint8) int { return compareLimits(&layers[a], &layers[b]) })
+	if len(order) > 1 {
+		slices.SortFunc(order, func(a, b uint8) int { return compareLimits(&layers[a], &layers[b]) })
+	}
 	cells := slices.Grow(storage[:0], len(layers))
 	for n, i := range order {
 		l := &layers[i]
 		if l.Terms&isCapacity == 0 || n == 0 || l.Store != layers[order[n-1]].Store {
-			cells = append(cells, cell{layer: int(i), op: op{n: l.Cost, spare: l.spare()}})
+			cells = cells[:len(cells)+1] // A cell is large, and is filled in where it lies to keep a waiter's stack small.
+			c := &cells[len(cells)-1]
+			c.layer, c.op.n, c.op.spare = int(i), l.Cost, l.spare()
 			continue
 		}
 		c := &cells[len(cells)-1]
@@ -101,11 +105,11 @@ func (t *transaction) tryHold() int {
 		if c.apart {
 			continue
 		}
-		h, ok := l.Store.tryHold(l.Key, c.op.access(tick.Max))
+		var ok bool
+		c.held, ok = l.Store.tryHold(l.Key, c.op.access(tick.Max))
 		if !ok {
 			return i
 		}
-		c.held = h
 	}
 	return len(t.cells)
 }
