@@ -171,8 +171,9 @@ func (g *KeyedGate[K]) voidTickets(key table.ID, until time.Duration) {
 }
 
 func (g *KeyedGate[K]) giveBack(l Layer, n int64) error {
-	name := g.name(l.Key)
-	g.keys.settle(&name, new(g.keys.hold(&name, g.plan, amends, present)), &l, n)
+	if name := g.name(l.Key); !g.keys.settleWord(&name, g.plan.policy, &l, n) {
+		g.keys.settle(&name, new(g.keys.hold(&name, g.plan, amends, present)), &l, n)
+	}
 	return nil
 }
 

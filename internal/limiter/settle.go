@@ -110,7 +110,7 @@ func (rs *keyReturns[K]) visit(name *table.Name[K], add bool, use func(words []u
 	if ref := counts.Find(name); ref.Found() {
 		if _, held := latch.Try(ref.Word()); held {
 			use(ref.Extra())
-			ref.Word().Store(0)
+			latch.Release(ref.Word(), 0)
 			return true
 		}
 	} else if !add {
@@ -161,12 +161,33 @@ func (k *Keyed[K]) settle(name *table.Name[K], h *held, l *Layer, n int64) {
 	now := k.clock.Now()
 	h.enter(now)
 	if h.word != nil && !h.private && n > 0 {
-		k.changeReturns(name, h.usedUntil(), func(words []uint64) {
-			if returns := returnsIn(words); returns.Series == l.series || int64(l.at) >= k.returns.validFrom.Load() {
-				words[totalWord] += uint64(l.giveBackTo(&h.State, returns, now, n))
-			}
-		})
+		k.refund(name, &h.State, h.usedUntil(), now, l, n)
 	}
 	h.release()
 	k.afterRefund(name)
+}
+
+// settleWord is settle for the commonest key, which it holds itself: one word, under the policy of the take. It reports false for any other.
+func (k *Keyed[K]) settleWord(name *table.Name[K], named *policy.Compiled, l *Layer, n int64) bool {
+	ref := k.table.Find(name)
+	if !ref.Found() || l.policy.Shape != policy.OneWord || soleUnder(ref, named) != l.policy {
+		return false
+	}
+	word, ok := latch.Try(ref.Word())
+	if ok {
+		s := policy.State{Policy: l.policy, Word: word}
+		k.refund(name, &s, s.FreshAt(), k.clock.Now(), l, n)
+		ref.Word().Store(s.Word)
+		k.afterRefund(name)
+	}
+	return ok
+}
+
+// refund gives tokens back to a state of a key that the caller holds, and counts them. The key is in use until the given time.
+func (k *Keyed[K]) refund(name *table.Name[K], s *policy.State, until, now time.Duration, l *Layer, n int64) {
+	k.changeReturns(name, until, func(words []uint64) {
+		if returns := returnsIn(words); returns.Series == l.series || int64(l.at) >= k.returns.validFrom.Load() {
+			words[totalWord] += uint64(l.giveBackTo(s, returns, now, n))
+		}
+	})
 }
