@@ -235,6 +235,18 @@ func TestKeyThatGetsAnotherSlotLosesNoDebit(t *testing.T) {
 	}
 }
 
+func TestRequestFollowsAKeyThatHasLeftItsNextSlot(t *testing.T) {
+	interleave.Explore(t, 2, func(t *testing.T, run *interleave.Run) {
+		k := keyed[string]("1/h burst 3", pawl.MaxKeys(100))
+		plan := under(pawl.KeyedGate(k), "1/day burst 3")
+		ask(plan, 1)
+		run.Go(func() { check.Equal(t, "admitted", ask(plan, 1).Allowed, true) }, func() {
+			check.Is(t, k.SetPolicy(policy("2/h")), nil) // That replaces the segment.
+			k.Reset("k")
+		})
+	})
+}
+
 func TestKeyOnAPlanIsLockFreeWhileItsTableGrows(t *testing.T) {
 	for others := range 12 {
 		interleave.Explore(t, 2, func(t *testing.T, run *interleave.Run) {

@@ -206,3 +206,19 @@ func TestThousandsOfPlansNeitherAllocateNorStay(t *testing.T) {
 	}
 	runtime.KeepAlive(k)
 }
+
+func TestPlansThatHaveEndedLeaveNoMemory(t *testing.T) {
+	check.NeedsFullSize(t)
+	base, before := table("1/s"), check.Heap()
+	var plans []pawl.Gate
+	for i := range int64(100_000) {
+		plans = append(plans, check.Must(pawl.WithPolicy(base, pawl.GCRA(pawl.PerSecond(1), 1+i))))
+	}
+	clear(plans)
+	const most = 1 << 20
+	for try := 0; try < 200 && check.Heap()-before > most; try++ { // Cleanups run on a goroutine of the runtime.
+		runtime.Gosched()
+	}
+	check.Equal(t, "little is kept", check.Heap()-before <= most, true)
+	runtime.KeepAlive(base)
+}

@@ -272,3 +272,24 @@ func TestSlowPlanWaitsBehindAFastOne(t *testing.T) {
 		check.Is(t, pawl.Wait(ctx, base, pawl.Request{Key: "k"}), nil)
 	})
 }
+
+func TestWaiterUnderASlowPlanHoldsUpOthersOnlyUntilItsTurn(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		base := table("1/h")
+		fast, unlimited := under(base, "100/s"), under(base, "unlimited")
+		ask(base, 1)
+		go func() { check.Is(t, pawl.Wait(t.Context(), base, pawl.Request{Key: "k"}), nil) }()
+		time.Sleep(time.Minute)
+		start := time.Now()
+		check.Is(t, pawl.Wait(t.Context(), unlimited, pawl.Request{Key: "k"}), nil)
+		check.Equal(t, "the wait under Unlimited", time.Since(start), 0)
+		check.Equal(t, "under Unlimited", ask(unlimited, 1).Allowed, true)
+		layered := func(g pawl.Gate) pawl.Decision {
+			return check.Must(pawl.DecideAll(t.Context(), pawl.Check{Gate: g, Key: "k"}, pawl.Check{Gate: table("1/s")})).Decision
+		}
+		check.Equal(t, "as a layer", layered(unlimited).Allowed, true)
+		check.Same(t, "RetryAfter", []time.Duration{ask(fast, 1).RetryAfter, layered(fast).RetryAfter}, 59*time.Minute, 59*time.Minute)
+		time.Sleep(59 * time.Minute)
+		check.Equal(t, "after that", ask(fast, 1).Allowed, true)
+	})
+}

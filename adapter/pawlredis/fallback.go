@@ -2,7 +2,6 @@ package pawlredis
 
 import (
 	"context"
-	"sync"
 
 	"github.com/pawl/pawl"
 )
@@ -13,6 +12,8 @@ type fallBacks struct {
 	given pawl.Gate
 	// first is the limiter's policy at New, and givenPolicy the gate's at that time. It is Unlimited if the gate has none.
 	first, givenPolicy pawl.Policy
+	// standIn is nil unless the given gate is a plain limiter, which has one policy. It is then one key that can have plans.
+	standIn pawl.Gate
 }
 
 func newFallBacks(given pawl.Gate, first pawl.Policy) fallBacks {
@@ -20,32 +21,41 @@ func newFallBacks(given pawl.Gate, first pawl.Policy) fallBacks {
 	if !ok || givenPolicy.Validate() != nil {
 		givenPolicy = pawl.Unlimited()
 	}
-	return fallBacks{given, first, givenPolicy}
-}
-
-// lazily returns a function that gives the gate for a policy. It works that out once, in the first outage.
-func (f *fallBacks) lazily(p pawl.Policy) func() pawl.Gate {
-	if f.given == nil {
-		return func() pawl.Gate { return nil }
+	f := fallBacks{given: given, first: first, givenPolicy: givenPolicy}
+	if _, err := pawl.WithPolicy(given, pawl.Policy{}); err == nil || givenPolicy == pawl.Unlimited() {
+		return f
 	}
-	return sync.OnceValue(func() pawl.Gate { return f.under(p) })
+	// A gate that Peek cannot reach is the user's own: it may have keys or rules of its own, and must not be bypassed.
+	_, unreachable := pawl.Peek(context.Background(), given, "")
+	if keys, err := pawl.NewKeyed[string](givenPolicy, pawl.MaxKeys(1)); err == nil && unreachable == nil {
+		f.standIn = pawl.Wrap(pawl.KeyedGate(keys), pawl.Hooks{Key: func(string) string { return "" }})
+	}
+	return f
 }
 
 // under returns a gate that admits this node's share of a policy. It returns the given gate if no share is known,
 // or that cannot be had.
 func (f *fallBacks) under(p pawl.Policy) pawl.Gate {
-	if p == f.first || f.first == pawl.Unlimited() || f.givenPolicy == pawl.Unlimited() {
+	if f.given == nil || p == f.first || f.first == pawl.Unlimited() || f.givenPolicy == pawl.Unlimited() {
 		return f.given
 	}
-	scaled := shareOf(f.givenPolicy, f.first).of(p)
-	if planned, err := pawl.WithPolicy(f.given, scaled); err == nil {
+	keys := f.given
+	if f.standIn != nil {
+		keys = f.standIn
+		f.catchUp()
+	}
+	if planned, err := pawl.WithPolicy(keys, shareOf(f.givenPolicy, f.first).of(p)); err == nil {
 		return planned
 	}
-	// A plain limiter has one policy, so another stands in for it. A gate that Peek cannot reach is the user's own:
-	// it may have keys or rules of its own, and must not be bypassed.
-	_, unreachable := pawl.Peek(context.Background(), f.given, "")
-	if plain, err := pawl.New(scaled); err == nil && unreachable == nil {
-		return plain
-	}
 	return f.given
+}
+
+// catchUp charges the stand-in what the given limiter has in use beyond its own, so that another policy inherits that.
+func (f *fallBacks) catchUp() {
+	ctx := context.Background()
+	given, _ := pawl.Peek(ctx, f.given, "") // Both are local, and so cannot fail.
+	own, _ := pawl.Peek(ctx, f.standIn, "")
+	if behind := own.Remaining - given.Remaining; behind > 0 {
+		_, _ = f.standIn.Decide(ctx, pawl.Request{Cost: behind})
+	}
 }

@@ -32,11 +32,14 @@ func TestFallBackFollowsThePolicyInForce(t *testing.T) {
 	const quarter = "1/day burst 2500"
 	plain := func() pawl.Gate { return check.Must(pawl.New(policy(quarter))) }
 	newLimiter := inOutage(t)
-	for name, local := range map[string]pawl.Gate{
-		"a table": table(quarter), "a wrapped table": pawl.Wrap(table(quarter), pawl.Hooks{Key: organisation}),
-		"a limiter": plain(), "a wrapped limiter": pawl.Wrap(plain(), pawl.Hooks{Key: organisation}),
+	keys := func() pawl.Gate { return table(quarter) }
+	wrapped := func(local func() pawl.Gate) func() pawl.Gate {
+		return func() pawl.Gate { return pawl.Wrap(local(), pawl.Hooks{Key: organisation}) }
+	}
+	for name, local := range map[string]func() pawl.Gate{
+		"a table": keys, "a wrapped table": wrapped(keys), "a limiter": plain, "a wrapped limiter": wrapped(plain),
 	} {
-		l := newLimiter("4/day burst 10000", local)
+		l := newLimiter("4/day burst 10000", local())
 		pro := func() pawl.Gate { return under(l, "40/day burst 400000") }
 		d := take(pro(), "pro", 50_000)
 		check.Equal(t, name+", a pro's first request", d,
@@ -48,10 +51,24 @@ func TestFallBackFollowsThePolicyInForce(t *testing.T) {
 		check.Equal(t, name+", after its settlement", take(pro(), "pro", 1).Remaining, 39_999)
 
 		check.Equal(t, name+", no limit", take(under(l, "unlimited"), "pro", 1e9).Allowed, true)
-		check.Equal(t, name+", the first policy", take(l, "free", 1).Limit, 2500)
+
+		l = newLimiter("4/day burst 10000", local())
+		check.Equal(t, name+", the first policy", take(l, "raised", 1).Limit, 2500)
 		check.Is(t, l.SetPolicy(policy("8/day burst 20000")), nil)
 		check.Is(t, l.Charge(ctx, "raised", 1000), nil)
-		check.Equal(t, name+", a raised limit", take(l, "raised", 3000).Remaining, 1000)
+		check.Equal(t, name+", a raised limit", take(l, "raised", 3000).Remaining, 999)
+	}
+}
+
+func TestChangeInAnOutageMintsNothing(t *testing.T) {
+	newLimiter := inOutage(t)
+	for name, local := range map[string]pawl.Gate{"a table": table("100/day"), "a limiter": check.Must(pawl.New(policy("100/day")))} {
+		l := newLimiter("400/day", local)
+		check.Equal(t, name+", the first share", admitted(l, "key", 110), 100)
+		check.Is(t, l.SetPolicy(policy("404/day")), nil)
+		check.Equal(t, name+", a larger one", admitted(l, "key", 110), 1)
+		l.cache.plans.Clear()
+		check.Equal(t, name+", compiled again", admitted(under(l, "404/day"), "key", 110), 0)
 	}
 }
 

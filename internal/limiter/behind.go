@@ -15,7 +15,7 @@ import (
 // inTurn answers a request at limits of which some have a line. Those that have none are nil.
 //
 // run answers it, and reports whether it is admitted: as a look that counts the lines if behind is set, and otherwise as if they were not there.
-// kept is set if the last run has admitted the request as a look, and yet it must be refused for [line.VagueRetry].
+// kept is set if the last run has admitted the request as a look, and yet it must be refused.
 func inTurn(lines []*line.Line, mayBook bool, run func(behind bool) bool) (kept bool) {
 	if !run(true) {
 		return false
@@ -27,7 +27,7 @@ func inTurn(lines []*line.Line, mayBook bool, run func(behind bool) bool) (kept 
 	case !anyWaits(lines):
 	case !run(true):
 		return false
-	case !mayBook: // The front waits for another limit, and keeps this one meanwhile.
+	case !mayBook: // The front waits for another limit or under another plan, and keeps this one meanwhile.
 		return true
 	default: // Each front books first, or a stream of bookings would starve it.
 		for _, l := range lines {
@@ -50,7 +50,7 @@ func (o *op) askInTurn(waiting *line.Line, do func(op) op) {
 		return o.Allowed
 	})
 	if kept {
-		o.Allowed, o.RetryAfter = false, line.VagueRetry
+		o.Allowed, o.RetryAfter = false, waiting.UntilNextLook()
 	}
 }
 

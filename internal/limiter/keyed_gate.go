@@ -124,7 +124,7 @@ func (g *KeyedGate[K]) keyed() *Keyed[K] {
 
 func (g *KeyedGate[K]) find(key table.ID, ticketed bool) (_ spot, r Returns, _ int64) {
 	k, name := g.keys, g.name(key)
-	if k.mayHoldBack() && k.holdsBack(&name) {
+	if k.mayHoldBack() && k.holdsBack(&name, &g.plan) {
 		return spot{}, r, 0
 	}
 	if ticketed {

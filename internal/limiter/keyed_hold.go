@@ -55,6 +55,9 @@ type plan struct {
 	shared *guest
 }
 
+// isUnlimited takes a nil plan for the table's own.
+func (p *plan) isUnlimited() bool { return p != nil && p.policy != nil && p.policy.Shape == policy.Stateless }
+
 // guestOf returns the guest for a key whose only state is under the plan.
 func (p plan) guestOf(account *ledger.Account) *guest {
 	switch width := p.policy.Width(); {

@@ -27,7 +27,7 @@ func (k *Keyed[K]) takeNow(name *table.Name[K], under *plan, n int64, d *Decisio
 
 // takeBegun is takeNow once the search has begun. It reads the clock while the key's slot comes from memory.
 func (k *Keyed[K]) takeBegun(search keySearch[K], name *table.Name[K], under *plan, n int64, d *Decision) verdict {
-	if n <= 0 || k.mayHoldBack() && k.holdsBack(name) {
+	if n <= 0 || k.mayHoldBack() && k.holdsBack(name, under) {
 		return undecided
 	}
 	p, shared := search.Policy(), (*guest)(nil)
@@ -106,8 +106,8 @@ func (k *Keyed[K]) takeByOp(name *table.Name[K], p plan, isNew bool, n int64, d 
 // mayHoldBack is false only if no key is paused or has a line.
 func (k *Keyed[K]) mayHoldBack() bool { return k.lines.count.Load() > 0 || k.mayPause() }
 
-func (k *Keyed[K]) holdsBack(name *table.Name[K]) bool {
-	return k.paused(name) || k.lines.of(name).Backlog() > 0
+func (k *Keyed[K]) holdsBack(name *table.Name[K], under *plan) bool {
+	return k.paused(name) || !under.isUnlimited() && k.lines.of(name).Backlog() > 0
 }
 
 // takeInTurn is the general path of a take.
@@ -120,7 +120,7 @@ func (k *Keyed[K]) takeInTurn(name *table.Name[K], p plan, n int64, maxWait time
 // ask runs a take, a reservation or a peek, without overtaking the key's line.
 func (k *Keyed[K]) ask(name *table.Name[K], p plan, o *op) {
 	waiting := k.lines.of(name)
-	if waiting.Backlog() == 0 || o.n <= 0 {
+	if waiting.Backlog() == 0 || o.n <= 0 || p.isUnlimited() {
 		k.do(name, p, o)
 		return
 	}

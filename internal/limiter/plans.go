@@ -3,6 +3,7 @@ package limiter
 import (
 	"hash/maphash"
 	"math/bits"
+	"runtime"
 	"sync"
 	"sync/atomic"
 	"weak"
@@ -21,9 +22,9 @@ type compiledPlan[K comparable] struct {
 // It is an open-addressed table that is read without a lock, and replaced when it is half full.
 type planSet[K comparable] struct {
 	slots atomic.Pointer[[]atomic.Pointer[planEntry[K]]]
-	// mu guards used, and every change to slots.
-	mu   sync.Mutex
-	used int
+	// mu guards the counts, and every change to slots. collected may include plans that a rebuild has dropped already.
+	mu              sync.Mutex
+	used, collected int
 }
 
 type planEntry[K comparable] struct {
@@ -84,7 +85,22 @@ func (ps *planSet[K]) add(p *compiledPlan[K]) *compiledPlan[K] {
 	}
 	slotOf(*ps.slots.Load(), rules).Store(&planEntry[K]{rules, weak.Make(p)})
 	ps.used++
+	runtime.AddCleanup(p, noteCollected[K], weak.Make(ps)) // A table's keys hold their plans, so a strong pointer would keep both for ever.
 	return p
+}
+
+// noteCollected shrinks a set once half its plans have been collected.
+func noteCollected[K comparable](set weak.Pointer[planSet[K]]) {
+	ps := set.Value()
+	if ps == nil {
+		return
+	}
+	ps.mu.Lock()
+	defer ps.mu.Unlock()
+	ps.collected++
+	if 2*ps.collected > ps.used {
+		ps.rebuild()
+	}
 }
 
 // rebuild drops the plans that have been collected, and makes room for at least as many again as are left.
@@ -101,6 +117,6 @@ func (ps *planSet[K]) rebuild() {
 	for _, e := range live {
 		slotOf(slots, e.rules).Store(e)
 	}
-	ps.used = len(live)
+	ps.used, ps.collected = len(live), 0
 	ps.slots.Store(&slots)
 }

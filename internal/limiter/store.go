@@ -95,7 +95,15 @@ func (l *Layer) Cause() line.Cause {
 }
 
 // HasLine reports whether somebody waits for the layer's limit directly.
-func (l *Layer) HasLine() bool { return l.Store.lineOf(l.Key).Backlog() > 0 }
+func (l *Layer) HasLine() bool { return l.lineAhead().Backlog() > 0 }
+
+// lineAhead returns the line that the layer must not overtake, or nil. Under Unlimited it takes nothing that others wait for.
+func (l *Layer) lineAhead() *line.Line {
+	if waiting := l.Store.lineOf(l.Key); waiting != nil && l.Store.Policy().Shape != policy.Stateless {
+		return waiting
+	}
+	return nil
+}
 
 // Blame names the layer's limit as the one that has refused, if the request comes from a line that can see only a Decide.
 func (l *Layer) Blame(ctx context.Context, retryAfter time.Duration) {

@@ -193,7 +193,7 @@ func decideInTurn(layers []Layer, q *Question) (a Answer) {
 	var few [FewLayers]*line.Line
 	lines := few[:0]
 	for i := range layers {
-		lines = append(lines, layers[i].Store.lineOf(layers[i].Key))
+		lines = append(lines, layers[i].lineAhead())
 	}
 	if !anyWaits(lines) || layers[0].Cost < 0 {
 		return decideBehind(layers, q, nil)
@@ -208,7 +208,7 @@ func decideInTurn(layers []Layer, q *Question) (a Answer) {
 	})
 	for i := 0; i < len(layers) && kept; i++ {
 		if lines[i] != nil { // It has the tokens, but keeps them for its line.
-			layers[i].setVerdict(&Decision{RetryAfter: line.VagueRetry})
+			layers[i].setVerdict(&Decision{RetryAfter: lines[i].UntilNextLook()})
 			a = Answer{Slowest: i}
 		}
 	}

@@ -3,6 +3,7 @@ package line
 import (
 	"cmp"
 	"sync/atomic"
+	"time"
 
 	"github.com/pawl/pawl/internal/collection"
 )
@@ -99,6 +100,16 @@ func (l *Line) CatchUp() {
 	if l != nil {
 		l.hub.lock().unlock()
 	}
+}
+
+// UntilNextLook returns how long the front has yet to wait at this limit, or [VagueRetry] if that is less or not known.
+func (l *Line) UntilNextLook() time.Duration {
+	h := l.hub.lock()
+	defer h.unlock()
+	if !l.event.InHeap() {
+		return VagueRetry
+	}
+	return max(l.due-h.now, VagueRetry)
 }
 
 // Wake has the line look at its limit again. It must follow any change that can bring a permit nearer, or rule one out.

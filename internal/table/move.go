@@ -82,7 +82,7 @@ func (t *Table[K, P, G]) Follow(r Ref[K, P, G]) Ref[K, P, G] {
 	h := name.id.hash()
 	to := m.successor(from, h)
 	next := Ref[K, P, G]{to, to.search(to.home(h), &name)}
-	if next.Word().Load() == atomic.Unset {
+	if next.Found() && next.Word().Load() == atomic.Unset { // The key may have left that slot too, which is then retired.
 		m.carryWord(r, next)
 	}
 	return next
