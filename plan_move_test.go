@@ -133,7 +133,8 @@ func TestLocalSetPolicyCarriesDebtAndBookings(t *testing.T) {
 			k.Charge("k", 13)
 			k.Charge("moved", 13)
 			left(under(pawl.KeyedGate(k), "1/day"), "moved")
-			check.Must(l.SetPolicy(policy(c.to)), k.SetPolicy(policy(c.to)))
+			check.Is(t, l.SetPolicy(policy(c.to)), nil)
+			check.Is(t, k.SetPolicy(policy(c.to)), nil)
 			check.Same(t, c.from+" to "+c.to, []time.Duration{l.Peek().RetryAfter, k.Peek("k").RetryAfter, k.Peek("moved").RetryAfter}, c.wait, c.wait, c.wait)
 		})
 	}

@@ -56,7 +56,9 @@ type plan struct {
 }
 
 // isUnlimited takes a nil plan for the table's own.
-func (p *plan) isUnlimited() bool { return p != nil && p.policy != nil && p.policy.Shape == policy.Stateless }
+func (p *plan) isUnlimited() bool {
+	return p != nil && p.policy != nil && p.policy.Shape == policy.Stateless
+}
 
 // guestOf returns the guest for a key whose only state is under the plan.
 func (p plan) guestOf(account *ledger.Account) *guest {

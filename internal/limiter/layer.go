@@ -10,8 +10,8 @@ import (
 	"github.com/pawl/pawl/internal/tick"
 )
 
+// MaxLayers is the most limits of one request. Up to FewLayers need no allocation.
 const (
-	// MaxLayers is the most limits of one request. Up to FewLayers need no allocation.
 	MaxLayers = 64
 	FewLayers = 8
 )

@@ -106,7 +106,7 @@ func (l *Line) CatchUp() {
 func (l *Line) UntilNextLook() time.Duration {
 	h := l.hub.lock()
 	defer h.unlock()
-	if !l.event.InHeap() {
+	if !l.InHeap() {
 		return VagueRetry
 	}
 	return max(l.due-h.now, VagueRetry)
