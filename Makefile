@@ -60,8 +60,8 @@ bench-cores: ## Show how each path scales with this machine's cores.
 bench-compare: ## Fail if the working tree is slower than the commit BASE.
 	@cd bench && go run ./cmd/gate -base '$(BASE)' -bench '$(BENCH)'
 
-bench-report: redis ## Rewrite the figures and charts of the manual.
-	@cd bench && go run ./cmd/report
+bench-report: redis ## Rewrite the figures and charts of the manual, or only the tables that SECTIONS names.
+	@cd bench && go run ./cmd/report -sections '$(SECTIONS)'
 
 docs: ## Regenerate the picture of the policies, and the charts and tables that come from simulations.
 	go run ./docs/internal/picture docs/policies.svg

@@ -72,15 +72,12 @@ func (f *figures) line(r row, mostRivals int) string {
 	return fmt.Sprintf("| %s | %s | %s | %s |\n", r.work, quantity(ours, r.unit), strings.Join(listed, ", "), lead)
 }
 
-func (f *figures) tables() string {
-	var text strings.Builder
-	for _, section := range sections {
-		fmt.Fprintf(&text, "\n### %s\n\n"+tableHead, section.title, "Peers")
-		for _, r := range section.rows {
-			text.WriteString(f.line(r, len(peers)))
-		}
+func (f *figures) table(s section) string {
+	text := fmt.Sprintf(tableHead, "Peers")
+	for _, r := range s.rows {
+		text += f.line(r, len(peers))
 	}
-	return text.String()
+	return text
 }
 
 func (f *figures) headlines() string {

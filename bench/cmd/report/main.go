@@ -1,4 +1,6 @@
 // Report runs every benchmark, and rewrites the figures and charts of the manual from that one run. It runs in the bench folder.
+//
+// With -sections, it runs and rewrites only those sections, and leaves the README and the charts.
 package main
 
 import (
@@ -10,6 +12,7 @@ import (
 	"os"
 	"regexp"
 	"runtime"
+	"slices"
 	"strings"
 	"time"
 
@@ -28,19 +31,43 @@ const (
 
 func main() {
 	redraw := flag.Bool("redraw", false, "use the samples of the last run")
+	only := flag.String("sections", "", "the titles of the sections to rewrite, separated by commas")
 	flag.Parse()
 	log.SetFlags(0)
+	chosen, benchmarks, err := choose(*only)
+	if err != nil {
+		log.Fatal(err)
+	}
 	if !*redraw {
-		if err := measure(); err != nil {
+		if err := measure(benchmarks); err != nil {
 			log.Fatal(err)
 		}
 	}
-	if err := write(); err != nil {
+	if err := write(chosen); err != nil {
 		log.Fatal(err)
 	}
 }
 
-func measure() error {
+// choose returns the sections of some titles, or all for none, and what selects their benchmarks.
+func choose(titles string) (chosen []section, benchmarks *regexp.Regexp, _ error) {
+	if titles == "" {
+		return sections, regexp.MustCompile(""), nil
+	}
+	var names []string
+	for title := range strings.SplitSeq(titles, ",") {
+		i := slices.IndexFunc(sections, func(s section) bool { return s.title == strings.TrimSpace(title) })
+		if i < 0 {
+			return nil, nil, fmt.Errorf("no section has the title %q", title)
+		}
+		chosen = append(chosen, sections[i])
+		for _, r := range sections[i].rows {
+			names = append(names, regexp.QuoteMeta(r.benchmark))
+		}
+	}
+	return chosen, regexp.MustCompile("^Benchmark(" + strings.Join(names, "|") + ")/impl="), nil
+}
+
+func measure(benchmarks *regexp.Regexp) error {
 	server, err := suite.Output("redis-server", "--version")
 	if err != nil {
 		return err
@@ -53,7 +80,7 @@ func measure() error {
 	if err != nil {
 		return err
 	}
-	names, err := binary.Names(regexp.MustCompile(""), regexp.MustCompile("^BenchmarkCores"))
+	names, err := binary.Names(benchmarks, regexp.MustCompile("^BenchmarkCores"))
 	if err != nil {
 		return err
 	}
@@ -73,7 +100,7 @@ func measure() error {
 	return errors.Join(err, os.WriteFile(samplesFile, output.Bytes(), 0o644))
 }
 
-func write() error {
+func write(chosen []section) error {
 	output, err := os.ReadFile(samplesFile)
 	if err != nil {
 		return err
@@ -84,13 +111,24 @@ func write() error {
 	}
 	machine, _, _ := strings.Cut(strings.TrimPrefix(string(output), "machine: "), "\n")
 	f := &figures{results: results}
-	all, headlines, charts := f.tables(), f.headlines(), f.charts()
+	var tables []string
+	for _, s := range chosen {
+		tables = append(tables, fmt.Sprintf("Measured on %s.\n\n%s", machine, f.table(s)))
+	}
+	var headlines string
+	var charts []chart
+	if len(chosen) == len(sections) {
+		headlines, charts = f.headlines(), f.charts()
+	}
 	if len(f.missing) > 0 {
 		return fmt.Errorf("no samples of %v", f.missing)
 	}
-	errs := []error{
-		splice("../docs/benchmarks.md", fmt.Sprintf("Measured on %s.\n%s", machine, all)),
-		splice("../README.md", headlines),
+	var errs []error
+	for i, s := range chosen {
+		errs = append(errs, splice("../docs/benchmarks.md", "### "+s.title+"\n", "##", tables[i]))
+	}
+	if headlines != "" {
+		errs = append(errs, splice("../README.md", "<!-- make bench-report writes from here -->\n", "<!-- to here -->\n", headlines))
 	}
 	for _, c := range charts {
 		errs = append(errs, c.save("../docs/charts"))
@@ -99,8 +137,7 @@ func write() error {
 }
 
 // splice replaces what lies between the marks in a file.
-func splice(path, text string) error {
-	const begin, end = "<!-- make bench-report writes from here -->\n", "<!-- to here -->\n"
+func splice(path, begin, end, text string) error {
 	old, err := os.ReadFile(path)
 	if err != nil {
 		return err

@@ -17,10 +17,13 @@ const (
 	pacedRate = "tasks/s"
 )
 
-var sections = []struct {
+// section is a table of the manual, under a heading that is there already.
+type section struct {
 	title string
 	rows  []row
-}{
+}
+
+var sections = []section{
 	{"Limiters", []row{
 		{"`Decide` through a `Gate`, admitted", "Decide", "pawl", perOp, true, "Decide (peers: Allow)"},
 		{"`Sharded` `Decide`, admitted, 2 goroutines", "DecideContended", "pawl", perOp, true, "Decide, 2 goroutines (pawl: Sharded)"},
