@@ -17,56 +17,6 @@ import (
 	"github.com/pawl/pawl/quota"
 )
 
-// bridge lets a synctest bubble ask a real server, whose clock it sets to the bubble's. The bubble's time stands still
-// during a question, as the channels were made outside it.
-type bridge struct {
-	mu       sync.Mutex
-	calls    chan func()
-	returned chan struct{}
-	stage    *stage
-	gate     pawl.Gate
-	start    time.Time
-	asked    int64
-}
-
-func (b *bridge) Decide(ctx context.Context, r pawl.Request) (d pawl.Decision, err error) {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	b.asked++
-	elapsed := time.Since(b.start)
-	b.calls <- func() {
-		b.stage.sleep(elapsed - time.Duration(b.stage.elapsed.Load()))
-		d, err = b.gate.Decide(context.WithoutCancel(ctx), r)
-	}
-	<-b.returned
-	return d, err
-}
-
-type limiterBridge struct{ *bridge }
-
-func (b *limiterBridge) Policy() pawl.Policy { return b.gate.(*Limiter).Policy() }
-
-// inBubble runs a test with a gate that asks g.
-func (s *stage) inBubble(t *testing.T, g pawl.Gate, test func(*testing.T, pawl.Gate, *bridge)) {
-	s.rewind()
-	b := &bridge{calls: make(chan func()), returned: make(chan struct{}), stage: s, gate: g}
-	defer close(b.calls)
-	go func() {
-		for call := range b.calls {
-			call()
-			b.returned <- struct{}{}
-		}
-	}()
-	synctest.Test(t, func(t *testing.T) {
-		b.start = time.Now()
-		if _, ok := g.(*Limiter); ok {
-			test(t, &limiterBridge{b}, b)
-		} else {
-			test(t, b, b)
-		}
-	})
-}
-
 func TestOverloadWastesNoPermitOnRedis(t *testing.T) {
 	s := newStage(t)
 	for text, want := range map[string]int64{"10/s burst 5": 5 + 54, "fixed-window 10/s": 60, "20/s burst 5 and fixed-window 10/s": 60} {
