@@ -151,12 +151,24 @@ func (t *throttle) waitForSome(n int) (int, error) {
 			t.limit = result.Limit
 		}
 		if result.Allowed && piece == whole && t.ops.Store == nil {
-			t.rest = result.Remaining
+			t.rest = t.leftAfter(piece, &result.Decision)
 		}
 		if !result.Never || int64(t.clamp(n)) >= piece {
 			return int(result.Cost), limiter.WaitError(&result, piece)
 		}
 	}
+}
+
+// leftAfter returns what a piece has left of a window. A permit that was booked ahead does not say, so the gate is then asked.
+func (t *throttle) leftAfter(piece int64, d *limiter.Decision) int64 {
+	if d.Remaining > 0 || d.Delay == 0 || d.Degraded || piece >= t.limit {
+		return d.Remaining
+	}
+	if source, ok := t.ops.Bare.(policySource); ok && source.Policy().rules.Soonest(piece+1) > 0 {
+		return 0 // No more than the piece can have come at once.
+	}
+	now, _ := layers.Peek(t.ctx, t.ops, "") // A gate that cannot tell gives 0.
+	return now.Remaining
 }
 
 // adjust charges a positive n and refunds a negative one, if the gate can. It is for a call that has an error of its own to report.
