@@ -183,6 +183,20 @@ func TestReaderAndWriterOnTwoNodesShareALimit(t *testing.T) {
 	}
 }
 
+func TestWriterFillsEachWindow(t *testing.T) {
+	s := newStage(t)
+	for name, pair := range pairs {
+		s.bubble(t, func(t *testing.T, b *bridge) {
+			_, g := pair(b, policy("1/s"), policy("fixed-window 1000/s"))()
+			w := pawl.NewWriter(t.Context(), io.Discard, g)
+			for range 20 {
+				check.Equal(t, "written", check.Must(w.Write(make([]byte, 600))), 600)
+			}
+			check.Equal(t, name+", elapsed", time.Since(b.start), 11*time.Second)
+		})
+	}
+}
+
 type failingWriter struct{}
 
 func (failingWriter) Write([]byte) (int, error) { return 3, errors.ErrUnsupported }
