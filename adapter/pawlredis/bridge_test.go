@@ -56,6 +56,13 @@ type limiterBridge struct{ *bridge }
 
 func (b *limiterBridge) Policy() pawl.Policy { return b.gate.(*Limiter).Policy() }
 
+// callsFor returns how many calls have been made for each of so many permits. Some may still be on their way.
+func (b *bridge) callsFor(permits int) float64 {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return float64(b.asked) / float64(permits)
+}
+
 // bubble runs a test in virtual time, on an empty server.
 func (s *stage) bubble(t *testing.T, test func(*testing.T, *bridge)) {
 	s.rewind()

@@ -105,7 +105,7 @@ func TestCallersWhoOverestimateAndSettleUseTheTokenLimit(t *testing.T) {
 			}
 			share := float64(steady) / float64(tokens.perSecond) / (span - time.Minute).Seconds()
 			t.Logf("%+v: %.1f%% of the rate, %.1f%% with the burst, %.1f calls for each request, %d to %d requests for each caller",
-				c, 100*share, 100*whole, float64(b.asked)/float64(len(tokens.uses)), slices.Min(served), slices.Max(served))
+				c, 100*share, 100*whole, b.callsFor(len(tokens.uses)), slices.Min(served), slices.Max(served))
 			if share < 0.97 || whole < 0.95 {
 				t.Error("want 97% of the rate, and 95% with the burst")
 			}
@@ -228,7 +228,7 @@ func TestOverloadedLayersUseTheBindingLimit(t *testing.T) {
 				}
 				callers.Wait()
 				share := max(limits[0].audit(t, span, 3*b.roundTrip), limits[1].audit(t, span, 3*b.roundTrip))
-				t.Logf("%.1f%% of the limit, %.1f calls for each permit", 100*share, float64(b.asked)/float64(len(limits[0].uses)))
+				t.Logf("%.1f%% of the limit, %.1f calls for each permit", 100*share, b.callsFor(len(limits[0].uses)))
 				if share < 0.95 {
 					t.Error("want 95%")
 				}
