@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -174,6 +175,20 @@ func TestAnyNumberOfLimitsCanApply(t *testing.T) {
 		asked++
 	}
 	check.Equal(t, "the refuser, of all that were asked", fmt.Sprint(v.Refuser, asked), "user20")
+}
+
+func TestHooksHearOfNoRefusalOfAnAdmittedRequest(t *testing.T) {
+	file := "limits:\n"
+	for i := range 9 {
+		file += fmt.Sprintf("- {name: rule%d, key: user, policy: 10/h}\n", i)
+	}
+	var told []bool
+	observe := func(_ context.Context, _ pawl.Request, d pawl.Decision, _ error) { told = append(told, d.Allowed) }
+	s := check.Must(rules.New(parse(file), rules.Options{NewGate: func(_ string, p pawl.Policy) (pawl.Gate, error) {
+		return pawl.Wrap(pawl.KeyedGate(check.Must(pawl.NewKeyed[string](p))), pawl.Hooks{Observe: observe}), nil
+	}}))
+	check.Equal(t, "allowed", decide(s, "user", "ann").Allowed, true)
+	check.Same(t, "told", told, slices.Repeat([]bool{true}, 9)...)
 }
 
 func TestReloadKeepsUseAndIsAllOrNothing(t *testing.T) {

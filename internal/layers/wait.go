@@ -5,11 +5,13 @@ import (
 	"encoding/binary"
 	"fmt"
 	"slices"
+	"sync/atomic"
 	"time"
 
 	"github.com/pawl/pawl/internal/gate"
 	"github.com/pawl/pawl/internal/limiter"
 	"github.com/pawl/pawl/internal/line"
+	"github.com/pawl/pawl/internal/misuse"
 	"github.com/pawl/pawl/internal/once"
 	"github.com/pawl/pawl/internal/tick"
 )
@@ -73,12 +75,17 @@ func (t *Ticket) tryLocal() (final bool) {
 type compoundName string
 
 func (t *Ticket) waitAsCompound(ctx context.Context, opsOf func(check int) gate.Ops) line.Result {
+	mayTry := t.remotes() == nil
+	for check := 0; check < t.Checks() && mayTry; check++ {
+		ops := opsOf(check)
+		mayTry = isIdle(&ops)
+	}
+	if mayTry && t.tryLocal() {
+		return line.Result{}
+	}
 	var parts line.Compound
 	for check := range t.Checks() {
 		connect(&parts, new(opsOf(check)))
-	}
-	if t.remotes() == nil && parts.IsIdle() && t.tryLocal() {
-		return line.Result{}
 	}
 	cost, template := t.greatestCost(), t.clone()
 	lines := line.RemoteOf(t.name(cost), func(any) line.Asking {
@@ -91,6 +98,16 @@ func (t *Ticket) waitAsCompound(ctx context.Context, opsOf func(check int) gate.
 		*t = *template.atCost(cost, cost)
 	}
 	return result
+}
+
+// isIdle reports whether nobody waits at a part of a gate that can only be asked.
+func isIdle(ops *gate.Ops) bool {
+	for i := range ops.Parts {
+		if !isIdle(&ops.Parts[i].Ops) {
+			return false
+		}
+	}
+	return ops.Parts != nil || ops.Store != nil || ops.Remote().IsIdle()
 }
 
 // connect adds the lines of a gate to those of a compound.
@@ -170,6 +187,7 @@ func (t *Ticket) atCost(from, to int64) *Ticket {
 
 // asking returns the means to ask a compound, whose requests newTicket makes.
 func asking(parts line.Compound, newTicket func(key string, cost int64) (*Ticket, error)) line.Asking {
+	var refused atomic.Pointer[Ticket]
 	answer := func(ctx context.Context, key string, cost int64, decide func(*Ticket) (bool, error)) (d limiter.Decision, _ error) {
 		t, err := newTicket(key, cost)
 		if err != nil {
@@ -183,6 +201,9 @@ func asking(parts line.Compound, newTicket func(key string, cost int64) (*Ticket
 		}
 		if refuser := t.whole(&d); refuser >= 0 {
 			t.blame(ctx, &d)
+			if slices.ContainsFunc(t.remotes(), remote.hasToldLimit) {
+				refused.Store(t)
+			}
 		}
 		if listener := line.ListenerOf(ctx); listener != nil {
 			listener.Keep(t)
@@ -191,6 +212,14 @@ func asking(parts line.Compound, newTicket func(key string, cost int64) (*Ticket
 	}
 	parts.Look = func(ctx context.Context, key string, cost int64) (limiter.Decision, error) {
 		return answer(ctx, key, cost, func(t *Ticket) (bool, error) { return t.look(ctx, t.layers(), t.steps(ctx)) })
+	}
+	parts.Exceeds = func(key string, cost int64) bool {
+		last := refused.Load()
+		if last == nil {
+			return false
+		}
+		t, err := newTicket(key, cost)
+		return err == nil && t.exceedsLimitOf(last)
 	}
 	parts.Limits = func(key string) (limits []line.Cause) {
 		t, err := newTicket(key, 1)
@@ -211,6 +240,21 @@ func asking(parts line.Compound, newTicket func(key string, cost int64) (*Ticket
 			return t.admitted, err
 		})
 	}}
+}
+
+// hasToldLimit reports whether the layer cannot be looked at, and has given its Limit in an answer.
+func (r remote) hasToldLimit() bool { return r.asked && r.decision.Limit > 0 && !r.backend.CanLook() }
+
+// exceedsLimitOf reports whether a cost is above a limit that was told to an earlier request of the same gates.
+func (t *Ticket) exceedsLimitOf(earlier *Ticket) bool {
+	for _, r := range t.remotes() {
+		for _, e := range earlier.remotes() {
+			if e.hasToldLimit() && r.Cost > e.decision.Limit && r.Key == e.Key && misuse.Same(r.Gate, e.Gate) {
+				return true
+			}
+		}
+	}
+	return false
 }
 
 // decideInTurn is decideInSteps for a request that can wait so long for its turn at the local limits that have a line.

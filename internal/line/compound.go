@@ -1,6 +1,11 @@
 package line
 
-import "context"
+import (
+	"context"
+	"time"
+
+	"github.com/pawl/pawl/internal/tick"
+)
 
 // A compound is a remote gate that is several limits, such as two on Redis, or a quota and a limiter. It has no line of its own.
 // Its hub is merged with those of its parts, and each refusal names the part that made it, so its waiter stands in that part's line,
@@ -8,6 +13,9 @@ import "context"
 //
 // A compound books nothing. To get a turn at a local part that has a line, it stands in that line while it is being asked:
 // the MaxWait of a question says for how long it may.
+//
+// Where others wait at two of its parts, they would empty each while it stands at the other. So a waiter that is sent to and fro
+// has the line of its slowest limit stand still, from when it leaves that until its next answer. See [hold].
 
 // Compound describes the parts of such a gate.
 type Compound struct {
@@ -18,6 +26,8 @@ type Compound struct {
 	Limits func(key string) []Cause
 	// Look answers as the gate would, and takes nothing.
 	Look func(ctx context.Context, key string, cost int64) (Decision, error)
+	// Exceeds reports whether a cost is above the Limit last heard of a part that Look must pass over. It is the user's code.
+	Exceeds func(key string, cost int64) bool
 }
 
 // hub returns one that guards the lines of all the parts.
@@ -33,17 +43,11 @@ func (c *Compound) hub() *Hub {
 	return hubs[0]
 }
 
-// IsIdle reports whether nobody waits at a part that can only be asked.
-func (c *Compound) IsIdle() bool {
-	for _, r := range c.Remotes {
-		h := r.hub.lock()
-		lines := h.remoteLines.Len()
-		h.unlock()
-		if lines > 0 {
-			return false
-		}
-	}
-	return true
+// IsIdle reports whether nobody waits at the gate, or at one that shares its hub.
+func (r *Remote) IsIdle() bool {
+	h := r.hub.lock()
+	defer h.unlock()
+	return h.remoteLines.Len() == 0
 }
 
 // limitsOf names the limits of a key at which waiters of other gates may stand.
@@ -76,4 +80,45 @@ func (r *Remote) lookFirst(me *caller, key string) (result Result, hopeless bool
 		result.Err = ErrLate
 	}
 	return result, result.Never || result.Err != nil
+}
+
+// hold keeps the tokens of one line for a compound's waiter that has gone to another.
+type hold struct {
+	// moves counts the refusals that have sent the waiter to another line since its last permit.
+	moves int
+	// slowest names the limit that has given the longest of their waits.
+	slowest any
+	longest time.Duration
+	// line is nil unless one stands still, which it does no longer than until.
+	line  *Line
+	until time.Duration
+}
+
+// noteRefusal is for a compound's question that has been refused, and routed.
+func (h *Hub) noteRefusal(q *question) {
+	key, from, wait := q.waiter.key, q.line.pacing, q.answer.RetryAfter
+	if key.hold == nil {
+		key.hold = new(hold)
+	}
+	held := key.hold
+	if wait > held.longest {
+		held.slowest, held.longest = key.limit, wait
+	}
+	if key.limit == from.limit {
+		return
+	}
+	held.moves++
+	if held.moves >= 2 && from.limit == held.slowest && from.heldBy == nil {
+		held.line, held.until = q.line, tick.Add(tick.Add(h.now+horizon, wait), held.longest)
+		from.heldBy = held
+	}
+}
+
+// letGo has the line that a key holds, if any, go on.
+func (h *Hub) letGo(key *remoteKey) {
+	if key.hold != nil && key.hold.line != nil {
+		key.hold.line.pacing.heldBy = nil
+		h.touch(key.hold.line)
+		key.hold.line = nil
+	}
 }

@@ -56,18 +56,20 @@ type pacing struct {
 	whole              bool
 	// askPlainly is set if the next question must not book, so that its refusal tells a hopeless wait from a short one.
 	askPlainly bool
-	// losses counts the promised permits that somebody else took: another process, or a caller who does not stand in this line.
-	losses int
-	// rivalry is how many more permits the line books early because of such losses.
-	rivalry int
 	// stayedAway is set if the line sleeps longer than its last refusal said, to keep out of the way of others.
 	stayedAway bool
 	// besideLine is set if the last refusal said that others wait for the limit directly.
 	besideLine bool
 	// forward is set if the line's key is to ask in the contested line once its time is near.
 	forward bool
+	// losses counts the promised permits that somebody else took: another process, or a caller who does not stand in this line.
+	losses int
+	// rivalry is how many more permits the line books early because of such losses.
+	rivalry int
 	// credit is how many refusals the contested line can meet without a pause. Admissions earn it.
 	credit int
+	// heldBy is nil unless the line keeps its tokens for a waiter that stands elsewhere.
+	heldBy *hold
 }
 
 // serve asks for the front of the line for as long as that is worth it.
@@ -109,6 +111,10 @@ func (p *pacing) serveFront(h *Hub, l *Line, w *Waiter) bool {
 		w.lane.Claim(want.Cost)
 		w.lane.Fail(want.Cost, Decision{}, ErrLate)
 		return true
+	}
+	if held := p.heldBy; held != nil && held != w.key.hold && held.until > h.now {
+		h.schedule(&l.event, held.until, false)
+		return false
 	}
 	if askAt := p.askAt(h, maxWait); refused && askAt > h.now {
 		h.schedule(&l.event, askAt, true)
@@ -202,6 +208,7 @@ func (p *pacing) answered(h *Hub, q *question, err error) {
 		w.overdue.Remove(q.overdue)
 	}
 	q.settle(answered)
+	h.letGo(w.key)
 	p.unanswered--
 	if err == nil {
 		w.latestAnswered = max(w.latestAnswered, q.askedAt)
@@ -285,6 +292,9 @@ func (p *pacing) refused(h *Hub, q *question) {
 		p.losses, p.rivalry, r.caution = p.losses+1, earlyBookings, max(r.caution-1, 0)
 	}
 	r.route(h, key, q)
+	if r.compound != nil {
+		h.noteRefusal(q)
+	}
 }
 
 // route chooses the line for a key that has been refused, and tells that line when to ask again.

@@ -72,6 +72,8 @@ type remoteKey struct {
 	last   Decision
 	spare  int64
 	nextAt time.Duration
+	// hold is nil unless the gate is a compound, and the key has been refused since its last permit.
+	hold *hold
 }
 
 // registry finds the Remote of a gate. It holds neither alive, and a Remote holds its gate, so an address is not reused meanwhile.
@@ -137,9 +139,10 @@ func (r *Remote) attach(w *Waiter) {
 	w.key.waiters++
 }
 
-func (r *Remote) detach(w *Waiter) {
+func (r *Remote) detach(h *Hub, w *Waiter) {
 	w.key.waiters--
 	if w.key.waiters == 0 {
+		h.letGo(w.key)
 		r.keys.Delete(w.keyName)
 		r.keyCount.Add(-1)
 	}
@@ -190,7 +193,8 @@ func (r *Remote) Wait(c Call, keyName string) Result {
 	var first *question
 	limits := r.limitsOf(keyName)
 	switch {
-	case r.keyCount.Load() == 0 && limits == nil || !r.mustQueue(keyName, me, limits, policy):
+	case r.keyCount.Load() == 0 && limits == nil || !r.mustQueue(keyName, me, limits, policy),
+		r.compound != nil && r.compound.Exceeds(keyName, me.Cost):
 		// With nobody to overtake, the caller asks for itself. It books nothing, so a refusal tells the whole wait.
 		first = &question{ctx: listen(c.Context), cost: c.Cost, deadline: me.deadline, askedAt: me.since}
 		if result, over := r.askFirst(me, keyName, first); over {
@@ -313,7 +317,7 @@ func (key *remoteKey) group(r *Remote, name string) *callers {
 }
 
 func (key *remoteKey) noteAdmission(d *Decision, at time.Duration) {
-	key.last, key.spare, key.nextAt = *d, d.Remaining, at
+	key.last, key.spare, key.nextAt, key.hold = *d, d.Remaining, at, nil
 	if d.Delay > 0 && d.Remaining == 0 {
 		key.spare = -1 // The token that comes then is this permit's.
 	}

@@ -203,7 +203,7 @@ func (h *Hub) look(w *Waiter) bool {
 			h.stepOut(&w.places[i])
 		}
 		if w.key != nil && w.claims == 0 {
-			w.remote.detach(w)
+			w.remote.detach(h, w)
 		}
 	case Busy:
 		w.lag, w.busyAt = h.now-h.at, h.now
