@@ -24,8 +24,7 @@ const (
 // FuzzLiveness has goroutines and queues wait on a local gate while it changes, beside a naive scheduler.
 // Each request must be served at the same instant by both, so no permit goes unused, no turn is missed and no limit is exceeded.
 func FuzzLiveness(f *testing.F) {
-	play(f, func(t *testing.T, s *script) {
-		c := newCrowd(t, s)
+	playCrowds(f, func(t *testing.T, s *script, c *crowd) {
 		combined := s.Below(3) == 0
 		first := c.policy(combined)
 		limit := check.Must(pawl.New(first))
@@ -73,8 +72,7 @@ func FuzzLiveness(f *testing.F) {
 // FuzzRemoteLiveness does the same on gates that can only be asked. Their order is looser, so it checks bounds:
 // the limit holds, the limit is never full for long while anyone waits, and in the end all who stay are served.
 func FuzzRemoteLiveness(f *testing.F) {
-	play(f, func(t *testing.T, s *script) {
-		c := newCrowd(t, s)
+	playCrowds(f, func(t *testing.T, s *script, c *crowd) {
 		p := c.policy(s.Below(3) == 0)
 		limit := check.Must(pawl.New(p))
 		c.witness = check.Must(pawl.New(p))
@@ -122,6 +120,7 @@ type crowd struct {
 	// byKey is nil unless the goroutines of a key take turns as one.
 	byKey       map[string]*owner
 	pausedUntil time.Duration
+	waitsForAll bool
 	// Either naive is set, or witness, which must allow every permit, and watch, which is called as time passes.
 	naive   *scheduler
 	witness *pawl.Limiter
@@ -137,7 +136,24 @@ type trialQueue struct {
 	maxAge time.Duration
 }
 
-func newCrowd(t *testing.T, s *script) *crowd { return &crowd{t: t, s: s, start: time.Now()} }
+// playCrowds plays each script twice: its goroutines call Wait, and then WaitAll.
+func playCrowds(f *testing.F, target func(*testing.T, *script, *crowd)) {
+	choice.Fuzz(f, func(t *testing.T, whole *script) {
+		for _, waitsForAll := range []bool{false, true} {
+			synctest.Test(t, func(t *testing.T) {
+				s := new(*whole)
+				target(t, s, &crowd{t: t, s: s, start: time.Now(), waitsForAll: waitsForAll})
+			})
+		}
+	})
+}
+
+func (c *crowd) await(ctx context.Context, r *request) error {
+	if c.waitsForAll {
+		return check.Error(pawl.WaitAll(ctx, pawl.Check{Gate: c.gate, Key: r.key, Cost: r.cost}))
+	}
+	return pawl.Wait(ctx, c.gate, pawl.Request{Key: r.key, Cost: r.cost})
+}
 
 func (c *crowd) now() time.Duration { return time.Since(c.start) }
 
@@ -216,7 +232,7 @@ func (c *crowd) wait(r *request) {
 	ahead := c.waiting()
 	c.enter(r)
 	go func() {
-		if pawl.Wait(ctx, c.gate, pawl.Request{Key: r.key, Cost: r.cost}) == nil {
+		if c.await(ctx, r) == nil {
 			c.served(r)
 			return
 		}

@@ -2,6 +2,7 @@
 package layered
 
 import (
+	"context"
 	"fmt"
 	"slices"
 	"strings"
@@ -17,6 +18,8 @@ import (
 type Subject struct {
 	NewGate func(name string, p pawl.Policy) pawl.Gate
 	Sleep   func(time.Duration)
+	// Decide stands in for pawl.DecideAll, unless it is nil.
+	Decide func(context.Context, ...pawl.Check) (pawl.Ticket, error)
 }
 
 // key is one key of one limit, with all that has happened to it.
@@ -36,6 +39,7 @@ type ticket struct {
 type game struct {
 	t       *testing.T
 	s       *choice.Script
+	ask     func(context.Context, ...pawl.Check) (pawl.Ticket, error)
 	now     time.Duration
 	keys    []*key
 	tickets []*ticket
@@ -44,7 +48,10 @@ type game struct {
 
 // Play returns a log of all that the subject has answered, which is the same for any two that are right.
 func Play(t *testing.T, s choice.Script, subject Subject) []string {
-	g := &game{t: t, s: &s}
+	g := &game{t: t, s: &s, ask: subject.Decide}
+	if g.ask == nil {
+		g.ask = pawl.DecideAll
+	}
 	for _, name := range []string{"a", "b", "c"} {
 		p := g.policy()
 		gate := subject.NewGate(name, p)
@@ -99,7 +106,7 @@ func (g *game) decide() {
 		checks = append(checks, pawl.Check{Gate: k.gate, Key: k.name, Cost: take.cost})
 		tk.keys, tk.takes = append(tk.keys, k), append(tk.takes, take)
 	}
-	tk.Ticket = check.Must(pawl.DecideAll(g.t.Context(), checks...))
+	tk.Ticket = check.Must(g.ask(g.t.Context(), checks...))
 	g.note("refuser %d: %+v", tk.Refuser, tk.Decision)
 	all := true
 	for i, k := range tk.keys {
