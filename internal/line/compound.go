@@ -15,7 +15,7 @@ import (
 // the MaxWait of a question says for how long it may.
 //
 // Where others wait at two of its parts, they would empty each while it stands at the other. So a waiter that is sent to and fro
-// has the line of its slowest limit stand still, from when it leaves that until its next answer. See [hold].
+// has the line of its slowest limit stand still, for a bounded time, while it is asked for elsewhere. See [hold].
 
 // Compound describes the parts of such a gate.
 type Compound struct {
@@ -102,15 +102,16 @@ func (h *Hub) noteRefusal(q *question) {
 	}
 	held := key.hold
 	if wait > held.longest {
-		held.slowest, held.longest = key.limit, wait
+		held.slowest, held.longest, held.until = key.limit, wait, 0
 	}
-	if key.limit == from.limit {
-		return
+	if key.limit != from.limit {
+		held.moves++
+		if held.moves >= 2 && from.limit == held.slowest {
+			held.until = tick.Add(tick.Add(h.now+horizon, wait), held.longest)
+		}
 	}
-	held.moves++
-	if held.moves >= 2 && from.limit == held.slowest && from.heldBy == nil {
-		held.line, held.until = q.line, tick.Add(tick.Add(h.now+horizon, wait), held.longest)
-		from.heldBy = held
+	if l := h.remoteLines.Get(held.slowest); l != nil && l.pacing.heldBy == nil && key.limit != held.slowest && held.until > h.now {
+		held.line, l.pacing.heldBy = l, held
 	}
 }
 
