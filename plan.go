@@ -64,7 +64,8 @@ func plansOf(ops *gate.Ops) (func(Policy) (Gate, error), error) {
 // It serves a queue or a client whose keys each have their own rate. policyOf may be called concurrently, and more than once for a request.
 //
 // The result has g's hooks, and policyOf gets a key as those have changed it. It can be a layer or a part of a joint.
-// Those who wait on it see a key's new policy within a second. An invalid policy is an error of the requests for its key.
+// Those who wait on it see a key's new policy within a second, but [WaitAll] keeps the one that it began with.
+// An invalid policy is an error of the requests for its key.
 func WithPolicyByKey(g Gate, policyOf func(key string) Policy) (Gate, error) {
 	if _, err := WithPolicy(g, Policy{}); err != nil {
 		return nil, err

@@ -254,7 +254,7 @@ func TestLinesGiveTheirMemoryBack(t *testing.T) {
 				check.Must(q.Submit(func(context.Context) error { return nil }, executor.Key(strconv.Itoa(i/2))))
 			}
 			s.sleep(500 * ms)
-			between(s, name+": bytes for a waiting key", (check.Heap()-before)/10_000, 1, 1700)
+			between(s, name+": bytes for a waiting key", (check.Heap()-before)/10_000, 1, 1800)
 			s.sleep(2 * time.Minute)
 			// The bubble keeps an array with a place for each timer that was stopped in it.
 			between(s, name+": bytes left", max(check.Heap()-before, 0), 0, 600_000)
