@@ -60,11 +60,13 @@ func takeFromWord(p *policy.Compiled, word *atomic.Word, clk *clock.Clock, n int
 		}
 	case p.Limit == 1 && d != nil && bucket.Scale().When(uint64(seen)) > clk.Recent()+likelyRefusal:
 		early, late = clk.Bounds()
-	case p.NeedsExactTime || p.Limit == 1 && d != nil: // With a burst of 1, a Decision that admits needs the exact time.
-		early = clk.Now()
-		late = early
 	default:
-		early, late = clk.Bounds()
+		if p.NeedsExactTime || p.Limit == 1 && d != nil { // With a burst of 1, a Decision that admits needs the exact time.
+			early = clk.Now()
+			late = early
+		} else {
+			early, late = clk.Bounds()
+		}
 		if ticks, same := bucket.Scale().Between(early, late); same {
 			next, ok := bucket.Take(uint64(seen), ticks, n)
 			if ok && word.CompareAndSwap(seen, atomic.State(next)) { // Linearizes: admission.
