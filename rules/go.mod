@@ -4,7 +4,7 @@ go 1.26.0
 
 replace github.com/pawl/pawl => ..
 
-require github.com/pawl/pawl v0.0.0-20261229235129-a737c0cdd01a
+require github.com/pawl/pawl v0.0.0-20270102135345-d5a1518cd68f
 
 require (
 	github.com/klauspost/cpuid/v2 v2.4.2 // indirect

@@ -6,7 +6,7 @@ replace github.com/pawl/pawl => ../..
 
 require (
 	github.com/redis/go-redis/v9 v9.24.0
-	github.com/pawl/pawl v0.0.0-20261229235129-a737c0cdd01a
+	github.com/pawl/pawl v0.0.0-20270102135345-d5a1518cd68f
 )
 
 require (

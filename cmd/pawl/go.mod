@@ -3,7 +3,7 @@ module github.com/pawl/pawl/cmd/pawl
 go 1.26.0
 
 require (
-	github.com/pawl/pawl v0.0.0-20261229235129-a737c0cdd01a
+	github.com/pawl/pawl v0.0.0-20270102135345-d5a1518cd68f
 	github.com/pawl/pawl/rules v0.0.0-20261229235138-bf82cfbd13e0
 	github.com/tidwall/gjson v1.21.0
 	golang.org/x/text v0.44.0
