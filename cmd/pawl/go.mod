@@ -4,7 +4,7 @@ go 1.26.0
 
 require (
 	github.com/pawl/pawl v0.0.0-20270102135345-d5a1518cd68f
-	github.com/pawl/pawl/rules v0.0.0-20261229235138-bf82cfbd13e0
+	github.com/pawl/pawl/rules v0.0.0-20270102135345-17444e219d57
 	github.com/tidwall/gjson v1.21.0
 	golang.org/x/text v0.44.0
 )
