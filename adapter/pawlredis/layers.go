@@ -129,9 +129,11 @@ func (s *step) recall(spent []memory, decisions []pawl.Decision, paced bool) (re
 			decisions[i], refused = d, refused || holds
 		}
 	}
-	for i := range s.plans {
+	for i, p := range s.plans {
 		if !refused {
 			spent[i].send()
+		} else if s.layers[i].cost > p.policy.limit { // Or the caller would wait for the other layer in vain.
+			decisions[i] = pawl.Decision{Never: true, Limit: p.policy.limit}
 		}
 	}
 	return refused
