@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"strconv"
 	"testing"
+	"time"
 
 	"github.com/pawl/pawl"
 	"github.com/pawl/pawl/internal/testkit/check"
@@ -200,6 +201,20 @@ func TestJointChargesAllOrNoneWhileItsPartsMove(t *testing.T) {
 			})
 		})
 	}
+}
+
+func TestLayersThatLoseARaceAreNotRefusedByTheirOldTime(t *testing.T) {
+	interleave.Explore(t, 2, func(t *testing.T, run *interleave.Run) {
+		user, all := check.Must(pawl.New(policy("1/s burst 2"))), check.Must(pawl.New(policy("100/s")))
+		ask(user, 1)
+		run.Go(func() {
+			ticket := check.Must(pawl.DecideAll(t.Context(), pawl.Check{Gate: user, Key: "k"}, pawl.Check{Gate: all}))
+			check.Equal(t, "admitted", ticket.Allowed, true)
+		}, func() {
+			time.Sleep(time.Hour)
+			ask(user, 1)
+		})
+	})
 }
 
 func TestMoveBetweenPlansLosesNoDebit(t *testing.T) {

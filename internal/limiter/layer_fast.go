@@ -33,6 +33,8 @@ type sighting struct {
 	word  *atomic.Word
 	extra *uint64
 	seen  atomic.State
+	// beforeHold is the word that a hold has replaced. It may be newer than the clock's reading, and so is no ground for a refusal.
+	beforeHold atomic.State
 	// offset turns a time on the clock of the first layer into one on this layer's.
 	offset time.Duration
 }
@@ -181,6 +183,7 @@ func charge(layers []Layer, sightings []sighting, last int, slack time.Duration)
 	for ; count < len(layers); count++ {
 		if s := &sightings[count]; count != last && s.word != nil {
 			l := &layers[count]
+			s.beforeHold = s.seen
 			ok = l.policy.Shape == policy.OneWord && s.word.CompareAndSwap(s.seen, latch.Held) || l.hold(s, slack)
 			if !ok {
 				break
@@ -197,7 +200,7 @@ func charge(layers []Layer, sightings []sighting, last int, slack time.Duration)
 		switch l, s := &layers[i], &sightings[i]; {
 		case i == last || s.word == nil:
 		case !ok:
-			latch.Release(s.word, s.seen)
+			latch.Release(s.word, s.beforeHold)
 		case l.policy.Shape == policy.OneWord:
 			latch.Release(s.word, atomic.State(l.marks[0]))
 		default:
@@ -209,17 +212,17 @@ func charge(layers []Layer, sightings []sighting, last int, slack time.Duration)
 
 // hold holds a state if it has the layer's tokens. It may have changed since it was seen.
 func (l *Layer) hold(s *sighting, slack time.Duration) (ok bool) {
-	s.seen, ok = latch.Try(s.word)
+	s.beforeHold, ok = latch.Try(s.word)
 	if !ok {
 		return false
 	}
 	if l.policy.Shape == policy.OneWord {
-		ok = l.takeWord(s.seen, slack)
+		ok = l.takeWord(s.beforeHold, slack)
 	} else {
 		ok = l.policy.Set.Admits(s.extraWords(l.policy), l.at, l.at+slack, l.Cost)
 	}
 	if !ok {
-		latch.Release(s.word, s.seen)
+		latch.Release(s.word, s.beforeHold)
 	}
 	return ok
 }
@@ -248,7 +251,7 @@ func (l *Layer) takeHeld(s *sighting) {
 	state.Book(l.at, l.at, l.Cost)
 	state.Mark(&l.marks)
 	l.describeState(&state, l.at)
-	latch.Release(s.word, s.seen)
+	latch.Release(s.word, s.beforeHold)
 }
 
 func (s *sighting) extraWords(p *policy.Compiled) []uint64 { return unsafe.Slice(s.extra, p.Width()) }
