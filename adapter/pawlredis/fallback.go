@@ -2,6 +2,7 @@ package pawlredis
 
 import (
 	"context"
+	"sync"
 
 	"github.com/pawl/pawl"
 )
@@ -33,21 +34,24 @@ func newFallBacks(given pawl.Gate, first pawl.Policy) fallBacks {
 	return f
 }
 
-// under returns a gate that admits this node's share of a policy. It returns the given gate if no share is known,
-// or that cannot be had.
-func (f *fallBacks) under(p pawl.Policy) pawl.Gate {
-	if f.given == nil || p == f.first || f.first == pawl.Unlimited() || f.givenPolicy == pawl.Unlimited() {
+// under returns a function that gives the gate which admits this node's share of a policy. That is the given gate
+// if no share is known, or it cannot be had. The share is worked out once, in the first outage.
+func (f *fallBacks) under(p pawl.Policy) func() pawl.Gate {
+	share := sync.OnceValue(func() pawl.Policy { return shareOf(f.givenPolicy, f.first).of(p) })
+	return func() pawl.Gate {
+		if f.given == nil || p == f.first || f.first == pawl.Unlimited() || f.givenPolicy == pawl.Unlimited() {
+			return f.given
+		}
+		keys := f.given
+		if f.standIn != nil {
+			keys = f.standIn
+			f.catchUp()
+		}
+		if planned, err := pawl.WithPolicy(keys, share()); err == nil {
+			return planned
+		}
 		return f.given
 	}
-	keys := f.given
-	if f.standIn != nil {
-		keys = f.standIn
-		f.catchUp()
-	}
-	if planned, err := pawl.WithPolicy(keys, shareOf(f.givenPolicy, f.first).of(p)); err == nil {
-		return planned
-	}
-	return f.given
 }
 
 // catchUp charges the stand-in what the given limiter has in use beyond its own, so that another policy inherits that.

@@ -39,7 +39,7 @@ func (l *Limiter) planFor(p pawl.Policy) (*plan, error) {
 	if l.cache.added.Add(1)%maxPlans == 0 {
 		l.cache.plans.Clear()
 	}
-	made, _ := l.cache.plans.LoadOrStore(p, &plan{l, c, func() pawl.Gate { return l.fallBacks.under(p) }})
+	made, _ := l.cache.plans.LoadOrStore(p, &plan{l, c, l.fallBacks.under(p)})
 	return made.(*plan), nil
 }
 

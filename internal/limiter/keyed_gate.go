@@ -78,7 +78,7 @@ func (g *KeyedGate[K]) finishDecide(ctx context.Context, r *Request, name *table
 	if !v.settles(r.MaxWait) {
 		*d = g.keys.takeInTurn(name, g.plan, r.Tokens(), r.MaxWait)
 	}
-	if !d.Allowed && line.MayListen() {
+	if !d.Allowed {
 		id, _ := name.Split()
 		blame(ctx, g, id, d.RetryAfter)
 	}

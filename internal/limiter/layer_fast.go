@@ -18,7 +18,7 @@ import (
 // An admission holds each word but one, changes that one by a single compare-and-swap, and stores the others.
 // It never waits for a word, so the order is free, and the one is a limiter without keys: those are what goroutines contend for.
 
-// spot is where a state lies. With a fifth field the compiler would keep it in memory, which doubles the cost of a layer.
+// spot is where a state lies. With a fifth field the compiler would copy it through memory, which stalls each layer.
 type spot struct {
 	// policy is nil if only the general path can answer: the limit is paused or has a line, or its key has several states.
 	policy *policy.Compiled

@@ -71,6 +71,8 @@ func (b *Bucket) UntilFull(state uint64, now time.Duration) time.Duration {
 	return b.untilFull(state, now)
 }
 
+// untilFull is apart from UntilFull so that that is inlined.
+//
 //go:noinline
 func (b *Bucket) untilFull(state uint64, now time.Duration) time.Duration {
 	if at := b.scale.When(state); at != Never {
