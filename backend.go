@@ -20,7 +20,8 @@ type Backend interface {
 	// the back end itself. So a type that merely embeds a back end is asked through its own Decide.
 	Joins(ctx context.Context, own, other Check) bool
 	// DecideStep decides checks that join the first, for [DecideAll] and [WaitAll]. It charges them only if all admit the request, and charge is set.
-	DecideStep(ctx context.Context, checks []Check, charge bool) (Step, error)
+	// A back end that can book does so up to maxWait ahead, for one instant at all the checks, and gives that as their Delay.
+	DecideStep(ctx context.Context, checks []Check, charge bool, maxWait time.Duration) (Step, error)
 
 	// These serve the functions [Peek], [Reset], [Adjust] and [WithPolicy]. One that the back end cannot do gives [errors.ErrUnsupported].
 	Peek(ctx context.Context, key string) (Decision, error)
@@ -83,10 +84,10 @@ func (r *remoteGate) Joins(ctx context.Context, own, other gate.Check) bool {
 	return r.backend.Joins(ctx, checkOf(own), checkOf(other))
 }
 
-func (r *remoteGate) Decide(ctx context.Context, checks []gate.Check, charge bool) ([]limiter.Decision, gate.SettleFunc, error) {
+func (r *remoteGate) Decide(ctx context.Context, checks []gate.Check, charge bool, maxWait time.Duration) ([]limiter.Decision, gate.SettleFunc, error) {
 	if r.backend == nil {
 		c := checks[0]
-		d, err := r.gate.Decide(ctx, Request{Key: c.Key, Cost: c.Cost})
+		d, err := r.gate.Decide(ctx, Request{Key: c.Key, Cost: c.Cost, MaxWait: maxWait})
 		settle := func(ctx context.Context, _ int, actual int64) error { return r.Adjust(ctx, c.Key, actual-c.Cost) }
 		return []limiter.Decision{limiter.Decision(d)}, settle, err
 	}
@@ -94,7 +95,7 @@ func (r *remoteGate) Decide(ctx context.Context, checks []gate.Check, charge boo
 	for i, c := range checks {
 		converted[i] = checkOf(c)
 	}
-	step, err := r.backend.DecideStep(ctx, converted, charge)
+	step, err := r.backend.DecideStep(ctx, converted, charge, maxWait)
 	decisions := make([]limiter.Decision, len(step.Decisions))
 	for i, d := range step.Decisions {
 		decisions[i] = limiter.Decision(d)

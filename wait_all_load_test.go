@@ -3,7 +3,6 @@ package pawl_test
 import (
 	"context"
 	"math/rand/v2"
-	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -147,9 +146,6 @@ func TestWaitAllDoesNotStarveALargeCost(t *testing.T) {
 
 func TestWaitAllGetsTurnsWhereOthersWaitAtEachLimit(t *testing.T) {
 	eachMix(t, func(t *testing.T, newFirst, newSecond gateMaker) {
-		if strings.HasSuffix(t.Name(), "/quota_and_limiter") || strings.HasSuffix(t.Name(), "/own_and_table") {
-			t.Skip("it starves: nothing keeps the token of the other gate while it stands in the slower line of a local limit")
-		}
 		a, b := newFirst("50/s burst 5"), newSecond("70/s burst 20")
 		for _, g := range []pawl.Gate{a, b} {
 			defer callers(t, 3, func(ctx context.Context, _ *rand.Rand) error { return pawl.Wait(ctx, g, pawl.Request{Key: "k"}) })()
@@ -159,6 +155,46 @@ func TestWaitAllGetsTurnsWhereOthersWaitAtEachLimit(t *testing.T) {
 			check.Is(t, waitAll(leavingAfter(t, 3*time.Second), at(a, "k", 1), at(b, "k", 20)), nil)
 		}
 	})
+}
+
+func TestWaitAllGetsTurnsBesideCallersWhoNeverWait(t *testing.T) {
+	eachGate(t, func(t *testing.T, newGate gateMaker) {
+		a, b := newGate("1000/s"), limiter("100/s burst 20")
+		defer callers(t, 2, func(ctx context.Context, _ *rand.Rand) error {
+			b.Allow()
+			time.Sleep(3 * ms)
+			return ctx.Err()
+		})()
+		sleep(time.Second)
+		for range 5 {
+			check.Is(t, waitAll(leavingAfter(t, 2*time.Second), at(a, "k", 1), at(b, "k", 20)), nil)
+		}
+	})
+}
+
+// A slow limit that others wait for must not make the request hold up a fast one that many share.
+func TestWaitAllThatInsistsWastesLittleOfAFastLimit(t *testing.T) {
+	for _, slowFirst := range []bool{false, true} {
+		eachMix(t, func(t *testing.T, newFast, newSlow gateMaker) {
+			if slowFirst {
+				newFast, newSlow = newSlow, newFast
+			}
+			used := &meter{t: t, interval: 10 * ms, burst: 2}
+			fast, slow := newFast(used.policy()), newSlow("1/2s burst 1")
+			start := time.Now()
+			defer callers(t, 3, func(ctx context.Context, _ *rand.Rand) error {
+				err := pawl.Wait(ctx, fast, pawl.Request{Key: "k"})
+				if err == nil {
+					used.spend(1)
+				}
+				return err
+			})()
+			defer callers(t, 2, func(ctx context.Context, _ *rand.Rand) error { return pawl.Wait(ctx, slow, pawl.Request{Key: "k"}) })()
+			sleep(100 * ms)
+			check.Is(t, waitAll(leavingAfter(t, 20*time.Second), at(fast, "k", 1), at(slow, "k", 1)), nil)
+			used.wasUsed(time.Since(start))
+		})
+	}
 }
 
 // The calls are short beside the time that their estimates take to come back, as a refund is only of what a bucket has not regained.

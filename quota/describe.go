@@ -2,6 +2,7 @@ package quota
 
 import (
 	"context"
+	"time"
 
 	"github.com/pawl/pawl"
 	"github.com/pawl/pawl/internal/gate"
@@ -33,8 +34,8 @@ type store struct {
 	quota *Quota
 }
 
-func (s store) Decide(ctx context.Context, checks []gate.Check, charge bool) ([]limiter.Decision, gate.SettleFunc, error) {
-	decisions, settle, err := s.Backend.Decide(ctx, checks, charge)
+func (s store) Decide(ctx context.Context, checks []gate.Check, charge bool, maxWait time.Duration) ([]limiter.Decision, gate.SettleFunc, error) {
+	decisions, settle, err := s.Backend.Decide(ctx, checks, charge, maxWait)
 	if err == nil && len(decisions) == 1 {
 		s.quota.blame(ctx, checks[0].Key, checks[0].Cost, decisions[0])
 	}

@@ -160,14 +160,14 @@ func (g *bridged) Joins(ctx context.Context, own, other pawl.Check) (joins bool)
 	return joins
 }
 
-func (g *bridged) DecideStep(ctx context.Context, checks []pawl.Check, charge bool) (pawl.Step, error) {
+func (g *bridged) DecideStep(ctx context.Context, checks []pawl.Check, charge bool, maxWait time.Duration) (pawl.Step, error) {
 	var step pawl.Step
 	checks = slices.Clone(checks)
 	for i, c := range checks {
 		checks[i] = unbridged(c)
 	}
 	err := g.call(ctx, func(ctx context.Context) (err error) {
-		step, err = g.inner.DecideStep(ctx, checks, charge)
+		step, err = g.inner.DecideStep(ctx, checks, charge, maxWait)
 		return err
 	})
 	return pawl.Step{Decisions: step.Decisions, Settle: func(ctx context.Context, i int, actual int64) error {

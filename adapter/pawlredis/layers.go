@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"reflect"
 	"slices"
+	"time"
 
 	"github.com/pawl/pawl"
 )
@@ -44,12 +45,14 @@ type step struct {
 	checks []pawl.Check
 	plans  []*plan
 	layers []layer
+	// maxWait is how far ahead they can all be booked.
+	maxWait time.Duration
 }
 
 // DecideStep serves [pawl.DecideAll]. It has the first limiter's [Timeout], and buys no [Prepaid] permits.
 // When Redis fails, each check does what its own limiter's options say.
-func (*Limiter) DecideStep(ctx context.Context, checks []pawl.Check, charge bool) (pawl.Step, error) {
-	s, err := newStep(checks)
+func (*Limiter) DecideStep(ctx context.Context, checks []pawl.Check, charge bool, maxWait time.Duration) (pawl.Step, error) {
+	s, err := newStep(checks, maxWait)
 	if err != nil {
 		return pawl.Step{}, err
 	}
@@ -65,7 +68,7 @@ func (*Limiter) DecideStep(ctx context.Context, checks []pawl.Check, charge bool
 	}
 	terms := first.config.decisionTerms(ctx, 1)
 	terms.StandsInOutage = !slices.ContainsFunc(s.plans, func(p *plan) bool { return !p.limiter.config.failsOpen() })
-	a, err := first.askLayers(ctx, s.layers, charge, terms)
+	a, err := first.askLayers(ctx, s.layers, charge, s.maxWait, terms)
 	took := first.now() - now
 	for i, p := range s.plans {
 		l := p.limiter
@@ -93,17 +96,18 @@ func (*Limiter) DecideStep(ctx context.Context, checks []pawl.Check, charge bool
 	return pawl.Step{Decisions: decisions, Settle: func(ctx context.Context, i int, actual int64) error { return s.settle(ctx, &a, i, actual) }}, nil
 }
 
-func newStep(checks []pawl.Check) (*step, error) {
+func newStep(checks []pawl.Check, maxWait time.Duration) (*step, error) {
 	if len(checks) < 1 || len(checks) > maxLayers {
 		return nil, fmt.Errorf("%w step: it has %d checks, want 1 to %d", pawl.ErrInvalid, len(checks), maxLayers)
 	}
-	s := &step{checks, make([]*plan, len(checks)), make([]layer, len(checks))}
+	s := &step{checks, make([]*plan, len(checks)), make([]layer, len(checks)), max(maxWait, 0)}
 	for i, c := range checks {
 		p := planOf(c.Gate)
 		if p == nil {
 			return nil, fmt.Errorf("%w step: it has a %T, want a limiter on Redis", pawl.ErrInvalid, c.Gate)
 		}
 		s.plans[i], s.layers[i] = p, layer{policy: p.policy, key: p.limiter.redisKey(c.Key), cost: c.Cost}
+		s.maxWait = min(s.maxWait, p.policy.maxWait)
 		switch key := s.layers[i].key; {
 		case p.limiter.closed.Load():
 			return nil, ErrClosed
@@ -115,7 +119,7 @@ func newStep(checks []pawl.Check) (*step, error) {
 }
 
 func (s *step) question(i int) question {
-	return question{policy: s.layers[i].policy, key: s.layers[i].key, cost: s.layers[i].cost}
+	return question{policy: s.layers[i].policy, key: s.layers[i].key, cost: s.layers[i].cost, maxWait: s.maxWait}
 }
 
 // recall reports whether a layer is refused from memory. If not, each layer's memory must be told of the call with note.

@@ -5,6 +5,7 @@ import (
 	"encoding/binary"
 	"math"
 	"strings"
+	"time"
 
 	"github.com/pawl/pawl"
 	"github.com/pawl/pawl/adapter/pawlredis/internal/batcher"
@@ -13,7 +14,7 @@ import (
 // This file is the ops and the answers of layers.lua. An op is its verb, and then a part for each layer.
 
 const (
-	// layersTake and layersLook have each layer's cost, and the tokens that it must leave.
+	// layersTake and layersLook have how far ahead to book, and then each layer's cost and the tokens that it must leave.
 	layersTake = iota + 1
 	layersLook
 	// layersSettle has what appendSettlement writes.
@@ -50,12 +51,12 @@ type layersAnswer struct {
 	charged bool
 }
 
-func (n *node) askLayers(ctx context.Context, layers []layer, charge bool, terms batcher.Terms) (layersAnswer, error) {
+func (n *node) askLayers(ctx context.Context, layers []layer, charge bool, maxWait time.Duration, terms batcher.Terms) (layersAnswer, error) {
 	verb := layersLook
 	if charge {
 		verb = layersTake
 	}
-	op := pack(make([]byte, 0, 8+16*len(layers)), float64(verb))
+	op := pack(make([]byte, 0, 16+16*len(layers)), float64(verb), float64(maxWait.Microseconds()))
 	for _, l := range layers {
 		op = pack(op, amount(l.cost), float64(l.headroom))
 	}
@@ -87,7 +88,7 @@ func (a *layersAnswer) decision(i int, l layer) pawl.Decision {
 // appendSettlement appends the part of an op that changes the cost of a take, which has had the given answer.
 // later is the tokens of the calls that shared the answer and came after it.
 func appendSettlement(op []byte, answer string, cost, change, later int64) []byte {
-	op = pack(op, float64(min(change, 4*maxTokens)), float64(cost), float64(later), float64(numberAt(answer, timeAt)))
+	op = pack(op, float64(min(change, 4*maxTokens)), float64(cost), float64(later), float64(numberAt(answer, timeAt)), float64(numberAt(answer, waitAt)))
 	return append(op, answer[8*(contestedAt+1):]...)
 }
 
@@ -108,7 +109,7 @@ func undoLayers(packed string, a batcher.Answer, calls int) string {
 	}
 	op := pack(nil, layersSettle)
 	for i := range len(a.Text) / layerAnswer {
-		answer, cost := a.Text[i*layerAnswer:][:layerAnswer], min(numberAt(packed, 1+2*i), maxTokens)*int64(calls)
+		answer, cost := a.Text[i*layerAnswer:][:layerAnswer], min(numberAt(packed, 2+2*i), maxTokens)*int64(calls)
 		if numberAt(answer, remainingAt) == math.MaxInt64 {
 			cost = 0
 		}

@@ -149,7 +149,7 @@ func TestLookStoresItsMoveAndPeekDoesNot(t *testing.T) {
 	s.sleep(10 * time.Second)
 	check.Equal(t, "after a peek and a pause", left(small, "key"), 0)
 
-	check.Must(small.DecideStep(ctx, []pawl.Check{at(small, "key", 1)}, false))
+	check.Must(small.DecideStep(ctx, []pawl.Check{at(small, "key", 1)}, false, 0))
 	s.sleep(10 * time.Second)
 	check.Equal(t, "after a look", left(small, "key"), 10)
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"github.com/pawl/pawl"
 	"github.com/pawl/pawl/adapter/pawlredis/internal/batcher"
@@ -91,6 +92,6 @@ func (p *plan) Joins(ctx context.Context, own, other pawl.Check) bool {
 	return p.limiter.Joins(ctx, own, other)
 }
 
-func (p *plan) DecideStep(ctx context.Context, checks []pawl.Check, charge bool) (pawl.Step, error) {
-	return p.limiter.DecideStep(ctx, checks, charge)
+func (p *plan) DecideStep(ctx context.Context, checks []pawl.Check, charge bool, maxWait time.Duration) (pawl.Step, error) {
+	return p.limiter.DecideStep(ctx, checks, charge, maxWait)
 }

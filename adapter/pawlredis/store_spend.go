@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"math"
+	"time"
 
 	"github.com/pawl/pawl"
 	"github.com/pawl/pawl/adapter/pawlredis/internal/batcher"
@@ -31,7 +32,8 @@ func (*ledger) Joins(_ context.Context, own, other pawl.Check) bool {
 	return isStore && other.Gate == pawl.Gate(a) && own.Key == other.Key
 }
 
-func (l *ledger) DecideStep(ctx context.Context, checks []pawl.Check, charge bool) (pawl.Step, error) {
+// DecideStep books nothing, as a quota never does.
+func (l *ledger) DecideStep(ctx context.Context, checks []pawl.Check, charge bool, _ time.Duration) (pawl.Step, error) {
 	switch {
 	case len(checks) != 1:
 		return pawl.Step{}, fmt.Errorf("%w checks: two have the same quota and account", pawl.ErrInvalid)
@@ -100,7 +102,7 @@ func (s *spending) decide(ctx context.Context, charge bool) (d pawl.Decision, er
 	charge = charge && quote.decision(unlimited).Allowed
 	capacity := s.sharedLayer(quote.headroom)
 	terms := batcher.Terms{Leads: charge, StandsInOutage: s.config.failsOpen()}
-	s.capacity, err = s.askLayers(ctx, []layer{capacity}, charge, terms)
+	s.capacity, err = s.askLayers(ctx, []layer{capacity}, charge, 0, terms)
 	if err != nil || !s.capacity.charged {
 		s.batcher.Forgo(s.prefix+keyPart(s.account), 1)
 	}

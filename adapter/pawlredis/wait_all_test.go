@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"slices"
+	"strings"
 	"sync"
 	"testing"
 	"testing/synctest"
@@ -71,7 +72,7 @@ func TestCallersWhoOverestimateAndSettleUseTheTokenLimit(t *testing.T) {
 		roundTrip time.Duration
 	}{{60_000, 2 * ms}, {20_000, 20 * ms}} {
 		s.bubble(t, func(t *testing.T, b *bridge) {
-			const span = 5 * time.Minute
+			const span = 10 * time.Minute
 			b.roundTrip = c.roundTrip
 			requests, tokens := &meter{perSecond: 10, burst: 20}, &meter{perSecond: 1000, burst: c.burst}
 			var nodes [3][2]pawl.Gate
@@ -106,8 +107,8 @@ func TestCallersWhoOverestimateAndSettleUseTheTokenLimit(t *testing.T) {
 			share := float64(steady) / float64(tokens.perSecond) / (span - time.Minute).Seconds()
 			t.Logf("%+v: %.1f%% of the rate, %.1f%% with the burst, %.1f calls for each request, %d to %d requests for each caller",
 				c, 100*share, 100*whole, b.callsFor(len(tokens.uses)), slices.Min(served), slices.Max(served))
-			if share < 0.97 || whole < 0.95 {
-				t.Error("want 97% of the rate, and 95% with the burst")
+			if share < 0.97 || whole < 0.97 {
+				t.Error("want 97%")
 			}
 		})
 	}
@@ -272,6 +273,41 @@ func TestLargeCostGetsItsTurnAmongTheSmallOnesOfItsNode(t *testing.T) {
 				}
 			})
 		}
+	}
+}
+
+func TestLargeCostGetsItsTurnAmongOtherNodes(t *testing.T) {
+	t.Parallel()
+	for name, requests := range map[string]*meter{"tokens bind": {perSecond: 200, burst: 20}, "both bind": {perSecond: 20, burst: 2}} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			tokens := &meter{perSecond: 100, burst: 50}
+			eachPair(t, newStage(t), requests, tokens, func(t *testing.T, b *bridge, newNode func() func(context.Context, int64) error) {
+				if strings.Contains(t.Name(), "an_allowance") || strings.Contains(t.Name(), "shared_capacity") {
+					t.Skip("a quota does not book, and so promises no turn among other processes")
+				}
+				b.roundTrip = ms
+				nodes := []func(context.Context, int64) error{newNode(), newNode(), newNode()}
+				ctx, stop := context.WithCancel(until(t.Context(), 10*time.Second))
+				atOnce(7, func(i int) {
+					for i > 0 && nodes[1+i%2](ctx, int64(2+i)) == nil {
+					}
+					if i == 0 {
+						defer stop()
+						time.Sleep(500 * ms)
+						for range 3 {
+							check.Is(t, nodes[0](ctx, 50), nil)
+						}
+					}
+				})
+				span := time.Since(b.start)
+				share := max(tokens.audit(t, span, 3*b.roundTrip), requests.audit(t, span, 3*b.roundTrip))
+				t.Logf("the three took until %v, and %.1f%% of a limit was used", span, 100*share)
+				if share < 0.9 {
+					t.Error("want 90%")
+				}
+			})
+		})
 	}
 }
 

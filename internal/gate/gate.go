@@ -7,6 +7,7 @@ package gate
 
 import (
 	"context"
+	"time"
 
 	"github.com/pawl/pawl/internal/limiter"
 	"github.com/pawl/pawl/internal/line"
@@ -59,7 +60,7 @@ type Backend interface {
 	CanReset() bool
 	CanAdjust() bool
 	Joins(ctx context.Context, own, other Check) bool
-	Decide(ctx context.Context, checks []Check, charge bool) ([]limiter.Decision, SettleFunc, error)
+	Decide(ctx context.Context, checks []Check, charge bool, maxWait time.Duration) ([]limiter.Decision, SettleFunc, error)
 	Peek(ctx context.Context, key string) (limiter.Decision, error)
 	Reset(ctx context.Context, key string) error
 	// Adjust charges a positive n and refunds a negative one.

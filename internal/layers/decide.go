@@ -25,7 +25,7 @@ func (t *Ticket) Decide(ctx context.Context, at *time.Time, d *limiter.Decision)
 	switch {
 	case err != nil || t.negative > 0: // Nobody need be asked.
 	case t.remotes() != nil:
-		t.admitted, err = t.decideInSteps(ctx, t.layers())
+		t.admitted, err = t.decideInSteps(ctx, t.layers(), noTurn)
 	case t.count == 0:
 		t.admitted = true
 	default:

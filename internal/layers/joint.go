@@ -161,7 +161,7 @@ func (j *Joint) decideAny(ctx context.Context, verb limiter.Verb, r *limiter.Req
 	}
 	refuser, err := t.Decide(ctx, nil, d)
 	if refuser >= 0 {
-		t.blame(ctx, d)
+		t.blame(ctx, d, false)
 	}
 	return nil, err
 }

@@ -45,6 +45,28 @@ type step struct {
 	gate.Backend
 	layers []*remote
 	checks []gate.Check
+	// maxWait is how far ahead the step may book. Only the first can.
+	maxWait time.Duration
+}
+
+// turn is the terms on which a line asks for a request.
+type turn struct {
+	line.Standing
+	patience time.Duration
+}
+
+// noTurn is for a request that is decided now, and passes no line.
+var noTurn turn
+
+// overtake marks the local layers whose lines stand still for the request.
+func (t turn) overtake(layers []limiter.Layer) {
+	for i := 0; i < len(layers) && t.Insists(); i++ {
+		l := &layers[i]
+		l.Terms &^= limiter.Overtakes
+		if t.Keeps(l.Cause().Limit) {
+			l.Terms |= limiter.Overtakes
+		}
+	}
 }
 
 // stepError is the error of a gate. checks has a bit for each check of its step.
@@ -59,26 +81,42 @@ func (e *stepError) Error() string {
 
 func (e *stepError) Unwrap() error { return e.cause }
 
-// steps returns the remote layers in the order in which they are charged. Those that cannot be looked at are the likeliest to refuse,
-// and so come first. Among them, those that cannot give back come last. Otherwise the order is the caller's.
-func (t *Ticket) steps(ctx context.Context) (steps []step) {
-	remotes := t.remotes()
+// steps returns the remote layers in the order in which they are charged. One that books comes first, as the others are charged when it is due.
+// It has the limit in whose line the request stands, and those that join it and have refused the request too.
+// Next come those that cannot be looked at, which are the likeliest to refuse, and last among them those that cannot give back.
+// Otherwise the order is the caller's.
+func (t *Ticket) steps(ctx context.Context, turn turn) (steps []step) {
+	remotes, booked := t.remotes(), -1
+	if turn.patience > 0 {
+		booked = slices.IndexFunc(remotes, func(r remote) bool { return turn.StandsAt(r.name()) })
+	}
+	if booked >= 0 {
+		r := &remotes[booked]
+		steps = append(steps, step{r.backend, []*remote{r}, []gate.Check{r.Check}, turn.patience})
+	}
 	for i := range remotes {
-		r := &remotes[i]
-		at := slices.IndexFunc(steps, func(s step) bool { return r.backend.CanLook() && s.CanLook() && s.Joins(ctx, s.checks[0], r.Check) })
+		if i == booked {
+			continue
+		}
+		r, left := &remotes[i], len(remotes)-i
+		at := slices.IndexFunc(steps, func(s step) bool {
+			return r.backend.CanLook() && s.CanLook() && (s.maxWait == 0 || turn.Contends(r.name())) && s.Joins(ctx, s.checks[0], r.Check)
+		})
 		if at < 0 {
-			at, steps = len(steps), append(steps, step{r.backend, make([]*remote, 0, len(remotes)-i), make([]gate.Check, 0, len(remotes)-i)})
+			at, steps = len(steps), append(steps, step{r.backend, make([]*remote, 0, left), make([]gate.Check, 0, left), 0})
 		}
 		steps[at].layers, steps[at].checks = append(steps[at].layers, r), append(steps[at].checks, r.Check)
 	}
 	place := func(s step) int {
 		switch {
-		case s.CanLook():
-			return 2
-		case s.CanAdjust():
+		case s.maxWait > 0:
 			return 0
+		case s.CanLook():
+			return 3
+		case s.CanAdjust():
+			return 1
 		}
-		return 1
+		return 2
 	}
 	slices.SortStableFunc(steps, func(a, b step) int { return cmp.Compare(place(a), place(b)) })
 	return steps
@@ -96,11 +134,12 @@ func (t *Ticket) look(ctx context.Context, local []limiter.Layer, steps []step) 
 }
 
 // decideInSteps charges the local layers last. They are then never held up by a round trip, and never have to give back.
-func (t *Ticket) decideInSteps(ctx context.Context, local []limiter.Layer) (admitted bool, err error) {
+func (t *Ticket) decideInSteps(ctx context.Context, local []limiter.Layer, turn turn) (admitted bool, err error) {
+	turn.overtake(local)
 	if !decideLocal(local, limiter.Look) { // This comes first, as even to find the steps can take a round trip.
 		return false, nil
 	}
-	steps := t.steps(ctx)
+	steps := t.steps(ctx, turn)
 	if admitted, err := t.look(ctx, nil, steps[min(len(steps), 1):]); !admitted {
 		return false, err
 	}
@@ -113,12 +152,25 @@ func (t *Ticket) decideInSteps(ctx context.Context, local []limiter.Layer) (admi
 			t.giveBack(ctx, steps[:i])
 			return false, err
 		}
+		if delay := s.delay(); delay > 0 && !turn.Sleep(ctx, delay) {
+			t.giveBack(ctx, steps[:i+1])
+			return false, ctx.Err()
+		}
 	}
+	turn.overtake(local)
 	if !decideLocal(local, limiter.Take) {
 		t.giveBack(ctx, steps)
 		return false, nil
 	}
 	return true, nil
+}
+
+// delay returns how far ahead a step that has been charged is booked.
+func (s *step) delay() (delay time.Duration) {
+	for _, r := range s.layers {
+		delay = max(delay, min(r.decision.Delay, s.maxWait))
+	}
+	return delay
 }
 
 // runInShare gives a call that is not the last two thirds of the time that is left. A silent server would otherwise take it all,
@@ -133,7 +185,7 @@ func (t *Ticket) runInShare(ctx context.Context, s step, charge bool) (admitted 
 }
 
 func (t *Ticket) run(ctx context.Context, s step, charge bool) (admitted bool, _ error) {
-	decisions, settle, err := s.Decide(ctx, s.checks, charge)
+	decisions, settle, err := s.Decide(ctx, s.checks, charge, s.maxWait)
 	if err == nil && len(decisions) != len(s.checks) {
 		err = fmt.Errorf("a %T gave %d decisions for %d checks", s.Gate(), len(decisions), len(s.checks))
 	}

@@ -200,7 +200,7 @@ func asking(parts line.Compound, newTicket func(key string, cost int64) (*Ticket
 			return d, err
 		}
 		if refuser := t.whole(&d); refuser >= 0 {
-			t.blame(ctx, &d)
+			t.blame(ctx, &d, true)
 			if slices.ContainsFunc(t.remotes(), remote.hasToldLimit) {
 				refused.Store(t)
 			}
@@ -211,7 +211,7 @@ func asking(parts line.Compound, newTicket func(key string, cost int64) (*Ticket
 		return d, nil
 	}
 	parts.Look = func(ctx context.Context, key string, cost int64) (limiter.Decision, error) {
-		return answer(ctx, key, cost, func(t *Ticket) (bool, error) { return t.look(ctx, t.layers(), t.steps(ctx)) })
+		return answer(ctx, key, cost, func(t *Ticket) (bool, error) { return t.look(ctx, t.layers(), t.steps(ctx, noTurn)) })
 	}
 	parts.Exceeds = func(key string, cost int64) bool {
 		last := refused.Load()
@@ -230,7 +230,7 @@ func asking(parts line.Compound, newTicket func(key string, cost int64) (*Ticket
 			limits = append(limits, l.Cause())
 		}
 		for _, r := range t.remotes() {
-			limits = append(limits, r.cause())
+			limits = append(limits, line.Cause{Limit: r.name()})
 		}
 		return limits
 	}
@@ -257,23 +257,23 @@ func (t *Ticket) exceedsLimitOf(earlier *Ticket) bool {
 	return false
 }
 
-// decideInTurn is decideInSteps for a request that can wait so long for its turn at the local limits that have a line.
-// Those are charged first, as nothing else could pass their lines, and get the tokens back if another layer then refuses.
+// decideInTurn is decideInSteps for a request that can wait so long for its turn. It stands in line at the local limits where others wait,
+// or take the tokens. Those are charged first, as nothing else could pass their lines, and get the tokens back if another layer then refuses.
 func (t *Ticket) decideInTurn(ctx context.Context, patience time.Duration) (admitted bool, err error) {
-	layers := t.layers()
+	layers, turn := t.layers(), turn{line.StandingOf(ctx), patience}
 	var busy, others []limiter.Layer
 	var isBusy uint64
 	for i, l := range layers {
-		if patience > 0 && l.HasLine() {
+		if patience > 0 && !turn.Insists() && !l.IsOfQuota() && (l.HasLine() || turn.StandsAt(l.Cause().Limit)) {
 			busy, isBusy = append(busy, l), isBusy|1<<i
 		} else {
 			others = append(others, l)
 		}
 	}
 	if busy == nil {
-		return t.decideInSteps(ctx, layers)
+		return t.decideInSteps(ctx, layers, turn)
 	}
-	admitted, err = t.look(ctx, others, t.steps(ctx))
+	admitted, err = t.look(ctx, others, t.steps(ctx, noTurn))
 	if admitted {
 		result := limiter.Wait(ctx, busy, patience)
 		admitted = result.Allowed
@@ -282,7 +282,7 @@ func (t *Ticket) decideInTurn(ctx context.Context, patience time.Duration) (admi
 		}
 	}
 	if admitted {
-		admitted, err = t.decideInSteps(ctx, others)
+		admitted, err = t.decideInSteps(ctx, others, noTurn)
 		if !admitted {
 			limiter.GiveBack(busy)
 		}
@@ -300,15 +300,14 @@ func (t *Ticket) decideInTurn(ctx context.Context, patience time.Duration) (admi
 // GiveBack makes a Ticket a line.Receipt.
 func (t *Ticket) GiveBack() {
 	limiter.GiveBack(t.layers())
-	t.giveBack(context.Background(), t.steps(context.Background()))
+	t.giveBack(context.Background(), t.steps(context.Background(), noTurn))
 }
 
-func (r *remote) cause() line.Cause {
-	return line.Cause{Limit: line.RemoteOf(r.bare, r.adapt).Key(r.Key)}
-}
+// name is that of the layer's limit in a line.Cause.
+func (r *remote) name() line.Key { return line.RemoteOf(r.bare, r.adapt).Key(r.Key) }
 
-// blame names the limit whose refusal is d, if a line is asking.
-func (t *Ticket) blame(ctx context.Context, d *limiter.Decision) {
+// blame names the limit whose refusal is d, if a line is asking. direct is set if that line knows the request as a compound.
+func (t *Ticket) blame(ctx context.Context, d *limiter.Decision, direct bool) {
 	listener := line.ListenerOf(ctx)
 	if listener == nil {
 		return
@@ -319,17 +318,23 @@ func (t *Ticket) blame(ctx context.Context, d *limiter.Decision) {
 			l.Describe(&own)
 		}
 		if !own.Allowed && own.RetryAfter == d.RetryAfter {
-			l.Blame(ctx, d.RetryAfter)
+			cause := l.Cause()
+			cause.RetryAfter = d.RetryAfter
+			if direct && !l.IsOfQuota() {
+				cause.Local = l.Part()
+			}
+			listener.Tell(cause)
 			return
 		}
 	}
-	if told := listener.CauseOf(d).Limit; told != nil && told != (line.OwnKey{}) { // The gate has a limit inside it that others share.
-		return
-	}
 	for _, r := range t.remotes() {
 		if r.asked && !r.decision.Allowed && r.decision.RetryAfter == d.RetryAfter {
-			cause := r.cause()
-			cause.RetryAfter = d.RetryAfter
+			cause := listener.CauseOf(d)
+			if cause.Limit == nil || cause.Limit == (line.OwnKey{}) {
+				cause = line.Cause{Limit: r.name(), RetryAfter: d.RetryAfter}
+			} else { // The gate has a limit inside it that others share.
+				cause.Within = r.name()
+			}
 			listener.Tell(cause)
 			return
 		}

@@ -46,6 +46,8 @@ const (
 	Fixed Terms = 1 << iota
 	// Shared marks a limit that must not be booked far ahead.
 	Shared
+	// Overtakes marks a limit whose line stands still for the request.
+	Overtakes
 	// isAccount and isCapacity mark the two layers of a quota. Only the second may come twice in a request.
 	isAccount
 	isCapacity

@@ -94,12 +94,17 @@ func (l *Layer) Cause() line.Cause {
 	return line.Cause{Limit: limitName{l.Store.order(), l.Key}, Headroom: -l.spareAsked(), HasLine: l.HasLine()}
 }
 
+// Part returns the layer's limit as its own line knows it.
+func (l *Layer) Part() line.Part {
+	return line.Part{Limit: &limit{store: l.Store, key: l.Key}, Cost: l.Cost}
+}
+
 // HasLine reports whether somebody waits for the layer's limit directly.
 func (l *Layer) HasLine() bool { return l.lineAhead().Backlog() > 0 }
 
 // lineAhead returns the line that the layer must not overtake, or nil. Under Unlimited it takes nothing that others wait for.
 func (l *Layer) lineAhead() *line.Line {
-	if waiting := l.Store.lineOf(l.Key); waiting != nil && l.Store.Policy().Shape != policy.Stateless {
+	if waiting := l.Store.lineOf(l.Key); waiting != nil && l.Terms&Overtakes == 0 && l.Store.Policy().Shape != policy.Stateless {
 		return waiting
 	}
 	return nil

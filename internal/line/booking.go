@@ -10,7 +10,7 @@ func (l *Line) BookFront() {
 	}
 	h := l.hub.lock()
 	defer h.unlock()
-	for front := l.front(); front != nil; front = l.front() {
+	for front := l.front(); front != nil && !front.isKeeper(); front = l.front() {
 		booked := h.book(front)
 		h.serve(front.waiter)
 		if booked || l.front() == front {
@@ -88,7 +88,7 @@ func (b *booking) deliver(h *Hub) bool {
 // passOn gives the permit to whoever is at the front now, if that needs no other limit and no more tokens.
 func (b *booking) passOn(h *Hub) {
 	front := b.place.Line().front()
-	if front == nil || len(front.waiter.places) > 1 {
+	if front == nil || front.isKeeper() || len(front.waiter.places) > 1 {
 		return
 	}
 	w := front.waiter

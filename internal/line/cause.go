@@ -15,6 +15,8 @@ type Listener struct {
 	told atomic.Pointer[Cause]
 	// receipt is set by the gate that is asked, before it returns.
 	receipt Receipt
+	// question is set if the line asks a compound for one of its waiters.
+	question *question
 }
 
 // Key names the limit that one key has to itself at a remote gate.
@@ -35,6 +37,10 @@ type Cause struct {
 	RetryAfter time.Duration
 	// HasLine is set if others wait for the limit directly. Only a booking gets a turn among them.
 	HasLine bool
+	// Local is set by a compound for a limit of its own that can have such a line. Its Cost is that of the request there.
+	Local Part
+	// Within is set by a compound for a limit that lies inside one of its remote parts. It names that part.
+	Within any
 }
 
 type listenerKey struct{}

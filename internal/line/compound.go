@@ -2,20 +2,14 @@ package line
 
 import (
 	"context"
-	"time"
-
-	"github.com/pawl/pawl/internal/tick"
 )
 
 // A compound is a remote gate that is several limits, such as two on Redis, or a quota and a limiter. It has no line of its own.
 // Its hub is merged with those of its parts, and each refusal names the part that made it, so its waiter stands in that part's line,
 // and takes turns there with everyone else who waits for that limit.
 //
-// A compound books nothing. To get a turn at a local part that has a line, it stands in that line while it is being asked:
-// the MaxWait of a question says for how long it may.
-//
-// Where others wait at two of its parts, they would empty each while it stands at the other. So a waiter that is sent to and fro
-// has the line of its slowest limit stand still, for a bounded time, while it is asked for elsewhere. See [hold].
+// The MaxWait of a question is for the limits where others take the tokens. At a local one, the request stands in its line while it is being asked.
+// A remote one is booked, and the other limits are charged when that booking is due. See also standing.go.
 
 // Compound describes the parts of such a gate.
 type Compound struct {
@@ -82,44 +76,3 @@ func (r *Remote) lookFirst(me *caller, key string) (result Result, hopeless bool
 	return result, result.Never || result.Err != nil
 }
 
-// hold keeps the tokens of one line for a compound's waiter that has gone to another.
-type hold struct {
-	// moves counts the refusals that have sent the waiter to another line since its last permit.
-	moves int
-	// slowest names the limit that has given the longest of their waits.
-	slowest any
-	longest time.Duration
-	// line is nil unless one stands still, which it does no longer than until.
-	line  *Line
-	until time.Duration
-}
-
-// noteRefusal is for a compound's question that has been refused, and routed.
-func (h *Hub) noteRefusal(q *question) {
-	key, from, wait := q.waiter.key, q.line.pacing, q.answer.RetryAfter
-	if key.hold == nil {
-		key.hold = new(hold)
-	}
-	held := key.hold
-	if wait > held.longest {
-		held.slowest, held.longest, held.until = key.limit, wait, 0
-	}
-	if key.limit != from.limit {
-		held.moves++
-		if held.moves >= 2 && from.limit == held.slowest {
-			held.until = tick.Add(tick.Add(h.now+horizon, wait), held.longest)
-		}
-	}
-	if l := h.remoteLines.Get(held.slowest); l != nil && l.pacing.heldBy == nil && key.limit != held.slowest && held.until > h.now {
-		held.line, l.pacing.heldBy = l, held
-	}
-}
-
-// letGo has the line that a key holds, if any, go on.
-func (h *Hub) letGo(key *remoteKey) {
-	if key.hold != nil && key.hold.line != nil {
-		key.hold.line.pacing.heldBy = nil
-		h.touch(key.hold.line)
-		key.hold.line = nil
-	}
-}

@@ -35,7 +35,7 @@
 // The line asks one for its first waiter, and sleeps as long as a refusal says. To keep a distant gate busy it books, but only about
 // two round trips ahead. A question outlives its waiter: if that has left when the permit comes, the next of its key gets it.
 // Keys that are refused by one limit share one line. See remote.go, pacing.go and cause.go.
-// A request for several limits, not all of them local, stands in the line of whichever has refused it. See compound.go.
+// A request for several limits, not all of them local, stands in the line of whichever has refused it. See compound.go and standing.go.
 // Waiters find the lines of a gate by its address, or else by its value. See identity.go.
 //
 // # Locks

@@ -60,6 +60,9 @@ type place struct {
 	contended bool
 }
 
+// isKeeper reports whether the place only keeps the limit's tokens for a request that stands elsewhere.
+func (pl *place) isKeeper() bool { return pl.waiter.lane == nil }
+
 func (pl *place) Before(other *place) bool { return pl.waiter.isBefore(other.waiter) }
 
 // isBefore orders the waiters of one queue, or goroutines.
@@ -136,7 +139,7 @@ func (l *Line) fire(h *Hub) {
 	switch front := l.front(); {
 	case l.pacing != nil:
 		l.pacing.serve(h, l)
-	case front != nil:
+	case front != nil && !front.isKeeper():
 		h.serve(front.waiter)
 	case l.members == 0 && l.limit.Line() == l:
 		l.limit.SetLine(nil)

@@ -68,14 +68,12 @@ type pacing struct {
 	rivalry int
 	// credit is how many refusals the contested line can meet without a pause. Admissions earn it.
 	credit int
-	// heldBy is nil unless the line keeps its tokens for a waiter that stands elsewhere.
-	heldBy *hold
 }
 
 // serve asks for the front of the line for as long as that is worth it.
 func (p *pacing) serve(h *Hub, l *Line) {
 	for front := l.front(); front != nil && p.hasRoom(); front = l.front() {
-		if !p.serveFront(h, l, front.waiter) {
+		if front.isKeeper() || !p.serveFront(h, l, front.waiter) {
 			return
 		}
 	}
@@ -103,18 +101,11 @@ func (p *pacing) serveFront(h *Hub, l *Line, w *Waiter) bool {
 	}
 	want, deadline := &w.want, p.deadline(h, &w.want)
 	maxWait := p.reach(h, w, deadline)
-	if w.remote.compound != nil && !p.besideLine {
-		maxWait = 0
-	}
 	refused := p.refusedCost > 0 && (want.Cost+w.headroom >= p.refusedCost || p.limit == contested{})
 	if refused && p.retryAt > want.Deadline && (p.limit != contested{}) {
 		w.lane.Claim(want.Cost)
 		w.lane.Fail(want.Cost, Decision{}, ErrLate)
 		return true
-	}
-	if held := p.heldBy; held != nil && held != w.key.hold && held.until > h.now {
-		h.schedule(&l.event, held.until, false)
-		return false
 	}
 	if askAt := p.askAt(h, maxWait); refused && askAt > h.now {
 		h.schedule(&l.event, askAt, true)
@@ -137,6 +128,9 @@ func (p *pacing) serveFront(h *Hub, l *Line, w *Waiter) bool {
 	}
 	if want.Cost+w.headroom == p.refusedCost {
 		q.promisedAt = p.retryAt
+	}
+	if w.remote.compound != nil {
+		h.prepareContest(q)
 	}
 	q.action = q
 	h.questions = append(h.questions, q)
@@ -184,15 +178,17 @@ func (p *pacing) reach(h *Hub, w *Waiter, deadline time.Duration) time.Duration 
 	case p.askPlainly || w.key.last == Decision{}:
 		return 0
 	case w.remote.caution > 0 && want.Behind == 0 && !p.besideLine:
-		if w.queue == nil && !want.ForTask {
+		if w.queue == nil && !want.ForTask || w.remote.compound != nil {
 			return 0
 		}
-	case (p.rivalry > 0 || p.besideLine) && !w.isScattered():
+	case (p.rivalry > 0 || p.besideLine || w.key.contest.insists()) && !w.isScattered():
 		early := max(recheck, 2*(h.now-want.Since))
 		if w.queue != nil {
 			early = min(early, want.BookUntil-h.now-p.usualReach()) // The answer takes time too.
 		}
 		reach = max(reach, early)
+	case w.remote.compound != nil: // A booking would cost it further round trips.
+		return 0
 	}
 	if deadline == tick.Never {
 		return reach
@@ -215,7 +211,7 @@ func (p *pacing) answered(h *Hub, q *question, err error) {
 	}
 	w.noteOvertaken()
 	// A question that was overdue counts though it was cancelled. Otherwise a gate that has become slow would never get the time to answer.
-	if took := h.now - q.askedAt; q.ctx.Err() == nil || took >= q.patience {
+	if took := h.now - q.askedAt - q.slept; q.ctx.Err() == nil || took >= q.patience {
 		p.roundTrip = took
 	}
 	if err == nil && d.Allowed {
@@ -223,7 +219,7 @@ func (p *pacing) answered(h *Hub, q *question, err error) {
 			p.losses = 0
 		}
 		p.rivalry, w.remote.caution = max(p.rivalry-1, 0), max(w.remote.caution-1, 0)
-		p.admitted(max(d.Delay, 0))
+		p.admitted(max(d.Delay, q.slept))
 		at := tick.Add(h.now, max(d.Delay, 0))
 		w.key.noteAdmission(d, at-p.roundTrip)
 		h.schedule(&q.event, at, true)
@@ -286,15 +282,14 @@ func (p *pacing) refused(h *Hub, q *question) {
 		p.window, p.halvedAt = max(min(p.window, p.outstanding)/2, 1), h.now
 	}
 	r, key := q.waiter.remote, q.waiter.key
+	q.askedAt += q.slept
 	key.noteRefusal(q, false)
 	// The gate counts from some time within the round trip.
-	if q.promisedAt > 0 && q.answer.RetryAfter > 0 && key.nextAt-q.promisedAt > p.roundTrip+nearby && key.nextAt <= q.deadline {
+	q.lost = q.promisedAt > 0 && q.answer.RetryAfter > 0 && key.nextAt-q.promisedAt > p.roundTrip+nearby && key.nextAt <= q.deadline
+	if q.lost {
 		p.losses, p.rivalry, r.caution = p.losses+1, earlyBookings, max(r.caution-1, 0)
 	}
 	r.route(h, key, q)
-	if r.compound != nil {
-		h.noteRefusal(q)
-	}
 }
 
 // route chooses the line for a key that has been refused, and tells that line when to ask again.
@@ -325,10 +320,14 @@ func (r *Remote) route(h *Hub, key *remoteKey, q *question) {
 			from.whole = false
 		}
 	}
+	if r.compound != nil {
+		wait = h.noteContest(q, cause, wait)
+	}
 	l := r.lineOf(h, key)
 	to := l.pacing
-	if to != from && key.limit != key.own && l.members > 0 {
-		return // That line knows better, or is about to.
+	// That line knows better, or is about to. But one who insists is its front, and would be sent to and fro with no time passing.
+	if to != from && key.limit != key.own && l.members > 0 && !key.contest.insists() {
+		return
 	}
 	to.besideLine, to.roundTrip = cause.HasLine, cmp.Or(to.roundTrip, h.now-q.askedAt)
 	wait += to.stayAway(q, wait)

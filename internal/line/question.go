@@ -31,6 +31,12 @@ type question struct {
 	promisedAt time.Duration
 	askedAt    time.Duration
 	answer     Decision
+	// lost is set if the answer shows that somebody else has taken the promised permit.
+	lost bool
+	// These are for a compound: see [Standing]. slept is how long it has waited for a booking.
+	insists   bool
+	contended []any
+	slept     time.Duration
 	// running is done once the line has acted on the answer.
 	running sync.WaitGroup
 	// settled, if a caller has made it, is closed when the question is no longer awaited.
@@ -98,6 +104,9 @@ func (q *question) ask() (next []*question) {
 	ctx, cancel := context.WithCancel(q.asker.Scope)
 	defer cancel()
 	q.ctx = listen(scopedContext{ctx, q.asker.Request})
+	if w.remote.compound != nil {
+		q.ctx.question = q
+	}
 	q.askedAt = Now()
 	defer time.AfterFunc(q.patience, func() { q.giveUp(ctx, cancel) }).Stop()
 	defer func() {

@@ -72,8 +72,8 @@ type remoteKey struct {
 	last   Decision
 	spare  int64
 	nextAt time.Duration
-	// hold is nil unless the gate is a compound, and the key has been refused since its last permit.
-	hold *hold
+	// contest is nil unless the gate is a compound, and the key has been refused since its last permit.
+	contest *contest
 }
 
 // registry finds the Remote of a gate. It holds neither alive, and a Remote holds its gate, so an address is not reused meanwhile.
@@ -278,6 +278,7 @@ func (r *Remote) waitInLine(me *caller, keyName string, first *question, limits 
 	}
 	group := key.group(r, keyName)
 	if first != nil && key.limit == nil {
+		first.waiter = group.waiter
 		r.route(h, key, first)
 	}
 	scope := group.questions
@@ -317,7 +318,7 @@ func (key *remoteKey) group(r *Remote, name string) *callers {
 }
 
 func (key *remoteKey) noteAdmission(d *Decision, at time.Duration) {
-	key.last, key.spare, key.nextAt, key.hold = *d, d.Remaining, at, nil
+	key.last, key.spare, key.nextAt, key.contest = *d, d.Remaining, at, nil
 	if d.Delay > 0 && d.Remaining == 0 {
 		key.spare = -1 // The token that comes then is this permit's.
 	}

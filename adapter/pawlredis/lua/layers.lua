@@ -53,7 +53,7 @@ local function takeAtOnce(base, ops, times)
 	for i = 1, #layers do
 		local layer = layers[i]
 		if not layer.shortcut then return end
-		local cost, headroom = unpackAt('<dd', ops, 1 + 16 * i)
+		local cost, headroom = unpackAt('<dd', ops, 9 + 16 * i)
 		local successor, remaining, reset, whole, part = layer.shortcut(get(KEYS[base + i]), cost * times)
 		if not successor or cost < 0 or remaining < headroom then return end
 		successors[i], expiries[i], parts[i] = successor, clock + reset, pack(ANSWER, 1, 0, remaining, reset, clock, 0, 0, 0, whole, part, 0, 0, 0, 0)
@@ -77,7 +77,7 @@ local function serve(i)
 	local base = (i - 1) * #layers
 	if ARGV[i + 1] ~= '' then ops = ARGV[i + 1] end
 	local times, verb = unpackAt('<dd', ops)
-	local answers = verb == TAKE and #ops == 16 + 16 * #layers and takeAtOnce(base, ops, times)
+	local answers = verb == TAKE and #ops == 24 + 16 * #layers and takeAtOnce(base, ops, times)
 	if answers then return answers, true end
 	run = run or defineRun()
 	return run(base, ops)

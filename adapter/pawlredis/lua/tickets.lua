@@ -15,26 +15,27 @@ end
 -- decide answers as many of so many calls as get the same verdict, and returns that number too.
 local function decide(keys, ops, at, times, takes)
 	local states, contested, verdicts, waits, costs, admitted, calls = {}, {}, {}, {}, {}, true, times
+	local patience, delay = unpackAt('<d', ops, at), 0
 	for i, k in ipairs(keys) do
-		local cost, headroom = unpackAt('<dd', ops, at + 16 * (i - 1))
+		local cost, headroom = unpackAt('<dd', ops, at + 16 * i - 8)
 		states[i], contested[i] = move(k, policies[i], voidTickets)
-		costs[i], verdicts[i], waits[i] = cost, judge(k, states[i], cost < 0 and cost or cost + headroom, 0, 0)
-		admitted = admitted and verdicts[i] == ALLOWED
+		costs[i], verdicts[i], waits[i] = cost, judge(k, states[i], cost < 0 and cost or cost + headroom, patience, policies[i].reach)
+		admitted, delay = admitted and verdicts[i] == ALLOWED, math.max(delay, waits[i])
 		if times > 1 and states[i] then calls = math.min(calls, floor((standing(k, states[i]) - headroom) / cost)) end
 	end
 	calls = takes and admitted and math.max(calls, 1) or times
 	local answers = {pack('<d', calls)}
 	for i, k in ipairs(keys) do
-		if takes and admitted and states[i] then charge(k, states[i], costs[i] * calls) end
-		answers[i + 1] = answer(k, states[i], verdicts[i], waits[i], contested[i])
+		if takes and admitted and states[i] then charge(k, states[i], costs[i] * calls, delay > 0 and delay or nil) end
+		answers[i + 1] = answer(k, states[i], verdicts[i], admitted and delay or waits[i], contested[i])
 	end
 	return table.concat(answers), calls
 end
 
 -- giveBack refunds up to n tokens of a take to the state of its policy, which need not be the key's latest.
 -- later is the tokens in the receipt's marks that were taken after it. A rule without a mark counts the take's tokens
--- as its oldest.
-local function giveBack(k, policy, n, cost, later, takenAt, series, total, ...)
+-- as its oldest. delay is how far ahead the take was booked.
+local function giveBack(k, policy, n, cost, later, takenAt, delay, series, total, ...)
 	local state, marks = find(k, policy), {...}
 	if not state then return end
 	local returns = keepReturns(k)
@@ -44,7 +45,8 @@ local function giveBack(k, policy, n, cost, later, takenAt, series, total, ...)
 	for i, rule in ipairs(state.rules) do
 		local whole, part = cost, 0
 		if i <= 3 and marks[2 * i - 1] - returned >= cost then whole, part = marks[2 * i - 1] - returned, marks[2 * i] end
-		most = math.max(most, kindOf(rule).giveBack(rule, k.now, takenAt, n, whole, part))
+		local at = rule[1] == SLIDING and takenAt + delay or takenAt
+		most = math.max(most, kindOf(rule).giveBack(rule, k.now, at, n, whole, part, delay > 0 and n == cost))
 	end
 	returns[3] = returns[3] + most
 end
@@ -52,10 +54,10 @@ end
 -- settle answers one call that corrects the cost of each layer.
 local function settle(keys, ops, at)
 	for i, k in ipairs(keys) do
-		local place = at + 96 * (i - 1)
+		local place = at + 104 * (i - 1)
 		local change = unpackAt('<d', ops, place)
 		if change > 0 then charge(k, move(k, policies[i], voidTickets), change) end
-		if change < 0 then giveBack(k, policies[i], -change, unpackAt('<ddddddddddd', ops, place + 8)) end
+		if change < 0 then giveBack(k, policies[i], -change, unpackAt('<dddddddddddd', ops, place + 8)) end
 	end
 	return pack('<d', 1) .. pack(ANSWER, ALLOWED, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0):rep(#keys), 1
 end
@@ -83,7 +85,7 @@ local function run(base, ops)
 			local text, calls = (verb == SETTLE and settle or decide)(keys, ops, at, times, verb == TAKE)
 			answers[#answers + 1], times = text, times - calls
 		end
-		at = at + (verb == SETTLE and 96 or 16) * #layers
+		at = at + (verb == SETTLE and 104 * #layers or 8 + 16 * #layers)
 	end
 
 	local changed = false

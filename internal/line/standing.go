@@ -1,0 +1,189 @@
+package line
+
+import (
+	"context"
+	"slices"
+	"time"
+
+	"github.com/pawl/pawl/internal/precise"
+	"github.com/pawl/pawl/internal/tick"
+)
+
+// This file gets a compound's request its turn where others would empty each of its limits while it stands at another.
+//
+// After two setbacks the request insists. Each limit that has refused it then stands still for it, from as long before the request's time
+// as the limit needs to gather the cost. Where other processes can take the tokens, the request books them.
+// A line stands still because a keeper is at its front: a waiter without a lane, which has the request's turn.
+// So the oldest request is never held up by a younger one, and no two can block each other.
+
+// patientFor is how many setbacks a request bears before it insists.
+const patientFor = 2
+
+// contest is what a compound's key has met since its last permit.
+type contest struct {
+	// setbacks counts the moves to another line, and the promised permits that somebody else took.
+	setbacks int
+	keepers  []*keeper
+}
+
+func (c *contest) insists() bool { return c != nil && c.setbacks >= patientFor }
+
+// keeper is for one limit that has refused the request. It stands in that limit's line from one time until another.
+type keeper struct {
+	event
+	waiter Waiter
+	remote *Remote
+	cause  Cause
+	// refill is how long the limit needs to gather the cost. For a remote one, that is its longest refusal.
+	refill, until time.Duration
+}
+
+func (c *contest) keeperOf(limit any) *keeper {
+	if c == nil {
+		return nil
+	}
+	if i := slices.IndexFunc(c.keepers, func(k *keeper) bool { return k.cause.Limit == limit }); i >= 0 {
+		return c.keepers[i]
+	}
+	return nil
+}
+
+func (k *keeper) place() *place { return &k.waiter.places[0] }
+
+func (k *keeper) isFront() bool {
+	pl := k.place()
+	return pl.party != nil && pl.party.line.front() == pl
+}
+
+func (k *keeper) fire(h *Hub) { h.keep(k, h.now, k.until) }
+
+// keep has a keeper stand in its line between two times, and at no other.
+func (h *Hub) keep(k *keeper, from, until time.Duration) {
+	h.cancel(&k.event)
+	h.stepOut(k.place())
+	k.until = until
+	switch {
+	case until <= h.now:
+		return
+	case from > h.now:
+		h.schedule(&k.event, from, false)
+		return
+	case k.cause.Local.Limit != nil:
+		h.standAt(k.place())
+	default:
+		h.stand(k.place(), k.remote.lineOf(h, &remoteKey{limit: k.cause.Limit}))
+	}
+	h.schedule(&k.event, until, false)
+}
+
+// keepFor has the limits of a request ready after the given wait. The line in which it stands needs no keeper, but a local limit has two lines.
+func (h *Hub) keepFor(q *question, wait time.Duration) {
+	key := q.waiter.key
+	at := tick.Add(h.now, wait)
+	for _, k := range key.contest.keepers {
+		k.waiter.turn = q.turn
+		if k.cause.Limit != key.limit || k.cause.Local.Limit != nil {
+			h.keep(k, at-k.refill-horizon, tick.Add(at, q.line.pacing.usualReach()))
+		}
+	}
+}
+
+// prepareContest completes a compound's question. The keepers that stand wait for its answer, until that is overdue.
+func (h *Hub) prepareContest(q *question) {
+	c := q.waiter.key.contest
+	q.insists, q.contended = c.insists(), []any{q.line.pacing.limit}
+	if k := c.keeperOf(q.contended[0]); k != nil && k.cause.Within != nil {
+		q.contended[0] = k.cause.Within
+	}
+	for i := 0; q.insists && i < len(c.keepers); i++ {
+		k := c.keepers[i]
+		q.contended = append(q.contended, k.cause.Limit)
+		if k.place().party != nil {
+			h.keep(k, h.now, h.now+q.patience)
+		}
+	}
+	q.patience = tick.Add(q.patience, q.maxWait)
+}
+
+// letGo has the lines that stand still for a key go on.
+func (h *Hub) letGo(key *remoteKey) {
+	if key.contest != nil {
+		for _, k := range key.contest.keepers {
+			h.keep(k, 0, 0)
+		}
+	}
+}
+
+// noteContest records the refusal of a compound's question, and returns how long to wait before the next.
+func (h *Hub) noteContest(q *question, cause Cause, wait time.Duration) time.Duration {
+	key := q.waiter.key
+	if key.contest == nil {
+		key.contest = new(contest)
+	}
+	c := key.contest
+	if q.lost || q.line != nil && key.limit != q.line.pacing.limit {
+		c.setbacks++
+	}
+	k := c.keeperOf(key.limit)
+	if k == nil {
+		k = &keeper{remote: q.waiter.remote}
+		k.action, k.waiter.places = k, []place{{waiter: &k.waiter}}
+		c.keepers = append(c.keepers, k)
+	}
+	k.cause, k.cause.Limit, k.waiter.headroom = cause, key.limit, cause.Headroom
+	k.place().Part, k.refill = cause.Local, max(k.refill, wait)
+	if local := cause.Local; local.Limit != nil {
+		k.refill = local.Refill(local.Cost)
+	}
+	if !c.insists() || q.line == nil {
+		return wait
+	}
+	if cause.HasLine && cause.Local.Limit != nil { // The refusal has counted those in the line, whom the keeper goes before.
+		wait = min(wait, max(k.refill, VagueRetry))
+	}
+	h.keepFor(q, wait)
+	return wait
+}
+
+// Standing is what a line tells the question of a compound. Its limits are named as in [Cause].
+type Standing struct{ q *question }
+
+// StandingOf returns the zero Standing unless a line is asking for a waiter that stands in it.
+func StandingOf(ctx context.Context) Standing {
+	if l := ListenerOf(ctx); l != nil {
+		return Standing{l.question}
+	}
+	return Standing{}
+}
+
+// Insists reports whether the request has keepers in the lines of its local limits, and so must not stand there itself.
+func (s Standing) Insists() bool { return s.q != nil && s.q.insists }
+
+// StandsAt reports whether the request stands in the line of a limit. The question's MaxWait is for that one.
+func (s Standing) StandsAt(limit any) bool { return s.q != nil && s.q.contended[0] == limit }
+
+// Contends reports whether it stands there, or insists and has been refused there.
+func (s Standing) Contends(limit any) bool { return s.q != nil && slices.Contains(s.q.contended, limit) }
+
+// Keeps reports whether the line of a local limit stands still for the request, which may then pass it.
+func (s Standing) Keeps(limit any) bool {
+	if !s.Insists() {
+		return false
+	}
+	h := s.q.waiter.hub.lock()
+	defer h.unlock()
+	k := s.q.waiter.key.contest.keeperOf(limit)
+	return k != nil && k.isFront()
+}
+
+// Sleep waits until a booking is due, and has the request's other limits ready by then. It reports false if ctx ends first.
+func (s Standing) Sleep(ctx context.Context, delay time.Duration) bool {
+	q := s.q
+	h := q.waiter.hub.lock()
+	if q.waiter.key.contest.insists() {
+		h.keepFor(q, delay)
+	}
+	h.unlock()
+	q.slept += delay
+	return precise.Sleep(ctx, delay)
+}
