@@ -175,8 +175,9 @@ func (k *Keyed[K]) settleWord(name *table.Name[K], named *policy.Compiled, l *La
 	}
 	word, ok := latch.Try(ref.Word())
 	if ok {
+		early, late := k.clock.Bounds() // The later the time, the less comes back.
 		s := policy.State{Policy: l.policy, Word: word}
-		k.refund(name, &s, s.FreshAt(), k.clock.Now(), l, n)
+		k.refund(name, &s, s.FreshAt(), refusesUntil(early, late), l, n)
 		ref.Word().Store(s.Word)
 		k.afterRefund(name)
 	}

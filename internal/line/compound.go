@@ -75,4 +75,3 @@ func (r *Remote) lookFirst(me *caller, key string) (result Result, hopeless bool
 	}
 	return result, result.Never || result.Err != nil
 }
-

@@ -18,6 +18,8 @@ const (
 	Batch = time.Millisecond
 	// longestGap spaces the wake-ups of a long line, which would otherwise take a whole core at 100,000 permits a second.
 	longestGap = 200 * time.Microsecond
+	// A line with ampleSlack is served in batches. Its waiters have many of those to wait, and wake-ups would be most of their cost.
+	ampleSlack = 8 * Batch
 )
 
 // epoch lies so far back that times are positive in a synctest bubble too, where it is the year 2000.
@@ -211,15 +213,15 @@ func (h *Hub) setTimer() {
 	if h.mu.isAwaited() {
 		return
 	}
-	gap := Batch
+	gap, prompt := Batch, h.prompt > 0 && (h.punctual || first.slack < ampleSlack || h.prompt > 1)
 	switch {
-	case h.prompt > 0 && h.punctual:
+	case prompt && h.punctual:
 		gap = 0
-	case h.prompt > 0:
+	case prompt:
 		gap = min(first.slack, longestGap)
 	}
 	wakeAt := max(first.due, h.wokeAt+gap)
-	if h.timer != nil && wakeAt == h.wakeAt && h.alarmed == (h.prompt > 0) {
+	if h.timer != nil && wakeAt == h.wakeAt && h.alarmed == prompt {
 		return
 	}
 	wait := wakeAt - Now()
@@ -228,7 +230,7 @@ func (h *Hub) setTimer() {
 	} else {
 		h.timer.Reset(wait)
 	}
-	h.wakeAt, h.alarmed = wakeAt, h.prompt > 0
+	h.wakeAt, h.alarmed = wakeAt, prompt
 	if h.alarmed {
 		h.alarm.Set(wait)
 	} else {

@@ -163,7 +163,9 @@ func (s Standing) Insists() bool { return s.q != nil && s.q.insists }
 func (s Standing) StandsAt(limit any) bool { return s.q != nil && s.q.contended[0] == limit }
 
 // Contends reports whether it stands there, or insists and has been refused there.
-func (s Standing) Contends(limit any) bool { return s.q != nil && slices.Contains(s.q.contended, limit) }
+func (s Standing) Contends(limit any) bool {
+	return s.q != nil && slices.Contains(s.q.contended, limit)
+}
 
 // Keeps reports whether the line of a local limit stands still for the request, which may then pass it.
 func (s Standing) Keeps(limit any) bool {
