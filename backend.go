@@ -23,8 +23,9 @@ type Backend interface {
 	// A back end that can book does so up to maxWait ahead, for one instant at all the checks, and gives that as their Delay.
 	DecideStep(ctx context.Context, checks []Check, charge bool, maxWait time.Duration) (Step, error)
 
-	// These serve the functions [Peek], [Reset], [Adjust] and [WithPolicy]. One that the back end cannot do gives [errors.ErrUnsupported].
+	// These serve the functions [Peek], [PeekRules], [Reset], [Adjust] and [WithPolicy]. One that the back end cannot do gives [errors.ErrUnsupported].
 	Peek(ctx context.Context, key string) (Decision, error)
+	PeekRules(ctx context.Context, key string, cost int64) ([]Decision, error)
 	Reset(ctx context.Context, key string) error
 	Charge(ctx context.Context, key string, n int64) error
 	Refund(ctx context.Context, key string, n int64) error
@@ -91,16 +92,18 @@ func (r *remoteGate) Decide(ctx context.Context, checks []gate.Check, charge boo
 		settle := func(ctx context.Context, _ int, actual int64) error { return r.Adjust(ctx, c.Key, actual-c.Cost) }
 		return []limiter.Decision{limiter.Decision(d)}, settle, err
 	}
-	converted := make([]Check, len(checks))
-	for i, c := range checks {
-		converted[i] = checkOf(c)
+	step, err := r.backend.DecideStep(ctx, convertAll(checks, checkOf), charge, maxWait)
+	return convertAll(step.Decisions, engineDecision), step.Settle, err
+}
+
+func engineDecision(d Decision) limiter.Decision { return limiter.Decision(d) }
+
+func (r *remoteGate) PeekRules(ctx context.Context, key string, cost int64) ([]limiter.Decision, error) {
+	if r.backend == nil {
+		return nil, r.unsupported("peeked at")
 	}
-	step, err := r.backend.DecideStep(ctx, converted, charge, maxWait)
-	decisions := make([]limiter.Decision, len(step.Decisions))
-	for i, d := range step.Decisions {
-		decisions[i] = limiter.Decision(d)
-	}
-	return decisions, step.Settle, err
+	decisions, err := r.backend.PeekRules(ctx, key, cost)
+	return convertAll(decisions, engineDecision), err
 }
 
 func (r *remoteGate) Peek(ctx context.Context, key string) (limiter.Decision, error) {

@@ -10,6 +10,7 @@ import (
 	"github.com/pawl/pawl/internal/layers"
 	"github.com/pawl/pawl/internal/limiter"
 	"github.com/pawl/pawl/internal/line"
+	"github.com/pawl/pawl/internal/tick"
 )
 
 // Check is one layer of a request. A Cost of 0 means 1.
@@ -19,15 +20,20 @@ type Check struct {
 	Cost int64
 }
 
-// Ticket is the answer of [DecideAll] or [WaitAll]. It keeps no reference to a key. Its copies share their settlements.
+// Ticket is the answer of [DecideAll], [WaitAll] or [AdmitAll]. It keeps no reference to a key. Its copies share their settlements.
 type Ticket struct {
 	// Decision is that of the check that refused. For an admission, it has the least Limit and Remaining of all, and the longest ResetAfter.
 	Decision
 	// Refuser is the index of the check that refused, or -1. Of several that were asked, it is the one that needs the longest.
 	Refuser int
 
-	layers layers.Ticket
+	hidden
 }
+
+// hidden is an alias so that the field which embeds it is not exported.
+type hidden = layers.Hidden
+
+func (t *Ticket) layers() *layers.Ticket { return layers.Of(&t.hidden) }
 
 // DecideAll admits a request at every check, or charges none. It never waits for tokens.
 //
@@ -62,23 +68,40 @@ func DecideAllAt(ctx context.Context, now time.Time, checks ...Check) (t Ticket,
 //	// Do the work.
 //	err = ticket.Settle(ctx, 1, actual)
 func WaitAll(ctx context.Context, checks ...Check) (t Ticket, err error) {
-	t.Refuser = -1
-	observed, err := t.add(checks)
-	if err := cmp.Or(err, ctx.Err()); err != nil {
-		return t, err
-	}
-	var result line.Result
-	t.Refuser, result = t.layers.Wait(ctx, func(check int) gate.Ops { return opsOf(checks[check].Gate) }, (*limiter.Decision)(&t.Decision))
-	if result.HasDecision() {
-		t.tell(ctx, checks, observed, result.Delay, nil)
-	} else if ctx.Err() == nil {
-		t.tell(ctx, checks, observed, 0, result.Err)
-	}
+	result := t.wait(ctx, tick.Never, checks)
 	cost := int64(1)
 	if t.Refuser >= 0 {
 		cost = checks[t.Refuser].Cost
 	}
 	return t, limiter.WaitError(&result, cost)
+}
+
+// AdmitAll is [DecideAll] for a server that would rather hold a request for a moment than refuse it. It waits as [WaitAll] does,
+// and answers as [Admit] does: a request that cannot pass within maxWait is refused, which is no error.
+func AdmitAll(ctx context.Context, maxWait time.Duration, checks ...Check) (t Ticket, err error) {
+	if maxWait <= 0 {
+		err = t.decide(ctx, nil, checks)
+	} else if result := t.wait(ctx, maxWait, checks); !result.HasDecision() {
+		err = result.Err
+	}
+	t.Delay = 0
+	return t, err
+}
+
+func (t *Ticket) wait(ctx context.Context, maxWait time.Duration, checks []Check) (result line.Result) {
+	t.Refuser = -1
+	observed, err := t.add(checks)
+	if err := cmp.Or(err, ctx.Err()); err != nil {
+		return line.Result{Err: err}
+	}
+	opsOfCheck := func(check int) gate.Ops { return opsOf(checks[check].Gate) }
+	t.Refuser, result = t.layers().Wait(ctx, maxWait, opsOfCheck, (*limiter.Decision)(&t.Decision))
+	if result.HasDecision() {
+		t.tell(ctx, checks, observed, result.Delay, nil)
+	} else if ctx.Err() == nil {
+		t.tell(ctx, checks, observed, 0, result.Err)
+	}
+	return result
 }
 
 func (t *Ticket) decide(ctx context.Context, at *time.Time, checks []Check) error {
@@ -87,7 +110,7 @@ func (t *Ticket) decide(ctx context.Context, at *time.Time, checks []Check) erro
 	if err != nil {
 		return err
 	}
-	t.Refuser, err = t.layers.Decide(ctx, at, (*limiter.Decision)(&t.Decision))
+	t.Refuser, err = t.layers().Decide(ctx, at, (*limiter.Decision)(&t.Decision))
 	if observed != 0 {
 		t.tell(ctx, checks, observed, 0, err)
 	}
@@ -97,7 +120,7 @@ func (t *Ticket) decide(ctx context.Context, at *time.Time, checks []Check) erro
 // add gives the ticket its layers. observed has a bit for each check with an observer.
 func (t *Ticket) add(checks []Check) (observed uint64, _ error) {
 	for i := range checks {
-		if store, key := plainLocal(checks[i].Gate, checks[i].Key); store == nil || !t.layers.AddPlain(store, key, checks[i].Cost) {
+		if store, key := plainLocal(checks[i].Gate, checks[i].Key); store == nil || !t.layers().AddPlain(store, key, checks[i].Cost) {
 			return t.addAny(checks)
 		}
 	}
@@ -106,12 +129,12 @@ func (t *Ticket) add(checks []Check) (observed uint64, _ error) {
 
 // addAny is add from the first check that is not plain.
 func (t *Ticket) addAny(checks []Check) (observed uint64, _ error) {
-	for i := t.layers.Checks(); i < len(checks); i++ {
+	for i := t.layers().Checks(); i < len(checks); i++ {
 		var ops gate.Ops
 		if !findOps(checks[i].Gate, &ops) {
 			return 0, fmt.Errorf("%w check %d: its Gate is nil", ErrInvalid, i)
 		}
-		if err := t.layers.Add(&ops, checks[i].Key, checks[i].Cost); err != nil {
+		if err := t.layers().Add(&ops, checks[i].Key, checks[i].Cost); err != nil {
 			return 0, err
 		}
 		if ops.Hooks.Observe != nil {
@@ -124,7 +147,7 @@ func (t *Ticket) addAny(checks []Check) (observed uint64, _ error) {
 func (t *Ticket) tell(ctx context.Context, checks []Check, observed uint64, waited time.Duration, err error) {
 	for i, c := range checks {
 		if observed>>i&1 != 0 {
-			t.layers.Tell(ctx, i, opsOf(c.Gate).Hooks, limiter.Request{Key: c.Key, Cost: c.Cost}, waited, err)
+			t.layers().Tell(ctx, i, opsOf(c.Gate).Hooks, limiter.Request{Key: c.Key, Cost: c.Cost}, waited, err)
 		}
 	}
 }
@@ -132,7 +155,7 @@ func (t *Ticket) tell(ctx context.Context, checks []Check, observed uint64, wait
 // DecisionOf returns one check's own decision, which is Allowed if that check alone would not have refused the request.
 // ok is false if there is no such check, or another refused before it was asked.
 func (t *Ticket) DecisionOf(check int) (d Decision, ok bool) {
-	own, ok := t.layers.DecisionOf(check)
+	own, ok := t.layers().DecisionOf(check)
 	return Decision(own), ok
 }
 
@@ -148,5 +171,5 @@ func (t *Ticket) DecisionOf(check int) (d Decision, ok bool) {
 // Redis is sent the settlement even if ctx has ended, whose error then only says that the answer was not awaited.
 // After any error of Redis the settlement may have been applied, so do not make up for it.
 func (t *Ticket) Settle(ctx context.Context, check int, actual int64) error {
-	return t.layers.Settle(ctx, check, actual)
+	return t.layers().Settle(ctx, check, actual)
 }

@@ -56,6 +56,15 @@ func (p Policy) Rules() []Rule {
 	return rules
 }
 
+// Split returns each member as a policy of its own, in the order of Rules.
+func (p Policy) Split() []Policy {
+	members := make([]Policy, p.rules.Len())
+	for i, r := range p.rules.All {
+		members[i] = Policy{policy.One(r)}
+	}
+	return members
+}
+
 // Rule is one member of a [Policy], for back ends that keep the state elsewhere.
 type Rule struct {
 	Kind Kind

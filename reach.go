@@ -6,6 +6,7 @@ import (
 
 	"github.com/pawl/pawl/internal/gate"
 	"github.com/pawl/pawl/internal/layers"
+	"github.com/pawl/pawl/internal/limiter"
 )
 
 // Peek answers as g would answer a request of cost 1 for a key, but changes nothing and tells no observer: Remaining is as it stands.
@@ -19,6 +20,25 @@ func Peek(ctx context.Context, g Gate, key string) (Decision, error) {
 	}
 	d, err := layers.Peek(ctx, &ops, key)
 	return Decision(d), err
+}
+
+// PeekRules has a decision for each rule of g's policy, in the order of [Policy.Rules], as if that rule stood alone.
+// It changes nothing, and ignores r's MaxWait. A gate without a policy of pawl's gives an error that wraps [errors.ErrUnsupported].
+func PeekRules(ctx context.Context, g Gate, r Request) ([]Decision, error) {
+	var ops gate.Ops
+	if !findOps(g, &ops) {
+		return nil, errNilGate
+	}
+	own, err := layers.PeekRules(ctx, &ops, r.Key, r.cost())
+	return convertAll(own, func(d limiter.Decision) Decision { return Decision(d) }), err
+}
+
+func convertAll[From, To any](from []From, convert func(From) To) []To {
+	to := make([]To, len(from))
+	for i, f := range from {
+		to[i] = convert(f)
+	}
+	return to
 }
 
 // Reset starts a key afresh under every policy: it forgets its use, its debt, its bookings and its pause, and ends the refunds of its tickets.

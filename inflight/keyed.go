@@ -85,6 +85,19 @@ func (k *Keyed) fixedLimit(asked int) int {
 	return min(asked, mostLimit)
 }
 
+// InFlight returns the number of a key's permits that have not ended. Its error is always nil.
+func (k *Keyed) InFlight(_ context.Context, key string) (int, error) {
+	k.mustBeMade()
+	k.mu.Lock()
+	l := k.limiters.find(table.IDOf(key))
+	k.mu.Unlock()
+	var s Stats
+	if l != nil {
+		l.addTo(&s)
+	}
+	return s.InFlight, nil
+}
+
 // Stats returns the counts of all keys together. It visits each.
 func (k *Keyed) Stats() Stats {
 	k.mustBeMade()

@@ -5,12 +5,18 @@ import (
 	"fmt"
 	"net/netip"
 	"path"
-	"strconv"
+	"slices"
 	"strings"
 	"unicode"
+	"unicode/utf8"
 
-	"github.com/pawl/pawl"
+	"github.com/pawl/pawl/pipeline"
 )
+
+// This file says how routers and handlers may read the value of each kind of attribute.
+//
+// A clean value has one reading. An odd one has several: a path with a doubled slash, HEAD, or a header that is repeated.
+// A limit applies if any reading meets its when, and is lifted only if all of them meet an unless or an exempt.
 
 // Attributes is a request as a map. The names client, method, path, host and header.NAME are in lower case, and any other as the rules write it.
 type Attributes map[string]string
@@ -18,7 +24,6 @@ type Attributes map[string]string
 // Attribute makes it a [pawl.Attributes].
 func (a Attributes) Attribute(name string) string { return a[name] }
 
-// kind says how the values of an attribute are brought into one form.
 type kind uint8
 
 const (
@@ -27,50 +32,150 @@ const (
 	methodKind
 	pathKind
 	hostKind
+	queryKind
 )
 
-var kinds = map[string]kind{"client": clientKind, "method": methodKind, "path": pathKind, "host": hostKind}
+// networkName is the client again, but as a key it is the client's network.
+const networkName = "client.network"
+
+var kinds = map[string]kind{"client": clientKind, networkName: clientKind, "method": methodKind, "path": pathKind, "host": hostKind, "header.host": hostKind}
+
+func kindOf(name string) kind {
+	if strings.HasPrefix(name, "query.") {
+		return queryKind
+	}
+	return kinds[name]
+}
 
 type attribute struct {
-	name string
-	kind kind
+	// source is the name that requests are asked for.
+	name, source string
+	kind         kind
 	// id is its place among those of the rules.
 	id int
+	// prefixes make the key of a client.
+	prefixes pipeline.Prefixes
+	// firstUse begins a message about it. It is empty if the rules do not name it.
+	firstUse string
+}
+
+// isUsual reports whether the adapters give the attribute.
+func (a *attribute) isUsual() bool {
+	return a.kind != plainKind || strings.HasPrefix(a.name, "header.")
 }
 
 // attributeName returns a name in the form in which requests are asked for it.
 func attributeName(text string) (string, error) {
 	name := strings.TrimSpace(text)
-	if lower := strings.ToLower(name); kinds[lower] != plainKind || strings.HasPrefix(lower, "header.") {
+	switch lower := strings.ToLower(name); {
+	case kinds[lower] != plainKind || strings.HasPrefix(lower, "header."):
 		name = lower
+	case strings.HasPrefix(lower, "query."):
+		name = "query." + name[len("query."):]
 	}
 	switch {
-	case name == "":
+	case name == "" || name == "header." || name == "query.":
 		return "", errors.New("an attribute has no name")
 	case strings.Contains(name, ","):
 		return "", fmt.Errorf("the attribute %.40q has a comma, want a list in brackets", name)
 	case strings.ContainsFunc(name, unicode.IsControl):
 		return "", fmt.Errorf("the attribute %.40q has a control character", name)
+	case strings.HasPrefix(name, "header.") && strings.Contains(name, " "):
+		return "", fmt.Errorf("the attribute %.40q has a space, which no header's name has", name)
 	}
 	return name, nil
 }
 
-// clean allocates nothing for a value that is clean.
-func (k kind) clean(value string) string {
-	value = strings.TrimSpace(value)
-	switch k {
-	case methodKind:
-		return strings.ToUpper(value)
-	case hostKind:
-		if colon := strings.LastIndexByte(value, ':'); colon >= 0 && (strings.IndexByte(value, ':') == colon || strings.HasSuffix(value[:colon], "]")) {
-			value = value[:colon]
-		}
-		return strings.ToLower(strings.Trim(value, "[]."))
-	case pathKind:
-		return cleanPath(value)
-	default:
-		return value
+// reading is one way to read a value.
+type reading struct {
+	// text is as a strict router compares it, and loose as one that forgives the spelling does.
+	text, loose string
+	// addr is set once isParsed is.
+	addr     netip.Addr
+	isParsed bool
+}
+
+func (r *reading) address() netip.Addr {
+	if !r.isParsed {
+		r.addr, r.isParsed = pipeline.ParseAddress(r.text), true
 	}
+	return r.addr
+}
+
+// read returns the reading of a value as it stands. It allocates nothing for one that is clean.
+func (a *attribute) read(value string) reading {
+	if a.kind != queryKind && a.kind != pathKind {
+		value = strings.TrimSpace(value)
+	}
+	switch a.kind {
+	case methodKind:
+		return reading{text: value, loose: strings.ToUpper(value)}
+	case pathKind:
+		return reading{text: value, loose: strings.ToLower(value)}
+	case hostKind:
+		return reading{text: strings.Trim(pipeline.WithoutPort(value), "[]"), loose: pipeline.Canonical(a.name, value)}
+	default:
+		return reading{text: value, loose: pipeline.Canonical(a.name, value)}
+	}
+}
+
+var errDots = fmt.Errorf(`%w: its path has a "." or a "..", which routers read in different ways`, pipeline.ErrMalformed)
+
+// appendReadings appends those of a value that are new. The first of a request's path is the one that makes its key.
+func (a *attribute) appendReadings(readings []reading, value string) (_ []reading, err error) {
+	add := func(r reading) {
+		if !slices.ContainsFunc(readings, func(other reading) bool { return other.text == r.text }) {
+			readings = append(readings, r)
+		}
+	}
+	switch {
+	case a.kind != pathKind:
+	case isPlainPath(value):
+		add(reading{text: value, loose: value})
+		return readings, nil
+	default:
+		tidy := tidyPath(value)
+		if strings.Contains(tidy+"/", "/./") || strings.Contains(tidy+"/", "/../") {
+			return readings, errDots
+		}
+		add(a.read(cleanPath(tidy)))
+	}
+	own := a.read(value)
+	add(own)
+	if a.kind == methodKind && own.loose == "HEAD" {
+		add(a.read("GET"))
+	}
+	return readings, nil
+}
+
+// isPlainPath reports whether a path is in lower case, and is sure to have one reading.
+func isPlainPath(p string) bool {
+	for i := range len(p) {
+		switch b := p[i]; {
+		case 'a' <= b && b <= 'z':
+		case b <= ' ' || b >= utf8.RuneSelf || 'A' <= b && b <= 'Z' || b == ';' || b == '\\':
+			return false
+		case i > 0 && p[i-1] == '/' && (b == '/' || b == '.'):
+			return false
+		}
+	}
+	return p == "" || p[0] == '/'
+}
+
+// tidyPath returns a path as the most forgiving servers take it: a backslash is a slash, and a semicolon begins a segment's parameters.
+func tidyPath(p string) string {
+	p = strings.ReplaceAll(strings.TrimSpace(p), `\`, "/")
+	if strings.Contains(p, ";") {
+		segments := strings.Split(p, "/")
+		for i, segment := range segments {
+			segments[i], _, _ = strings.Cut(segment, ";")
+		}
+		p = strings.Join(segments, "/")
+	}
+	if p != "" && p[0] != '/' {
+		return "/" + p
+	}
+	return p
 }
 
 // cleanPath keeps a final slash, as net/http's router does.
@@ -96,119 +201,4 @@ func withoutFinalSlash(p string) string {
 		return strings.TrimSuffix(p, "/")
 	}
 	return p
-}
-
-// parseAddress returns the zero Addr for anything else. It looks first, as a failure of the parser allocates.
-func parseAddress(text string) netip.Addr {
-	if strings.IndexByte(text, ':') < 0 && (strings.Count(text, ".") != 3 || text[0] > '9' || text[len(text)-1] > '9') {
-		return netip.Addr{}
-	}
-	addr, err := netip.ParseAddr(text)
-	if err != nil {
-		withPort, _ := netip.ParseAddrPort(text)
-		addr = withPort.Addr()
-	}
-	return addr.Unmap().WithZone("")
-}
-
-// request is the attributes of one decision, each of which is asked for once. It is reused.
-type request struct {
-	source pawl.Attributes
-	// values is by attribute.id. Those with an older serial are of earlier requests.
-	values []value
-	serial uint64
-	// found is scratch space for selectors.
-	found []int32
-	// keys has the bytes of keys that are made of several values. It only grows, so those that it has given out never change.
-	keys strings.Builder
-}
-
-type value struct {
-	serial uint64
-	text   string
-	// addr is set once isParsed is.
-	addr     netip.Addr
-	isParsed bool
-}
-
-// keyBlock is the bytes that one allocation has for keys.
-const keyBlock = 1024
-
-func (r *request) begin(source pawl.Attributes, attributes int) {
-	r.source = source
-	r.serial++
-	if len(r.values) < attributes {
-		r.values = make([]value, attributes)
-	}
-}
-
-func (r *request) value(a *attribute) *value {
-	v := &r.values[a.id]
-	if v.serial != r.serial {
-		v.serial, v.text, v.isParsed = r.serial, a.kind.clean(r.source.Attribute(a.name)), false
-	}
-	return v
-}
-
-func (v *value) address() netip.Addr {
-	if !v.isParsed {
-		v.addr, v.isParsed = parseAddress(v.text), true
-	}
-	return v.addr
-}
-
-// keyPart leaves out what a client could vary to get another key.
-func (r *request) keyPart(a *attribute) string {
-	switch v := r.value(a); {
-	case a.kind == pathKind:
-		return withoutFinalSlash(v.text)
-	case a.kind == clientKind && strings.IndexByte(v.text, ':') >= 0 && v.address().IsValid():
-		return pawl.AddressKey(v.addr)
-	default:
-		return v.text
-	}
-}
-
-// key joins several values by '|', and escapes that within them.
-func (r *request) key(attributes []*attribute) string {
-	switch len(attributes) {
-	case 0:
-		return ""
-	case 1:
-		return r.keyPart(attributes[0])
-	}
-	size := 0
-	for _, a := range attributes {
-		size += len(r.value(a).text) + 1
-	}
-	if r.keys.Cap()-r.keys.Len() < size {
-		r.keys.Reset()
-		r.keys.Grow(max(size, keyBlock))
-	}
-	start := r.keys.Len()
-	for i, a := range attributes {
-		if i > 0 {
-			r.keys.WriteByte('|')
-		}
-		r.keys.WriteString(keyEscapes.Replace(r.keyPart(a)))
-	}
-	return r.keys.String()[start:]
-}
-
-var keyEscapes = strings.NewReplacer(`\`, `\\`, `|`, `\|`)
-
-// parseCost reads a whole number, also as spreadsheets write one. A cost of 0, or none, is 1.
-func parseCost(text string) (int64, error) {
-	if text == "" {
-		return 1, nil
-	}
-	digits := text
-	if point := strings.IndexAny(text, ".,"); point > 0 && strings.Trim(text[point+1:], "0") == "" && len(text)-point != len(".000") {
-		digits = text[:point]
-	}
-	cost, err := strconv.ParseInt(digits, 10, 64)
-	if err != nil || cost < 0 {
-		return 0, fmt.Errorf("it is %.40q, want a whole number that is not negative, without separators", text)
-	}
-	return max(cost, 1), nil
 }

@@ -7,12 +7,12 @@ import (
 	"maps"
 	"slices"
 	"strings"
-	"sync/atomic"
+	"time"
 	"unicode"
 	"unicode/utf8"
 
 	"github.com/pawl/pawl"
-	"github.com/pawl/pawl/inflight"
+	"github.com/pawl/pawl/pipeline"
 )
 
 const (
@@ -27,6 +27,11 @@ type book struct {
 	limits          []*limit
 	applies, exempt selector
 	attributes      map[string]*attribute
+	// path is always among those, as every request is checked for dots.
+	path *attribute
+	// subscriber makes the key of a client. where begins a message about what is being compiled.
+	subscriber pipeline.Prefixes
+	where      string
 }
 
 type limit struct {
@@ -40,7 +45,7 @@ type limit struct {
 	cost      *attribute
 	fixedCost int64
 	// The rest is nil until a Set has the book. It passes to the next book for as long as the limit's name stays.
-	counts *[outcomes]atomic.Int64
+	counts *pipeline.Counts
 	// stores is by terms.gateName.
 	stores map[string]*store
 }
@@ -49,11 +54,14 @@ type limit struct {
 type terms struct {
 	policy pawl.Policy
 	places int
+	// until is the zero Time unless an override ends.
+	until time.Time
 	// gateName is the same for terms that share their keys' use.
 	gateName string
-	// gate has those keys under the policy, and is nil under no limit. inFlight has them for places.
-	gate     pawl.Gate
-	inFlight inflight.Gate
+	// The rest is set once a Set has the book. gate has the store's keys under the policy, and is nil for places and under no limit.
+	store   *store
+	gate    pawl.Gate
+	claimed pipeline.Limit
 }
 
 func (l *limit) isCap() bool { return l.terms[0].places > 0 }
@@ -64,6 +72,13 @@ func compile(c *Config) (*book, error) {
 		return nil, faultf("%s: there are %d, want at most %d, and overrides for the rest", c.at("limits", "limits"), len(c.Limits), maxLimits)
 	}
 	b, gateOwners := &book{attributes: map[string]*attribute{}}, map[string]*limit{}
+	b.subscriber = pipeline.Subscriber()
+	b.subscriber.IPv6 = cmp.Or(c.IPv6Prefix, b.subscriber.IPv6)
+	if c.IPv6Prefix < 0 || c.IPv6Prefix > 128 {
+		return nil, faultf("%s: it is %d, want 1 to 128", c.at("ipv6_prefix", "ipv6_prefix"), c.IPv6Prefix)
+	}
+	b.path, _ = b.attribute("path") // That name is valid.
+	b.where = c.at("exempt", "exempt")
 	exempt, err := b.conditions(c.Exempt, 0)
 	if err != nil {
 		return nil, faultf("%s: %v", c.at("exempt", "exempt"), err)
@@ -71,6 +86,7 @@ func compile(c *Config) (*book, error) {
 	var applies []condition
 	for i := range c.Limits {
 		source := &c.Limits[i]
+		b.where = source.at("when", source.title())
 		when, err := b.conditions(source.When, i)
 		if err != nil {
 			return nil, faultf("%s: when: %v", source.at("when", source.title()), err)
@@ -103,10 +119,12 @@ func (b *book) limit(source *Limit) (*limit, error) {
 	if err := l.terms[0].check(); err != nil {
 		return fail(own, "policy", err)
 	}
+	b.where = own.at("unless", source.title())
 	unless, err := b.conditions(source.Unless, 0)
 	if err != nil {
 		return fail(own, "unless", err)
 	}
+	b.where = own.at("key", source.title())
 	for _, name := range source.Key {
 		a, err := b.attribute(name)
 		if err != nil {
@@ -114,13 +132,15 @@ func (b *book) limit(source *Limit) (*limit, error) {
 		}
 		l.key = append(l.key, a)
 	}
+	b.where = own.at("cost", source.title())
 	if err := b.price(l, strings.TrimSpace(source.Cost)); err != nil {
 		return fail(own, "cost", err)
 	}
 	var overrides []condition
 	for i := range source.Overrides {
 		o := &source.Overrides[i]
-		t := terms{policy: o.Policy, places: o.InFlight}
+		t := terms{policy: o.Policy, places: o.InFlight, until: o.Until}
+		b.where = o.at("when", source.title())
 		when, err := b.conditions(o.When, len(l.terms))
 		err = cmp.Or(err, t.check())
 		switch {
@@ -158,6 +178,7 @@ func (b *book) price(l *limit, cost string) (err error) {
 		return errors.New("a limit with in_flight has none")
 	case cost != "" && strings.Trim(cost, "0.") == "":
 		return errors.New("it is 0, want unless for requests that are free")
+	case l.isCap():
 	case cost == "" || strings.ContainsAny(cost[:1], "0123456789+-."):
 		l.fixedCost, err = parseCost(cost)
 	default:
@@ -171,10 +192,16 @@ func (b *book) attribute(text string) (*attribute, error) {
 	if err != nil {
 		return nil, err
 	}
-	if b.attributes[name] == nil {
-		b.attributes[name] = &attribute{name, kinds[name], len(b.attributes)}
+	a := b.attributes[name]
+	if a == nil {
+		a = &attribute{name: name, source: name, kind: kindOf(name), id: len(b.attributes), prefixes: b.subscriber}
+		if name == networkName {
+			a.source, a.prefixes = "client", pipeline.Network()
+		}
+		b.attributes[name] = a
 	}
-	return b.attributes[name], nil
+	a.firstUse = cmp.Or(a.firstUse, b.where)
+	return a, nil
 }
 
 func (b *book) conditions(sources []Condition, owner int) (all []condition, err error) {
@@ -204,7 +231,7 @@ func (b *book) test(name string, patterns []string) (t test, err error) {
 		t.index = new(index)
 	}
 	for i, text := range patterns {
-		p, err := parsePattern(t.attribute.kind, text)
+		p, err := parsePattern(t.attribute, text)
 		if err != nil {
 			return t, err
 		}

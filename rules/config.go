@@ -3,6 +3,7 @@ package rules
 import (
 	"fmt"
 	"strings"
+	"time"
 
 	"github.com/pawl/pawl"
 )
@@ -12,6 +13,8 @@ type Config struct {
 	Limits []Limit
 	// Exempt frees a request from all the limits if it meets any of these.
 	Exempt []Condition
+	// IPv6Prefix is how many bits of an IPv6 address make the key of a client. The default is 56.
+	IPv6Prefix int
 
 	origin
 }
@@ -46,6 +49,8 @@ type Override struct {
 	When     []Condition
 	Policy   pawl.Policy
 	InFlight int
+	// Until, unless it is the zero Time, is when the override ends.
+	Until time.Time
 
 	origin
 }
@@ -56,7 +61,9 @@ type Override struct {
 //   - Text in which * stands for any, slashes too. On its own, * matches any request that has the attribute.
 //   - Any other text, exactly. The empty one matches a request that lacks the attribute.
 //
-// The attributes method and host match in any case, and host without its port. A path is cleaned first, and matches with or without a final slash.
+// A request that can be read in several ways must pass the limits of each reading. A method, a host or a path may be read in any case,
+// HEAD as GET, a path without doubled slashes and with or without a final one, and a repeated header as any of its values.
+// So any reading makes a limit or an override apply, and only all together meet an Unless or an Exempt.
 type Condition map[string][]string
 
 // origin is where in a file something stands. It is zero for a Go value.

@@ -2,26 +2,27 @@ package rules
 
 import (
 	"context"
-	"errors"
 	"fmt"
-	"math"
-	"sync"
+	"slices"
 	"time"
 
 	"github.com/pawl/pawl"
-	"github.com/pawl/pawl/inflight"
+	"github.com/pawl/pawl/pipeline"
 )
 
-// capRetry is the RetryAfter of a limit on work in flight. Nobody knows when a place will be free.
-const capRetry = time.Second
+// This file chooses the limits of a request. Package pipeline does the rest.
 
-var requests = sync.Pool{New: func() any { return new(request) }}
+// Verdict is the answer of [Set.Decide].
+type Verdict = pipeline.Verdict
+
+// Outcome is what one limit has made of a request.
+type Outcome = pipeline.Outcome
 
 // Decide puts a request to every limit that applies to it. It passes them all or is charged to none, as in [pawl.DecideAll], and never waits.
-// Call the verdict's Done when the work has ended. With local gates and up to 8 limits, nothing is allocated for clean values and known keys.
+// Call the verdict's Done when the work has ended. With local gates, clean values and known keys, it allocates as [Verdict.Decide] does.
 //
-// The error is a gate's, or wraps [pawl.ErrInvalid] if the attribute with a cost is no whole number, or over 64 rates apply.
-// Shadow limits give none.
+// The error is a gate's, or wraps [pipeline.ErrMalformed] and so [pawl.ErrInvalid]: the path has a "." or a "..",
+// the attribute with a cost is no whole number, or over 64 rates apply. Shadow limits give none.
 func (s *Set) Decide(ctx context.Context, request pawl.Attributes) (v Verdict, err error) {
 	err = s.decide(ctx, time.Time{}, request, &v)
 	return v, err
@@ -38,159 +39,123 @@ func (s *Set) DecideAt(ctx context.Context, now time.Time, request pawl.Attribut
 }
 
 // decide takes the zero Time for the present.
-func (s *Set) decide(ctx context.Context, now time.Time, attributes pawl.Attributes, v *Verdict) error {
+func (s *Set) decide(ctx context.Context, now time.Time, attributes pawl.Attributes, v *Verdict) (err error) {
 	b := s.current()
-	if attributes == nil {
-		attributes = Attributes(nil)
+	r := b.newRequest(attributes, now)
+	r.claims, err = b.appendClaims(r.claims[:0], r)
+	if !now.IsZero() {
+		r.claims = slices.DeleteFunc(r.claims, func(c pipeline.Claim) bool { return c.Gate == nil })
 	}
-	r := requests.Get().(*request)
-	r.begin(attributes, len(b.attributes))
-	err := b.choose(r, v, now.IsZero())
-	r.source = nil
-	requests.Put(r)
-	v.Decision = pawl.Decision{Allowed: true, Limit: math.MaxInt64, Remaining: math.MaxInt64}
-	if err == nil && v.hasCaps {
-		err = v.takePlaces(ctx, false)
-	}
-	if err == nil && v.Allowed {
-		err = v.charge(ctx, now)
-	}
-	switch {
-	case err != nil:
-		v.Decision = pawl.Decision{}
-		v.Done()
-	case !v.Allowed:
-		v.Done()
-	case v.hasShadows:
-		v.askShadows(ctx, now)
-	}
-	v.count(err)
-	return err
-}
-
-// choose gives the verdict the limits that apply.
-func (b *book) choose(r *request, v *Verdict, withCaps bool) error {
-	r.found = r.found[:0]
-	if b.exempt.first(r) >= 0 {
-		return nil
-	}
-	b.applies.appendOwners(r)
-	for i := range len(r.found) {
-		l := b.limits[r.found[i]]
-		if l.isCap() && !withCaps || l.unless.first(r) >= 0 {
-			continue
-		}
-		t, cost := &l.terms[max(l.overrides.first(r), 0)], l.fixedCost
-		if t.gate == nil && t.places == 0 {
-			continue
-		}
-		var err error
-		if l.cost != nil {
-			cost, err = parseCost(r.value(l.cost).text)
-		}
-		if err != nil && l.shadow {
-			l.counts[failed].Add(1)
-			continue
-		}
-		a := v.add()
-		a.limit, a.terms, a.key, a.cost = l, t, r.key(l.key), cost
-		v.hasCaps, v.hasShadows = v.hasCaps || l.isCap(), v.hasShadows || l.shadow
-		if err != nil {
-			return fmt.Errorf("%w cost in the attribute %q: %w", pawl.ErrInvalid, l.cost.name, err)
-		}
-	}
-	return nil
-}
-
-// takePlaces asks the limits on work in flight that are enforced, or the shadows. They come before the rates, as a place is free to give back.
-func (v *Verdict) takePlaces(ctx context.Context, shadows bool) (err error) {
-	for i := range v.len {
-		a := v.at(i)
-		if !a.limit.isCap() || a.limit.shadow != shadows {
-			continue
-		}
-		a.permit, err = a.terms.inFlight.Admit(ctx, inflight.Request{Key: a.key, Limit: a.terms.places})
-		a.decision = pawl.Decision{Allowed: err == nil, Limit: int64(a.terms.places)}
-		a.asked = err == nil || errors.Is(err, inflight.ErrRefused)
-		if err != nil {
-			a.decision.RetryAfter = capRetry
-		}
-		switch {
-		case err == nil || shadows:
-		case a.asked:
-			v.Decision, v.Refuser, v.Key = a.decision, a.limit.name, a.key
-			return nil
-		default:
-			return fmt.Errorf("limit %q: %w", a.limit.name, err)
-		}
-	}
-	return nil
-}
-
-// fewLimits is as many as pawl.DecideAll takes without an allocation.
-const fewLimits = 8
-
-func decideAll(ctx context.Context, now time.Time, t *pawl.Ticket, checks ...pawl.Check) (err error) {
-	if now.IsZero() {
-		*t, err = pawl.DecideAll(ctx, checks...)
+	if err == nil {
+		err = v.Decide(ctx, r.claims, pipeline.Terms{At: now})
 	} else {
-		*t, err = pawl.DecideAllAt(ctx, now, checks...)
+		countErrors(r.claims)
 	}
+	r.recycle()
 	return err
 }
 
-// charge asks the rates that are enforced.
-func (v *Verdict) charge(ctx context.Context, now time.Time) error {
-	checks := make([]pawl.Check, 0, fewLimits)
-	for i := range v.len {
-		if a := v.at(i); a.isEnforcedRate() {
-			a.check, checks = len(checks), append(checks, pawl.Check{Gate: a.terms.gate, Key: a.key, Cost: a.cost})
+// AppendClaims serves the adapters: see [pipeline.Rules].
+func (s *Set) AppendClaims(claims []pipeline.Claim, request pawl.Attributes) ([]pipeline.Claim, error) {
+	b := s.current()
+	r := b.newRequest(request, time.Time{})
+	all, err := b.appendClaims(claims, r)
+	r.recycle()
+	if err != nil {
+		countErrors(all[len(claims):])
+	}
+	return all, err
+}
+
+func countErrors(claims []pipeline.Claim) {
+	for i, c := range claims {
+		if i == 0 || c.Limit.Counts != claims[i-1].Limit.Counts {
+			c.Limit.Counts.AddError()
 		}
 	}
-	if len(checks) == 0 {
-		return nil
-	}
-	t := &v.ticket
-	if err := decideAll(ctx, now, t, checks...); err != nil {
-		return err
-	}
-	v.Decision = t.Decision
-	for i := range v.len {
-		if a := v.at(i); a.isEnforcedRate() {
-			a.decision, a.asked = t.DecisionOf(a.check)
-			if a.check == t.Refuser {
-				v.Refuser, v.Key = a.limit.name, a.key
+}
+
+// appendClaims appends those of a request, also if it turns out to be malformed.
+func (b *book) appendClaims(claims []pipeline.Claim, r *request) ([]pipeline.Claim, error) {
+	for i := range len(b.applying(r)) {
+		l := b.limits[r.found[i]]
+		cost, err := r.costAt(l)
+		switch {
+		case err != nil && l.shadow:
+			l.counts.AddError()
+			continue
+		case err != nil && r.err == nil:
+			r.err = err
+		}
+		keys := r.keysAt(l)
+		for _, t := range r.termsAt(l) {
+			for _, key := range keys {
+				claims = append(claims, pipeline.Claim{Limit: &t.claimed, Gate: t.gate, Key: key, Cost: max(cost, int64(t.places))})
 			}
 		}
 	}
-	return nil
+	return claims, r.err
 }
 
-func (a *applied) isEnforcedRate() bool { return !a.limit.shadow && !a.limit.isCap() }
-
-// askShadows puts a request that has been admitted to each shadow on its own.
-func (v *Verdict) askShadows(ctx context.Context, now time.Time) {
-	_ = v.takePlaces(ctx, true) // Shadows give no error.
-	for i := range v.len {
-		if a := v.at(i); a.limit.shadow && !a.limit.isCap() {
-			var t pawl.Ticket
-			err := decideAll(ctx, now, &t, pawl.Check{Gate: a.terms.gate, Key: a.key, Cost: a.cost})
-			a.decision, a.asked = t.Decision, err == nil
+// applying returns the numbers of the limits that apply to a request, which are also all that is in r.found.
+func (b *book) applying(r *request) []int32 {
+	r.found = r.found[:0]
+	r.readings(b.path) // A path with dots is refused, whatever the rules test.
+	if b.exempt.isSure(r) {
+		return nil
+	}
+	b.applies.appendMatches(r)
+	kept := 0
+	for i := range len(r.found) {
+		if owner := match(r.found[i]).owner(); !b.limits[owner].unless.isSure(r) {
+			r.found[kept] = int32(owner)
+			kept++
 		}
 	}
+	r.found = r.found[:kept]
+	return r.found
 }
 
-func (v *Verdict) count(err error) {
-	for i := range v.len {
-		switch a := v.at(i); {
-		case err != nil || v.Allowed && !a.asked:
-			a.limit.counts[failed].Add(1)
-		case v.Allowed && a.decision.Allowed:
-			a.limit.counts[allowed].Add(1)
-		case v.Allowed:
-			a.limit.counts[shadowRefused].Add(1)
-		case a.limit.name == v.Refuser:
-			a.limit.counts[refused].Add(1)
+// termsAt returns those that a request must pass at a limit: of each override that some reading meets, up to the first that all do.
+// They last until the next call.
+func (r *request) termsAt(l *limit) []*terms {
+	start, isSure := len(r.found), false
+	r.terms = r.terms[:0]
+	l.overrides.appendMatches(r)
+	for i := start; i < len(r.found) && !isSure; i++ {
+		m := match(r.found[i])
+		if t := &l.terms[m.owner()]; t.until.IsZero() || r.time().Before(t.until) {
+			r.addTerms(t)
+			isSure = m.isSure()
 		}
 	}
+	if !isSure {
+		r.addTerms(&l.terms[0])
+	}
+	r.found = r.found[:start]
+	return r.terms
+}
+
+// addTerms adds to r.terms. Two plans of one gate cannot both be charged, so the request is then under one that has the rules of both.
+func (r *request) addTerms(t *terms) {
+	if t.gate == nil && t.places == 0 {
+		return
+	}
+	i := slices.IndexFunc(r.terms, func(other *terms) bool { return other.store == t.store })
+	if i < 0 {
+		r.terms = append(r.terms, t)
+		return
+	}
+	both := *r.terms[i]
+	both.places = min(both.places, t.places)
+	if both.gate != nil && both.policy != t.policy {
+		policy := pawl.All(both.policy, t.policy)
+		gate, err := pawl.WithPolicy(t.store.gate, policy)
+		if err != nil {
+			r.err = fmt.Errorf("%w: it can be read as under several overrides of the limit %q", pipeline.ErrMalformed, t.claimed.Name)
+			return
+		}
+		both.policy, both.gate = policy, gate
+	}
+	r.terms[i] = &both
 }

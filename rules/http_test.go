@@ -37,7 +37,7 @@ func TestMountedOnHTTP(t *testing.T) {
 		}
 		const forwarded = "X-Forwarded-For"
 		check.Equal(t, "the first", get("http://A.test:80/login", forwarded, "2001:db8::1"), `200  "address";a=1;w=1800;r=1;t=1800 `)
-		get("http://a.test/x/../%6cogin/", forwarded, "2001:db8::2")
+		get("http://a.test//%6cogin/", forwarded, "2001:db8::2")
 		check.Equal(t, "the third", get("http://a.test/login", forwarded, "2001:db8::3"), `429 1800 "address";a=0;w=1800;r=0;t=1800 Too`)
 		check.Equal(t, "exempt", get("http://a.test/login", forwarded, "10.0.0.1"), "200   ")
 		get("/?user=ann", "X-Tokens", "90")

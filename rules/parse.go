@@ -2,14 +2,17 @@ package rules
 
 import (
 	"bytes"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
 	"maps"
 	"os"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
+	"time"
 
 	"go.yaml.in/yaml/v4"
 
@@ -55,18 +58,25 @@ func Parse(data []byte) (c Config, err error) {
 	if len(data) > maxFile {
 		return c, faultf("the file has over %d MiB, want it split, or its lists made ranges or wildcards", maxFile>>20)
 	}
-	var document, second yaml.Node
-	decoder := yaml.NewDecoder(bytes.NewReader(data))
-	err = decoder.Decode(&document)
-	if err == nil {
-		err = decoder.Decode(&second)
+	var document yaml.Node
+	decoder := yaml.NewDecoder(bytes.NewReader(forDecoder(data)))
+	for {
+		var next yaml.Node
+		err = decoder.Decode(&next)
+		if errors.Is(err, io.EOF) {
+			break
+		}
+		switch {
+		case err != nil:
+			return c, syntaxFault(err)
+		case len(next.Content) == 0 || isNull(next.Content[0]):
+		case document.Content != nil:
+			return c, faultf("line %d: a second document begins, want all limits in one list", next.Line)
+		default:
+			document = next
+		}
 	}
-	switch {
-	case err != nil && !errors.Is(err, io.EOF):
-		return c, syntaxFault(err)
-	case len(second.Content) > 0 && !isNull(second.Content[0]):
-		return c, faultf("line %d: a second document begins, want all limits in one list", second.Line)
-	case len(document.Content) == 0 || isNull(document.Content[0]):
+	if document.Content == nil {
 		return c, faultf(`line 1: the file is empty, want "limits: []" if there are to be none`)
 	}
 	p := new(parser)
@@ -78,6 +88,27 @@ func Parse(data []byte) (c Config, err error) {
 		return Config{}, p.err
 	}
 	return c, nil
+}
+
+var (
+	laterVersion = regexp.MustCompile(`(?m)^(\x{FEFF}?%YAML[ \t]+1\.)2`)
+	// jsonEscapes matches an escaped backslash too, so that its second half begins no escape.
+	jsonEscapes = regexp.MustCompile(`(?i)\\\\|\\ud[89ab]..\\ud[c-f]..`)
+)
+
+// forDecoder rewrites, within their lines, the two things that are valid and that the decoder refuses:
+// a directive for YAML 1.2, and a character that JSON escapes as a surrogate pair.
+func forDecoder(data []byte) []byte {
+	if !json.Valid(bytes.TrimPrefix(data, []byte("\uFEFF"))) {
+		return laterVersion.ReplaceAll(data, []byte("${1}1"))
+	}
+	return jsonEscapes.ReplaceAllFunc(data, func(escape []byte) []byte {
+		var character string
+		if len(escape) == len(`\\`) || json.Unmarshal(fmt.Appendf(nil, `"%s"`, escape), &character) != nil {
+			return escape
+		}
+		return []byte(character)
+	})
 }
 
 func syntaxFault(err error) error {
@@ -157,13 +188,16 @@ func (p *parser) fields(n *yaml.Node, what string, depth int) (all []field) {
 	return all
 }
 
-var separators = strings.NewReplacer("_", "", "-", "", " ", "")
+var (
+	separators  = strings.NewReplacer("_", "", "-", "", " ", "")
+	underscores = strings.NewReplacer("inflight", "in_flight", "ipv6prefix", "ipv6_prefix")
+)
 
 // record calls the reader of each field of a mapping.
 func (p *parser) record(n *yaml.Node, what string, o *origin, readers map[string]func(*yaml.Node)) {
 	o.line, o.fields = n.Line, map[string]int{}
 	for _, f := range p.fields(n, what, 0) {
-		name := strings.Replace(strings.ToLower(separators.Replace(f.name)), "inflight", "in_flight", 1)
+		name := underscores.Replace(strings.ToLower(separators.Replace(f.name)))
 		switch read := readers[name]; {
 		case read == nil:
 			p.fail(f.key, "%s has no field %.40q, want one of %s", what, f.name, strings.Join(slices.Sorted(maps.Keys(readers)), ", "))
@@ -203,7 +237,8 @@ func (p *parser) texts(n *yaml.Node, what string) (texts []string) {
 
 func (p *parser) config(n *yaml.Node) (c Config) {
 	p.record(n, "the file", &c.origin, map[string]func(*yaml.Node){
-		"exempt": func(n *yaml.Node) { c.Exempt = p.conditions(n, "exempt") },
+		"exempt":      func(n *yaml.Node) { c.Exempt = p.conditions(n, "exempt") },
+		"ipv6_prefix": func(n *yaml.Node) { c.IPv6Prefix = p.count(n, "ipv6_prefix") },
 		"limits": func(n *yaml.Node) {
 			for _, item := range p.list(n) {
 				c.Limits = append(c.Limits, p.limit(item))
@@ -224,7 +259,7 @@ func (p *parser) limit(n *yaml.Node) (l Limit) {
 		"key":       func(n *yaml.Node) { l.Key = p.texts(n, "an attribute of key") },
 		"cost":      func(n *yaml.Node) { l.Cost = p.text(n, "cost") },
 		"policy":    func(n *yaml.Node) { l.Policy = p.policy(n, &l.origin) },
-		"in_flight": func(n *yaml.Node) { l.InFlight = p.places(n) },
+		"in_flight": func(n *yaml.Node) { l.InFlight = p.count(n, "in_flight") },
 		"shadow":    func(n *yaml.Node) { l.Shadow = p.flag(n, "shadow") },
 		"overrides": func(n *yaml.Node) {
 			for _, item := range p.list(n) {
@@ -239,7 +274,8 @@ func (p *parser) override(n *yaml.Node) (o Override) {
 	p.record(n, "an override", &o.origin, map[string]func(*yaml.Node){
 		"when":      func(n *yaml.Node) { o.When = p.when(n) },
 		"policy":    func(n *yaml.Node) { o.Policy = p.policy(n, &o.origin) },
-		"in_flight": func(n *yaml.Node) { o.InFlight = p.places(n) },
+		"in_flight": func(n *yaml.Node) { o.InFlight = p.count(n, "in_flight") },
+		"until":     func(n *yaml.Node) { o.Until = p.time(n, "until") },
 	})
 	return o
 }
@@ -272,13 +308,26 @@ func (p *parser) policy(n *yaml.Node, o *origin) pawl.Policy {
 	return policy
 }
 
-func (p *parser) places(n *yaml.Node) int {
-	text := p.text(n, "in_flight")
-	places, err := strconv.Atoi(strings.ReplaceAll(text, "_", ""))
-	if err != nil || places < 1 {
-		p.fail(n, "in_flight is %.40q, want a whole number from 1 on", text)
+func (p *parser) count(n *yaml.Node, what string) int {
+	text := p.text(n, what)
+	count, err := strconv.Atoi(strings.ReplaceAll(strings.TrimPrefix(text, "/"), "_", ""))
+	if err != nil || count < 1 {
+		p.fail(n, "%s is %.40q, want a whole number from 1 on", what, text)
 	}
-	return places
+	return count
+}
+
+// time takes RFC 3339, also with spaces, without seconds, or with UTC for Z. Without a zone, nodes would disagree.
+func (p *parser) time(n *yaml.Node, what string) time.Time {
+	text := p.text(n, what)
+	compact := strings.NewReplacer(" ", "", "UTC", "Z", "T", "").Replace(strings.ToUpper(text))
+	for _, layout := range []string{"2006-01-0215:04:05Z07:00", "2006-01-0215:04Z07:00", "2006-01-0215:04:05Z0700"} {
+		if t, err := time.Parse(layout, compact); err == nil && !t.IsZero() {
+			return t
+		}
+	}
+	p.fail(n, "%s is %.40q, want a date, a time and a zone, as in 2027-03-01T12:00:00Z", what, text)
+	return time.Time{}
 }
 
 func (p *parser) flag(n *yaml.Node, what string) bool {

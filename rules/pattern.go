@@ -9,23 +9,47 @@ import (
 
 // pattern is one of those that Condition describes.
 type pattern struct {
-	text string
-	// network is valid for an address or a range. pieces is the text between the stars, or nil if there is none.
+	// network is valid for an address or a range.
 	network netip.Prefix
-	pieces  []string
+	// The two are compared with the fields of a reading that have their names.
+	text, loose glob
 }
+
+// glob is text in which a star stands for any.
+type glob struct {
+	whole string
+	// pieces is the text between the stars, or nil if there is none.
+	pieces []string
+}
+
+func newGlob(text string) glob {
+	if strings.Contains(text, "*") {
+		return glob{text, strings.Split(text, "*")}
+	}
+	return glob{whole: text}
+}
+
+// certainty is whether a request meets something under none of its readings, some, or all.
+type certainty uint8
+
+const (
+	no certainty = iota
+	maybe
+	surely
+)
 
 // mappedBits begin an IPv4 address that is written as IPv6.
 const mappedBits = 96
 
-func parsePattern(k kind, text string) (p pattern, err error) {
+func parsePattern(a *attribute, text string) (p pattern, err error) {
+	k := a.kind
 	text = strings.TrimSpace(text)
 	start, _, isRange := strings.Cut(text, "/")
 	switch addr, err := netip.ParseAddr(start); {
 	case k == pathKind:
 	case err == nil && !isRange:
 		addr = addr.Unmap()
-		return pattern{text: text, network: netip.PrefixFrom(addr, addr.BitLen())}, nil
+		return pattern{loose: glob{whole: text}, network: netip.PrefixFrom(addr, addr.BitLen())}, nil
 	case err == nil || isRange && k == clientKind:
 		network, err := netip.ParsePrefix(text)
 		if err != nil {
@@ -34,46 +58,46 @@ func parsePattern(k kind, text string) (p pattern, err error) {
 		if network.Addr().Is4In6() && network.Bits() >= mappedBits {
 			network = netip.PrefixFrom(network.Addr().Unmap(), network.Bits()-mappedBits)
 		}
-		return pattern{text: text, network: network.Masked()}, nil
+		return pattern{loose: glob{whole: text}, network: network.Masked()}, nil
 	}
-	p.text = text
-	if k != pathKind || !strings.HasPrefix(text, "*") {
-		p.text = k.clean(text)
+	if k == pathKind && !strings.HasPrefix(text, "*") {
+		text = cleanPath(text)
 	}
-	if strings.Contains(p.text, "*") {
-		p.pieces = strings.Split(p.text, "*")
-	} else if k == pathKind {
-		p.text = withoutFinalSlash(p.text)
+	own := a.read(text)
+	p.text, p.loose = newGlob(own.text), newGlob(own.loose)
+	if k == pathKind && p.loose.pieces == nil {
+		p.loose.whole = withoutFinalSlash(own.loose)
 	}
 	return p, nil
 }
 
-func (p *pattern) matches(k kind, v *value) bool {
+// match is maybe if only a router that forgives the spelling would agree.
+func (p *pattern) match(k kind, r *reading) certainty {
 	switch {
+	case p.network.IsValid() && p.network.Contains(r.address()):
+		return surely
 	case p.network.IsValid():
-		return p.network.Contains(v.address())
-	case p.pieces == nil:
-		return exactForm(k, v) == p.text
+		return no
+	case !p.loose.matches(r.loose) && (k != pathKind || !strings.HasSuffix(r.loose, "/") || !p.loose.matches(withoutFinalSlash(r.loose))):
+		return no
+	case k != pathKind && r.text == r.loose, p.text.matches(r.text): // Only a path has no spelling that is right whatever the pattern's.
+		return surely
 	}
-	return p.matchesStars(v.text) || k == pathKind && p.matchesStars(withoutFinalSlash(v.text))
+	return maybe
 }
 
-func exactForm(k kind, v *value) string {
-	if k == pathKind {
-		return withoutFinalSlash(v.text)
+// matches takes each piece at its first place, which never has to be undone.
+func (g *glob) matches(text string) bool {
+	if g.pieces == nil {
+		return text == g.whole
 	}
-	return v.text
-}
-
-// matchesStars takes each piece at its first place, which never has to be undone.
-func (p *pattern) matchesStars(text string) bool {
-	rest, ok := strings.CutPrefix(text, p.pieces[0])
-	for _, piece := range p.pieces[1 : len(p.pieces)-1] {
+	rest, ok := strings.CutPrefix(text, g.pieces[0])
+	for _, piece := range g.pieces[1 : len(g.pieces)-1] {
 		if ok {
 			_, rest, ok = strings.Cut(rest, piece)
 		}
 	}
-	return ok && text != "" && strings.HasSuffix(rest, p.pieces[len(p.pieces)-1])
+	return ok && text != "" && strings.HasSuffix(rest, g.pieces[len(g.pieces)-1])
 }
 
 // index finds, among many patterns, the few that a value may match. Each has a number.
@@ -89,33 +113,37 @@ func (x *index) add(p *pattern, number int32) {
 	if x.exact == nil {
 		x.exact, x.networks = map[string][]int32{}, map[netip.Prefix][]int32{}
 	}
-	switch last := len(p.pieces) - 1; {
+	pieces := p.loose.pieces
+	switch last := len(pieces) - 1; {
 	case p.network.IsValid():
 		x.networks[p.network] = append(x.networks[p.network], number)
 		if !slices.Contains(x.lengths, p.network.Bits()) {
 			x.lengths = append(x.lengths, p.network.Bits())
 		}
-	case p.pieces == nil:
-		x.exact[p.text] = append(x.exact[p.text], number)
-	case len(p.pieces[0]) >= len(p.pieces[last]):
-		x.prefixes.add(p.pieces[0], forwards, number)
+	case pieces == nil:
+		x.exact[p.loose.whole] = append(x.exact[p.loose.whole], number)
+	case len(pieces[0]) >= len(pieces[last]):
+		x.prefixes.add(pieces[0], forwards, number)
 	default:
-		x.suffixes.add(p.pieces[last], backwards, number)
+		x.suffixes.add(pieces[last], backwards, number)
 	}
 }
 
-func (x *index) appendCandidates(numbers []int32, k kind, v *value) []int32 {
-	exact := exactForm(k, v)
+func (x *index) appendCandidates(numbers []int32, k kind, r *reading) []int32 {
+	exact := r.loose
+	if k == pathKind {
+		exact = withoutFinalSlash(exact)
+	}
 	if found := x.exact[exact]; found != nil {
 		numbers = append(numbers, found...)
 	}
-	numbers = x.prefixes.appendAlong(numbers, v.text, forwards)
-	numbers = x.suffixes.appendAlong(numbers, v.text, backwards)
-	if len(exact) != len(v.text) {
+	numbers = x.prefixes.appendAlong(numbers, r.loose, forwards)
+	numbers = x.suffixes.appendAlong(numbers, r.loose, backwards)
+	if len(exact) != len(r.loose) {
 		numbers = x.suffixes.appendAlong(numbers, exact, backwards)
 	}
 	for _, bits := range x.lengths {
-		if addr := v.address(); addr.IsValid() && bits <= addr.BitLen() {
+		if addr := r.address(); addr.IsValid() && bits <= addr.BitLen() {
 			numbers = append(numbers, x.networks[netip.PrefixFrom(addr, bits).Masked()]...)
 		}
 	}
@@ -170,7 +198,9 @@ func (t *trie) add(text string, d direction, number int32) {
 		_, text = d.cut(text, common)
 		t = t.children[i]
 	}
-	t.numbers = append(t.numbers, number)
+	if len(t.numbers) == 0 || t.numbers[len(t.numbers)-1] != number { // A condition may have thousands of patterns that begin alike.
+		t.numbers = append(t.numbers, number)
+	}
 }
 
 func (t *trie) appendAlong(numbers []int32, text string, d direction) []int32 {

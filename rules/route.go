@@ -20,7 +20,7 @@ const maxRoute = 128
 
 // isRoute reports whether the attribute tells what a request asks for, and not who asks.
 func (a *attribute) isRoute() bool {
-	return a.kind == methodKind || a.kind == pathKind || a.kind == hostKind || strings.HasPrefix(a.name, "query.")
+	return a.kind == methodKind || a.kind == pathKind || a.kind == hostKind || a.kind == queryKind
 }
 
 // gateName returns the name of the gate that counts an override's requests. That is the limit's own, unless the
@@ -53,7 +53,7 @@ func (l *limit) routeOf(c condition) string {
 		}
 		var patterns []string
 		for _, p := range t.patterns {
-			text := p.text
+			text := p.loose.whole
 			if p.network.IsValid() {
 				text = p.network.String()
 			}

@@ -13,21 +13,32 @@ type test struct {
 	index *index
 }
 
-func (t *test) passes(r *request) bool {
-	k, v := t.attribute.kind, r.value(t.attribute)
-	if t.index == nil {
-		for i := range t.patterns {
-			if t.patterns[i].matches(k, v) {
-				return true
-			}
+func (t *test) passes(r *request) certainty {
+	readings := r.readings(t.attribute)
+	all := t.passesReading(r, &readings[0])
+	for i := 1; i < len(readings) && all != maybe; i++ {
+		if t.passesReading(r, &readings[i]) != all {
+			return maybe
 		}
-		return false
+	}
+	return all
+}
+
+func (t *test) passesReading(r *request, v *reading) (best certainty) {
+	k := t.attribute.kind
+	if t.index == nil {
+		for i := 0; i < len(t.patterns) && best != surely; i++ {
+			best = max(best, t.patterns[i].match(k, v))
+		}
+		return best
 	}
 	start := len(r.found)
 	r.found = t.index.appendCandidates(r.found, k, v)
-	passes := slices.ContainsFunc(r.found[start:], func(i int32) bool { return t.patterns[i].matches(k, v) })
+	for i := start; i < len(r.found) && best != surely; i++ {
+		best = max(best, t.patterns[r.found[i]].match(k, v))
+	}
 	r.found = r.found[:start]
-	return passes
+	return best
 }
 
 // condition is a Condition of something that has a number: a limit, or an override.
@@ -36,20 +47,28 @@ type condition struct {
 	tests []test
 }
 
-func (c *condition) isMet(r *request) bool {
-	for i := range c.tests {
-		if !c.tests[i].passes(r) {
-			return false
-		}
+func (c *condition) isMet(r *request) certainty {
+	met := surely
+	for i := 0; i < len(c.tests) && met != no; i++ {
+		met = min(met, c.tests[i].passes(r))
 	}
-	return true
+	return met
 }
+
+// match is the owner of a condition that is met, and how surely. Of one owner's, the sure one is the lower.
+type match int32
+
+func matchOf(owner int32, met certainty) int32 { return 2*owner + int32(surely-met) }
+
+func (m match) owner() int { return int(m / 2) }
+
+func (m match) isSure() bool { return m%2 == 0 }
 
 // selector finds the conditions that a request meets, in a time that does not grow with the others.
 // It files each under the patterns of one attribute: the one in which it differs most from the rest.
 type selector struct {
 	conditions []condition
-	// always has the owners of those without a test.
+	// always has the matches of those without a test.
 	always []int32
 	// files is nil if the conditions are few.
 	files []file
@@ -72,10 +91,10 @@ func newSelector(conditions []condition) (s selector) {
 		text      string
 	}
 	slotOf := func(t *test, p *pattern) slot {
-		if p.pieces == nil {
-			return slot{t.attribute, p.text}
+		if pieces := p.loose.pieces; pieces != nil {
+			return slot{t.attribute, pieces[0] + "*" + pieces[len(pieces)-1]}
 		}
-		return slot{t.attribute, p.pieces[0] + "*" + p.pieces[len(p.pieces)-1]}
+		return slot{t.attribute, p.loose.whole}
 	}
 	uses := map[slot]int{}
 	for _, c := range conditions {
@@ -94,7 +113,7 @@ func newSelector(conditions []condition) (s selector) {
 	indexes := map[*attribute]*index{}
 	for i, c := range conditions {
 		if c.tests == nil {
-			s.always = append(s.always, c.owner)
+			s.always = append(s.always, matchOf(c.owner, surely))
 			continue
 		}
 		rarest, least := c.tests[0], crowd(c.tests[0])
@@ -114,49 +133,56 @@ func newSelector(conditions []condition) (s selector) {
 	return s
 }
 
-// appendOwners adds to r.found the owners of the conditions that are met, in order and each once.
-func (s *selector) appendOwners(r *request) {
+// appendMatches adds to r.found a match for each owner of a condition that may be met, in order.
+func (s *selector) appendMatches(r *request) {
 	start := len(r.found)
 	if s.files == nil {
 		for i := range s.conditions {
-			if c := &s.conditions[i]; (len(r.found) == start || r.found[len(r.found)-1] != c.owner) && c.isMet(r) {
-				r.found = append(r.found, c.owner)
+			if met := s.conditions[i].isMet(r); met != no {
+				r.found = append(r.found, matchOf(s.conditions[i].owner, met))
 			}
 		}
-		return
+	} else {
+		s.appendFiled(r)
 	}
+	if matches := r.found[start:]; len(matches) > 1 {
+		if !slices.IsSorted(matches) {
+			slices.Sort(matches)
+		}
+		r.found = r.found[:start+len(slices.CompactFunc(matches, func(a, b int32) bool { return a/2 == b/2 }))]
+	}
+}
+
+// appendFiled tries each condition that the files have for the request, once.
+func (s *selector) appendFiled(r *request) {
+	start := len(r.found)
 	for _, f := range s.files {
-		r.found = f.index.appendCandidates(r.found, f.attribute.kind, r.value(f.attribute))
+		readings := r.readings(f.attribute)
+		for i := range readings {
+			r.found = f.index.appendCandidates(r.found, f.attribute.kind, &readings[i])
+		}
 	}
+	slices.Sort(r.found[start:])
+	r.found = r.found[:start+len(slices.Compact(r.found[start:]))]
 	kept := start
 	for i := start; i < len(r.found); i++ {
-		if c := &s.conditions[r.found[i]]; c.isMet(r) {
-			r.found[kept] = c.owner
+		c := &s.conditions[r.found[i]]
+		if met := c.isMet(r); met != no {
+			r.found[kept] = matchOf(c.owner, met)
 			kept++
 		}
 	}
 	r.found = append(r.found[:kept], s.always...)
-	if owners := r.found[start:]; kept > start && len(owners) > 1 {
-		slices.Sort(owners)
-		r.found = r.found[:start+len(slices.Compact(owners))]
-	}
 }
 
-// first returns the lowest owner of a condition that is met, or -1.
-func (s *selector) first(r *request) int {
-	if s.files == nil {
-		for i := range s.conditions {
-			if s.conditions[i].isMet(r) {
-				return int(s.conditions[i].owner)
-			}
-		}
-		return -1
+// isSure reports whether a request meets one of the conditions under all its readings.
+func (s *selector) isSure(r *request) bool {
+	if len(s.conditions) == 0 {
+		return false
 	}
-	start, owner := len(r.found), -1
-	s.appendOwners(r)
-	if len(r.found) > start {
-		owner = int(r.found[start])
-	}
+	start := len(r.found)
+	s.appendMatches(r)
+	isSure := slices.ContainsFunc(r.found[start:], func(m int32) bool { return match(m).isSure() })
 	r.found = r.found[:start]
-	return owner
+	return isSure
 }

@@ -8,12 +8,14 @@ import (
 	"log/slog"
 	"maps"
 	"slices"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
 
 	"github.com/pawl/pawl"
 	"github.com/pawl/pawl/inflight"
+	"github.com/pawl/pawl/pipeline"
 )
 
 const watchInterval = time.Second
@@ -30,12 +32,15 @@ type Options struct {
 	NewInFlight func(name string, limit int) (inflight.Gate, error)
 }
 
-// Set applies some rules, which can change while it does. Make one with [New] or [Load]. It is a [pawl.Judge], and needs no closing.
+// Set applies some rules, which can change while it does. Make one with [New] or [Load]. It needs no closing.
 type Set struct {
 	options Options
 	book    atomic.Pointer[book]
-	// mu makes reloads take turns.
+	// mu makes reloads take turns, and guards the rest.
 	mu sync.Mutex
+	// Once isMounted is set, given has the attributes that requests can have besides the usual ones.
+	given     []string
+	isMounted bool
 }
 
 // store is what a maker has returned. One of the two is set.
@@ -44,15 +49,6 @@ type store struct {
 	gate     pawl.Gate
 	inFlight inflight.Gate
 }
-
-// The places of limit.counts.
-const (
-	allowed = iota
-	refused
-	shadowRefused
-	failed
-	outcomes
-)
 
 // New returns a Set with nothing in use. Its error is a maker's, or wraps [pawl.ErrInvalid].
 func New(c Config, o Options) (*Set, error) {
@@ -92,6 +88,11 @@ func (s *Set) Reload(c Config) error {
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	if s.isMounted {
+		if err := next.needsOnly(s.given); err != nil {
+			return err
+		}
+	}
 	earlier := map[string]*limit{}
 	for _, l := range s.current().limits {
 		earlier[l.name] = l
@@ -99,13 +100,37 @@ func (s *Set) Reload(c Config) error {
 	for i, l := range next.limits {
 		was := earlier[l.name]
 		if was == nil || was.isCap() != l.isCap() {
-			was = &limit{counts: new([outcomes]atomic.Int64)}
+			was = &limit{counts: new(pipeline.Counts)}
 		}
 		if err := s.bind(l, was); err != nil {
 			return fmt.Errorf("%s: %w", c.Limits[i].at("policy", c.Limits[i].title()), err)
 		}
 	}
 	s.book.Store(next)
+	return nil
+}
+
+// Mount serves the adapters: see [pipeline.Rules].
+func (s *Set) Mount(attributes ...string) error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	given := slices.DeleteFunc(slices.Clone(attributes), func(name string) bool { return s.isMounted && !slices.Contains(s.given, name) })
+	if err := s.current().needsOnly(given); err != nil {
+		return err
+	}
+	s.given, s.isMounted = given, true
+	return nil
+}
+
+// needsOnly fails if the rules have an attribute that is neither usual nor given. All requests would have the same, empty value for it.
+func (b *book) needsOnly(given []string) error {
+	for _, name := range slices.Sorted(maps.Keys(b.attributes)) {
+		if a := b.attributes[name]; !a.isUsual() && !slices.Contains(given, name) {
+			known := append([]string{"client", networkName, "method", "path", "host", "header.NAME", "query.NAME"}, given...)
+			return faultf("%s: nothing gives the attribute %.40q, want one of %s, or it named in the server's option Attributes",
+				a.firstUse, name, strings.Join(known, ", "))
+		}
+	}
 	return nil
 }
 
@@ -122,7 +147,7 @@ func (s *Set) bind(l, was *limit) (err error) {
 			kept, err = s.newStore(t)
 		}
 		if err == nil {
-			err = t.bind(kept)
+			err = t.bind(l, kept)
 		}
 		if err != nil {
 			return err
@@ -132,10 +157,13 @@ func (s *Set) bind(l, was *limit) (err error) {
 	return nil
 }
 
-func (t *terms) bind(s *store) (err error) {
+func (t *terms) bind(l *limit, s *store) (err error) {
+	t.store, t.claimed = s, pipeline.Limit{Name: l.name, Places: s.inFlight, Shared: l.key == nil, Shadow: l.shadow, Counts: l.counts}
+	if l.cost != nil {
+		t.claimed.CostName = l.cost.name
+	}
 	switch own, _ := pawl.PolicyOf(s.gate); {
 	case t.places > 0:
-		t.inFlight = s.inFlight
 	case t.policy == pawl.Unlimited():
 	case t.policy == own:
 		t.gate = s.gate
@@ -223,19 +251,21 @@ func (c Config) Attributes() []string {
 	if err != nil {
 		return nil
 	}
-	return slices.Sorted(maps.Keys(b.attributes))
+	var names []string
+	for _, a := range b.attributes {
+		if a.firstUse != "" {
+			names = append(names, a.source)
+		}
+	}
+	slices.Sort(names)
+	return slices.Compact(names)
 }
 
-// EachCount calls f with the counts of each limit, in the order of the rules. The outcomes are:
-//
-//   - "allowed": it has admitted a request, and so have all the others that are enforced.
-//   - "refused": it is the limit that has refused one.
-//   - "shadow_refused": it would have, as a shadow.
-//   - "error": a request that it applies to has got no answer.
+// EachCount calls f with the counts of each limit, in the order of the rules. [pipeline.Counts.All] lists the outcomes.
 func (s *Set) EachCount(f func(limit, outcome string, count int64)) {
 	for _, l := range s.current().limits {
-		for i, outcome := range [outcomes]string{"allowed", "refused", "shadow_refused", "error"} {
-			f(l.name, outcome, l.counts[i].Load())
+		for outcome, count := range l.counts.All {
+			f(l.name, outcome, count)
 		}
 	}
 }

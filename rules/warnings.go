@@ -6,8 +6,10 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/pawl/pawl"
+	"github.com/pawl/pawl/pipeline"
 )
 
 // mostComparisons bounds the search for conditions that hide others, which would grow with the square of their number.
@@ -59,13 +61,16 @@ func (w *warner) limit(source *Limit, l *limit, when, exempt []condition) {
 	if w.allHidden(when, l.unless.conditions, exempt) {
 		w.add(at("when"), "it never applies: unless or exempt covers all that it is for")
 	}
+	var lasting []condition
 	for i, start := 0, 0; i < len(source.Overrides); i++ {
 		o, all := &source.Overrides[i], l.overrides.conditions
 		where, own := o.at("", fmt.Sprintf("%s: override %d", source.title(), i+1)), all[start:start+len(o.When)]
 		w.patterns(where, o.When)
 		w.policy(where, o.policyText, l, &l.terms[i+1])
 		switch {
-		case w.allHidden(own, all[:start]):
+		case !o.Until.IsZero() && o.Until.Before(time.Now()):
+			w.add(where, "it has ended, and can be taken out")
+		case w.allHidden(own, lasting):
 			w.add(where, "it never applies: an earlier override matches first. Put the narrower one before it")
 		case w.allHidden(own, l.unless.conditions, exempt) || w.allApart(own, when):
 			w.add(where, "it never applies: the limit does not apply to those requests")
@@ -74,6 +79,9 @@ func (w *warner) limit(source *Limit, l *limit, when, exempt []condition) {
 				"and then count against each other's terms. Want a limit of its own")
 		}
 		start += len(own)
+		if o.Until.IsZero() {
+			lasting = append(lasting, own...)
+		}
 	}
 }
 
@@ -116,16 +124,20 @@ func (w *warner) patterns(where string, conditions []Condition) {
 				w.add(where, "the list for %q is empty, and matches nothing", name)
 			}
 			for _, text := range c[written] {
-				w.pattern(where, kinds[name], text)
+				w.pattern(where, &attribute{name: name, kind: kindOf(name)}, text)
 			}
 		}
 	}
 }
 
-func (w *warner) pattern(where string, k kind, text string) {
-	p, _ := parsePattern(k, text)
+func (w *warner) pattern(where string, a *attribute, text string) {
+	p, _ := parsePattern(a, text)
+	k := a.kind
+	if k == queryKind {
+		k = plainKind
+	}
 	switch start, _, _ := strings.Cut(text, "/"); {
-	case p.network.IsValid() && parseAddress(start) != p.network.Addr():
+	case p.network.IsValid() && pipeline.ParseAddress(start) != p.network.Addr():
 		w.add(where, "%q stands for all of %v", text, p.network)
 	case p.network.IsValid():
 	case (k == hostKind || k == pathKind) && strings.Contains(text, "://") || k == pathKind && strings.Contains(text, "%"):
@@ -136,7 +148,7 @@ func (w *warner) pattern(where string, k kind, text string) {
 		w.add(where, "%.60q is no regular expression, and matches only where that dot follows. For any ending, want * alone", text)
 	case strings.Contains(text, ",") && k != plainKind || k == methodKind && strings.Contains(text, " "):
 		w.add(where, "%.60q is one pattern. For several, want a list in brackets", text)
-	case k == clientKind && p.pieces == nil && text != "":
+	case k == clientKind && p.loose.pieces == nil && text != "":
 		w.add(where, "%.60q is no address, and the adapters give a client as one", text)
 	}
 }
@@ -168,9 +180,9 @@ func (w *warner) implies(c, other condition) bool {
 func (t *test) covers(p *pattern) bool {
 	return slices.ContainsFunc(t.patterns, func(wide pattern) bool {
 		if p.network.IsValid() {
-			return wide.text == "*" || wide.network.Contains(p.network.Addr()) && wide.network.Bits() <= p.network.Bits()
+			return wide.loose.whole == "*" || wide.network.Contains(p.network.Addr()) && wide.network.Bits() <= p.network.Bits()
 		}
-		return wide.matches(t.attribute.kind, &value{text: p.text})
+		return wide.match(t.attribute.kind, &reading{text: p.text.whole, loose: p.loose.whole}) != no
 	})
 }
 
@@ -179,7 +191,7 @@ func (w *warner) allApart(conditions, others []condition) bool {
 	excludes := func(a, b *test) bool {
 		return a.attribute == b.attribute && w.mayCompare(a, b) &&
 			!slices.ContainsFunc(a.patterns, func(p pattern) bool {
-				return p.pieces != nil || p.network.IsValid() || b.covers(&p) || b.covers(&pattern{text: p.text + "/"})
+				return p.loose.pieces != nil || p.network.IsValid() || b.covers(&p) || b.covers(&pattern{loose: glob{whole: p.loose.whole + "/"}})
 			})
 	}
 	for _, c := range conditions {

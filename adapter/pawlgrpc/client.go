@@ -1,9 +1,12 @@
 package pawlgrpc
 
 import (
+	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"io"
+	"log/slog"
 	"slices"
 	"time"
 
@@ -24,7 +27,7 @@ type Client struct {
 
 // NewClient returns interceptors that pace calls by g. The default key is the connection's target. Its error wraps [pawl.ErrInvalid].
 func NewClient(g pawl.Gate, opts ...Option) (*Client, error) {
-	c, err := configureFor(g, true, opts)
+	c, err := configureClient(opts, "is for a limit on calls in flight", "Priority")
 	if err != nil {
 		return nil, err
 	}
@@ -33,6 +36,38 @@ func NewClient(g pawl.Gate, opts ...Option) (*Client, error) {
 		return nil, err
 	}
 	return &Client{config: c, pacer: pacer}, nil
+}
+
+// configureClient fails, for the given reason, on some options besides those of a server.
+func configureClient(opts []Option, reason string, refused ...string) (config, error) {
+	logs, err := pawl.New(pawl.GCRA(pawl.Every(10*time.Second), 1))
+	c := config{maxPause: time.Minute, onError: func(ctx context.Context, method string, err error) {
+		if logs.Allow() {
+			slog.WarnContext(ctx, "pawlgrpc: the gate gave no answer", "method", method, "error", err)
+		}
+	}}
+	err = cmp.Or(err, c.apply(opts), c.without(reason, refused...), c.without("is for a server",
+		"Layer", "Name", "KeyByMetadata", "KeyByNetwork", "IPv6Prefix", "Attributes", "Plan", "DryRun", "OnRefusal", "MaxWait"))
+	if err != nil {
+		return c, fmt.Errorf("%w option: %w", pawl.ErrInvalid, err)
+	}
+	return c, nil
+}
+
+func (c *config) skips(ctx context.Context, method string) bool {
+	return c.layer.Skip != nil && c.layer.Skip(call{ctx, method})
+}
+
+// request returns that of a client's call.
+func (c *config) request(ctx context.Context, method, target string) pawl.Request {
+	r := pawl.Request{Key: target}
+	if c.layer.KeyBy != nil {
+		r.Key = c.layer.KeyBy(call{ctx, method}, target)
+	}
+	if c.layer.Cost != nil {
+		r.Cost = c.layer.Cost(call{ctx, method})
+	}
+	return r
 }
 
 // Unary is a [grpc.UnaryClientInterceptor].

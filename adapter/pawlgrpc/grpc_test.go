@@ -192,7 +192,7 @@ func TestServerKeys(t *testing.T) {
 		opts       []pawlgrpc.Option
 	}{
 		{addr: tcp("[::ffff:192.0.2.1]:9"), want: "192.0.2.1"},
-		{addr: tcp("[2001:db8::1%eth0]:9"), want: "2001:db8::/64"},
+		{addr: tcp("[2001:db8::1%eth0]:9"), want: "2001:db8::/56"},
 		{addr: &net.UnixAddr{}, want: "unknown"},
 		{want: "unknown"},
 		{tcp("192.0.2.1:9"), "ann", "ann", []pawlgrpc.Option{byUser}},

@@ -81,10 +81,10 @@ func TestMisplacedOptionsAreErrors(t *testing.T) {
 	layer := pawlgrpc.Layer("a", g)
 	for cause, opts := range map[string][]pawlgrpc.Option{
 		"there are 0":    nil,
-		"no other layer": {layer, layer},
+		"that name": {layer, layer},
 		"nil":            {pawlgrpc.Layer("a", nil)},
 		"takes only":     {pawlgrpc.Layer("a", g, pawlgrpc.PerMessage())},
-		"never wait":     {layer, pawlgrpc.MaxWait(time.Second)},
+		"at least 0":     {layer, pawlgrpc.MaxWait(-time.Second)},
 		"within a Layer": {layer, pawlgrpc.KeyByMetadata("user")},
 	} {
 		check.Is(t, check.Error(pawlgrpc.NewLayers(opts...)), pawl.ErrInvalid, cause)

@@ -1,94 +1,37 @@
 package pawlgrpc
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
-	"log/slog"
-	"reflect"
+	"slices"
 	"strings"
 	"time"
 
 	"github.com/pawl/pawl"
+	"github.com/pawl/pawl/pipeline"
 )
 
-const defaultMaxPause = time.Minute
-
-var (
-	errNilGate   = fmt.Errorf("%w gate: it is nil", pawl.ErrInvalid)
-	errMisplaced = fmt.Errorf("%w option: Priority is for a limit on calls in flight, and Attributes for NewRules", pawl.ErrInvalid)
-)
-
-// Option configures a [Server] or a [Client]. One that means nothing to that side is an error.
+// Option configures a server's interceptors or a client's. One that means nothing to them is an error.
 // Its functions are given the full name of the method, as in "/package.Service/Method".
 type Option func(*config) error
 
 type config struct {
-	limitConfig
-	client     bool
-	layers     []layer
+	flow pipeline.Config[call]
+	// layer has the options about one limit.
+	layer pipeline.Layer[call]
+	// given has the names of the options.
+	given      []string
 	perMessage bool
-	maxWait    time.Duration
 	maxPause   time.Duration
-	priority   func(ctx context.Context, method string) int
-	// judge is set for NewRules.
-	judge      pawl.Judge
-	attributes func(ctx context.Context, method string) map[string]string
 	dryRun     func(ctx context.Context, method string, o Outcome)
 	onRefusal  func(ctx context.Context, method string, o Outcome) error
 	onError    func(ctx context.Context, method string, err error)
 }
 
-// limitConfig is the options that each layer has for itself.
-type limitConfig struct {
-	metadata string
-	keyBy    func(ctx context.Context, method, usual string) string
-	cost     func(ctx context.Context, method string) int64
-	plan     func(ctx context.Context, method string) pawl.Policy
-	skip     func(ctx context.Context, method string) bool
-}
-
-// configureFor is configure for one gate.
-func configureFor(g pawl.Gate, client bool, opts []Option) (config, error) {
-	c, err := configure(client, opts)
-	switch {
-	case err != nil:
-		return c, err
-	case c.layers != nil:
-		return c, fmt.Errorf("%w option: Layer is for NewLayers", pawl.ErrInvalid)
-	case c.priority != nil || c.attributes != nil:
-		return c, errMisplaced
-	}
-	return c, c.checkGate(g)
-}
-
-func (c *limitConfig) checkGate(g pawl.Gate) error {
-	if isNil(g) {
-		return errNilGate
-	}
-	if _, err := pawl.WithPolicy(g, pawl.Policy{}); err != nil && c.plan != nil {
-		return fmt.Errorf("%w option: Plan: %w", pawl.ErrInvalid, err)
-	}
-	return nil
-}
-
-func isNil[Interface any](i Interface) bool {
-	v := reflect.ValueOf(i)
-	return !v.IsValid() || v.Kind() == reflect.Pointer && v.IsNil()
-}
-
-func configure(client bool, opts []Option) (config, error) {
-	logs, err := pawl.New(pawl.GCRA(pawl.Every(10*time.Second), 1))
-	c := config{client: client, maxPause: defaultMaxPause, onError: func(ctx context.Context, method string, err error) {
-		if logs.Allow() {
-			slog.WarnContext(ctx, "pawlgrpc: the gate gave no answer", "method", method, "error", err)
-		}
-	}}
-	if err := c.apply(opts); err != nil {
-		return c, fmt.Errorf("%w option: %w", pawl.ErrInvalid, err)
-	}
-	return c, err
-}
+// ofOneLimit are the options that each layer has for itself, but for Skip.
+var ofOneLimit = []string{"Name", "KeyByMetadata", "KeyByNetwork", "KeyBy", "Cost", "Plan"}
 
 func (c *config) apply(opts []Option) error {
 	for _, apply := range opts {
@@ -102,157 +45,169 @@ func (c *config) apply(opts []Option) error {
 	return nil
 }
 
-func (c *limitConfig) skips(ctx context.Context, method string) bool {
-	return c.skip != nil && c.skip(ctx, method)
-}
-
-func (c *limitConfig) request(ctx context.Context, method, usual string) pawl.Request {
-	r := pawl.Request{Key: usual}
-	if c.keyBy != nil {
-		r.Key = c.keyBy(ctx, method, usual)
-	}
-	if c.cost != nil {
-		r.Cost = c.cost(ctx, method)
-	}
-	return r
-}
-
-func needs(option string, isNil bool) error {
-	if isNil {
-		return fmt.Errorf("the function of %s is nil", option)
+// without fails, for the given reason, if any of some options has been given.
+func (c *config) without(reason string, options ...string) error {
+	for _, name := range c.given {
+		if slices.Contains(options, name) {
+			return fmt.Errorf("%s %s", name, reason)
+		}
 	}
 	return nil
 }
 
-// KeyByMetadata has a server key calls by the first value under a name. Clients choose that value, so authenticate it first.
-//
-// A call without one is keyed by "address:" and its address. So is one whose value begins like that, and could pose as another.
-func KeyByMetadata(name string) Option {
+// option returns one that records its name.
+func option(name string, apply func(*config) error) Option {
 	return func(c *config) error {
-		earlier := c.metadata
-		c.metadata = strings.ToLower(strings.TrimSpace(name))
-		switch plain := strings.TrimPrefix(c.metadata, ":"); {
-		case earlier != "":
-			return errors.New("there is more than one KeyByMetadata")
-		case c.client:
-			return errors.New("KeyByMetadata is for a server")
-		case plain == "" || strings.Trim(plain, "abcdefghijklmnopqrstuvwxyz0123456789-_.") != "":
-			return fmt.Errorf("KeyByMetadata is %q, want letters, digits, '-', '_' and '.'", name)
-		}
-		return nil
+		c.given = append(c.given, name)
+		return apply(c)
 	}
 }
 
-// KeyBy keys calls by what f returns. It is given the key that the call would otherwise have.
+// setting is option for one that can only fail by a nil function.
+func setting(name string, isNil bool, set func(*config)) Option {
+	return option(name, func(c *config) error {
+		set(c)
+		if isNil {
+			return fmt.Errorf("the function of %s is nil", name)
+		}
+		return nil
+	})
+}
+
+func ofCall[T any](f func(context.Context, string) T) func(call) T {
+	return func(c call) T { return f(c.ctx, c.method) }
+}
+
+// Layer is one limit of [NewLayers]. It takes [KeyByMetadata], [KeyByNetwork], [KeyBy], [Cost], [Plan] and [Skip].
+func Layer(name string, g pawl.Gate, opts ...Option) Option {
+	return option("Layer", func(c *config) error {
+		var own config
+		if err := own.apply(opts); err != nil {
+			return fmt.Errorf("layer %.40q: %w", name, err)
+		}
+		for _, given := range own.given {
+			if given != "Skip" && !slices.Contains(ofOneLimit[1:], given) {
+				return fmt.Errorf("layer %.40q: it has %s, and takes only Skip, %s", name, given, strings.Join(ofOneLimit[1:], ", "))
+			}
+		}
+		own.layer.Name, own.layer.Gate = name, g
+		c.flow.Layers = append(c.flow.Layers, own.layer)
+		return nil
+	})
+}
+
+// Name names a server's limit in logs, and for [OutcomeOf] and [Settle]. The default is "default".
+func Name(name string) Option {
+	return setting("Name", false, func(c *config) { c.layer.Name = cmp.Or(name, " ") }) // An empty one is refused, and not taken for the default.
+}
+
+// KeyByMetadata has a server key calls by the value under a name. Clients choose that value, so authenticate it first.
+// A call that has several is charged for each. All spellings of one authorization are one key.
+//
+// A call without one is keyed by "address:" and its address. So is one whose value begins like that, and could pose as another.
+func KeyByMetadata(name string) Option {
+	return option("KeyByMetadata", func(c *config) error {
+		key := strings.ToLower(strings.TrimSpace(name))
+		switch plain := strings.TrimPrefix(key, ":"); {
+		case c.layer.KeyAttribute != "":
+			return errors.New("there is more than one KeyByMetadata")
+		case plain == "" || strings.Trim(plain, "abcdefghijklmnopqrstuvwxyz0123456789-_.") != "":
+			return fmt.Errorf("KeyByMetadata is %q, want letters, digits, '-', '_' and '.'", name)
+		}
+		c.layer.KeyAttribute = "header." + key
+		return nil
+	})
+}
+
+// KeyByNetwork has a peer's address stand for its IPv4 /24 or IPv6 /48. It is for a looser limit beside that of each client.
+func KeyByNetwork() Option {
+	return setting("KeyByNetwork", false, func(c *config) { c.layer.ByNetwork = true })
+}
+
+// IPv6Prefix sets how many bits of an IPv6 address make a peer's key. The default is 56. Rules have it in their file.
+func IPv6Prefix(bits int) Option {
+	return option("IPv6Prefix", func(c *config) error {
+		c.flow.IPv6Prefix = bits
+		if bits == 0 {
+			return errors.New("IPv6Prefix is 0, want 1 to 128")
+		}
+		return nil
+	})
+}
+
+// KeyBy keys calls by what f returns. It is given the key that the call would otherwise have, or each of them.
 func KeyBy(f func(ctx context.Context, method, key string) string) Option {
-	return func(c *config) error {
-		c.keyBy = f
-		return needs("KeyBy", f == nil)
-	}
+	return setting("KeyBy", f == nil, func(c *config) {
+		c.layer.KeyBy = func(c call, key string) string { return f(c.ctx, c.method, key) }
+	})
+}
+
+// Attributes has f give a call's further attributes to [NewRules], such as its user and its plan. They replace the usual ones of the same name.
+// If their names follow, rules that need any other are refused, so a misspelt one cannot put all calls under one key.
+func Attributes(f func(ctx context.Context, method string) map[string]string, names ...string) Option {
+	return setting("Attributes", f == nil, func(c *config) { c.flow.Attributes, c.flow.AttributeNames = ofCall(f), slices.Clone(names) })
 }
 
 // Cost prices each call in tokens. 0 counts as 1, and a negative cost is refused: use [Skip] for what is free.
 func Cost(f func(ctx context.Context, method string) int64) Option {
-	return func(c *config) error {
-		c.cost = f
-		return needs("Cost", f == nil)
-	}
+	return setting("Cost", f == nil, func(c *config) { c.layer.Cost = ofCall(f) })
 }
 
 // Plan has f name the policy for each call's key at a server, as [pawl.WithPolicy] describes. The zero Policy stands for the gate's own,
 // so f can look a plan up in a map. An invalid one is an error of the gate.
 func Plan(f func(ctx context.Context, method string) pawl.Policy) Option {
-	return func(c *config) error {
-		c.plan = f
-		return c.serverNeeds("Plan", f == nil)
-	}
+	return setting("Plan", f == nil, func(c *config) { c.layer.Plan = ofCall(f) })
 }
 
-// Priority has f rank each call that waits at an [InFlight] or an [InFlightClient], as inflight.Request describes.
+// Priority has f rank each call that waits for a place in flight, as inflight.Request describes.
 func Priority(f func(ctx context.Context, method string) int) Option {
-	return func(c *config) error {
-		c.priority = f
-		return needs("Priority", f == nil)
-	}
+	return setting("Priority", f == nil, func(c *config) { c.flow.Priority = ofCall(f) })
 }
 
 // DryRun has a server spend tokens and credit as usual, but let all through at once. It reports each call or message that would have
 // been refused, and gives the gate's errors to [OnError].
 func DryRun(report func(ctx context.Context, method string, o Outcome)) Option {
-	return func(c *config) error {
-		c.dryRun = report
-		return c.serverNeeds("DryRun", report == nil)
-	}
+	return setting("DryRun", report == nil, func(c *config) { c.dryRun = report })
 }
 
 // OnRefusal has f told of each call that a server refuses. The call fails with f's error, or with the usual status if that is nil.
 func OnRefusal(f func(ctx context.Context, method string, o Outcome) error) Option {
-	return func(c *config) error {
-		c.onRefusal = f
-		return c.serverNeeds("OnRefusal", f == nil)
-	}
-}
-
-func (c *config) serverNeeds(option string, isNil bool) error {
-	if c.client {
-		return fmt.Errorf("%s is for a server", option)
-	}
-	return needs(option, isNil)
+	return setting("OnRefusal", f == nil, func(c *config) { c.onRefusal = f })
 }
 
 // Skip lets a call through, uncounted, if f is true for it. Of several, any one suffices.
 // Within a [Layer], it leaves out that layer alone.
 func Skip(f func(ctx context.Context, method string) bool) Option {
-	return func(c *config) error {
-		earlier := *c
-		c.skip = func(ctx context.Context, method string) bool { return earlier.skips(ctx, method) || f(ctx, method) }
-		return needs("Skip", f == nil)
-	}
+	return setting("Skip", f == nil, func(c *config) {
+		earlier := c.layer.Skip
+		c.layer.Skip = func(c call) bool { return earlier != nil && earlier(c) || f(c.ctx, c.method) }
+	})
 }
 
-// PerMessage charges a stream's cost again for each message from the client after the first. A message waits for its permit,
-// so flow control slows the sender, and the stream ends with an error if [pawl.Wait] fails.
+// PerMessage charges a stream's rates again for each message from the client after the first. A message waits for its permit,
+// so flow control slows the sender, and the stream ends with an error if that wait fails.
 func PerMessage() Option {
-	return func(c *config) error {
-		c.perMessage = true
-		return nil
-	}
+	return setting("PerMessage", false, func(c *config) { c.perMessage = true })
 }
 
-// MaxWait has a server hold a call for up to d if it can then pass, as [pawl.Admit] does.
+// MaxWait has a server hold a call for up to d if it can then pass, as [pawl.AdmitAll] does. A client waits until the call's deadline.
 func MaxWait(d time.Duration) Option {
-	return func(c *config) error {
-		c.maxWait = d
-		if c.client {
-			return errors.New("MaxWait is for a server: a client waits until the call's deadline")
-		}
-		return notNegative("MaxWait", d)
-	}
+	return setting("MaxWait", false, func(c *config) { c.flow.MaxWait = d })
 }
 
 // MaxPause caps the pause that a server can ask of a client. The default is a minute, and 0 ignores RetryInfo.
 func MaxPause(d time.Duration) Option {
-	return func(c *config) error {
+	return option("MaxPause", func(c *config) error {
 		c.maxPause = d
-		if !c.client {
-			return errors.New("MaxPause is for a client")
+		if d < 0 {
+			return fmt.Errorf("MaxPause is %v, want at least 0", d)
 		}
-		return notNegative("MaxPause", d)
-	}
-}
-
-func notNegative(option string, d time.Duration) error {
-	if d < 0 {
-		return fmt.Errorf("%s is %v, want at least 0", option, d)
-	}
-	return nil
+		return nil
+	})
 }
 
 // OnError has f called with each error of the gate. The call fails with Unavailable, whose message leaves the cause out.
 // The default logs one error in ten seconds to log/slog.
 func OnError(f func(ctx context.Context, method string, err error)) Option {
-	return func(c *config) error {
-		c.onError = f
-		return needs("OnError", f == nil)
-	}
+	return setting("OnError", f == nil, func(c *config) { c.onError = f })
 }

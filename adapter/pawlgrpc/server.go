@@ -3,212 +3,109 @@ package pawlgrpc
 import (
 	"cmp"
 	"context"
-	"errors"
-	"net/netip"
-	"strings"
-	"sync/atomic"
-
-	"google.golang.org/grpc"
-	"google.golang.org/grpc/codes"
-	"google.golang.org/grpc/metadata"
-	"google.golang.org/grpc/peer"
-	"google.golang.org/grpc/status"
+	"fmt"
 
 	"github.com/pawl/pawl"
+	"github.com/pawl/pawl/inflight"
+	"github.com/pawl/pawl/pipeline"
 )
 
-const addressPrefix = "address:"
+// This file has the four fronts of one pair of interceptors (serve.go). They differ only in how they choose a call's limits.
 
-// Server has the interceptors of a server. Make one with [NewServer], [NewLayers] or [NewRules].
+// Server has the interceptors of a server. Make one with [NewServer], [NewLayers], [NewRules] or [NewInFlight].
 //
 // A refusal is ResourceExhausted, with the wait in RetryInfo and in the trailer grpc-retry-pushback-ms, which a client's
 // retry policy obeys. If waiting cannot help, there is no RetryInfo. Then, or if the wait would pass the call's deadline, the trailer says not to retry.
+//
+// If one Server directly follows another in a chain of interceptors, a call that it turns away costs nothing at the first.
 type Server struct {
-	config config
-	// only is the limit of a server without layers.
-	only layer
+	config
+	limits *pipeline.Flow[call]
 }
 
-// NewServer returns interceptors that ask g about each call. The default key is the peer's IPv4 address or IPv6 /64,
-// and "unknown" for all peers that have neither. Its error wraps [pawl.ErrInvalid].
+// InFlight is the Server of [NewInFlight].
+type InFlight = Server
+
+// NewServer returns interceptors that ask g about each call. The default key is the peer's IPv4 address or IPv6 /56,
+// and "unknown" for all peers that have neither. The handler can call [OutcomeOf] and [Settle] with the limit's [Name].
+// Its error wraps [pawl.ErrInvalid].
 func NewServer(g pawl.Gate, opts ...Option) (*Server, error) {
-	c, err := configureFor(g, false, opts)
+	return newServer(opts, func(c *config) error {
+		c.layer.Gate = g
+		return cmp.Or(c.onlyLayer(), c.without("is for NewInFlight and NewRules", "Priority"))
+	})
+}
+
+// NewLayers is [NewServer] for 1 to 64 limits, each given by [Layer]. A call passes all of them or is charged to none, as in [pawl.DecideAll].
+// Its other options are those that a layer does not take, and [Skip].
+func NewLayers(opts ...Option) (*Server, error) {
+	return newServer(opts, func(c *config) error {
+		return cmp.Or(c.without("belongs within a Layer", ofOneLimit...), c.without("is for NewRules or NewInFlight", "Attributes", "Priority"))
+	})
+}
+
+// NewRules is [NewLayers] for limits that come from a file: give it a Set of the module rules. A call has the attributes client, client.network,
+// host, method and path, which are both the method's full name, header.NAME for its metadata, and those of [Attributes].
+// Rules that need another are an error. A call that the rules find malformed fails with InvalidArgument.
+func NewRules(set pipeline.Rules, opts ...Option) (*Server, error) {
+	return newServer(opts, func(c *config) error {
+		c.flow.Rules = set
+		return c.without("is not for rules, whose file has the names, keys, costs and plans", append(ofOneLimit, "Layer", "IPv6Prefix")...)
+	})
+}
+
+// NewInFlight returns interceptors that ask g for a place for each call, under a key as in [NewServer].
+//
+// A call has its place until its handler returns or panics. A refusal asks for a wait of 100 ms.
+// Its code is Unavailable if g is an [*inflight.Limiter], and otherwise ResourceExhausted, as the limit is then the client's own.
+// A unary call that ends with Unavailable or a timeout is reported as an overload. The time of a stream tells an adaptive limit nothing.
+func NewInFlight(g inflight.Gate, opts ...Option) (*InFlight, error) {
+	return newServer(opts, func(c *config) error {
+		c.layer.Places = g
+		return cmp.Or(c.onlyLayer(), c.without("is for rates", "PerMessage"))
+	})
+}
+
+// onlyLayer makes the options about one limit the flow's only layer.
+func (c *config) onlyLayer() error {
+	c.layer.Name = cmp.Or(c.layer.Name, "default")
+	c.flow.Layers = append(c.flow.Layers, c.layer)
+	c.layer.Skip = nil
+	return cmp.Or(c.without("is for NewLayers", "Layer"), c.without("is for NewRules", "Attributes"))
+}
+
+// newServer makes one of some options, which a front completes.
+func newServer(opts []Option, complete func(*config) error) (*Server, error) {
+	s := new(Server)
+	c := &s.config
+	err := c.apply(opts)
+	if err == nil {
+		err = cmp.Or(complete(c), c.without("is for a client", "MaxPause"))
+	}
+	if err != nil {
+		return nil, fmt.Errorf("%w option: %w", pawl.ErrInvalid, err)
+	}
+	c.flow.Read, c.flow.Skip, c.flow.DryRun = call.read, c.layer.Skip, c.dryRun != nil
+	s.limits, err = pipeline.New(c.flow)
 	if err != nil {
 		return nil, err
 	}
-	return &Server{config: c, only: layer{c.limitConfig, "default", g}}, nil
+	if c.onError == nil {
+		c.onError = func(ctx context.Context, _ string, err error) { s.limits.Log(ctx, err) }
+	}
+	return s, nil
 }
 
-// Unary is a [grpc.UnaryServerInterceptor].
-func (s *Server) Unary(ctx context.Context, request any, info *grpc.UnaryServerInfo, handler grpc.UnaryHandler) (any, error) {
-	a, err := s.admit(ctx, info.FullMethod)
-	defer a.end()
-	if err != nil {
-		_ = grpc.SetTrailer(ctx, a.trailer) // It fails only if the call has ended.
-		return nil, err
-	}
-	return handler(a.ctx, request)
+// Outcome is what one limit has made of a call.
+type Outcome = pipeline.Outcome
+
+// OutcomeOf returns what a limit has decided, given a call's context. ok is false if there is no such limit, or it was not asked.
+func OutcomeOf(ctx context.Context, layer string) (o Outcome, ok bool) {
+	return pipeline.OutcomeOf(ctx, layer)
 }
 
-// Stream is a [grpc.StreamServerInterceptor]. It asks when the stream opens.
-func (s *Server) Stream(service any, stream grpc.ServerStream, info *grpc.StreamServerInfo, handler grpc.StreamHandler) error {
-	a, err := s.admit(stream.Context(), info.FullMethod)
-	defer a.end()
-	switch {
-	case err != nil:
-		stream.SetTrailer(a.trailer)
-		return err
-	case s.config.layers != nil || s.config.judge != nil:
-		return handler(service, decidedStream{stream, a.ctx})
-	case !s.config.perMessage || a.check.Gate == nil:
-		return handler(service, stream)
-	}
-	paced := &serverStream{ServerStream: stream, server: s, method: info.FullMethod, check: a.check}
-	err = handler(service, paced)
-	if failure := paced.failure.Load(); failure != nil {
-		return *failure // The client must hear of a lost message, whatever the handler made of it.
-	}
-	return err
-}
-
-// admission is the context for a call's handler, or the trailer of its refusal. check is what a server without layers has asked, if anything.
-type admission struct {
-	ctx     context.Context
-	trailer metadata.MD
-	check   pawl.Check
-	// done is as in pawl.Ruling.
-	done func()
-}
-
-func (a admission) end() {
-	if a.done != nil {
-		a.done()
-	}
-}
-
-func (s *Server) admit(ctx context.Context, method string) (a admission, err error) {
-	a.ctx = ctx
-	var o Outcome
-	switch {
-	case s.config.layers != nil:
-		a.ctx, o, err = s.decideLayers(ctx, method)
-	case s.config.judge != nil:
-		o, err = s.rule(&a, method)
-		if errors.Is(err, pawl.ErrInvalid) && s.config.dryRun == nil {
-			return a, status.Error(codes.InvalidArgument, err.Error())
-		}
-	case s.config.skips(ctx, method):
-		return a, nil
-	default:
-		a.check, err = s.only.check(ctx, method)
-		if err == nil {
-			o, err = s.ask(ctx, a.check)
-		}
-	}
-	a.trailer, err = s.conclude(a.ctx, method, o, err)
-	return a, err
-}
-
-func (s *Server) ask(ctx context.Context, c pawl.Check) (o Outcome, err error) {
-	o = Outcome{Layer: s.only.name, Key: c.Key, Cost: cmp.Or(c.Cost, 1)}
-	r := pawl.Request{Key: c.Key, Cost: c.Cost, MaxWait: s.config.maxWait}
-	if s.config.dryRun != nil {
-		o.Decision, err = c.Gate.Decide(ctx, r)
-	} else {
-		o.Decision, err = pawl.Admit(ctx, c.Gate, r)
-	}
-	return o, err
-}
-
-// conclude returns the status of a call that is not to go on. It sets no header: a client does not retry a call once it has had one.
-func (s *Server) conclude(ctx context.Context, method string, o Outcome, err error) (trailer metadata.MD, _ error) {
-	switch c := &s.config; {
-	case c.dryRun != nil && err != nil:
-		_ = c.failure(ctx, method, err) // It is only reported.
-	case c.dryRun != nil && !o.Allowed:
-		c.dryRun(ctx, method, o)
-	case c.dryRun != nil:
-	case err != nil || ctx.Err() != nil:
-		return nil, c.failure(ctx, method, err)
-	case !o.Allowed:
-		trailer, err = refusal(ctx, o.Decision)
-		if c.onRefusal != nil {
-			err = cmp.Or(c.onRefusal(ctx, method, o), err)
-		}
-		return trailer, err
-	}
-	return nil, nil
-}
-
-// layer is a server's gate, with the way in which a call is put to it.
-type layer struct {
-	limitConfig
-	name string
-	gate pawl.Gate
-}
-
-func (l *layer) check(ctx context.Context, method string) (c pawl.Check, err error) {
-	r := l.request(ctx, method, l.usualKey(ctx))
-	c = pawl.Check{Gate: l.gate, Key: r.Key, Cost: r.Cost}
-	if l.plan != nil {
-		c.Gate, err = pawl.WithPolicy(l.gate, l.plan(ctx, method))
-	}
-	return c, err
-}
-
-func (l *limitConfig) usualKey(ctx context.Context) string {
-	if l.metadata == "" {
-		return pawl.AddressKey(address(ctx))
-	}
-	if values := metadata.ValueFromIncomingContext(ctx, l.metadata); len(values) > 0 {
-		if value := strings.TrimSpace(values[0]); value != "" && !strings.HasPrefix(value, addressPrefix) {
-			return value
-		}
-	}
-	return addressPrefix + pawl.AddressKey(address(ctx))
-}
-
-// address returns the peer's IP address, which is not valid if it has none.
-func address(ctx context.Context) netip.Addr {
-	var addrPort netip.AddrPort
-	if p, ok := peer.FromContext(ctx); ok && p != nil && p.Addr != nil {
-		addrPort, _ = netip.ParseAddrPort(p.Addr.String())
-	}
-	return addrPort.Addr()
-}
-
-type serverStream struct {
-	grpc.ServerStream
-	server *Server
-	method string
-	check  pawl.Check
-	// begun is set by the first message, for which the opening has paid.
-	begun   bool
-	failure atomic.Pointer[error]
-}
-
-// RecvMsg waits after it has received, so that the end of the stream is free.
-func (s *serverStream) RecvMsg(message any) error {
-	if failure := s.failure.Load(); failure != nil {
-		return *failure
-	}
-	if err := s.ServerStream.RecvMsg(message); err != nil || !s.begun {
-		s.begun = true
-		return err
-	}
-	if err := s.await(); err != nil {
-		s.failure.Store(&err)
-		return err
-	}
-	return nil
-}
-
-func (s *serverStream) await() error {
-	ctx, c := s.Context(), s.check
-	if s.server.config.dryRun == nil {
-		return s.server.config.waitFailure(ctx, s.method, pawl.Wait(ctx, c.Gate, pawl.Request{Key: c.Key, Cost: c.Cost}))
-	}
-	o, err := s.server.ask(ctx, c)
-	_, err = s.server.conclude(ctx, s.method, o, err)
-	return err
+// Settle corrects a call's cost at a limit, given its context, as [pipeline.Settle] describes.
+// It takes the name of a layer or of a rule's limit, or that of the attribute which is the cost of some.
+func Settle(ctx context.Context, layer string, actual int64) error {
+	return pipeline.Settle(ctx, layer, actual)
 }

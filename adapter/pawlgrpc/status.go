@@ -20,15 +20,49 @@ const pushbackTrailer = "grpc-retry-pushback-ms"
 
 var errNever = status.Error(codes.ResourceExhausted, "rate limit exceeded: waiting will not help")
 
-func refusal(ctx context.Context, d pawl.Decision) (trailer metadata.MD, err error) {
-	if d.Never {
+const tooManyCalls = "too many calls in flight"
+
+// busyRetry is the wait that a refusal for too many calls asks for. Nobody knows when a place will be free.
+const busyRetry = 100 * time.Millisecond
+
+// refusal returns the status of one, and gives the outcome the wait that this asks for.
+// isServersOwn is set for a limit on the calls in flight of all clients together.
+func refusal(ctx context.Context, o *Outcome, isServersOwn bool) (trailer metadata.MD, err error) {
+	code, message := codes.ResourceExhausted, "rate limit exceeded"
+	switch {
+	case o.Never:
 		return metadata.Pairs(pushbackTrailer, "-1"), errNever
-	}
-	message := "rate limit exceeded"
-	if d.Degraded {
+	case o.InFlight:
+		message, o.RetryAfter = tooManyCalls, busyRetry
+	case o.Degraded:
 		message = "the rate limit could not be checked"
 	}
-	return pushback(ctx, codes.ResourceExhausted, message, max(d.RetryAfter, 1))
+	if isServersOwn {
+		code = codes.Unavailable
+	}
+	return pushback(ctx, code, message, max(o.RetryAfter, 1))
+}
+
+// end is what the result of a call tells a limit on calls in flight.
+type end uint8
+
+const (
+	// The time of a call that has failed in another way than these is not that of the work.
+	tellsNothing end = iota
+	done
+	overloaded
+)
+
+func endOf(ctx context.Context, err error) end {
+	switch code := status.Code(err); {
+	case code == codes.DeadlineExceeded || code == codes.Unavailable:
+		return overloaded
+	case errors.Is(err, context.DeadlineExceeded) || errors.Is(ctx.Err(), context.DeadlineExceeded):
+		return overloaded
+	case err == nil || ctx.Err() != nil:
+		return done
+	}
+	return tellsNothing
 }
 
 // pushback returns a status that asks for a wait, and its trailer.
@@ -59,7 +93,7 @@ func retryDelay(err error) time.Duration {
 
 // failure is the status of a call whose context has ended, or whose gate gave no answer.
 func (c *config) failure(ctx context.Context, method string, err error) error {
-	if err != nil && !errors.Is(ctx.Err(), context.Canceled) {
+	if err != ctx.Err() && !errors.Is(ctx.Err(), context.Canceled) { //nolint:errorlint // A gate's own timeout is wrapped.
 		c.onError(ctx, method, err)
 	}
 	if ctx.Err() != nil {

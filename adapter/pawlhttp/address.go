@@ -11,8 +11,6 @@ import (
 	"strconv"
 	"strings"
 	"unicode"
-
-	"github.com/pawl/pawl"
 )
 
 // mappedBits begin an IPv4 address that is written as IPv6.
@@ -31,7 +29,7 @@ type proxies struct {
 // The client is the last address in X-Forwarded-For that is not itself trusted. Without this option, the header is ignored.
 // A client within a trusted network can choose its key, so name no more than the proxies.
 func TrustProxies(peers ...string) Option {
-	return func(c *config) error {
+	return option("TrustProxies", func(c *config) error {
 		names := strings.FieldsFunc(strings.Join(peers, ","), func(r rune) bool { return r == ',' || unicode.IsSpace(r) })
 		if len(names) == 0 {
 			return errors.New("TrustProxies has no proxy")
@@ -42,16 +40,16 @@ func TrustProxies(peers ...string) Option {
 			}
 		}
 		return nil
-	}
+	})
 }
 
 // ProxyHeader names the header that the trusted proxies write, in place of X-Forwarded-For: "Forwarded", or one that holds
 // addresses, such as "X-Real-IP". Only one is ever read, as a proxy passes the others on as the client wrote them.
 func ProxyHeader(name string) Option {
-	return func(c *config) (err error) {
+	return option("ProxyHeader", func(c *config) (err error) {
 		c.proxies.header, err = headerName("ProxyHeader", name)
 		return err
-	}
+	})
 }
 
 func (p *proxies) add(name string) error {
@@ -78,24 +76,18 @@ func (p *proxies) trusts(addr netip.Addr) bool {
 	return slices.ContainsFunc(p.networks, func(network netip.Prefix) bool { return network.Contains(addr) })
 }
 
-// address returns the client's, which is not valid if there is none.
-func (p *proxies) address(r *http.Request) netip.Addr {
-	addr := parseAddress(r.RemoteAddr)
-	if p.trusts(addr) || p.unix && onUnixSocket(r) {
-		return p.forwarded(r.Header, addr)
-	}
-	return addr
-}
-
-// client returns the key of the client's address.
+// client returns the client's address, or nothing if it has none.
 func (p *proxies) client(r *http.Request) string {
 	addr := parseAddress(r.RemoteAddr)
 	if p.trusts(addr) || p.unix && onUnixSocket(r) {
 		addr = p.forwarded(r.Header, addr)
 	} else if host, _, _ := strings.Cut(r.RemoteAddr, ":"); addr.Is4() && strings.Contains(host, ".") && host[0] != '[' {
-		return host // An IPv4 address has one spelling, so the commonest key needs no copy.
+		return host // An IPv4 address has one spelling, so the commonest needs no copy.
 	}
-	return pawl.AddressKey(addr)
+	if !addr.IsValid() {
+		return ""
+	}
+	return addr.String()
 }
 
 func onUnixSocket(r *http.Request) bool {

@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/pawl/pawl"
+	"github.com/pawl/pawl/pipeline"
 )
 
 // Fields is a family of response headers that describe a limit.
@@ -25,67 +26,97 @@ const (
 	XRateLimit
 )
 
-const (
-	maxName = 128
-	// maxInteger is the greatest in a structured field.
-	maxInteger = 999_999_999_999_999
-)
+// maxInteger is the greatest in a structured field.
+const maxInteger = 999_999_999_999_999
+
+// fieldNames are those of both families, in the form in which a Header has them.
+var fieldNames = [...]string{"Ratelimit", "Ratelimit-Policy", "X-Ratelimit-Limit", "X-Ratelimit-Remaining", "X-Ratelimit-Reset"}
 
 type fieldWriter struct {
-	fields Fields
-	name   string
-	// quoted is the name as a structured field's string.
-	quoted string
-	// latest is the description that was made last. recent has a slot for each policy, as plans take turns.
-	latest atomic.Pointer[description]
-	recent [32]atomic.Pointer[description]
+	chosen Fields
+	// descriptions is a cache, in which each displaces whichever other had its slot.
+	descriptions [256]atomic.Pointer[description]
 }
 
+// description is what the fields say about one limit under one policy, whatever the request.
 type description struct {
-	policy pawl.Policy
-	rules  []pawl.Rule
-	field  string
+	subject
+	rules []pawl.Rule
+	// quoted is the name as a structured field's string. policies is the value of RateLimit-Policy up to this limit's items.
+	quoted, policies string
 }
 
-var policySeed = maphash.MakeSeed()
+type subject struct {
+	// before is the description of the request's previous limit, or nil.
+	before *description
+	name   string
+	policy pawl.Policy
+}
 
-// write adds to the RateLimit fields, which are lists, so that each of several limits has its say. d is the check's own decision,
-// and charged says whether the request has been admitted.
-func (w *fieldWriter) write(ctx context.Context, h http.Header, c *pawl.Check, d *pawl.Decision, charged bool) {
-	window := seconds(d.ResetAfter)
-	if !d.Allowed && !d.Never {
-		window = max(seconds(d.RetryAfter), 1)
-		h["Retry-After"] = []string{strconv.FormatInt(window, 10)}
-	} else if d.Never {
-		window = 0
+var subjectSeed = maphash.MakeSeed()
+
+// write adds a verdict's fields. Those of RateLimit are lists, so that each limit has its say.
+// X-RateLimit has room for one: the limit that has refused, or else the tightest.
+func (w *fieldWriter) write(ctx context.Context, h http.Header, v *pipeline.Verdict) {
+	if v.Never {
 		delete(h, "Retry-After")
+	} else if !v.Allowed {
+		h["Retry-After"] = []string{strconv.FormatInt(window(&v.Decision), 10)}
 	}
-	if c.Gate == nil || d.Limit == math.MaxInt64 || d.Limit == 0 && d.Never && c.Cost < 0 || d.Degraded { // A degraded decision does not know where the client stands.
+	if w.chosen == 0 {
 		return
 	}
-	if w.fields&RateLimit != 0 {
-		described, untilMore := w.describe(c.Gate), window
-		if charged && d.Remaining == 0 {
-			untilMore = seconds(nextToken(ctx, c, d, described.rules))
+	var last *description
+	var tightest pawl.Decision
+	standings, hasTightest := make([]byte, 0, 256), false
+	for c, d := range v.Decisions {
+		// A degraded decision does not know where the client stands.
+		if c.Gate == nil || c.Limit.Shadow || d.Limit == math.MaxInt64 || d.Limit == 0 && d.Never && c.Cost < 0 || d.Degraded {
+			continue
 		}
-		values := [2]string{w.standing(d.Remaining, untilMore), described.field}
+		if w.chosen&RateLimit != 0 {
+			untilMore := window(&d)
+			last = w.describe(last, &c)
+			if v.Allowed && d.Remaining == 0 {
+				untilMore = seconds(nextToken(ctx, &c, &d, last.rules))
+			}
+			standings = appendStanding(standings, last.quoted, d.Remaining, untilMore)
+		}
+		isTighter := !hasTightest || d.Remaining < tightest.Remaining || d.Remaining == tightest.Remaining && d.ResetAfter > tightest.ResetAfter
+		if v.Allowed && isTighter || !v.Allowed && c.Limit.Name == v.Refuser && c.Key == v.Key {
+			tightest, hasTightest = d, true
+		}
+	}
+	if last != nil {
+		values := [2]string{string(standings), last.policies}
 		add(h, "Ratelimit", values[0:1:1])
 		if values[1] != "" {
 			add(h, "Ratelimit-Policy", values[1:])
 		}
 	}
-	if w.fields&XRateLimit != 0 && (!d.Allowed || isTightest(h, d.Remaining, window)) {
+	if w.chosen&XRateLimit != 0 && hasTightest && (!v.Allowed || isTightest(h, tightest.Remaining, window(&tightest))) {
 		// The three share one string and one array: allocations are most of the middleware's cost.
 		var buffer [3 * 20]byte
-		limit := strconv.AppendInt(buffer[:0], d.Limit, 10)
-		remaining := strconv.AppendInt(limit, d.Remaining, 10)
-		all := string(strconv.AppendInt(remaining, window, 10))
+		limit := strconv.AppendInt(buffer[:0], tightest.Limit, 10)
+		remaining := strconv.AppendInt(limit, tightest.Remaining, 10)
+		all := string(strconv.AppendInt(remaining, window(&tightest), 10))
 		values := [3]string{all[:len(limit)], all[len(limit):len(remaining)], all[len(remaining):]}
 		h["X-Ratelimit-Limit"], h["X-Ratelimit-Remaining"], h["X-Ratelimit-Reset"] = values[0:1:1], values[1:2:2], values[2:]
 	}
 }
 
-// isTightest reports whether a limit is to replace the one in the X-RateLimit fields, which have room for one.
+// window returns the seconds until a limit is full again or, if it refuses, until it admits.
+func window(d *pawl.Decision) int64 {
+	switch {
+	case d.Allowed:
+		return seconds(d.ResetAfter)
+	case d.Never:
+		return 0
+	}
+	return max(seconds(d.RetryAfter), 1)
+}
+
+// isTightest reports whether a limit is to replace the one that an outer middleware has put in the X-RateLimit fields.
 func isTightest(h http.Header, remaining, reset int64) bool {
 	if len(h["X-Ratelimit-Remaining"]) == 0 {
 		return true
@@ -97,7 +128,7 @@ func isTightest(h http.Header, remaining, reset int64) bool {
 
 // nextToken returns how long it is until a limit that a request has just emptied has a token again, or 0 if it never has.
 // A client that obeys the fields waits for that long, so the time until the limit is full would stall it.
-func nextToken(ctx context.Context, c *pawl.Check, d *pawl.Decision, rules []pawl.Rule) time.Duration {
+func nextToken(ctx context.Context, c *pipeline.Claim, d *pawl.Decision, rules []pawl.Rule) time.Duration {
 	if len(rules) == 1 && d.ResetAfter > 0 { // The commonest cases need no second question.
 		switch rate := rules[0].Rate; rules[0].Kind {
 		case pawl.KindGCRA, pawl.KindTokenBucket, pawl.KindLeakyBucket:
@@ -126,33 +157,41 @@ func add(h http.Header, key string, values []string) {
 	h[key] = values
 }
 
-// standing returns the value of RateLimit. A window of 0 is left out.
-func (w *fieldWriter) standing(remaining, window int64) string {
-	var buffer [128]byte
-	field := append(buffer[:0], w.quoted...)
-	for _, names := range [...][2]string{{";a=", ";w="}, {";r=", ";t="}} {
-		field = strconv.AppendInt(append(field, names[0]...), min(max(remaining, 0), maxInteger), 10)
-		if window > 0 {
-			field = strconv.AppendInt(append(field, names[1]...), window, 10)
-		}
+// appendStanding appends an item of RateLimit. A window of 0 is left out.
+func appendStanding(field []byte, quoted string, remaining, window int64) []byte {
+	if len(field) > 0 {
+		field = append(field, ", "...)
 	}
-	return string(field)
+	field = append(field, quoted...)
+	start := len(field)
+	field = strconv.AppendInt(append(field, ";a="...), min(max(remaining, 0), maxInteger), 10)
+	middle := len(field)
+	if window > 0 {
+		field = strconv.AppendInt(append(field, ";w="...), window, 10)
+	}
+	length := len(field) - start
+	field = append(field, field[start:]...) // The same again, under the names of the older drafts.
+	field[start+length+1] = 'r'
+	if window > 0 {
+		field[middle+length+1] = 't'
+	}
+	return field
 }
 
-// describe returns an empty description for a gate that has no policy.
-func (w *fieldWriter) describe(g pawl.Gate) *description {
-	policy, _ := pawl.PolicyOf(g)
-	if known := w.latest.Load(); known != nil && known.policy == policy {
+// describe gives a gate that has no policy no item of RateLimit-Policy.
+func (w *fieldWriter) describe(before *description, c *pipeline.Claim) *description {
+	s := subject{before: before, name: c.Limit.Name}
+	s.policy, _ = pawl.PolicyOf(c.Gate)
+	slot := &w.descriptions[maphash.Comparable(subjectSeed, s)%uint64(len(w.descriptions))]
+	if known := slot.Load(); known != nil && known.subject == s {
 		return known
 	}
-	slot := &w.recent[maphash.Comparable(policySeed, policy)%uint64(len(w.recent))]
-	known := slot.Load()
-	if known == nil || known.policy != policy {
-		known = &description{policy, policy.Rules(), policyField(w.name, policy)}
-		slot.Store(known)
-		w.latest.Store(known)
+	made := &description{s, s.policy.Rules(), quote(s.name), policyField(s.name, s.policy)}
+	if before != nil {
+		made.policies = strings.Trim(before.policies+", "+made.policies, ", ")
 	}
-	return known
+	slot.Store(made)
+	return made
 }
 
 // policyField returns the value of RateLimit-Policy: each rule's rate over whole seconds. The first has the name, and the others a number after it.

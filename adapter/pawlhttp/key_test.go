@@ -19,8 +19,8 @@ func TestPeerHasOneKeyHoweverItIsSpelt(t *testing.T) {
 	for key, peers := range map[string][]string{
 		"192.0.2.1":         {"192.0.2.1:80", "192.0.2.1", "[::ffff:192.0.2.1]:9", "[::ffff:c000:201]:9", "::ffff:192.0.2.1", "[192.0.2.1]:9"},
 		"192.0.2.2":         {"192.0.2.2:80", "[::ffff:192.0.2.2]:9"},
-		"2001:db8:0:1::/64": {"[2001:db8:0:1::1]:80", "[2001:DB8:0:1:ffff::2%eth0]:9", "2001:db8:0:1::3"},
-		"2001:db8:0:2::/64": {"[2001:db8:0:2::1]:80"},
+		"2001:db8:0:100::/56": {"[2001:db8:0:100::1]:80", "[2001:DB8:0:1ff:ffff::2%eth0]:9", "2001:db8:0:101::3"},
+		"2001:db8:0:200::/56": {"[2001:db8:0:200::1]:80"},
 		"unknown":           {"", "@", "pipe", ":", "[", "[]:80", "192.0.2.01:80", "example.com:80", "\xff\n"},
 	} {
 		for _, peer := range peers {
@@ -37,7 +37,7 @@ func TestForwardedAddressIsReadOnlyFromTrustedHops(t *testing.T) {
 		want  string
 	}{
 		{"192.0.2.1:1", []string{"198.51.100.7"}, "192.0.2.1"},
-		{"[2001:db8::2]:1", []string{"198.51.100.7"}, "2001:db8::/64"},
+		{"[2001:db8::2]:1", []string{"198.51.100.7"}, "2001:db8::/56"},
 		{"[2001:db8::1]:1", []string{"198.51.100.7"}, "198.51.100.7"},
 		{"[::ffff:10.0.0.1]:1", []string{"198.51.100.7"}, "198.51.100.7"},
 		{"172.16.0.1:1", []string{"198.51.100.7:4711"}, "198.51.100.7"},
@@ -45,7 +45,7 @@ func TestForwardedAddressIsReadOnlyFromTrustedHops(t *testing.T) {
 		{"10.0.0.1:1", []string{"203.0.113.9, 198.51.100.7 ,, ::ffff:10.0.0.2,"}, "198.51.100.7"},
 		{"10.0.0.1:1", []string{"203.0.113.9", "198.51.100.7", "10.0.0.2"}, "198.51.100.7"},
 		{"10.0.0.1:1", []string{"10.0.0.3, 10.0.0.2"}, "10.0.0.3"},
-		{"10.0.0.1:1", []string{"[2001:db8:1::5]:9"}, "2001:db8:1::/64"},
+		{"10.0.0.1:1", []string{"[2001:db8:1::5]:9"}, "2001:db8:1::/56"},
 		{"10.0.0.1:1", []string{"203.0.113.9, nonsense, 10.0.0.2"}, "10.0.0.2"},
 		{"10.0.0.1:1", []string{strings.Repeat("x,", 1<<19)}, "10.0.0.1"},
 	} {
@@ -58,7 +58,7 @@ func TestForwardedAddressIsReadOnlyFromTrustedHops(t *testing.T) {
 func TestProxyHeaderReplacesXForwardedFor(t *testing.T) {
 	for _, c := range [][3]string{
 		{"x-real-ip", "198.51.100.7", "198.51.100.7"},
-		{"forwarded", `for=203.0.113.9, proto=https;For="[2001:db8::7]:4711", for=10.0.0.2`, "2001:db8::/64"},
+		{"forwarded", `for=203.0.113.9, proto=https;For="[2001:db8::7]:4711", for=10.0.0.2`, "2001:db8::/56"},
 		{"forwarded", `for=203.0.113.9, for=_hidden`, "10.0.0.1"},
 		{"forwarded", `for=198.51.100.7;host="a,for=203.0.113.9;b=c"`, "10.0.0.1"},
 		{"forwarded", `for=198.51.100.7;host="a,for=203.0.113.9;b=\"c"`, "10.0.0.1"},
@@ -116,7 +116,7 @@ func FuzzForwarded(f *testing.F) {
 			key := keyOf(request(peer, header, forged), trust, pawlhttp.ProxyHeader(header))
 			addr, _ := netip.ParseAddr(key)
 			network, _ := netip.ParsePrefix(key)
-			if key != "unknown" && !addr.Is4() && (network.Bits() != 64 || network.Masked().String() != key) {
+			if key != "unknown" && !addr.Is4() && (network.Bits() != 56 || network.Masked().String() != key) {
 				t.Errorf("the key is %q", key)
 			}
 		}
@@ -125,10 +125,10 @@ func FuzzForwarded(f *testing.F) {
 
 func TestPortWithoutBracketsIsDropped(t *testing.T) {
 	for _, c := range []struct{ header, value, want string }{
-		{"CloudFront-Viewer-Address", "2001:db8:1:2::6:46532", "2001:db8:1:2::/64"},
-		{"CloudFront-Viewer-Address", "2001::4:5:6:7:8:443", "2001:0:0:4::/64"},
+		{"CloudFront-Viewer-Address", "2001:db8:1:2::6:46532", "2001:db8:1::/56"},
+		{"CloudFront-Viewer-Address", "2001::4:5:6:7:8:443", "2001::/56"},
 		{"CloudFront-Viewer-Address", "198.51.100.7:443", "198.51.100.7"},
-		{"X-Forwarded-For", "2001:db8:1:2:3:4:5:6:443", "2001:db8:1:2::/64"},
+		{"X-Forwarded-For", "2001:db8:1:2:3:4:5:6:443", "2001:db8:1::/56"},
 		{"X-Forwarded-For", "2001:db8:1:2::6:99999", "10.0.0.1"},
 		{"X-Forwarded-For", "64:ff9b::c633:6407", "198.51.100.7"},
 	} {

@@ -96,7 +96,7 @@ func TestMisplacedOptionsAreErrors(t *testing.T) {
 		"Name has 0":     {pawlhttp.Layer("", g)},
 		"nil":            {pawlhttp.Layer("a", nil)},
 		"takes only":     {pawlhttp.Layer("a", g, pawlhttp.Headers())},
-		"never wait":     {layer, pawlhttp.MaxWait(time.Second)},
+		"at least 0":     {layer, pawlhttp.MaxWait(-time.Second)},
 		"within a Layer": {layer, pawlhttp.KeyByHeader("User")},
 		"KeyedGate":      {pawlhttp.Layer("a", check.Must(pawl.New(policy("1/s"))), pawlhttp.Plan(byPlan))},
 	} {

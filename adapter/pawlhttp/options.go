@@ -1,48 +1,63 @@
 package pawlhttp
 
 import (
+	"cmp"
+	"errors"
 	"fmt"
 	"net/http"
+	"slices"
 	"strings"
 	"time"
 
 	"github.com/pawl/pawl"
+	"github.com/pawl/pawl/pipeline"
 )
+
+var errNilGate = fmt.Errorf("%w gate: it is nil", pawl.ErrInvalid)
 
 // Option configures the middleware.
 type Option func(*config) error
 
 type config struct {
-	limitConfig
-	proxies    proxies
-	layers     []layerConfig
-	headers    Fields
-	maxWait    time.Duration
-	priority   func(*http.Request) int
-	attributes func(*http.Request) map[string]string
-	dryRun     func(*http.Request, string, pawl.Decision)
-	onRefusal  func(http.ResponseWriter, *http.Request, pawl.Decision)
-	onError    func(http.ResponseWriter, *http.Request, error)
+	flow pipeline.Config[*http.Request]
+	// layer has the options about one limit.
+	layer pipeline.Layer[*http.Request]
+	// given has the names of the options.
+	given     []string
+	proxies   proxies
+	headers   Fields
+	dryRun    func(*http.Request, string, pawl.Decision)
+	onRefusal func(http.ResponseWriter, *http.Request, pawl.Decision)
+	onError   func(http.ResponseWriter, *http.Request, error)
 }
 
-// limitConfig is the options that each layer has for itself.
-type limitConfig struct {
-	keying
-	name string
-	cost func(*http.Request) int64
-	plan func(*http.Request) pawl.Policy
-	skip func(*http.Request) bool
+// ofOneLimit are the options that each layer has for itself, but for Skip.
+var ofOneLimit = []string{"Name", "KeyByHeader", "KeyByNetwork", "KeyBy", "Cost", "Plan"}
+
+// option returns one that records its name.
+func option(name string, apply func(*config) error) Option {
+	return func(c *config) error {
+		c.given = append(c.given, name)
+		return apply(c)
+	}
 }
 
-func configure(opts []Option) (config, error) {
-	c := config{headers: RateLimit}
-	if err := applyAll(&c, opts); err != nil {
-		return c, err
+// setting is option for one that can only fail by a nil function.
+func setting(name string, isNil bool, set func(*config)) Option {
+	return option(name, func(c *config) error {
+		set(c)
+		return needs(name, isNil)
+	})
+}
+
+// without fails, for the given reason, if any of some options has been given.
+func (c *config) without(reason string, options ...string) error {
+	for _, name := range c.given {
+		if slices.Contains(options, name) {
+			return fmt.Errorf("%s %s", name, reason)
+		}
 	}
-	if c.proxies.header != "" && !c.proxies.any() {
-		return c, fmt.Errorf("%w option: ProxyHeader is never read without TrustProxies", pawl.ErrInvalid)
-	}
-	return c, nil
+	return nil
 }
 
 func applyAll[Config any, O ~func(*Config) error](c *Config, opts []O) error {
@@ -64,22 +79,79 @@ func needs(option string, isNil bool) error {
 	return nil
 }
 
-// Name names the limit in the RateLimit fields and in logs. The default is "default".
+// Layer is one limit of [Layers]. Its name is as in [Name], and it takes [KeyByHeader], [KeyByNetwork], [KeyBy], [Cost], [Plan] and [Skip].
+func Layer(name string, g pawl.Gate, opts ...Option) Option {
+	return option("Layer", func(c *config) error {
+		var own config
+		if err := applyAll(&own, opts); err != nil {
+			return fmt.Errorf("layer %.40q: %w", name, err)
+		}
+		for _, given := range own.given {
+			if given != "Skip" && !slices.Contains(ofOneLimit[1:], given) {
+				return fmt.Errorf("layer %.40q: it has %s, and takes only Skip, %s", name, given, strings.Join(ofOneLimit[1:], ", "))
+			}
+		}
+		own.layer.Name, own.layer.Gate = name, g
+		c.flow.Layers = append(c.flow.Layers, own.layer)
+		return nil
+	})
+}
+
+// Name names the limit in the RateLimit fields, in logs, and for [OutcomeOf] and [Settle]. The default is "default".
 // Bytes outside printable ASCII are sent percent-encoded.
 func Name(name string) Option {
-	return func(c *config) error {
-		c.name = strings.TrimSpace(name)
-		if c.name == "" || len(c.name) > maxName {
-			return fmt.Errorf("the Name has %d bytes, want 1 to %d", len(c.name), maxName)
+	return option("Name", func(c *config) error {
+		c.layer.Name = cmp.Or(name, " ") // An empty one is refused, and not taken for the default.
+		return nil
+	})
+}
+
+// KeyByHeader keys requests by the value of a header. Clients choose that value, so authenticate it first.
+// A request that repeats the header is charged for each value. All spellings of one Authorization, or of one Host, are one key.
+//
+// A request without one is keyed by "address:" and its address. So is one whose value begins like that, and could pose as another.
+func KeyByHeader(name string) Option {
+	return option("KeyByHeader", func(c *config) error {
+		if c.layer.KeyAttribute != "" {
+			return errors.New("there is more than one KeyByHeader")
+		}
+		header, err := headerName("KeyByHeader", name)
+		c.layer.KeyAttribute = "header." + strings.ToLower(header)
+		return err
+	})
+}
+
+// KeyByNetwork has a client's address stand for its IPv4 /24 or IPv6 /48. It is for a looser limit beside that of each client.
+func KeyByNetwork() Option {
+	return setting("KeyByNetwork", false, func(c *config) { c.layer.ByNetwork = true })
+}
+
+// IPv6Prefix sets how many bits of an IPv6 address make a client's key. The default is 56. Rules have it in their file.
+func IPv6Prefix(bits int) Option {
+	return option("IPv6Prefix", func(c *config) error {
+		c.flow.IPv6Prefix = bits
+		if bits == 0 {
+			return errors.New("IPv6Prefix is 0, want 1 to 128")
 		}
 		return nil
-	}
+	})
+}
+
+// KeyBy keys requests by what f returns. It is given the key that the request would otherwise have, or each of them.
+func KeyBy(f func(r *http.Request, key string) string) Option {
+	return setting("KeyBy", f == nil, func(c *config) { c.layer.KeyBy = f })
+}
+
+// Attributes has f give a request's further attributes to [Rules], such as its user and its plan. They replace the usual ones of the same name.
+// If their names follow, rules that need any other are refused, so a misspelt one cannot put all requests under one key.
+func Attributes(f func(*http.Request) map[string]string, names ...string) Option {
+	return setting("Attributes", f == nil, func(c *config) { c.flow.Attributes, c.flow.AttributeNames = f, slices.Clone(names) })
 }
 
 // Headers chooses the fields that describe the limit, in place of the default, [RateLimit]. Without arguments, it chooses none.
 // Retry-After is sent in any case.
 func Headers(fields ...Fields) Option {
-	return func(c *config) error {
+	return option("Headers", func(c *config) error {
 		c.headers = 0
 		for _, f := range fields {
 			if f&^(RateLimit|XRateLimit) != 0 {
@@ -88,84 +160,56 @@ func Headers(fields ...Fields) Option {
 			c.headers |= f
 		}
 		return nil
-	}
+	})
 }
 
 // Cost prices each request in tokens. 0 counts as 1, and a negative cost is refused: use [Skip] for what is free.
 func Cost(f func(*http.Request) int64) Option {
-	return func(c *config) error {
-		c.cost = f
-		return needs("Cost", f == nil)
-	}
+	return setting("Cost", f == nil, func(c *config) { c.layer.Cost = f })
 }
 
 // Plan has f name the policy for each request's key, as [pawl.WithPolicy] describes. The zero Policy stands for the gate's own,
 // so f can look a plan up in a map. An invalid one is an error of the gate.
 func Plan(f func(*http.Request) pawl.Policy) Option {
-	return func(c *config) error {
-		c.plan = f
-		return needs("Plan", f == nil)
-	}
+	return setting("Plan", f == nil, func(c *config) { c.layer.Plan = f })
 }
 
 // Skip lets a request through, uncounted, if f is true for it. Of several, any one suffices.
 // Within a [Layer], it leaves out that layer alone.
 func Skip(f func(*http.Request) bool) Option {
-	return func(c *config) error {
-		if earlier := c.skip; earlier != nil {
-			c.skip = func(r *http.Request) bool { return earlier(r) || f(r) }
-		} else {
-			c.skip = f
-		}
-		return needs("Skip", f == nil)
-	}
+	return setting("Skip", f == nil, func(c *config) {
+		earlier := c.layer.Skip
+		c.layer.Skip = func(r *http.Request) bool { return earlier != nil && earlier(r) || f(r) }
+	})
 }
 
-// MaxWait holds a request for up to d if it can then pass, as [pawl.Admit] does. Each request that waits keeps its goroutine.
+// MaxWait holds a request for up to d if it can then pass, as [pawl.AdmitAll] does. Each request that waits keeps its goroutine.
 // An HTTP/1 body of up to 64 KiB is read into memory meanwhile, as only then does the server notice if the client leaves.
 func MaxWait(d time.Duration) Option {
-	return func(c *config) error {
-		c.maxWait = d
-		if d < 0 {
-			return fmt.Errorf("MaxWait is %v, want at least 0", d)
-		}
-		return nil
-	}
+	return setting("MaxWait", false, func(c *config) { c.flow.MaxWait = d })
 }
 
-// Priority has f rank each request that waits under [InFlight] and [MaxWait], as inflight.Request describes.
+// Priority has f rank each request that waits for a place in flight under [MaxWait], as inflight.Request describes.
 func Priority(f func(*http.Request) int) Option {
-	return func(c *config) error {
-		c.priority = f
-		return needs("Priority", f == nil)
-	}
+	return setting("Priority", f == nil, func(c *config) { c.flow.Priority = f })
 }
 
-// DryRun spends tokens and credit as usual, but lets all through at once and sends no fields. It reports each that would have been refused,
-// which under [MaxWait] includes those that a quota or a joint cannot book ahead, and logs the gate's errors.
+// DryRun spends tokens and credit as usual, but lets all through at once and sends no fields.
+// It reports each request that would have been refused, and logs the gate's errors.
 func DryRun(report func(r *http.Request, key string, d pawl.Decision)) Option {
-	return func(c *config) error {
-		c.dryRun = report
-		return needs("DryRun", report == nil)
-	}
+	return setting("DryRun", report == nil, func(c *config) { c.dryRun = report })
 }
 
 // OnRefusal has f write the status and the body of a refusal. The header already has Retry-After and the other fields.
 // [Refusal] tells it the key and the layer.
 func OnRefusal(f func(http.ResponseWriter, *http.Request, pawl.Decision)) Option {
-	return func(c *config) error {
-		c.onRefusal = f
-		return needs("OnRefusal", f == nil)
-	}
+	return setting("OnRefusal", f == nil, func(c *config) { c.onRefusal = f })
 }
 
 // OnError has f answer a request on which the gate failed, or whose context ended before it was admitted.
 // The default sends 503, and logs one error in ten seconds to log/slog.
 func OnError(f func(http.ResponseWriter, *http.Request, error)) Option {
-	return func(c *config) error {
-		c.onError = f
-		return needs("OnError", f == nil)
-	}
+	return setting("OnError", f == nil, func(c *config) { c.onError = f })
 }
 
 // headerName returns the canonical form of a name that was given to an option.

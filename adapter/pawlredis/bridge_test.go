@@ -175,6 +175,14 @@ func (g *bridged) DecideStep(ctx context.Context, checks []pawl.Check, charge bo
 	}}, err
 }
 
+func (g *bridged) PeekRules(ctx context.Context, key string, cost int64) (ds []pawl.Decision, _ error) {
+	err := g.call(ctx, func(ctx context.Context) (err error) {
+		ds, err = g.inner.PeekRules(ctx, key, cost)
+		return err
+	})
+	return ds, err
+}
+
 func (g *bridged) Peek(ctx context.Context, key string) (d pawl.Decision, _ error) {
 	err := g.call(ctx, func(ctx context.Context) (err error) {
 		d, err = g.inner.Peek(ctx, key)

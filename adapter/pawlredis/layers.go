@@ -49,7 +49,7 @@ type step struct {
 	maxWait time.Duration
 }
 
-// DecideStep serves [pawl.DecideAll]. It has the first limiter's [Timeout], and buys no [Prepaid] permits.
+// DecideStep serves [pawl.DecideAll]. It has the first limiter's [Timeout], and uses [Prepaid] permits only for a lone check of cost 1.
 // When Redis fails, each check does what its own limiter's options say.
 func (*Limiter) DecideStep(ctx context.Context, checks []pawl.Check, charge bool, maxWait time.Duration) (pawl.Step, error) {
 	s, err := newStep(checks, maxWait)
@@ -59,6 +59,9 @@ func (*Limiter) DecideStep(ctx context.Context, checks []pawl.Check, charge bool
 	// A deadline may have passed in an earlier step, which failed open. This one must then get as far as its own options.
 	if errors.Is(ctx.Err(), context.Canceled) {
 		return pawl.Step{}, ctx.Err()
+	}
+	if p := s.plans[0]; p.limiter.bank != nil && charge && len(checks) == 1 && checks[0].Cost == 1 && maxWait <= 0 {
+		return p.prepaidStep(ctx, checks)
 	}
 	first, decisions := s.plans[0].limiter, make([]pawl.Decision, len(checks))
 	now := first.now()
@@ -94,6 +97,27 @@ func (*Limiter) DecideStep(ctx context.Context, checks []pawl.Check, charge bool
 		return failedStep(ctx, checks, substitutes, charge, err)
 	}
 	return pawl.Step{Decisions: decisions, Settle: func(ctx context.Context, i int, actual int64) error { return s.settle(ctx, &a, i, actual) }}, nil
+}
+
+// prepaidStep decides a lone check of cost 1. A permit that is not used goes back to its block, for as long as that lasts.
+func (p *plan) prepaidStep(ctx context.Context, checks []pawl.Check) (pawl.Step, error) {
+	l, key := p.limiter, checks[0].Key
+	v, err := l.decide(ctx, p, pawl.Request{Key: key})
+	if err != nil {
+		return failedStep(ctx, checks, []substitute{p.substitute()}, true, err)
+	}
+	return pawl.Step{Decisions: []pawl.Decision{v.Decision}, Settle: func(ctx context.Context, _ int, actual int64) error {
+		ctx = context.WithoutCancel(ctx)
+		switch {
+		case actual > 0:
+			return l.adjust(ctx, p, key, actual-1)
+		case v.block != nil:
+			v.block.left.Add(1)
+		case v.answer.Text != "":
+			return l.alter(ctx, p.policy, key, op{verb: verbGiveBack, n: 1, takenAt: numberAt(v.answer.Text, timeAt)})
+		}
+		return nil
+	}}, nil
 }
 
 func newStep(checks []pawl.Check, maxWait time.Duration) (*step, error) {

@@ -10,7 +10,8 @@ import (
 const leaseIDSize = 16
 
 // leaseOp is one request to leases.lua. It releases some leases, renews others, and then takes one if there are fewer than limit.
-// It is packed as the limit and the two counts, and then the IDs. The answer is 1 if it has taken the lease.
+// It is packed as the limit and the two counts, and then the IDs. The answer is 1 if it has taken the lease,
+// and then, for the zero op, the number of leases.
 type leaseOp struct {
 	released, renewed []string
 	// limit is 0 if none is to be taken.

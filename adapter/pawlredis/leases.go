@@ -135,6 +135,15 @@ func (l *Leases) run(ctx context.Context, key string, op *leaseOp, terms batcher
 	return l.call(ctx, batcher.Target{Script: l.scripts.leases, Key: key, Header: l.header}, op.pack(), terms)
 }
 
+// InFlight returns the number of a key's leases, on all nodes.
+func (l *Leases) InFlight(ctx context.Context, key string) (int, error) {
+	answer, err := l.run(ctx, l.prefix+keyPart(key), new(leaseOp), batcher.Terms{})
+	if err != nil {
+		return 0, err
+	}
+	return int(numberAt(answer.Text, 1)), nil
+}
+
 // Stats describes this node's share. Its InFlight includes the callers who are asking Redis, and it counts no Overloads.
 func (l *Leases) Stats() inflight.Stats {
 	s := l.local.Stats()

@@ -86,45 +86,41 @@ func (l *Limiter) SetPolicy(p pawl.Policy) error {
 // If Redis is silent or fails, Decide returns the error, or does what [FailOpen], [FailClosed] or [FallBack] say.
 // Either way, the decision is Degraded.
 func (l *Limiter) Decide(ctx context.Context, r pawl.Request) (pawl.Decision, error) {
-	return l.decide(ctx, l.current.Load(), r)
+	return l.current.Load().Decide(ctx, r)
 }
 
-func (l *Limiter) decide(ctx context.Context, p *plan, r pawl.Request) (pawl.Decision, error) {
-	if err := l.usable(ctx); err != nil {
-		return pawl.Decision{}, err
-	}
+// decide returns the error of Redis as it is.
+func (l *Limiter) decide(ctx context.Context, p *plan, r pawl.Request) (v verdict, err error) {
 	now := l.now()
 	q := question{policy: p.policy, cost: cmp.Or(r.Cost, 1), maxWait: min(r.MaxWait, p.policy.maxWait)}
 	var w *wallet
 	if l.bank != nil {
 		w = l.bank.wallet(r.Key, q)
 		if d, ok := w.spend(q, now); ok {
-			return d, nil
+			return verdict{Decision: d, block: w.block.Load()}, nil
 		}
 	}
 	q.key = l.redisKey(r.Key)
 	spent := l.refusals.find(q)
 	if d, ok := spent.recall(now); ok {
-		return d, nil
+		return verdict{Decision: d}, nil
 	}
-	var v verdict
-	var err error
 	if w != nil {
 		v, err = l.bank.take(ctx, w, q)
+		v.block = w.block.Load()
 	} else {
 		v, err = l.take(ctx, q)
 	}
 	spent.note(q, &v, err, now, l.now)
-	if err != nil {
-		return p.substitute().decide(ctx, r, err)
-	}
-	return v.Decision, nil
+	return v, err
 }
 
 // verdict is a decision of the server, and the answer that it was read from.
 type verdict struct {
 	pawl.Decision
 	answer batcher.Answer
+	// block is what the key has prepaid, or nil.
+	block *block
 }
 
 func (l *Limiter) take(ctx context.Context, q question) (verdict, error) {
@@ -136,6 +132,11 @@ func (l *Limiter) take(ctx context.Context, q question) (verdict, error) {
 // Remaining is as it stands.
 func (l *Limiter) Peek(ctx context.Context, key string) (pawl.Decision, error) {
 	return l.current.Load().Peek(ctx, key)
+}
+
+// PeekRules serves [pawl.PeekRules], in a round trip for each rule.
+func (l *Limiter) PeekRules(ctx context.Context, key string, cost int64) ([]pawl.Decision, error) {
+	return l.current.Load().PeekRules(ctx, key, cost)
 }
 
 // Refund gives n tokens back on the caller's word, up to a full limit, and only to the key's use under this policy.
@@ -207,7 +208,7 @@ func (l *Limiter) run(ctx context.Context, redisKey string, policy *compiled, o 
 		return verdict{}, err
 	}
 	l.watch(a.Text, redisKey, policy.policy)
-	return verdict{o.decision(a, policy.limit), a}, nil
+	return verdict{Decision: o.decision(a, policy.limit), answer: a}, nil
 }
 
 // Close hands back the prepaid permits that the node holds, and waits for the calls under way. Its error says that some

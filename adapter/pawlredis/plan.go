@@ -62,7 +62,14 @@ func (p *plan) substitute() substitute {
 }
 
 func (p *plan) Decide(ctx context.Context, r pawl.Request) (pawl.Decision, error) {
-	return p.limiter.decide(ctx, p, r)
+	if err := p.limiter.usable(ctx); err != nil {
+		return pawl.Decision{}, err
+	}
+	v, err := p.limiter.decide(ctx, p, r)
+	if err != nil {
+		return p.substitute().decide(ctx, r, err)
+	}
+	return v.Decision, nil
 }
 
 func (p *plan) Policy() pawl.Policy { return p.policy.policy }
@@ -76,6 +83,25 @@ func (p *plan) Peek(ctx context.Context, key string) (pawl.Decision, error) {
 	}
 	v, err := l.run(ctx, l.redisKey(key), p.policy, op{verb: verbPeek, n: 1}, batcher.Terms{})
 	return v.Decision, err
+}
+
+func (p *plan) PeekRules(ctx context.Context, key string, cost int64) ([]pawl.Decision, error) {
+	l := p.limiter
+	if err := l.usable(ctx); err != nil {
+		return nil, err
+	}
+	decisions := make([]pawl.Decision, max(len(p.policy.rules), 1))
+	for i := range decisions {
+		v, err := l.run(ctx, l.redisKey(key), p.policy, op{verb: verbPeek, n: cost, want: int64(i + 1)}, batcher.Terms{})
+		if err != nil {
+			return nil, err
+		}
+		decisions[i] = v.Decision
+		if len(decisions) > 1 {
+			decisions[i].Limit = p.policy.rules[i].limit
+		}
+	}
+	return decisions, nil
 }
 
 func (p *plan) Reset(ctx context.Context, key string) error { return p.limiter.Reset(ctx, key) }

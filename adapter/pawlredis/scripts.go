@@ -9,7 +9,7 @@ import (
 )
 
 // The bytes in an answer of each script. That of layers.lua has layerAnswer for each layer.
-const limiterAnswer, accountAnswer, layerAnswer, leaseAnswer = 7 * 8, 13 * 8, 14 * 8, 8
+const limiterAnswer, accountAnswer, layerAnswer, leaseAnswer = 7 * 8, 13 * 8, 14 * 8, 2 * 8
 
 // maxLayers is the most checks that pawl.DecideAll takes.
 const maxLayers = 64

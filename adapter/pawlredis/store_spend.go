@@ -63,6 +63,10 @@ func (l *ledger) Peek(ctx context.Context, account string) (pawl.Decision, error
 	return s.decision(capacity.decision(a, l.shared.limit)), nil
 }
 
+func (*ledger) PeekRules(context.Context, string, int64) ([]pawl.Decision, error) {
+	return nil, fmt.Errorf("pawlredis: a quota has no one policy: %w", errors.ErrUnsupported)
+}
+
 func (*ledger) WithPolicy(pawl.Policy) (pawl.Gate, error) {
 	return nil, fmt.Errorf("pawlredis: the accounts of a quota have tiers, and no plans: %w", errors.ErrUnsupported)
 }

@@ -57,6 +57,7 @@ type op struct {
 	n       int64
 	maxWait time.Duration
 	// A take that passes at once also buys up to want tokens, as the block with this ID.
+	// A peek with a want looks only at the rule of that number, from 1 on.
 	want, block int64
 	// Before the verb, the block with the ID returned is taken back, with its unspent tokens.
 	returned, unspent int64

@@ -62,6 +62,7 @@ type Backend interface {
 	Joins(ctx context.Context, own, other Check) bool
 	Decide(ctx context.Context, checks []Check, charge bool, maxWait time.Duration) ([]limiter.Decision, SettleFunc, error)
 	Peek(ctx context.Context, key string) (limiter.Decision, error)
+	PeekRules(ctx context.Context, key string, cost int64) ([]limiter.Decision, error)
 	Reset(ctx context.Context, key string) error
 	// Adjust charges a positive n and refunds a negative one.
 	Adjust(ctx context.Context, key string, n int64) error

@@ -2,6 +2,8 @@ package layers
 
 import (
 	"context"
+	"errors"
+	"fmt"
 	"slices"
 
 	"github.com/pawl/pawl/internal/gate"
@@ -29,6 +31,21 @@ func Peek(ctx context.Context, ops *gate.Ops, key string) (d limiter.Decision, e
 	}
 	d, _ = t.DecisionOf(0)
 	return d, nil
+}
+
+// PeekRules is pawl.PeekRules.
+func PeekRules(ctx context.Context, ops *gate.Ops, key string, cost int64) ([]limiter.Decision, error) {
+	if ops.Parts != nil || ops.Book != nil {
+		return nil, fmt.Errorf("pawl: a %T has no one policy: %w", ops.Bare, errors.ErrUnsupported)
+	}
+	var t Ticket
+	if err := t.Add(ops, key, cost); err != nil {
+		return nil, err
+	}
+	if remotes := t.remotes(); remotes != nil {
+		return remotes[0].backend.PeekRules(ctx, remotes[0].Key, cost)
+	}
+	return t.layers()[0].PeekRules(), nil
 }
 
 // Reset is pawl.Reset.

@@ -13,7 +13,12 @@ import (
 // Ticket is the layers of a request, with their outcomes. Add its checks, and then call Decide. After that it can be copied.
 type Ticket struct {
 	// few has the local layers, in the order of their checks, unless they are too many. So a local decision allocates nothing.
-	few   [limiter.FewLayers]limiter.Layer
+	few [limiter.FewLayers]limiter.Layer
+	summary
+}
+
+// summary is the rest of a ticket.
+type summary struct {
 	spill *spill
 	// settled has a flag for each check of an admitted request.
 	settled once.Flags
@@ -140,6 +145,37 @@ func (t *Ticket) Settle(ctx context.Context, check int, actual int64) (err error
 		}
 	}
 	return err
+}
+
+// Cancel gives back all that an admitted request has been charged and has not settled, also at parts with a fixed cost.
+// A gate that takes no refund keeps its tokens.
+func (t *Ticket) Cancel(ctx context.Context) {
+	for check := 0; t.admitted && !t.timed && check < t.Checks(); check++ {
+		if !t.settled.Raise(check) {
+			continue
+		}
+		limiter.GiveBack(t.layersOf(check))
+		for _, r := range t.remotes() {
+			if r.check == check {
+				_ = r.settle(ctx, 0) // The request is over, and has no use for an error.
+			}
+		}
+	}
+}
+
+// CostOf returns the cost that a check was given, or 1 if all its parts have fixed ones.
+func (t *Ticket) CostOf(check int) int64 {
+	for _, l := range t.layersOf(check) {
+		if l.FixedCost() == 0 {
+			return l.Cost
+		}
+	}
+	for _, r := range t.remotes() {
+		if r.check == check && r.fixed == 0 {
+			return r.Cost
+		}
+	}
+	return 1
 }
 
 // join is errors.Join that leaves a lone error as it is.

@@ -13,7 +13,6 @@ import (
 	"github.com/pawl/pawl/internal/line"
 	"github.com/pawl/pawl/internal/misuse"
 	"github.com/pawl/pawl/internal/once"
-	"github.com/pawl/pawl/internal/tick"
 )
 
 // This file waits for a request's layers.
@@ -25,15 +24,15 @@ import (
 // So requests for one token of one limit and any number of another are alike, wait in order, and can use each other's permits.
 
 // Wait is Decide for a caller who can wait. It also returns how the wait has ended. opsOf gives the gate of a check.
-func (t *Ticket) Wait(ctx context.Context, opsOf func(check int) gate.Ops, d *limiter.Decision) (refuser int, result line.Result) {
+func (t *Ticket) Wait(ctx context.Context, maxWait time.Duration, opsOf func(check int) gate.Ops, d *limiter.Decision) (refuser int, result line.Result) {
 	layers := t.layers()
 	switch {
 	case t.negative > 0 || t.checks == 0:
 		t.admitted = t.checks == 0
 	case t.remotes() != nil || hasQuota(layers):
-		result = t.waitAsCompound(ctx, opsOf)
+		result = t.waitAsCompound(ctx, maxWait, opsOf)
 	case !t.tryLocal():
-		result = limiter.Wait(ctx, layers, tick.Never)
+		result = limiter.Wait(ctx, layers, maxWait)
 		t.admitted = result.Allowed
 	}
 	if t.admitted {
@@ -74,7 +73,7 @@ func (t *Ticket) tryLocal() (final bool) {
 // compoundName is equal for requests that are alike.
 type compoundName string
 
-func (t *Ticket) waitAsCompound(ctx context.Context, opsOf func(check int) gate.Ops) line.Result {
+func (t *Ticket) waitAsCompound(ctx context.Context, maxWait time.Duration, opsOf func(check int) gate.Ops) line.Result {
 	mayTry := t.remotes() == nil
 	for check := 0; check < t.Checks() && mayTry; check++ {
 		ops := opsOf(check)
@@ -91,7 +90,7 @@ func (t *Ticket) waitAsCompound(ctx context.Context, opsOf func(check int) gate.
 	lines := line.RemoteOf(t.name(cost), func(any) line.Asking {
 		return asking(parts, func(_ string, asked int64) (*Ticket, error) { return template.atCost(cost, asked), nil })
 	})
-	result := lines.Wait(line.Call{Context: ctx, Cost: cost, MaxWait: tick.Never}, "")
+	result := lines.Wait(line.Call{Context: ctx, Cost: cost, MaxWait: maxWait}, "")
 	if answered, ok := result.Receipt.(*Ticket); ok {
 		*t = *answered
 	} else {

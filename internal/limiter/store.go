@@ -9,6 +9,7 @@ import (
 	"github.com/pawl/pawl/internal/line"
 	"github.com/pawl/pawl/internal/policy"
 	"github.com/pawl/pawl/internal/table"
+	"github.com/pawl/pawl/internal/tick"
 )
 
 // Gate is a local limit, or a joint of them, as those who wait see it.
@@ -97,6 +98,28 @@ func (l *Layer) Cause() line.Cause {
 // Part returns the layer's limit as its own line knows it.
 func (l *Layer) Part() line.Part {
 	return line.Part{Limit: &limit{store: l.Store, key: l.Key}, Cost: l.Cost}
+}
+
+// PeekRules returns what each rule of the layer's policy alone would answer.
+func (l *Layer) PeekRules() []Decision {
+	h := l.Store.hold(l.Key, 0, present)
+	defer h.release()
+	now := l.Store.timeBase().Now()
+	h.enter(now)
+	decisions := make([]Decision, h.Policy.Rules.Len())
+	for i := range decisions {
+		rule, d := h.Rule(i), &decisions[i]
+		at := tick.Never
+		if l.Cost > 0 {
+			at = rule.Earliest(max(now, h.pausedUntil), l.Cost)
+		}
+		d.Allowed, d.Never, d.RetryAfter = at == now, at == tick.Never, timeUntil(at, now)
+		describe(&rule, d, now)
+		if h.pausedUntil > now {
+			d.Remaining = 0
+		}
+	}
+	return decisions
 }
 
 // HasLine reports whether somebody waits for the layer's limit directly.

@@ -63,6 +63,12 @@ func NewSet(members []Member) *Set {
 	return set
 }
 
+// Only returns the set of one member, and that member's words of the state s.
+func (set *Set) Only(member int, s []uint64) (*Set, []uint64) {
+	m := set.members[member]
+	return NewSet([]Member{m.Member}), s[m.start:m.end]
+}
+
 // Size returns the words of a state.
 func (set *Set) Size() int { return set.size }
 

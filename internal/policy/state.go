@@ -24,6 +24,15 @@ type State struct {
 // Clone returns a copy that shares no memory.
 func (s *State) Clone() State { return State{s.Policy, s.Word, slices.Clone(s.Extra), s.Until} }
 
+// Rule returns the state of one rule, to be read. It shares the memory of s.
+func (s *State) Rule(i int) State {
+	if s.Policy.Shape != MultiWord {
+		return *s
+	}
+	set, words := s.Policy.Set.Only(i, s.Extra)
+	return State{&Compiled{Shape: MultiWord, Set: set, Limit: set.Limit()}, s.Word, words, s.Until}
+}
+
 // FreshAt returns the time from which the state's rules are full again, whether or not it lasts that long.
 func (s *State) FreshAt() time.Duration { return s.Policy.FreshAt(s.Word, s.Extra) }
 

@@ -31,7 +31,7 @@ local function serve(key, ops)
 				added, granted = true, i > released + renewed and 1 or 0
 			end
 		end
-		answers[#answers + 1] = struct.pack('<dd', calls, granted)
+		answers[#answers + 1] = struct.pack('<ddd', calls, granted, limit + released + renewed == 0 and redis.call('ZCARD', key) or 0)
 	end
 	-- Another node may have longer leases.
 	if added then change('PEXPIREAT', key, expiry(tonumber(redis.call('ZRANGE', key, -1, -1, 'WITHSCORES')[2]))) end

@@ -49,6 +49,7 @@ local function run(value, ops)
 			state, contested = move(k, policy, voidTickets)
 		elseif verb == PEEK then
 			state = preview(k, policy)
+			if state and want > 0 then state = {rules = {state.rules[want]}, ends = state.ends} end
 		else
 			state = find(k, policy)
 		end

@@ -128,7 +128,7 @@ func (r *run) play(line *logs.Request) error {
 			r.badCosts.add(logs.Unreadable{Line: line.Line, Lines: 1, Reason: strings.TrimPrefix(err.Error(), "pawl: "), Text: strings.Join(line.Values, " ")})
 			return nil
 		case errors.Is(err, pawl.ErrInvalid): // A server would refuse it as malformed.
-			p.refuser, p.key = "(a bad cost)", ""
+			p.refuser, p.key = "(malformed)", ""
 			p.refused++
 		case err != nil:
 			return fmt.Errorf("%s: line %d of the log: %w", p.Name, line.Line, err)

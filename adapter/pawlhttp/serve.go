@@ -1,0 +1,132 @@
+package pawlhttp
+
+import (
+	"errors"
+	"net/http"
+
+	"github.com/pawl/pawl/inflight"
+	"github.com/pawl/pawl/pipeline"
+)
+
+type middleware struct {
+	config
+	limits *pipeline.Flow[*http.Request]
+	fields fieldWriter
+}
+
+type handler struct {
+	*middleware
+	next http.Handler
+}
+
+func (h *handler) ServeHTTP(w http.ResponseWriter, r *http.Request) { h.serve(w, r) }
+
+// serve reports whether the request has been turned away, here or by a middleware directly inside.
+func (h *handler) serve(w http.ResponseWriter, r *http.Request) (turnedAway bool) {
+	var v pipeline.Verdict
+	defer v.Release()
+	var err error
+	inner := r
+	if h.flow.MaxWait > 0 && h.dryRun == nil {
+		inner = noticingHangUp(r, func() { err = h.limits.Admit(r.Context(), r, &v) })
+	} else {
+		err = h.limits.Admit(r.Context(), r, &v)
+	}
+	switch {
+	case h.dryRun != nil && err != nil:
+		h.limits.Log(r.Context(), err)
+	case h.dryRun != nil && !v.Allowed:
+		h.dryRun(h.scoped(inner, &v), v.Key, v.Decision)
+	case h.dryRun != nil:
+	case err != nil:
+		h.fail(w, inner, &v, err)
+		return true
+	case !v.Allowed:
+		h.fields.write(r.Context(), w.Header(), &v)
+		h.refuse(w, inner, &v)
+		return true
+	default:
+		h.fields.write(r.Context(), w.Header(), &v)
+	}
+	if h.layer.Places == nil { // Work in flight has nothing to settle, and can do without a copy of the request.
+		inner = h.scoped(inner, &v)
+	}
+	turnedAway = h.run(w, inner, r, v.Hold())
+	if turnedAway {
+		v.Cancel(r.Context())
+	}
+	return turnedAway
+}
+
+// scoped returns a copy of a request whose context has the verdict.
+func (h *handler) scoped(r *http.Request, v *pipeline.Verdict) *http.Request {
+	both := new(struct { // One allocation holds them.
+		request http.Request
+		scope   pipeline.Scope
+	})
+	h.limits.Enter(r.Context(), v, &both.scope)
+	both.request = *r.WithContext(&both.scope)
+	return &both.request
+}
+
+// run gives the next handler a request, which is the original or a copy. hold may be nil.
+func (h *handler) run(w http.ResponseWriter, r, original *http.Request, hold *pipeline.Hold) (turnedAway bool) {
+	var watched *response
+	if hold != nil || r.Header["Expect"] != nil {
+		watched, r = watch(w, r, hold)
+		defer watched.release()
+		w = watched.withAbilities()
+	}
+	defer passBack(r, original)
+	if inner, ok := h.next.(*handler); ok {
+		turnedAway = inner.serve(w, r)
+	} else {
+		h.next.ServeHTTP(w, r)
+	}
+	if hold != nil && !turnedAway {
+		watched.end()
+	}
+	return turnedAway
+}
+
+// passBack gives the original request what routers and form parsers have set in its copy.
+// The server removes the temporary files only of the request that it has made, and outer middleware reads the pattern there.
+func passBack(copied, original *http.Request) {
+	if copied.Pattern != original.Pattern {
+		original.Pattern = copied.Pattern
+	}
+	if copied.MultipartForm != original.MultipartForm || len(copied.Form) != len(original.Form) {
+		original.MultipartForm, original.Form, original.PostForm = copied.MultipartForm, copied.Form, copied.PostForm
+	}
+}
+
+func (h *handler) refuse(w http.ResponseWriter, r *http.Request, v *pipeline.Verdict) {
+	_, isServersOwn := h.layer.Places.(*inflight.Limiter)
+	switch refusal, _ := v.Refusal(); {
+	case h.onRefusal != nil:
+		h.onRefusal(w, h.scoped(r, v), v.Decision)
+	case isServersOwn:
+		http.Error(w, "Service Unavailable: too many requests at once", http.StatusServiceUnavailable)
+	case refusal.InFlight:
+		http.Error(w, "Too Many Requests at once", http.StatusTooManyRequests)
+	case v.Never:
+		http.Error(w, "Too Many Requests: waiting will not help", http.StatusTooManyRequests)
+	case v.Degraded:
+		http.Error(w, "Too Many Requests: the limit could not be checked", http.StatusTooManyRequests)
+	default:
+		http.Error(w, "Too Many Requests", http.StatusTooManyRequests)
+	}
+}
+
+func (h *handler) fail(w http.ResponseWriter, r *http.Request, v *pipeline.Verdict, err error) {
+	switch {
+	case errors.Is(err, pipeline.ErrMalformed):
+		http.Error(w, "Bad Request: "+err.Error(), http.StatusBadRequest)
+	case h.onError != nil:
+		h.onError(w, h.scoped(r, v), err)
+	default:
+		h.limits.Log(r.Context(), err)
+		w.Header().Set("Retry-After", "1")
+		http.Error(w, "Service Unavailable", http.StatusServiceUnavailable)
+	}
+}
