@@ -90,6 +90,11 @@ func (t *Ticket) steps(ctx context.Context, turn turn) (steps []step) {
 	if turn.patience > 0 {
 		booked = slices.IndexFunc(remotes, func(r remote) bool { return turn.StandsAt(r.name()) })
 	}
+	// Two that cannot be looked at keep their order after a move. If each came first in turn, it could spend its tokens on the other's refusal for ever.
+	if booked >= 0 && turn.HasMoved() && !remotes[booked].backend.CanLook() &&
+		slices.ContainsFunc(remotes, func(r remote) bool { return !r.backend.CanLook() && !turn.StandsAt(r.name()) }) {
+		booked = -1
+	}
 	if booked >= 0 {
 		r := &remotes[booked]
 		steps = append(steps, step{r.backend, []*remote{r}, []gate.Check{r.Check}, turn.patience})

@@ -107,7 +107,11 @@ func (p *pacing) serveFront(h *Hub, l *Line, w *Waiter) bool {
 		w.lane.Fail(want.Cost, Decision{}, ErrLate)
 		return true
 	}
-	if askAt := p.askAt(h, maxWait); refused && askAt > h.now {
+	askAt, known := w.key.contest.askAt(h, want.Cost)
+	if !known && refused {
+		askAt = p.askAt(h, maxWait)
+	}
+	if askAt > h.now {
 		h.schedule(&l.event, askAt, true)
 		return false
 	}
@@ -156,7 +160,11 @@ func (p *pacing) askAt(h *Hub, maxWait time.Duration) time.Duration {
 	} else if p.whole {
 		at -= maxWait
 	}
-	return min(at, p.refusedAt+max(recheck, time.Duration(h.remoteLines.Len())*recheckGap))
+	return min(at, p.refusedAt+h.recheckAfter())
+}
+
+func (h *Hub) recheckAfter() time.Duration {
+	return max(recheck, time.Duration(h.remoteLines.Len())*recheckGap)
 }
 
 // usualReach is how far ahead the line must book to keep the gate busy.

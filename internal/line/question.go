@@ -35,6 +35,7 @@ type question struct {
 	lost bool
 	// These are for a compound: see [Standing]. slept is how long it has waited for a booking.
 	insists   bool
+	moved     bool
 	contended []any
 	slept     time.Duration
 	// running is done once the line has acted on the answer.

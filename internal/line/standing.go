@@ -24,9 +24,23 @@ type contest struct {
 	// setbacks counts the moves to another line, and the promised permits that somebody else took.
 	setbacks int
 	keepers  []*keeper
+	// These are as in pacing, if it insists and a local limit has refused it. Its line remembers only the last refusal, which may be another's.
+	// It would then ask while the keepers do not stand, and two lines could send the request to and fro for ever.
+	refusedCost        int64
+	refusedAt, retryAt time.Duration
+	// moved is set if the last refusal has sent it to another line.
+	moved bool
 }
 
 func (c *contest) insists() bool { return c != nil && c.setbacks >= patientFor }
+
+// askAt returns when to ask again for a cost, if the request remembers a refusal of that much.
+func (c *contest) askAt(h *Hub, cost int64) (at time.Duration, refused bool) {
+	if c == nil || c.refusedCost == 0 || cost < c.refusedCost {
+		return 0, false
+	}
+	return min(c.retryAt, c.refusedAt+h.recheckAfter()), true
+}
 
 // keeper is for one limit that has refused the request. It stands in that limit's line from one time until another.
 type keeper struct {
@@ -34,8 +48,10 @@ type keeper struct {
 	waiter Waiter
 	remote *Remote
 	cause  Cause
-	// refill is how long the limit needs to gather the cost. For a remote one, that is its longest refusal.
+	// refill is how long the limit needs to gather the cost. For a remote one, that is its longest refusal, counted from when the keeper stood.
 	refill, until time.Duration
+	// since is when it last entered its line. stood is how long it had been there at the last answer, or 0.
+	since, stood time.Duration
 }
 
 func (c *contest) keeperOf(limit any) *keeper {
@@ -59,6 +75,9 @@ func (k *keeper) fire(h *Hub) { h.keep(k, h.now, k.until) }
 
 // keep has a keeper stand in its line between two times, and at no other.
 func (h *Hub) keep(k *keeper, from, until time.Duration) {
+	if k.place().party == nil {
+		k.since = h.now
+	}
 	h.cancel(&k.event)
 	h.stepOut(k.place())
 	k.until = until
@@ -91,7 +110,7 @@ func (h *Hub) keepFor(q *question, wait time.Duration) {
 // prepareContest completes a compound's question. The keepers that stand wait for its answer, until that is overdue.
 func (h *Hub) prepareContest(q *question) {
 	c := q.waiter.key.contest
-	q.insists, q.contended = c.insists(), []any{q.line.pacing.limit}
+	q.insists, q.moved, q.contended = c.insists(), c != nil && c.moved, []any{q.line.pacing.limit}
 	if k := c.keeperOf(q.contended[0]); k != nil && k.cause.Within != nil {
 		q.contended[0] = k.cause.Within
 	}
@@ -110,6 +129,7 @@ func (h *Hub) letGo(key *remoteKey) {
 	if key.contest != nil {
 		for _, k := range key.contest.keepers {
 			h.keep(k, 0, 0)
+			k.stood = h.now - k.since
 		}
 	}
 }
@@ -121,7 +141,9 @@ func (h *Hub) noteContest(q *question, cause Cause, wait time.Duration) time.Dur
 		key.contest = new(contest)
 	}
 	c := key.contest
-	if q.lost || q.line != nil && key.limit != q.line.pacing.limit {
+	c.refusedCost = 0
+	c.moved = q.line != nil && key.limit != q.line.pacing.limit
+	if q.lost || c.moved {
 		c.setbacks++
 	}
 	k := c.keeperOf(key.limit)
@@ -131,7 +153,7 @@ func (h *Hub) noteContest(q *question, cause Cause, wait time.Duration) time.Dur
 		c.keepers = append(c.keepers, k)
 	}
 	k.cause, k.cause.Limit, k.waiter.headroom = cause, key.limit, cause.Headroom
-	k.place().Part, k.refill = cause.Local, max(k.refill, wait)
+	k.place().Part, k.refill = cause.Local, max(k.refill, tick.Add(k.stood, wait))
 	if local := cause.Local; local.Limit != nil {
 		k.refill = local.Refill(local.Cost)
 	}
@@ -140,6 +162,9 @@ func (h *Hub) noteContest(q *question, cause Cause, wait time.Duration) time.Dur
 	}
 	if cause.HasLine && cause.Local.Limit != nil { // The refusal has counted those in the line, whom the keeper goes before.
 		wait = min(wait, max(k.refill, VagueRetry))
+	}
+	if cause.Local.Limit != nil {
+		c.refusedCost, c.refusedAt, c.retryAt = max(q.cost, 1), q.askedAt, tick.Add(q.askedAt, wait)
 	}
 	h.keepFor(q, wait)
 	return wait
@@ -161,6 +186,9 @@ func (s Standing) Insists() bool { return s.q != nil && s.q.insists }
 
 // StandsAt reports whether the request stands in the line of a limit. The question's MaxWait is for that one.
 func (s Standing) StandsAt(limit any) bool { return s.q != nil && s.q.contended[0] == limit }
+
+// HasMoved reports whether the request was asked for in another line the last time.
+func (s Standing) HasMoved() bool { return s.q != nil && s.q.moved }
 
 // Contends reports whether it stands there, or insists and has been refused there.
 func (s Standing) Contends(limit any) bool {
