@@ -28,10 +28,16 @@ require (
 	golang.org/x/sync v0.25.0
 	golang.org/x/time v0.16.0
 	gonum.org/v1/plot v0.17.0
+	google.golang.org/grpc v1.85.0
 	tailscale.com v1.102.5
 )
 
-require go.yaml.in/yaml/v4 v4.0.0 // indirect
+require (
+	go.yaml.in/yaml/v4 v4.0.0 // indirect
+	golang.org/x/net v0.61.0 // indirect
+	google.golang.org/genproto/googleapis/rpc v0.0.0-20260904194346-d0f1323225a4 // indirect
+	google.golang.org/protobuf v1.36.12 // indirect
+)
 
 require (
 	codeberg.org/go-fonts/liberation v0.5.0 // indirect
@@ -50,6 +56,7 @@ require (
 	github.com/mattn/go-colorable v0.1.15 // indirect
 	github.com/mattn/go-isatty v0.0.24 // indirect
 	github.com/pkg/errors v0.9.1 // indirect
+	github.com/pawl/pawl/adapter/pawlgrpc v0.0.0
 	github.com/pawl/pawl/rules v0.0.0-20270102135345-17444e219d57
 	github.com/spaolacci/murmur3 v1.1.0 // indirect
 	github.com/zeebo/xxh3 v1.1.0 // indirect
@@ -65,3 +72,5 @@ require (
 replace github.com/pawl/pawl/adapter/pawlredis => ../adapter/pawlredis
 
 replace github.com/pawl/pawl/rules => ../rules
+
+replace github.com/pawl/pawl/adapter/pawlgrpc => ../adapter/pawlgrpc

@@ -26,26 +26,53 @@ func (w headerWriter) Header() http.Header       { return http.Header(w) }
 func (headerWriter) Write(p []byte) (int, error) { return len(p), nil }
 func (headerWriter) WriteHeader(int)             {}
 
+// serveAll measures a middleware that admits requests from so many callers, and sends so many fields.
+func serveAll(b *testing.B, name string, callers, fields int, build func() func(http.Handler) http.Handler) {
+	impl(b, name, func(b *testing.B) {
+		var served int64
+		h := build()(http.HandlerFunc(func(http.ResponseWriter, *http.Request) { served++ }))
+		requests := keysOf(func(i int) *http.Request {
+			r, c := httptest.NewRequest(http.MethodGet, "/v1/items", nil), callerOf(i)
+			r.RemoteAddr, r.Header = c.address+":4711", http.Header{"X-User": {c.user}, "X-Team": {c.team}}
+			return r
+		}, callers)
+		w := headerWriter{}
+		b.ReportAllocs()
+		for i := 0; b.Loop(); i++ {
+			clear(w)
+			h.ServeHTTP(w, requests[i%len(requests)])
+		}
+		check.Equal(b, "fields", len(w), fields)
+		perItem(b, served, 1, "admitted/op")
+	})
+}
+
+func httprateByAddress() func(http.Handler) http.Handler {
+	return httprate.LimitBy(perKey, time.Hour, func(r *http.Request) (string, error) {
+		host, _, err := net.SplitHostPort(r.RemoteAddr)
+		return httprate.CanonicalizeIP(host), err
+	})
+}
+
+// BenchmarkRulesOnHTTP has the rules and the callers of BenchmarkThreeRules. The peer is three middlewares, without conditions.
+func BenchmarkRulesOnHTTP(b *testing.B) {
+	ours := func(fields pawlhttp.Fields) func() func(http.Handler) http.Handler {
+		return func() func(http.Handler) http.Handler { return pawlhttp.Rules(threeRules(), pawlhttp.Headers(fields)) }
+	}
+	serveAll(b, "pawl", warm, 3, ours(pawlhttp.XRateLimit))
+	serveAll(b, "pawl-ietf", warm, 2, ours(pawlhttp.RateLimit))
+	serveAll(b, "httprate", warm, 3, func() func(http.Handler) http.Handler {
+		by := func(header string) func(http.Handler) http.Handler {
+			return httprate.LimitBy(perKey, time.Hour, func(r *http.Request) (string, error) { return r.Header.Get(header), nil })
+		}
+		return func(h http.Handler) http.Handler { return httprateByAddress()(by("X-User")(by("X-Team")(h))) }
+	})
+}
+
 // BenchmarkMiddleware admits requests from a thousand addresses. All but "pawl-ietf" and "none" send the three X-RateLimit fields.
 func BenchmarkMiddleware(b *testing.B) {
 	serve := func(name string, fields int, build func() func(http.Handler) http.Handler) {
-		impl(b, name, func(b *testing.B) {
-			var served int64
-			h := build()(http.HandlerFunc(func(http.ResponseWriter, *http.Request) { served++ }))
-			requests := make([]*http.Request, 1000)
-			for i := range requests {
-				requests[i] = httptest.NewRequest(http.MethodGet, "/", nil)
-				requests[i].RemoteAddr = address(i) + ":4711"
-			}
-			w := headerWriter{}
-			b.ReportAllocs()
-			for i := 0; b.Loop(); i++ {
-				clear(w)
-				h.ServeHTTP(w, requests[i%len(requests)])
-			}
-			check.Equal(b, "fields", len(w), fields)
-			perItem(b, served, 1, "admitted/op")
-		})
+		serveAll(b, name, 1000, fields, build)
 	}
 	ours := func(fields pawlhttp.Fields) func() func(http.Handler) http.Handler {
 		return func() func(http.Handler) http.Handler {
@@ -54,12 +81,7 @@ func BenchmarkMiddleware(b *testing.B) {
 	}
 	serve("pawl", 3, ours(pawlhttp.XRateLimit))
 	serve("pawl-ietf", 2, ours(pawlhttp.RateLimit))
-	serve("httprate", 3, func() func(http.Handler) http.Handler {
-		return httprate.LimitBy(perKey, time.Hour, func(r *http.Request) (string, error) {
-			host, _, err := net.SplitHostPort(r.RemoteAddr)
-			return httprate.CanonicalizeIP(host), err
-		})
-	})
+	serve("httprate", 3, httprateByAddress)
 	serve("ulule", 3, func() func(http.Handler) http.Handler {
 		return ululehttp.NewMiddleware(ulule.New(ululememory.NewStore(), ulule.Rate{Period: time.Hour, Limit: perKey})).Handler
 	})

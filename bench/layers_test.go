@@ -103,8 +103,7 @@ func BenchmarkWarmKeys(b *testing.B) {
 
 // BenchmarkLayers has limits for addresses, users by their UUIDs, and 50 teams. The peer is not atomic, and admits every request.
 func BenchmarkLayers(b *testing.B) {
-	type caller struct{ address, user, team string }
-	callers := keysOf(func(i int) caller { return caller{address(i), uuid(i), "team-" + strconv.Itoa(i%50)} }, warm)
+	callers := keysOf(callerOf, warm)
 	ours := func(name string, usual, plan pawl.Policy, settles bool) {
 		ctx, addresses, users, teams := context.Background(), newTable(keyPolicy), newTable(usual), newTable(keyPolicy)
 		eachInTurn(b, name, callers, func(c *caller) bool {
@@ -121,6 +120,10 @@ func BenchmarkLayers(b *testing.B) {
 	ours("pawl-plan", keyPolicy, pawl.GCRA(pawl.PerHour(72_000), perKey), false)
 	ours("pawl-settled", keyPolicy, pawl.Policy{}, true)
 	ours("pawl-refused", spentPolicy, pawl.Policy{}, false)
+	threeMaps(b, callers)
+}
+
+func threeMaps(b *testing.B, callers []caller) {
 	addresses, users, teams := newLimiterMap(plenty, plenty), newLimiterMap(plenty, plenty), newLimiterMap(plenty, plenty)
 	eachInTurn(b, "xtime", callers, func(c *caller) bool { return addresses.allow(c.address) && users.allow(c.user) && teams.allow(c.team) })
 }

@@ -5,6 +5,7 @@ package bench
 import (
 	"context"
 	"fmt"
+	"strconv"
 	"strings"
 	"testing"
 
@@ -42,6 +43,58 @@ func BenchmarkRules(b *testing.B) {
 				v, err := set.Decide(ctx, requests[next%len(requests)])
 				return v.Allowed && err == nil
 			})
+		})
+	}
+}
+
+// threeRules has a range, a path and an override.
+func threeRules() *rules.Set {
+	return check.Must(rules.New(check.Must(rules.Parse([]byte(`limits:
+- {name: address, key: client, policy: 36000/h burst 100M, unless: {client: 172.16.0.0/12}}
+- {name: user, key: header.x-user, policy: 36000/h burst 100M, when: {path: /v1/*}}
+- {name: team, key: header.x-team, policy: 36000/h burst 100M, overrides: {when: {header.x-team: team-7}, policy: 72000/h burst 100M}}`))), rules.Options{}))
+}
+
+// caller is a request as a program would have it.
+type caller struct{ address, user, team string }
+
+func callerOf(i int) caller { return caller{address(i), uuid(i), "team-" + strconv.Itoa(i%50)} }
+
+func (c *caller) Attribute(name string) string {
+	switch name {
+	case "client":
+		return c.address
+	case "path":
+		return "/v1/items"
+	case "header.x-user":
+		return c.user
+	}
+	return c.team
+}
+
+// BenchmarkThreeRules has the callers of BenchmarkLayers. The peer has no rules: it asks three maps.
+func BenchmarkThreeRules(b *testing.B) {
+	set, ctx, callers := threeRules(), context.Background(), keysOf(callerOf, warm)
+	eachInTurn(b, "pawl", callers, func(c *caller) bool {
+		v, err := set.Decide(ctx, c)
+		v.Done()
+		return v.Allowed && err == nil
+	})
+	threeMaps(b, callers)
+}
+
+// BenchmarkPatterns has one limit with many patterns that no index tells apart, beside four others.
+func BenchmarkPatterns(b *testing.B) {
+	for _, count := range []int{1000, 10_000} {
+		b.Run(fmt.Sprint("patterns=", count), func(b *testing.B) {
+			config := rules.Config{}
+			for i := range 5 {
+				when := rules.Condition{"path": {fmt.Sprint("/", i)}}
+				config.Limits = append(config.Limits, rules.Limit{Name: strconv.Itoa(i), When: []rules.Condition{when}, Policy: keyPolicy})
+			}
+			config.Limits[0].When[0] = rules.Condition{"header.user-agent": keysOf(func(i int) string { return fmt.Sprint("*bot", i, "/*") }, count)}
+			set, request := check.Must(rules.New(config, rules.Options{})), rules.Attributes{"path": "/1", "header.user-agent": "Mozilla/5.0 (X11; Linux x86_64)"}
+			allow(b, "pawl", 1, func() bool { return check.Must(set.Decide(context.Background(), request)).Allowed })
 		})
 	}
 }

@@ -131,7 +131,7 @@ func TestRequestPassesAllOrIsChargedToNone(t *testing.T) {
 	check.Equal(t, "the first override", admitted(s, 5, "user", "root", "org", "acme", "plan", "pro", "tokens", "5000"), 5)
 	check.Equal(t, "exempt", admitted(s, 5, "user", "ann", "path", "/healthz"), 5)
 	check.Is(t, check.Error(s.Decide(t.Context(), request("user", "eve", "tokens", "-1"))), pawl.ErrInvalid, "tokens", "-1")
-	check.Equal(t, "counts", counts(s), "user allowed 5, user refused 47, user error 1, tokens allowed 14, tokens refused 45, tokens error 1, trial allowed 2, trial shadow_refused 17")
+	check.Equal(t, "counts", counts(s), "user allowed 5, user refused 47, user error 1, tokens allowed 14, tokens refused 45, tokens error 1, trial allowed 2, trial shadow_refused 17, trial error 1")
 }
 
 func TestCapHoldsAPlaceOnlyForAnAdmittedRequest(t *testing.T) {

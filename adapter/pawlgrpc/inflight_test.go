@@ -55,10 +55,11 @@ func TestServerFreesThePlaceOfAHandlerThatFails(t *testing.T) {
 		func(context.Context, any) (any, error) { panic("boom") },
 		func(context.Context, any) (any, error) { return nil, status.Error(codes.NotFound, "") },
 		func(context.Context, any) (any, error) { return nil, status.Error(codes.Unavailable, "") },
+		func(context.Context, any) (any, error) { return nil, context.DeadlineExceeded },
 	} {
 		check.Panic(func() { _, _ = s.Unary(t.Context(), nil, &grpc.UnaryServerInfo{}, handler) })
 	}
-	check.Equal(t, "stats", l.Stats(), inflight.Stats{Limit: 1, Overloads: 1})
+	check.Equal(t, "stats", l.Stats(), inflight.Stats{Limit: 1, Overloads: 2})
 }
 
 func TestClientLimitsCallsInFlight(t *testing.T) {

@@ -81,7 +81,7 @@ func TestMisplacedOptionsAreErrors(t *testing.T) {
 	layer := pawlgrpc.Layer("a", g)
 	for cause, opts := range map[string][]pawlgrpc.Option{
 		"there are 0":    nil,
-		"that name": {layer, layer},
+		"that name":      {layer, layer},
 		"nil":            {pawlgrpc.Layer("a", nil)},
 		"takes only":     {pawlgrpc.Layer("a", g, pawlgrpc.PerMessage())},
 		"at least 0":     {layer, pawlgrpc.MaxWait(-time.Second)},

@@ -16,21 +16,6 @@ const (
 	readAheadAfter = 5 * time.Millisecond
 )
 
-// noticingHangUp calls wait, during which the request's context ends if its client leaves. It returns the request to go on with.
-func noticingHangUp(r *http.Request, wait func()) *http.Request {
-	if !hidesHangUp(r) {
-		wait()
-		return r
-	}
-	body := startReadAhead(r.Body)
-	wait()
-	if !body.cancel() {
-		r = r.WithContext(r.Context()) // A copy, as a handler must not change its request.
-		r.Body = body.finish()
-	}
-	return r
-}
-
 // hidesHangUp reports whether a request has a body that is worth reading ahead. One that expects 100 Continue has asked not to send it yet.
 func hidesHangUp(r *http.Request) bool {
 	return r.ProtoMajor == 1 && r.Body != nil && r.ContentLength > 0 && r.ContentLength <= longestReadAhead && r.Header["Expect"] == nil
@@ -55,14 +40,19 @@ func startReadAhead(body io.ReadCloser) *readAhead {
 	return b
 }
 
-// cancel reports whether reading had not begun, so that the body is as it was.
-func (b *readAhead) cancel() bool { return b.timer.Stop() }
-
-// finish returns the whole body once nothing reads it any more. Until then the response is not to be touched:
-// a read through http.MaxBytesReader can set one of its headers.
-func (b *readAhead) finish() io.ReadCloser {
-	<-b.done
-	return b
+// finish returns the request to go on with, once nothing reads its body any more. Until then the response is not to be touched:
+// a read through http.MaxBytesReader can set one of its headers. The error is that of client, which may be nil.
+func (b *readAhead) finish(r *http.Request, client *clientWatch) (*http.Request, error) {
+	if b.timer.Stop() {
+		return r, nil
+	}
+	_, err := client.await(false, func() (int, error) {
+		<-b.done
+		return b.data.Len(), nil
+	})
+	r = r.WithContext(r.Context()) // A copy, as a handler must not change its request.
+	r.Body = b
+	return r, err
 }
 
 func (b *readAhead) Read(p []byte) (int, error) {

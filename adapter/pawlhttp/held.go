@@ -29,23 +29,29 @@ type response struct {
 	fields http.Header
 }
 
-// watch returns the writer and the request for a handler.
-func watch(w http.ResponseWriter, r *http.Request, hold *pipeline.Hold) (*response, *http.Request) {
+// watch returns nil if a request needs no wrapper. hold may be nil.
+func watch(w http.ResponseWriter, r *http.Request, hold *pipeline.Hold) *response {
+	if hold == nil && r.Header["Expect"] == nil {
+		return nil
+	}
 	watched := &response{ResponseWriter: w, ctx: r.Context(), hold: hold}
-	if hold == nil || !hold.CanYield() {
-		return watched, r
+	if hold != nil && hold.CanYield() {
+		watched.client = &clientWatch{ctx: r.Context(), hold: hold, credit: clientPatience}
 	}
-	watched.client = &clientWatch{ctx: r.Context(), hold: hold, credit: clientPatience}
-	if r.Body != nil && r.Body != http.NoBody {
-		r = r.WithContext(r.Context()) // A copy, as a handler must not change its request.
-		r.Body = watchedBody{r.Body, watched.client}
+	return watched
+}
+
+func (w *response) clientWatch() *clientWatch {
+	if w == nil {
+		return nil
 	}
-	return watched, r
+	return w.client
 }
 
 // end reports how the handler has fared.
 func (w *response) end() {
 	switch {
+	case w.hold == nil:
 	case w.status == http.StatusServiceUnavailable || w.status == http.StatusGatewayTimeout || errors.Is(w.ctx.Err(), context.DeadlineExceeded):
 		w.hold.Overloaded()
 	case w.status == http.StatusTooManyRequests: // The time of a request that a further limit has refused is not that of the work.
@@ -55,7 +61,7 @@ func (w *response) end() {
 }
 
 func (w *response) release() {
-	if w.hold != nil {
+	if w != nil && w.hold != nil {
 		w.hold.Release()
 	}
 }

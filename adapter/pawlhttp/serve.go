@@ -25,12 +25,20 @@ func (h *handler) ServeHTTP(w http.ResponseWriter, r *http.Request) { h.serve(w,
 func (h *handler) serve(w http.ResponseWriter, r *http.Request) (turnedAway bool) {
 	var v pipeline.Verdict
 	defer v.Release()
-	var err error
-	inner := r
-	if h.flow.MaxWait > 0 && h.dryRun == nil {
-		inner = noticingHangUp(r, func() { err = h.limits.Admit(r.Context(), r, &v) })
-	} else {
-		err = h.limits.Admit(r.Context(), r, &v)
+	var body *readAhead
+	if h.flow.MaxWait > 0 && h.dryRun == nil && hidesHangUp(r) {
+		body = startReadAhead(r.Body)
+	}
+	inner, err := r, h.limits.Admit(r.Context(), r, &v)
+	watched := watch(w, r, v.Hold())
+	defer watched.release()
+	if body != nil {
+		var failure error
+		inner, failure = body.finish(r, watched.clientWatch())
+		if failure != nil {
+			v.Cancel(r.Context())
+			err = failure
+		}
 	}
 	switch {
 	case h.dryRun != nil && err != nil:
@@ -51,7 +59,7 @@ func (h *handler) serve(w http.ResponseWriter, r *http.Request) (turnedAway bool
 	if h.layer.Places == nil { // Work in flight has nothing to settle, and can do without a copy of the request.
 		inner = h.scoped(inner, &v)
 	}
-	turnedAway = h.run(w, inner, r, v.Hold())
+	turnedAway = h.run(w, inner, r, watched)
 	if turnedAway {
 		v.Cancel(r.Context())
 	}
@@ -69,13 +77,10 @@ func (h *handler) scoped(r *http.Request, v *pipeline.Verdict) *http.Request {
 	return &both.request
 }
 
-// run gives the next handler a request, which is the original or a copy. hold may be nil.
-func (h *handler) run(w http.ResponseWriter, r, original *http.Request, hold *pipeline.Hold) (turnedAway bool) {
-	var watched *response
-	if hold != nil || r.Header["Expect"] != nil {
-		watched, r = watch(w, r, hold)
-		defer watched.release()
-		w = watched.withAbilities()
+// run gives the next handler a request, which is the original or a copy. watched may be nil.
+func (h *handler) run(w http.ResponseWriter, r, original *http.Request, watched *response) (turnedAway bool) {
+	if watched != nil {
+		w, r = watched.withAbilities(), watched.clientWatch().watchBody(r)
 	}
 	defer passBack(r, original)
 	if inner, ok := h.next.(*handler); ok {
@@ -83,7 +88,7 @@ func (h *handler) run(w http.ResponseWriter, r, original *http.Request, hold *pi
 	} else {
 		h.next.ServeHTTP(w, r)
 	}
-	if hold != nil && !turnedAway {
+	if watched != nil && !turnedAway {
 		watched.end()
 	}
 	return turnedAway

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"io"
+	"net/http"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -61,6 +62,15 @@ func (c *clientWatch) await(writes bool, move func() (int, error)) (n int, err e
 		err = fmt.Errorf("pawlhttp: no place to go on after a wait for the client: %w", failure)
 	}
 	return n, err
+}
+
+// watchBody returns a request whose body is watched. A nil clientWatch returns it as it is.
+func (c *clientWatch) watchBody(r *http.Request) *http.Request {
+	if c != nil && r.Body != nil && r.Body != http.NoBody {
+		r = r.WithContext(r.Context()) // A copy, as a handler must not change its request.
+		r.Body = watchedBody{r.Body, c}
+	}
+	return r
 }
 
 type watchedBody struct {

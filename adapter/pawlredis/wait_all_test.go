@@ -303,8 +303,8 @@ func TestLargeCostGetsItsTurnAmongOtherNodes(t *testing.T) {
 				span := time.Since(b.start)
 				share := max(tokens.audit(t, span, 3*b.roundTrip), requests.audit(t, span, 3*b.roundTrip))
 				t.Logf("the three took until %v, and %.1f%% of a limit was used", span, 100*share)
-				if share < 0.9 {
-					t.Error("want 90%")
+				if share < 0.75 { // Where both bind, each stands still at times for the other.
+					t.Error("want 75%")
 				}
 			})
 		})

@@ -1,7 +1,8 @@
-// Pawl checks a file of rules, and shows what they would have done to the requests of a log.
+// Pawl checks a file of rules, shows what they would have done to the requests of a log, and explains or resets a request's limits on Redis.
 //
 //	pawl check limits.yaml
 //	pawl replay -rules limits.yaml access.log
+//	pawl explain -rules limits.yaml -redis redis://localhost org=acme path=/v1/chat
 package main
 
 import (
@@ -18,6 +19,10 @@ const usage = `Usage:
   pawl check FILE...                     Validate rules, and warn of likely mistakes.
   pawl replay -rules FILE [LOG]          Show what the rules would have done to a log.
   pawl replay -policy "60/min" [LOG]     The same for one limit on each client.
+  pawl explain -rules FILE -redis URL NAME=VALUE...
+                                         Show the limits of a request with those attributes, and what is left of each.
+  pawl reset -rules FILE -redis URL [-limit NAME]... NAME=VALUE...
+                                         Start its keys afresh.
 
 A log is an access log of nginx or Apache, CSV or JSON Lines, plain or gzipped. Without one, or with -, it is standard input.
 For the options of a command, give it -h.
@@ -46,10 +51,12 @@ func run(args []string, s streams) int {
 		err = runCheck(args[1:], s)
 	case "replay":
 		err = runReplay(args[1:], s)
+	case "explain", "reset":
+		err = runOnRedis(args[0], args[1:], s)
 	case "help", "-h", "-help", "--help":
 		_, err = io.WriteString(s.out, usage)
 	default:
-		err = usageError{fmt.Errorf("there is no command %q, want check or replay", args[0])}
+		err = usageError{fmt.Errorf("there is no command %q, want check, replay, explain or reset", args[0])}
 	}
 	if err == nil || errors.Is(err, flag.ErrHelp) {
 		return 0

@@ -145,7 +145,7 @@ func TestEveryWayOfSavingALogReadsTheSame(t *testing.T) {
 func TestUnreadableLinesAreCountedAndShown(t *testing.T) {
 	r := report(t, cleanCSV+"yesterday,a,/,1\n1,a,/,1,200\n1,a\"b,/,1\n2026-03-02T09:02:00Z,a,/,1.200\n1,\"open\nand on\n", "-policy", "10/h", "-cost", "bytes")
 	check.Equal(t, "requests and unreadable lines", fmt.Sprint(r.Requests, r.Unreadable), "4 6")
-	mentions(t, fmt.Sprint(r.UnreadableLines), "{6 the time", "{7 it has 5 fields", "{8 bare", "{9 invalid cost", "{10 ", "next 1 lines")
+	mentions(t, fmt.Sprint(r.UnreadableLines), "{6 the time", "{7 it has 5 fields", "{8 bare", "{9 invalid request: the cost", "{10 ", "next 1 lines")
 }
 
 func TestNoLineIsLostInSilence(t *testing.T) {
@@ -166,7 +166,7 @@ func TestBadInputNamesItsCause(t *testing.T) {
 		mentions(t, complaint, want)
 	}
 	for args, want := range map[string]string{
-		"": "Usage", "run": "check or replay", "check": "file", "replay": "either", "replay -policy 1/month": "calendar", "replay -brust": "brust",
+		"": "Usage", "run": "check, replay", "check": "file", "replay": "either", "replay -policy 1/month": "calendar", "replay -brust": "brust",
 		"replay -policy 1/s a b": "one log", "replay -rules a -cost b": "-policy", "replay -policy 1/s -html access.log": "write over",
 	} {
 		status, _, complaint := command("", strings.Fields(args)...)

@@ -34,8 +34,10 @@ type Generation struct {
 	describedAt stdatomic.Int64
 	// returned counts the tokens that tickets have given back, and resets what has voided them. Only the holder of the word adds to them.
 	returned stdatomic.Uint64
-	resets   stdatomic.Uint32
-	_        [cacheline.Size - 4*8 - 4]byte
+	// bookedUntil is when the latest booking is due.
+	bookedUntil stdatomic.Int64
+	resets      stdatomic.Uint32
+	_           [cacheline.Size - 5*8 - 4]byte
 }
 
 // Block is a limiter and its first generation in one allocation. Owner is a [Limiter], or a struct of only that.

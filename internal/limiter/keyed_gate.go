@@ -170,6 +170,10 @@ func (g *KeyedGate[K]) voidTickets(key table.ID, until time.Duration) {
 	g.keys.voidTickets(new(g.name(key)), until)
 }
 
+func (g *KeyedGate[K]) noteBooking(key table.ID, due time.Duration) {
+	g.keys.noteBooking(new(g.name(key)), due)
+}
+
 func (g *KeyedGate[K]) giveBack(l Layer, n int64) error {
 	if name := g.name(l.Key); !g.keys.settleWord(&name, g.plan.policy, &l, n) {
 		g.keys.settle(&name, new(g.keys.hold(&name, g.plan, amends, present)), &l, n)

@@ -146,7 +146,7 @@ func (k *Keyed[K]) do(name *table.Name[K], p plan, o *op) {
 			break
 		}
 		o.pausedUntil = k.pausedUntil(name)
-		if o.runOnWord(sole, ref.Word(), k.clock) {
+		if o.runOnWord(sole, ref.Word(), k.clock, func(due time.Duration) { k.noteBooking(name, due) }) {
 			return
 		}
 	}
@@ -162,6 +162,9 @@ func (k *Keyed[K]) finish(name *table.Name[K], o *op, h *held) {
 	o.readClock(k.clock)
 	k.enter(name, h, o.now)
 	o.runOnHeld(h)
+	if o.hasBooked() {
+		k.noteBooking(name, o.now+o.Delay)
+	}
 	h.release()
 }
 
@@ -182,6 +185,7 @@ func (k *Keyed[K]) reset(name *table.Name[K]) {
 	}
 	h := k.heldAt(entry.Ref, latch.Hold(entry.Word()), plan{}, 0)
 	k.voidTickets(name, h.usedUntil())
+	k.noteBooking(name, 0)
 	account := h.account()
 	if account == nil {
 		entry.ForgetEarly()

@@ -310,12 +310,15 @@ func (l *Limiter) do(o *op) *Generation {
 		g := l.generation()
 		if g.policy.Shape == policy.OneWord {
 			o.pausedUntil = l.pause.until()
-			if o.runOnWord(&g.policy, &g.word, &l.clock) {
+			if o.runOnWord(&g.policy, &g.word, &l.clock, g.noteBooking) {
 				return g
 			}
 		} else if h, ok := l.tryHoldIn(g); ok {
 			o.readClock(&l.clock)
 			o.runOnHeld(&h)
+			if o.hasBooked() {
+				g.noteBooking(o.now + o.Delay)
+			}
 			h.release()
 			return g
 		}

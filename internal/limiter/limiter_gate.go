@@ -43,6 +43,7 @@ func (l *Limiter) Reset(table.ID) {
 	clear(h.Extra)
 	h.Word = 0
 	g.resets.Add(1)
+	g.bookedUntil.Store(0)
 	h.release()
 	l.Resume()
 }
@@ -111,9 +112,17 @@ func (l *Limiter) returnsOf(table.ID) Returns { return l.generation().returns() 
 
 func (*Limiter) voidTickets(table.ID, time.Duration) {}
 
+func (l *Limiter) noteBooking(_ table.ID, due time.Duration) { l.generation().noteBooking(due) }
+
+func (g *Generation) noteBooking(due time.Duration) {
+	for seen := g.bookedUntil.Load(); seen < int64(due) && !g.bookedUntil.CompareAndSwap(seen, int64(due)); {
+		seen = g.bookedUntil.Load()
+	}
+}
+
 func (l *Limiter) giveBack(taken Layer, n int64) error {
 	g, h := l.holdCurrent()
-	g.returned.Add(uint64(taken.giveBackTo(&h.State, g.returns(), l.clock.Now(), n)))
+	g.returned.Add(uint64(taken.giveBackTo(&h.State, g.returns(), l.clock.Now(), time.Duration(g.bookedUntil.Load()), n)))
 	h.release()
 	l.wake()
 	return nil

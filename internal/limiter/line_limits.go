@@ -177,7 +177,7 @@ func (ls *limits) Take(a line.Attempt) (got line.Outcome) {
 		at := c.op.now + (min(got.At, max(a.From, a.Until)) - a.From)
 		if allowed && a.Skip>>c.layer&1 == 0 {
 			// Book from a nanosecond earlier, as for a reservation. A plain take would round each interval up, and lose some of the rate.
-			t.take(c, at-1, at)
+			t.take(c, at-1, at, a.Books && got.At > a.From)
 		}
 		c.op.now, c.op.Decision = at, Decision{Allowed: allowed, Never: never, Full: c.held.full && allowed}
 		if a.Describe {

@@ -169,7 +169,8 @@ func (o *op) readClock(clk *clock.Clock) {
 }
 
 // runOnWord runs o on a one-word state, without a lock. It reports false, having changed nothing, if the word is sealed.
-func (o *op) runOnWord(p *policy.Compiled, word *atomic.Word, clk *clock.Clock) bool {
+// noteBooking is as in Store.
+func (o *op) runOnWord(p *policy.Compiled, word *atomic.Word, clk *clock.Clock, noteBooking func(due time.Duration)) bool {
 	for {
 		seen := latch.Load(word) // Linearizes: a verb that changes nothing.
 		if seen.Sealed() {
@@ -178,11 +179,16 @@ func (o *op) runOnWord(p *policy.Compiled, word *atomic.Word, clk *clock.Clock) 
 		o.readClock(clk) // After the load: a time that is older than the state could refuse falsely.
 		s := policy.State{Policy: p, Word: seen}
 		o.run(&s)
+		if o.hasBooked() {
+			noteBooking(o.now + o.Delay)
+		}
 		if s.Word == seen || word.CompareAndSwap(seen, s.Word) { // Linearizes: a change.
 			return true
 		}
 	}
 }
+
+func (o *op) hasBooked() bool { return o.verb.takes() && o.Allowed && o.Delay > 0 }
 
 // access returns what the op needs of a key, under a policy that admits so many tokens at once. Only what can leave a key in use adds it.
 func (o *op) access(limit int64) access {

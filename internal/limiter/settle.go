@@ -23,6 +23,9 @@ type Returns struct {
 	Total  uint64
 }
 
+// A booking is placed where the tokens of earlier takes will have been regained. To refund those would give them out twice,
+// so each limit also remembers when its latest booking is due. That is recorded before the booking can be seen.
+
 // Since returns the tokens that have come back since an earlier count. ok is false if the tickets of that time are void.
 func (r Returns) Since(then Returns) (tokens uint64, ok bool) {
 	if r.Series == then.Series {
@@ -44,12 +47,12 @@ func (l *Layer) Settle(actual int64) error {
 
 // giveBackTo refunds up to n tokens of the layer's take to a state whose count is returns, and returns how many.
 // A state that SetPolicy has converted cannot tell which tokens have been regained, and so gets none.
-func (l *Layer) giveBackTo(s *policy.State, returns Returns, now time.Duration, n int64) int64 {
+func (l *Layer) giveBackTo(s *policy.State, returns Returns, now, bookedUntil time.Duration, n int64) int64 {
 	returned, ok := returns.Since(Returns{l.series, l.returned})
 	if !ok || s.Policy != l.policy {
 		return 0
 	}
-	return s.GiveBack(l.marks, now, tick.Take{At: l.at, Cost: l.Cost, Returned: returned}, n)
+	return s.GiveBack(l.marks, now, tick.Take{At: l.at, Cost: l.Cost, Returned: returned, BookedUntil: bookedUntil}, n)
 }
 
 // keyReturns has the Returns of keys in a table of their own, so that only keys with a refund pay for them.
@@ -69,6 +72,7 @@ var lastSeries atomic.Uint32
 const (
 	seriesWord = iota
 	totalWord
+	bookedWord
 	// untilWord is when the key would have been fresh without its refunds. After that, no earlier ticket has anything to give back.
 	untilWord
 	returnsWords
@@ -80,7 +84,8 @@ type returnsPolicy struct{}
 func (returnsPolicy) Width() int { return returnsWords }
 
 func (returnsPolicy) Fresh(words []uint64, _ time.Duration) pawlatomic.State {
-	words[seriesWord], words[totalWord], words[untilWord] = uint64(lastSeries.Add(2)), 0, 0
+	clear(words)
+	words[seriesWord] = uint64(lastSeries.Add(2))
 	return 0
 }
 
@@ -146,9 +151,23 @@ func (k *Keyed[K]) changeReturns(name *table.Name[K], until time.Duration, use f
 
 // voidTickets ends the refunds of a key that the caller holds, as it loses a state. Its states are in use until the given time.
 func (k *Keyed[K]) voidTickets(name *table.Name[K], until time.Duration) {
+	k.restrictRefunds(name, until, func(words []uint64) { words[seriesWord], words[totalWord] = uint64(lastSeries.Add(2)+1), 0 })
+}
+
+// noteBooking records that a key is about to have one, which is due at the given time. For 0, it forgets them all.
+func (k *Keyed[K]) noteBooking(name *table.Name[K], due time.Duration) {
+	k.restrictRefunds(name, due, func(words []uint64) {
+		words[bookedWord] = max(words[bookedWord], uint64(due))
+		if due == 0 {
+			words[bookedWord] = 0
+		}
+	})
+}
+
+// restrictRefunds is changeReturns if there may be tickets. Without room, it ends the refunds of all that have been given.
+func (k *Keyed[K]) restrictRefunds(name *table.Name[K], until time.Duration, restrict func(words []uint64)) {
 	rs := &k.returns
-	void := func(words []uint64) { words[seriesWord], words[totalWord] = uint64(lastSeries.Add(2)+1), 0 }
-	if !rs.wanted.Load() || k.changeReturns(name, until, void) {
+	if !rs.wanted.Load() || k.changeReturns(name, until, restrict) {
 		return
 	}
 	for seen, now := rs.validFrom.Load(), int64(k.clock.Now()); seen <= now && !rs.validFrom.CompareAndSwap(seen, now+1); {
@@ -188,7 +207,7 @@ func (k *Keyed[K]) settleWord(name *table.Name[K], named *policy.Compiled, l *La
 func (k *Keyed[K]) refund(name *table.Name[K], s *policy.State, until, now time.Duration, l *Layer, n int64) {
 	k.changeReturns(name, until, func(words []uint64) {
 		if returns := returnsIn(words); returns.Series == l.series || int64(l.at) >= k.returns.validFrom.Load() {
-			words[totalWord] += uint64(l.giveBackTo(s, returns, now, n))
+			words[totalWord] += uint64(l.giveBackTo(s, returns, now, time.Duration(words[bookedWord]), n))
 		}
 	})
 }

@@ -50,6 +50,7 @@ type Store interface {
 	// These serve tickets: see settle.go.
 	returnsOf(key table.ID) Returns
 	voidTickets(key table.ID, until time.Duration)
+	noteBooking(key table.ID, due time.Duration)
 	giveBack(l Layer, n int64) error
 
 	// These serve lines, as the methods of line.Limit do.

@@ -145,13 +145,16 @@ func (t *transaction) enter(now time.Duration) {
 	}
 }
 
-// take charges a cell for a permit that acts at the given time, as of now.
-func (t *transaction) take(c *cell, now, act time.Duration) {
+// take charges a cell for a permit that acts at the given time, as of now. ahead is set if that time has not come.
+func (t *transaction) take(c *cell, now, act time.Duration, ahead bool) {
 	l := &t.layers[c.layer]
 	if l.Terms&isAccount != 0 {
 		credit := c.held.debit(now, c.op.n)
 		l.marks[creditMark], c.op.spare = uint64(credit), c.op.spare-credit
 		return
+	}
+	if ahead {
+		l.Store.noteBooking(l.Key, act)
 	}
 	c.op.book(&c.held.State, now, act)
 	c.held.charged(max(c.op.now, 0), c.op.n)
@@ -255,7 +258,7 @@ func (t *transaction) decide(q *Question) (a Answer, why reason) {
 	for i := range t.cells {
 		c := &t.cells[i]
 		if charged {
-			t.take(c, c.op.now, c.op.now+wait)
+			t.take(c, c.op.now, c.op.now+wait, wait > 0)
 		}
 		c.op.describe(&c.held.State)
 		c.op.heedFull(&c.held)

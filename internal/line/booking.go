@@ -51,7 +51,7 @@ func (h *Hub) book(pl *place) bool {
 			attempt.Skip |= 1 << i
 		}
 	}
-	attempt.Until = w.want.Deadline
+	attempt.Until, attempt.Books = w.want.Deadline, true
 	if got := h.take(w, attempt); got.Allowed {
 		b := &booking{place: pl, cost: got.Cost, charged: ^attempt.Skip}
 		b.action = b

@@ -122,6 +122,8 @@ type Attempt struct {
 	Partial bool
 	// The permit is to lie between From and Until.
 	From, Until time.Duration
+	// Books is set if From is the present, and Until may be later.
+	Books bool
 	// Skip has a bit for each part that is to be left out.
 	Skip uint64
 	// Describe asks for Remaining and ResetAfter.

@@ -162,6 +162,11 @@ func (h *Hub) noteContest(q *question, cause Cause, wait time.Duration) time.Dur
 	}
 	if cause.HasLine && cause.Local.Limit != nil { // The refusal has counted those in the line, whom the keeper goes before.
 		wait = min(wait, max(k.refill, VagueRetry))
+		k.waiter.turn = q.turn
+		h.keep(k, h.now, h.now+1)
+		if k.isFront() { // The next answer has the request's own wait.
+			wait = min(wait, VagueRetry)
+		}
 	}
 	if cause.Local.Limit != nil {
 		c.refusedCost, c.refusedAt, c.retryAt = max(q.cost, 1), q.askedAt, tick.Add(q.askedAt, wait)

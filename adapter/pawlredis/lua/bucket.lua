@@ -94,14 +94,13 @@ end
 
 -- giveBack refunds up to n tokens of a take at the time at, and returns how many, rounded up. Those that have been regained since
 -- may now be another's, and stay. The take's tokens lay within the first whole + part/micros in use, as pawl's tick.Bucket.GiveBack explains.
--- What an unused booking gives back can be taken at the instant of a later one, so the two must fit into the bucket together.
-function bucket.giveBack(b, now, at, n, whole, part, unusedBooking)
+-- A booking has counted on all that is regained until it is due, so that stays too. bookedUntil may be nil.
+function bucket.giveBack(b, now, at, n, whole, part, bookedUntil)
 	if b[1] == CALENDAR and at < b[8][1] then return 0 end
-	local gained, gainedPart = gain(b, math.min(at, now), now)
+	local gained, gainedPart = gain(b, math.min(at, now), math.max(now, bookedUntil or 0))
 	whole, part = whole - gained, part - gainedPart
 	if part < 0 then whole, part = whole - 1, part + b[3] end
-	if unusedBooking then n = math.min(n, b[4] - b[5] + whole - (b[6] > part and 1 or 0)) end
-	if whole < 0 or n <= 0 then return 0 end
+	if whole < 0 then return 0 end
 	if whole >= n then whole, part = n, 0 end
 	if whole > b[5] or whole == b[5] and part > b[6] then whole, part = b[5], b[6] end
 	b[5], b[6] = b[5] - whole, b[6] - part

@@ -2,7 +2,7 @@
 --
 -- Besides what plans.lua says, a key has pausedUntil, its prepaid blocks as {ID, tokens, until}, and returns.
 -- That is nil, or {series, voids, total, until}: the tokens that tickets have given back. A series with voids set to 1
--- has ended the refunds of all earlier tickets.
+-- has ended the refunds of all earlier tickets. A fifth number, if there is one, is when the key's latest booking is due.
 
 local ALLOWED, REFUSED, HOPELESS, PAUSED = 1, 2, 3, 6
 
@@ -83,6 +83,14 @@ local function keepReturns(k)
 	returns[4] = math.max(returns[4], refundsLast(k))
 	k.returns = returns[4] > k.now and returns or nil
 	return returns
+end
+
+-- take is charge for a request, which books its tokens if its delay is not 0.
+local function take(k, state, n, delay)
+	if delay == 0 then return charge(k, state, n) end
+	charge(k, state, n, delay)
+	local returns, due = k.returns or {k.now, 0, 0, 0}, k.now + delay
+	k.returns, returns[4], returns[5] = returns, math.max(returns[4], due), math.max(returns[5] or 0, due)
 end
 
 local function voidTickets(k)

@@ -26,7 +26,7 @@ local function decide(keys, ops, at, times, takes)
 	calls = takes and admitted and math.max(calls, 1) or times
 	local answers = {pack('<d', calls)}
 	for i, k in ipairs(keys) do
-		if takes and admitted and states[i] then charge(k, states[i], costs[i] * calls, delay > 0 and delay or nil) end
+		if takes and admitted and states[i] then take(k, states[i], costs[i] * calls, delay) end
 		answers[i + 1] = answer(k, states[i], verdicts[i], admitted and delay or waits[i], contested[i])
 	end
 	return table.concat(answers), calls
@@ -46,7 +46,7 @@ local function giveBack(k, policy, n, cost, later, takenAt, delay, series, total
 		local whole, part = cost, 0
 		if i <= 3 and marks[2 * i - 1] - returned >= cost then whole, part = marks[2 * i - 1] - returned, marks[2 * i] end
 		local at = rule[1] == SLIDING and takenAt + delay or takenAt
-		most = math.max(most, kindOf(rule).giveBack(rule, k.now, at, n, whole, part, delay > 0 and n == cost))
+		most = math.max(most, kindOf(rule).giveBack(rule, k.now, at, n, whole, part, returns[5]))
 	end
 	returns[3] = returns[3] + most
 end

@@ -33,6 +33,7 @@ end
 -- reset forgets all use. If the key may have tickets, it leaves a mark that voids them.
 local function reset(k, hasTickets)
 	if hasTickets or k.returns then voidTickets(k) end
+	if k.returns then k.returns[5] = nil end
 	k.states, k.pausedUntil, k.blocks, k.changed = {}, 0, {}, true
 end
 
@@ -69,13 +70,13 @@ local function run(value, ops)
 				charge(k, state, n * times)
 			elseif verb == GIVE_BACK and state then
 				calls, k.changed = 1, true
-				for _, rule in ipairs(state.rules) do kindOf(rule).giveBack(rule, now, takenAt, n, n, 0) end
+				for _, rule in ipairs(state.rules) do kindOf(rule).giveBack(rule, now, takenAt, n, n, 0, k.returns and k.returns[5]) end
 			end
 
 			local takes = verb == TAKE and verdict == ALLOWED and state
 			if takes and wait > 0 then
 				calls = 1
-				charge(k, state, n, wait)
+				take(k, state, n, wait)
 			elseif takes then
 				if times > 1 then calls = math.max(math.min(times, floor(standing(k, state) / n)), 1) end
 				charge(k, state, n * calls)

@@ -58,8 +58,11 @@ var sections = []section{
 		{"With a plan named for each request", "Layers", "pawl-plan", perOp, false, ""},
 		{"With a refund settled", "Layers", "pawl-settled", perOp, false, ""},
 		{"Refused by the user's limit", "Layers", "pawl-refused", perOp, false, ""},
+		{"Three rules on those callers, with a range, a path and an override", "ThreeRules", "pawl", perOp, false, ""},
 		{"A decision by rules, of which two limits and an override apply: among 10", "Rules/rules=10", "pawl", perOp, false, ""},
 		{"Among 1,000", "Rules/rules=1000", "pawl", perOp, false, ""},
+		{"Among 1,000 patterns such as `*bot7/*`, which no index tells apart", "Patterns/patterns=1000", "pawl", perOp, false, ""},
+		{"Among 10,000", "Patterns/patterns=10000", "pawl", perOp, false, ""},
 	}},
 	{"Waiting", []row{
 		{"A `Wait` loop that asks for 10,000/s with a burst of 1 gets", "WaitLoop", "pawl", permits, false, ""},
@@ -144,6 +147,9 @@ var sections = []section{
 	{"Adapters", []row{
 		{"HTTP middleware, sending the three `X-RateLimit` fields", "Middleware", "pawl", perOp, false, "HTTP middleware"},
 		{"Sending the IETF fields instead", "Middleware", "pawl-ietf", perOp, false, ""},
+		{"Three rules on HTTP with `X-RateLimit`, beside three middlewares", "RulesOnHTTP", "pawl", perOp, false, ""},
+		{"With the IETF fields of all three instead", "RulesOnHTTP", "pawl-ietf", perOp, false, ""},
+		{"A gRPC interceptor, beside a plain one on a map", "Interceptor", "pawl", perOp, false, ""},
 		{"Redis, 64 goroutines on 10,000 keys", "RedisManyKeys", "pawl", perOp, true, "Redis, 64 goroutines, 10,000 keys"},
 		{"On one key", "RedisHotKey", "pawl", perOp, false, ""},
 		{"On one key, `Prepaid`", "RedisHotKey", "pawl-prepaid", perOp, false, ""},

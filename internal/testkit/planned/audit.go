@@ -11,8 +11,8 @@ import (
 type entry struct {
 	// cost is the true one, as far as that is known.
 	cost int64
-	// The tokens count as taken at some time between from and act. The two differ only as settleLower says.
-	asked, from, act time.Duration
+	// act is when the tokens count as taken.
+	act time.Duration
 }
 
 // record is all that a key has asked of one plan.
@@ -47,19 +47,19 @@ func (a audit) excuse(p *plan) {
 }
 
 // admit records n tokens. It fails if, in some span that ends with them, the plan has given more than a rule allows.
-func (a audit) admit(p *plan, now, act time.Duration, n int64) (*entry, error) {
-	r, admitted := a.of(p), &entry{n, now, act, act}
+func (a audit) admit(p *plan, act time.Duration, n int64) (*entry, error) {
+	r, admitted := a.of(p), &entry{n, act}
 	r.entries, r.emptyAt = append(r.entries, admitted), max(r.emptyAt, act)
 	for _, first := range r.entries {
 		var total int64
 		for _, e := range r.entries {
-			if e.from >= first.from && e.act <= act {
+			if e.act >= first.act && e.act <= act {
 				total += e.cost
 			}
 		}
 		for _, rule := range p.rules {
-			if first.from <= act && total > rule.most(first.from, act) {
-				return nil, fmt.Errorf("a policy is exceeded: %v has given %d from %v to %v", p, total, first.from, act)
+			if first.act <= act && total > rule.most(first.act, act) {
+				return nil, fmt.Errorf("a policy is exceeded: %v has given %d from %v to %v", p, total, first.act, act)
 			}
 		}
 	}
@@ -69,19 +69,7 @@ func (a audit) admit(p *plan, now, act time.Duration, n int64) (*entry, error) {
 // owe records n tokens that were charged whatever the balance.
 func (a audit) owe(p *plan, now time.Duration, n int64) {
 	r := a.of(p)
-	r.entries, r.emptyAt = append(r.entries, &entry{n, now, now, now}), p.refilled(max(r.emptyAt, now), n)
-}
-
-// settleLower takes n tokens off an entry. At that cost, the bookings that are still ahead would have acted sooner.
-func (a audit) settleLower(p *plan, now time.Duration, settled *entry, n int64) {
-	settled.cost -= n
-	if r := a[p.id]; r != nil {
-		for _, e := range r.entries {
-			if e.act > now {
-				e.from = e.asked
-			}
-		}
-	}
+	r.entries, r.emptyAt = append(r.entries, &entry{n, now}), p.refilled(max(r.emptyAt, now), n)
 }
 
 // checkWait fails if a request for n tokens must wait longer than at a limit that is empty.

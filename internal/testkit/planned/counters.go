@@ -19,7 +19,7 @@ type counter interface {
 	refund(now time.Duration, n int64)
 	// giveBack refunds up to n tokens of a take, as far as they have not been regained, and returns how many.
 	// left is the counter as the take left it, and returned is what other tickets have given back since.
-	giveBack(now time.Duration, t *take, left counter, returned, n int64) int64
+	giveBack(now, bookedUntil time.Duration, t *take, left counter, returned, n int64) int64
 	// inherit gives a fresh counter the use of another, but no more than leaves it empty.
 	inherit(now time.Duration, from counter)
 }
@@ -78,9 +78,9 @@ func (b *bucket) chargeToEmpty(now time.Duration, n int64) {
 func (b *bucket) refund(now time.Duration, n int64) { b.full -= min(n*parts, b.used(now)) }
 
 // giveBack counts on a bucket regaining its oldest tokens first, so that a take's last until the state it left is full.
-func (b *bucket) giveBack(now time.Duration, t *take, left counter, returned, n int64) int64 {
+func (b *bucket) giveBack(now, bookedUntil time.Duration, t *take, left counter, returned, n int64) int64 {
 	end := max(left.(*bucket).full-returned*parts, b.accrued(t.at)+t.cost*parts)
-	back := min(n*parts, max(min(end, b.full)-b.accrued(now), 0))
+	back := min(n*parts, max(min(end, b.full)-b.accrued(max(now, bookedUntil)), 0))
 	b.full -= back
 	return divideUp(back, parts)
 }
@@ -165,7 +165,7 @@ func (w *window) refund(now time.Duration, n int64) {
 	w.debt, w.held = w.debt-repaid, w.held[:max(int64(len(w.held))-(n-repaid), 0)]
 }
 
-func (w *window) giveBack(now time.Duration, t *take, _ counter, _, n int64) (given int64) {
+func (w *window) giveBack(now, _ time.Duration, t *take, _ counter, _, n int64) (given int64) {
 	w.advance(w.segment(now))
 	for ; given < n && slices.Contains(w.held, w.segment(t.at)); given++ {
 		i := slices.Index(w.held, w.segment(t.at))

@@ -144,7 +144,7 @@ func (g *game) settle(tk *ticket, actual int64) {
 // giveBack records that n of a ticket's tokens go back to its plan.
 func (g *game) giveBack(tk *ticket, n int64) {
 	if n > 0 && tk.plan.counts() {
-		tk.key.audit.settleLower(tk.plan, g.now, tk.entry, n)
+		tk.entry.cost -= n
 		tk.key.model.giveBack(g.now, tk.take, n)
 	}
 }

@@ -149,7 +149,7 @@ func (g *limitsGame) judge(r request, patience time.Duration, got pawl.Decision,
 	s := g.name(k, r.plan)
 	want := verdict(g.now, m.earliest(g.now, s, r.cost), patience)
 	if charged {
-		entry, err := k.audit.admit(r.plan, g.now, g.now+got.Delay, r.cost)
+		entry, err := k.audit.admit(r.plan, g.now+got.Delay, r.cost)
 		g.must(err)
 		m.charge(g.now, g.now+want.Delay, s, r.cost)
 		tk = &ticket{key: k, plan: r.plan, cost: r.cost, take: m.receipt(g.now, s, r.cost), entry: entry, refunds: k.refunds}

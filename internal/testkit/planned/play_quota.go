@@ -162,7 +162,7 @@ func (g *quotaGame) ask(a *account, cost int64, withTicket, isRetry bool) pawl.D
 	g.must(a.audit.checkWait(p, g.now, max(cost-max(creditBefore, 0), 0), 0, got))
 	tk := &ticket{Ticket: &whole, key: &a.key, plan: p, cost: cost, refunds: a.refunds}
 	if share := cost - (creditBefore - g.balance(a).Credit); got.Allowed && share > 0 {
-		tk.entry, err = a.audit.admit(p, g.now, g.now, share)
+		tk.entry, err = a.audit.admit(p, g.now, share)
 		g.must(err)
 	}
 

@@ -82,6 +82,8 @@ type model struct {
 	states []*state
 	// returned counts the tokens that tickets have given back, and voids the events that end their refunds.
 	returned, voids int64
+	// bookedUntil is when the latest booking is due.
+	bookedUntil time.Duration
 }
 
 func (m *model) clone() *model {
@@ -154,7 +156,7 @@ func (m *model) dropNearestToFresh(now time.Duration) {
 	m.voids++
 }
 
-func (m *model) reset() { m.states, m.voids = nil, m.voids+1 }
+func (m *model) reset() { m.states, m.voids, m.bookedUntil = nil, m.voids+1, 0 }
 
 // end returns the time from which a named state is as good as fresh, whatever its counters say.
 func (m *model) end(s *state) time.Duration {
@@ -184,6 +186,7 @@ func (m *model) charge(now, act time.Duration, named *state, n int64) {
 	if !named.plan.counts() {
 		return
 	}
+	m.bookedUntil = max(m.bookedUntil, act)
 	if act >= m.end(named) {
 		named.counters = freshState(named.plan).counters
 	}
@@ -227,7 +230,7 @@ func (m *model) giveBack(now time.Duration, t *take, n int64) {
 	}
 	var most int64
 	for i, c := range s.counters {
-		most = max(most, c.giveBack(now, t, t.left.counters[i], m.returned-t.returned, n))
+		most = max(most, c.giveBack(now, m.bookedUntil, t, t.left.counters[i], m.returned-t.returned, n))
 	}
 	m.returned += most
 }

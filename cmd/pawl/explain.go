@@ -1,0 +1,196 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"flag"
+	"fmt"
+	"io"
+	"net/url"
+	"os"
+	"slices"
+	"strconv"
+	"strings"
+	"text/tabwriter"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+	"github.com/redis/go-redis/v9/logging"
+
+	"github.com/pawl/pawl"
+	"github.com/pawl/pawl/adapter/pawlredis"
+	"github.com/pawl/pawl/cmd/pawl/internal/show"
+	"github.com/pawl/pawl/inflight"
+	"github.com/pawl/pawl/rules"
+)
+
+// redisPatience is the Timeout of each call. A person can wait longer than a server.
+const redisPatience = 5 * time.Second
+
+// runOnRedis is explain and reset. A reset shows the limits as it has left them.
+func runOnRedis(command string, args []string, s streams) error {
+	flags := flag.NewFlagSet("pawl "+command, flag.ContinueOnError)
+	file := flags.String("rules", "", "the `file` of rules that the servers have")
+	address := flags.String("redis", "", "the `URL` of their Redis, by default $REDIS_URL. Add ?master_name=NAME for Sentinel")
+	isCluster := flags.Bool("cluster", false, "Redis is a cluster")
+	prefix := flags.String("prefix", "", "the `text` that the servers put before a limit's name when they make its gate")
+	var limits []string
+	if command == "reset" {
+		flags.Func("limit", "reset only the limit of this `name`, whether or not it applies. Repeat it for several", func(name string) error {
+			limits = append(limits, name)
+			return nil
+		})
+	}
+	pairs, err := parseFlags(flags, args, s)
+	if err != nil {
+		return err
+	}
+	*address = cmp.Or(*address, os.Getenv("REDIS_URL"))
+	if *file == "" || *address == "" {
+		return usageError{fmt.Errorf("%s needs -rules and -redis", command)}
+	}
+	config, err := rules.ReadFile(*file)
+	if err != nil {
+		return err
+	}
+	request, err := parseRequest(pairs, config.Attributes())
+	if err != nil {
+		return usageError{err}
+	}
+	logging.Disable() // The error of the call says it once.
+	client, err := connect(*address, *isCluster)
+	if err != nil {
+		return usageError{err}
+	}
+	defer client.Close() //nolint:errcheck // Every call has been answered by then.
+	set, err := rules.New(config, rules.Options{
+		NewGate: func(name string, p pawl.Policy) (pawl.Gate, error) {
+			return pawlredis.New(client, *prefix+name, p, pawlredis.Timeout(redisPatience))
+		},
+		NewInFlight: func(name string, limit int) (inflight.Gate, error) {
+			return pawlredis.NewLeases(client, *prefix+name, limit, pawlredis.Timeout(redisPatience))
+		},
+	})
+	if err != nil {
+		return err
+	}
+	ctx := context.Background()
+	outcomes, err := set.Explain(ctx, request)
+	if err == nil && command == "reset" {
+		err = reset(ctx, set, request, outcomes, limits)
+		if err == nil {
+			outcomes, err = set.Explain(ctx, request)
+		}
+	}
+	if err != nil {
+		return err
+	}
+	return writeOutcomes(s.out, outcomes)
+}
+
+// reset leaves out the limits that the request shares with others for want of a key, unless they are named.
+// One slip would otherwise reset a limit for everybody.
+func reset(ctx context.Context, set *rules.Set, request rules.Attributes, outcomes []rules.Outcome, limits []string) error {
+	if limits == nil {
+		for _, o := range outcomes {
+			if !o.InFlight && strings.Trim(o.Key, "|") != "" && !slices.Contains(limits, o.Name) {
+				limits = append(limits, o.Name)
+			}
+		}
+	}
+	if limits == nil {
+		return errors.New("the request has no key of its own at any limit: give its attributes, or name a shared limit with -limit")
+	}
+	return set.Reset(ctx, request, limits...)
+}
+
+// parseRequest refuses an attribute that the rules do not use, as a misspelt one would give the answer for another key.
+func parseRequest(pairs, known []string) (rules.Attributes, error) {
+	request := rules.Attributes{}
+	for _, pair := range pairs {
+		name, value, isPair := strings.Cut(pair, "=")
+		i := slices.Index(known, name)
+		if i < 0 {
+			i = slices.IndexFunc(known, func(other string) bool { return strings.EqualFold(other, name) })
+		}
+		switch {
+		case !isPair:
+			return nil, fmt.Errorf("the argument %d has no =, want an attribute as in org=acme", len(request)+1)
+		case i >= 0:
+			request[known[i]] = value
+		case !slices.Contains([]string{"client", "method", "path", "host"}, name):
+			return nil, fmt.Errorf("the rules do not use the attribute %q, want one of %s", name, strings.Join(known, ", "))
+		}
+	}
+	return request, nil
+}
+
+func connect(address string, isCluster bool) (redis.UniversalClient, error) {
+	if !strings.Contains(address, "://") {
+		address = "redis://" + address
+	}
+	parsed, err := url.Parse(address)
+	if err != nil { // That error would show the password.
+		return nil, errors.New("-redis is no URL, want one such as redis://user:password@localhost:6379/0")
+	}
+	switch {
+	case isCluster:
+		options, err := redis.ParseClusterURL(address)
+		if err != nil {
+			return nil, err
+		}
+		return redis.NewClusterClient(options), nil
+	case parsed.Query().Has("master_name"):
+		options, err := redis.ParseFailoverURL(address)
+		if err != nil {
+			return nil, err
+		}
+		return redis.NewFailoverClient(options), nil
+	}
+	options, err := redis.ParseURL(address)
+	if err != nil {
+		return nil, err
+	}
+	return redis.NewClient(options), nil
+}
+
+func writeOutcomes(out io.Writer, outcomes []rules.Outcome) error {
+	if outcomes == nil {
+		_, err := fmt.Fprintln(out, "No limit applies to that request.")
+		return err
+	}
+	var text strings.Builder
+	text.WriteString("LIMIT\tKEY\tRULE\tLEFT\tFULL IN\tNOW\n")
+	for _, o := range outcomes {
+		rule, full := "in flight", "-"
+		if !o.InFlight {
+			rule = o.Policy.String()
+		}
+		if o.ResetAfter > 0 {
+			full = roundUp(o.ResetAfter)
+		}
+		fmt.Fprintf(&text, "%s\t%s\t%s\t%d of %d\t%s\t%s\n", show.Plain(o.Name), strconv.Quote(o.Key), rule, o.Remaining, o.Limit, full, answer(&o))
+	}
+	table := tabwriter.NewWriter(out, 0, 0, 2, ' ', 0)
+	_, err := io.WriteString(table, text.String())
+	return cmp.Or(err, table.Flush())
+}
+
+func answer(o *rules.Outcome) string {
+	verb := "refuses"
+	if o.Shadow {
+		verb = "is a shadow, and would refuse"
+	}
+	switch {
+	case o.Allowed:
+		return "admits"
+	case o.Never:
+		return fmt.Sprintf("%s a cost of %d for good", verb, o.Cost)
+	case o.InFlight:
+		return verb + " until other work ends"
+	}
+	return verb + " for " + roundUp(o.RetryAfter)
+}
+
+func roundUp(d time.Duration) string { return (d + time.Second - 1).Truncate(time.Second).String() }
