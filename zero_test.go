@@ -28,7 +28,7 @@ func TestZeroValueNamesItsConstructor(t *testing.T) {
 
 func TestZeroGateNamesItsConstructorToWhoeverIsGivenIt(t *testing.T) {
 	e := check.Must(executor.New(executor.Config{}))
-	defer func() { check.Is(t, e.Shutdown(t.Context()), nil) }()
+	defer func() { check.Must(e.Stop(t.Context())) }()
 	uses := map[string]func(pawl.Gate){
 		"Decide":   func(g pawl.Gate) { _, _ = g.Decide(t.Context(), pawl.Request{}) },
 		"Wait":     func(g pawl.Gate) { _ = pawl.Wait(t.Context(), g, pawl.Request{}) },

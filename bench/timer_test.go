@@ -86,7 +86,7 @@ func BenchmarkArm1M(b *testing.B) {
 	})
 	arm(b, "pawl-executor", million, func() (func(int), func()) {
 		e := check.Must(executor.New(executor.Config{OnError: func(*executor.TaskError) {}}))
-		return func(i int) { check.Must(e.After(distant(i), nothing)) }, func() { check.Must(0, e.Shutdown(context.Background())) }
+		return func(i int) { check.Must(e.After(distant(i), nothing)) }, func() { check.Must(e.Stop(context.Background())) }
 	})
 }
 
@@ -240,4 +240,30 @@ func BenchmarkReschedule(b *testing.B) {
 			timer.Reset(time.Second)
 		}
 	})
+}
+
+// BenchmarkPushBack gives each of many timers in turn a later time, as idle timeouts do at each packet.
+func BenchmarkPushBack(b *testing.B) {
+	for _, count := range []int{1000, 1_000_000} {
+		b.Run(fmt.Sprint("timers=", count), func(b *testing.B) {
+			const stride = 7919 // Packets do not come in the order in which the timers were made.
+			impl(b, "pawl", func(b *testing.B) {
+				s := newScheduler()
+				defer s.Close()
+				timers := keysOf(func(int) timerwheel.Timer { return check.Must(s.AfterFunc(time.Minute, noop)) }, count)
+				for i := 0; b.Loop(); i = (i + stride) % count {
+					timers[i].Reschedule(time.Minute)
+				}
+			})
+			impl(b, "runtime", func(b *testing.B) {
+				timers := keysOf(func(int) *time.Timer { return time.AfterFunc(time.Minute, noop) }, count)
+				for i := 0; b.Loop(); i = (i + stride) % count {
+					timers[i].Reset(time.Minute)
+				}
+				for _, timer := range timers {
+					timer.Stop()
+				}
+			})
+		})
+	}
 }

@@ -41,7 +41,7 @@ func (s set) has(value int) bool { return s>>value&1 != 0 }
 // from returns the least value that is at least the given one, or 64 or more if there is none.
 func (s set) from(value int) int { return value + bits.TrailingZeros64(uint64(s>>value)) }
 
-// String returns the expression, in lower case and with single spaces.
+// String returns the expression, with single spaces, and in lower case but for a zone that it names.
 func (s Schedule) String() string { return s.text }
 
 // Next returns the first time after the given one at which the schedule is due, in its zone. It is the zero Time if there is none within 50 years.

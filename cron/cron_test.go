@@ -73,7 +73,7 @@ func TestBadExpressionNamesItsField(t *testing.T) {
 		"0 24 * * *": "the hour", "0 22-2 * * *": "22-23,0-2", "0 0 0 * *": "the day of the month", "0 0 L * *": "not supported", "0 0 * 13 *": "the month",
 		"0 0 * * mo": "the day of the week", "0 0 * * 1#2": "the day of the week", "1,,2 * * * *": "the minute", "0 0 30 2 *": "never", "0 0 31 apr,jun *": "never",
 		"0 12 * * ? *": "the month: it has ?", "0 -5 * * * *": "the minute", "0 0 1, * * *": "the hour", "5 4 * * -1": "the day of the week",
-		"0 0 * * 1--0": "the day of the week", "*/+5 * * * *": "the minute", "@every 5m": "Every", "CRON_TZ=UTC 0 0 * * *": "time zone", strings.Repeat("1,", 600): "1024",
+		"0 0 * * 1--0": "the day of the week", "*/+5 * * * *": "the minute", "@every 5m": "Every", "CRON_TZ=Mars/Olympus 0 0 * * *": "time zone", "0 0 * * * TZ=UTC": "first", strings.Repeat("1,", 600): "1024",
 	} {
 		check.Is(t, check.Error(cron.Parse(spec, time.UTC)), pawl.ErrInvalid, want)
 	}
@@ -167,4 +167,12 @@ func FuzzParse(f *testing.F) {
 		check.Equal(t, "later, and the same just before", next.After(after) && s.Next(next.Add(-1)).Equal(next), true)
 		check.Equal(t, "read again", check.Must(cron.Parse(s.String(), apia)), s)
 	})
+}
+
+func TestExpressionCanNameItsZone(t *testing.T) {
+	for _, spec := range []string{"CRON_TZ=Europe/Berlin 0 6 * * *", " tz = europe/berlin  0 6 * * *", `TZ="Europe/Berlin" 0 6 * * *`} {
+		s := check.Must(cron.Parse(spec, time.UTC))
+		check.Equal(t, spec, s.Next(time.Date(2027, 7, 1, 0, 0, 0, 0, time.UTC)).UTC().Hour(), 4)
+		check.Equal(t, "as text", s.String(), "CRON_TZ=Europe/Berlin 0 6 * * *")
+	}
 }

@@ -9,10 +9,13 @@ import (
 	"strings"
 	"time"
 
+	"github.com/pawl/pawl/internal/calendar"
 	"github.com/pawl/pawl/internal/misuse"
 )
 
 const maxText = 1024
+
+var zonePrefix = regexp.MustCompile(`(?i)^\s*(?:CRON_)?TZ\s*=\s*["']?([^\s"']+)["']?`)
 
 // The fields, in the order in which they are written.
 const (
@@ -60,14 +63,25 @@ var (
 // If neither of the two days begins with a star, a match of either suffices. An expression that can never match, such as 30 February, is an error.
 //
 // @yearly, @annually, @monthly, @weekly, @daily, @midnight and @hourly stand for the start of each.
+//
+// An expression that begins as in "CRON_TZ=Europe/Berlin 0 6 * * *", or with TZ=, is for that zone whatever loc is.
 func Parse(spec string, loc *time.Location) (Schedule, error) {
 	if len(spec) > maxText {
 		return Schedule{}, fmt.Errorf("%w cron expression: it has %d bytes, want at most %d", misuse.ErrInvalid, len(spec), maxText)
 	}
-	s := Schedule{zone: cmp.Or(loc, time.UTC), text: spacedSign.ReplaceAllString(strings.Join(strings.Fields(strings.ToLower(spec)), " "), "$1$2")}
+	rest, prefix := spec, ""
+	if found := zonePrefix.FindStringSubmatch(spec); found != nil {
+		loc = calendar.Load(found[1])
+		if loc == nil {
+			return Schedule{}, fmt.Errorf("%w cron expression: the time zone %.60q is not in this machine's database", misuse.ErrInvalid, found[1])
+		}
+		rest, prefix = spec[len(found[0]):], "CRON_TZ="+loc.String()+" "
+	}
+	s := Schedule{zone: cmp.Or(loc, time.UTC), text: spacedSign.ReplaceAllString(strings.Join(strings.Fields(strings.ToLower(rest)), " "), "$1$2")}
 	if err := s.parse(strings.Fields(cmp.Or(shorthands[s.text], s.text))); err != nil {
 		return Schedule{}, fmt.Errorf("%w cron expression %q: %w", misuse.ErrInvalid, spec, err)
 	}
+	s.text = prefix + s.text
 	return s, nil
 }
 
@@ -76,7 +90,7 @@ func (s *Schedule) parse(texts []string) (err error) {
 	case strings.HasPrefix(s.text, "@") && shorthands[s.text] == "":
 		return errors.New("want @yearly, @monthly, @weekly, @daily or @hourly, or for a fixed period the executor's Every")
 	case strings.Contains(s.text, "tz="):
-		return errors.New("it names a time zone, want that as the argument of Parse")
+		return errors.New("it names a time zone after its start, want that first")
 	case len(texts) == fieldCount-1:
 		texts = append([]string{"0"}, texts...)
 	case len(texts) != fieldCount:

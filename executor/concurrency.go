@@ -111,7 +111,7 @@ func (q *Queue) followFinder() {
 		q.recallInbox()
 	}
 	c.limit = c.finder.Limit()
-	if at := c.finder.StallsAt(); c.stallTimer == 0 && at > e.now && at != tick.Never && q.busy > 0 && e.phase == open {
+	if at := c.finder.StallsAt(); c.stallTimer == 0 && at > e.now && at != tick.Never && q.busy > 0 && e.phase < closing {
 		c.stallTimer = e.timers.Schedule(e.now, at, (*stallWatch)(q))
 	}
 }

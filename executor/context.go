@@ -2,11 +2,8 @@ package executor
 
 import (
 	"context"
-	"fmt"
 	"time"
 	"unsafe"
-
-	"github.com/pawl/pawl"
 )
 
 // runContext is the context of one run. It ends with Executor.alive. Its address tells Handle.Wait which run is waiting, even if
@@ -78,38 +75,6 @@ func (r *runContexts) beginRun() {
 
 func (r *runContexts) current() *runContext { return &r.block.runs[r.used-1] }
 
-// Values lets a task's context have the values of ctx, such as a trace or a logger, but not its deadline or cancellation.
-// They are kept alive until the task ends. A task that submits itself again should pass the context that it was given:
-// one made from that, as by context.WithTimeout, keeps the contexts of all earlier runs alive.
-func Values(ctx context.Context) Option { return Option{&valuesOption, argument{tag: ctx}} }
-
-var valuesOption = optionKind{"Values", anyCall, func(s *spec, a argument) error {
-	ctx, ok := a.tag.(context.Context)
-	if !ok {
-		return fmt.Errorf("%w option: the context of Values is nil", pawl.ErrInvalid)
-	}
-	if own, ok := ctx.(*withValues); ok {
-		ctx = own.values // Or a task that submits itself again would keep every earlier context alive.
-	}
-	s.values = &ctx
-	return nil
-}}
-
-// withValues is a run's context, and behind it the values of another.
-type withValues struct {
-	context.Context
-	values context.Context
-}
-
-// Value asks the run first, which answers for all that concerns cancellation. What describes another task's run is not passed on.
-func (c *withValues) Value(key any) any {
-	value := c.Context.Value(key)
-	if _, isRun := key.(runKey); value != nil || isRun || key == (scheduledKey{}) {
-		return value
-	}
-	return c.values.Value(key)
-}
-
 // context returns that of the task which the worker is about to run.
 func (w *worker) context() context.Context {
 	var ctx context.Context = w.current()
@@ -121,7 +86,9 @@ func (w *worker) context() context.Context {
 		ctx, w.cancel = context.WithTimeout(ctx, s.timeout)
 	}
 	if s.values != nil {
-		ctx = &withValues{ctx, *s.values}
+		w.values = &withValues{Context: ctx}
+		w.values.behind.Store(s.values)
+		ctx = w.values
 	}
 	return ctx
 }

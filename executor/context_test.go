@@ -83,3 +83,24 @@ func TestTaskThatPassesItsValuesOnBuildsNoChain(t *testing.T) {
 type stackDepth struct{ context.Context }
 
 func (stackDepth) Value(any) any { return runtime.Callers(0, make([]uintptr, 200)) }
+
+func TestTaskThatAddsToItsValuesBuildsNoChain(t *testing.T) {
+	type generationKey struct{}
+	bubble(t, executor.Config{}, func(t *testing.T, r *rig) {
+		var depths []int
+		var relay executor.Task
+		relay = func(ctx context.Context) error {
+			if len(depths) > 0 {
+				check.Equal(t, "the value that the last task has added", ctx.Value(generationKey{}).(int), len(depths))
+			}
+			depths = append(depths, ctx.Value(traceKey{}).(int))
+			if len(depths) < 60 {
+				check.Must(r.After(ms, relay, executor.Values(context.WithValue(ctx, generationKey{}, len(depths)))))
+			}
+			return nil
+		}
+		check.Must(r.Submit(relay, executor.Values(stackDepth{t.Context()})))
+		r.drain()
+		check.Equal(t, "calls to reach a value of the first task from the last", depths[59], depths[25])
+	})
+}

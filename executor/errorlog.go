@@ -8,6 +8,7 @@ import (
 	"sync/atomic"
 
 	"github.com/pawl/pawl"
+	"github.com/pawl/pawl/internal/secret"
 )
 
 var logPolicy = pawl.GCRA(pawl.PerSecond(1), 10)
@@ -21,7 +22,7 @@ type errorLog struct {
 }
 
 func (l *errorLog) report(failure *TaskError) {
-	l.write("executor: task error", failure.Err, slog.String("key", failure.Key), slog.Any("tag", failure.Tag))
+	l.write("executor: task error", failure.Err, slog.String("key", secret.Hide(failure.Key)))
 }
 
 // callbackFailed logs the panic or Goexit of a callback, if there was one. OnError cannot be trusted with it.

@@ -3,13 +3,15 @@ package executor
 import (
 	"errors"
 	"fmt"
+	"runtime/debug"
 
 	"github.com/pawl/pawl"
+	"github.com/pawl/pawl/internal/secret"
 )
 
 var (
-	// ErrFull means that a queue or the executor had no room: for a new task, or under [DropOldest] for an old one.
-	ErrFull = errors.New("executor: no room for the task")
+	// ErrFull means that a queue or the executor had no room: for a new task, or under [DropOldest] for an old one. It wraps [pawl.ErrFull].
+	ErrFull error = noRoomError{}
 	// ErrClosed means that Shutdown or Stop refused or dropped the task.
 	ErrClosed = errors.New("executor: shut down")
 	// ErrExpired means that the task waited longer than its queue's MaxAge.
@@ -23,7 +25,13 @@ var (
 	errGoexit  = errors.New("executor: runtime.Goexit was called")
 )
 
-// TaskError reports a task that failed or was dropped.
+type noRoomError struct{}
+
+func (noRoomError) Error() string { return "executor: no room for the task" }
+
+func (noRoomError) Unwrap() error { return pawl.ErrFull }
+
+// TaskError reports a task that failed or was dropped. Its text has no tag, and only the start of a long key: either may be a secret.
 type TaskError struct {
 	// Key and Tag are the values of the task's options.
 	Key string
@@ -35,7 +43,7 @@ func (e *TaskError) Error() string {
 	if e.Key == "" {
 		return fmt.Sprintf("task: %v", e.Err)
 	}
-	return fmt.Sprintf("task with key %q: %v", e.Key, e.Err)
+	return fmt.Sprintf("task with key %q: %v", secret.Hide(e.Key), e.Err)
 }
 
 // Unwrap returns Err.
@@ -55,6 +63,20 @@ func (e *PanicError) Error() string { return fmt.Sprintf("panic: %v", e.Value) }
 func (e *PanicError) Unwrap() error {
 	err, _ := e.Value.(error)
 	return err
+}
+
+// guard calls f, and then after, with the error of a panic or Goexit if there was one.
+func guard(f func(), after func(interrupted error)) {
+	returned := false
+	defer func() {
+		if returned {
+			after(nil)
+		} else {
+			after(interruption(recover(), debug.Stack()))
+		}
+	}()
+	f()
+	returned = true
 }
 
 // interruption returns the error of a call that did not return, given what recover said.

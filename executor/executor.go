@@ -6,6 +6,7 @@ import (
 	"context"
 	"fmt"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/pawl/pawl"
@@ -30,7 +31,7 @@ type Config struct {
 	Workers int
 	// MaxPending is the most waiting and periodic tasks. The default is 1<<24, and more than 1<<29 counts as that.
 	MaxPending int
-	// OnError is called once for each failure or drop, and for each error of a gate, but not for a Cancel.
+	// OnError is called once for each failure or drop, but not for a Cancel. It hears of the errors of gates while it keeps up with them.
 	// It may run concurrently and may submit tasks. The default logs to log/slog, about one line a second at most.
 	OnError func(*TaskError)
 	// OnRun, if set, is called after every run on the worker that did it.
@@ -49,8 +50,9 @@ type Executor struct {
 	onError    func(*TaskError)
 	onRun      func(Run)
 	log        errorLog
-	// open ends when Shutdown begins, and alive when it stops waiting. Gates get the first and tasks the second.
-	open, alive scope
+	// open ends when Shutdown or Stop begins, asking when no more tasks are to start, and alive when it stops waiting for those that run.
+	// Gates get the second and tasks the third.
+	open, asking, alive scope
 	// done is closed when a shut-down executor has no goroutine left but the driver's.
 	done chan struct{}
 
@@ -61,7 +63,7 @@ type Executor struct {
 	mu sync.Mutex
 	// now is the latest clock reading that a holder of mu has brought.
 	now    time.Duration
-	timers wheel.Driver[timed]
+	timers wheel.Driver[timed, struct{}]
 	// due, backlog and turns are the work that needs only a worker. turns may also hold queues that no longer have any.
 	due      taskList
 	backlog  backlog
@@ -92,6 +94,8 @@ type Executor struct {
 	drops     taskList
 	notices   []func()
 	reporting bool
+	// gateReports counts the errors of gates among the notices.
+	gateReports atomic.Int32
 	// unfinished counts the one-shot tasks that have not ended and been reported, and the notices that have not been given.
 	unfinished int
 	// idle, if not nil, is closed when unfinished is 0.
@@ -102,7 +106,9 @@ type Executor struct {
 	// stopping counts the calls of Stop that are under way, and handedBack is what they have yet to return.
 	stopping   int
 	handedBack []Unfinished
-	counts     counts
+	// lost counts the one-shot tasks that have been dropped with ErrClosed, and not handed back.
+	lost   int
+	counts counts
 }
 
 // scope is a context and the means to end it.
@@ -133,6 +139,7 @@ func New(c Config) (*Executor, error) {
 		onError:    c.OnError,
 		onRun:      c.OnRun,
 		open:       newScope(),
+		asking:     newScope(),
 		alive:      newScope(),
 		done:       make(chan struct{}),
 	}

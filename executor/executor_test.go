@@ -171,66 +171,6 @@ func TestMaxPendingIsExact(t *testing.T) {
 	})
 }
 
-func TestShutdownRunsWhatWaitsOnlyForAWorker(t *testing.T) {
-	bubble(t, executor.Config{Workers: 1}, func(t *testing.T, r *rig) {
-		check.Must(r.Submit(r.task("busy", time.Second)))
-		r.sleep(0)
-		plain, paced := r.queue(executor.QueueConfig{MaxAge: time.Hour}), r.queue(executor.QueueConfig{Gate: limiter("1/s")})
-		check.Must(r.Submit(r.task("backlog", 0)))
-		check.Must(plain.Submit(r.task("queued", 0)))
-		check.Must(r.After(ms, r.task("due", 0)))
-		check.Must(r.After(2*ms, r.task("later", 0)))
-		check.Must(r.Every(time.Minute, r.task("periodic", 0)))
-		check.Must(paced.Submit(r.task("paced", 0)))
-		time.Sleep(ms)
-		check.Is(t, r.Shutdown(t.Context()), nil)
-		r.wantStarts("busy@0 due@1000 queued@1000 backlog@1000")
-		check.Equal(t, "dropped", r.reported(executor.ErrClosed), 3)
-		for _, err := range []error{
-			check.Error(r.Submit(nothing)), check.Error(r.After(0, nothing)), check.Error(r.Every(ms, nothing)), check.Error(plain.Submit(nothing)),
-			check.Error(plain.SubmitWait(t.Context(), nothing)), check.Error(r.NewQueue(executor.QueueConfig{})),
-		} {
-			check.Is(t, err, executor.ErrClosed)
-		}
-	})
-}
-
-func TestShutdownGivesUpWithItsContext(t *testing.T) {
-	bubble(t, executor.Config{Workers: 1}, func(t *testing.T, r *rig) {
-		stuck := check.Must(r.Submit(func(ctx context.Context) error { <-ctx.Done(); return ctx.Err() }))
-		r.sleep(0)
-		check.Must(r.Submit(r.task("backlog", 0)))
-		check.Must(r.queue(executor.QueueConfig{}).Submit(r.task("queued", 0)))
-		ctx, cancel := context.WithTimeout(t.Context(), time.Second)
-		defer cancel()
-		check.Is(t, r.Shutdown(ctx), context.DeadlineExceeded)
-		check.Is(t, stuck.Wait(t.Context()), context.Canceled)
-		r.drain()
-		r.wantStarts("")
-		check.Equal(t, "dropped", r.reported(executor.ErrClosed), 2)
-	})
-}
-
-func TestShutdownRacesSubmit(t *testing.T) {
-	for range 50 {
-		bubble(t, executor.Config{}, func(t *testing.T, r *rig) {
-			var accepted, ran atomic.Int64
-			var wg sync.WaitGroup
-			for range 3 {
-				wg.Go(func() {
-					for check.Error(r.Submit(func(context.Context) error { ran.Add(1); return nil })) == nil {
-						if accepted.Add(1) == 200 {
-							check.Is(t, r.Shutdown(t.Context()), nil)
-						}
-					}
-				})
-			}
-			wg.Wait()
-			check.Equal(t, "ran", ran.Load(), accepted.Load())
-		})
-	}
-}
-
 func TestTimeoutEndsTheContext(t *testing.T) {
 	bubble(t, executor.Config{}, func(t *testing.T, r *rig) {
 		h := check.Must(r.After(time.Second, func(ctx context.Context) error { <-ctx.Done(); return ctx.Err() }, executor.Timeout(ms)))
@@ -343,4 +283,17 @@ func TestDefaultLogIsNotFlooded(t *testing.T) {
 		suppressed += check.Must(strconv.Atoi(match[1]))
 	}
 	check.Equal(t, "counted instead", suppressed, 990)
+}
+
+func TestErrorsAndTheLogShowNoSecret(t *testing.T) {
+	const token = "sk-live-0123456789abcdef"
+	var out bytes.Buffer
+	defer slog.SetDefault(slog.Default())
+	slog.SetDefault(slog.New(slog.NewTextHandler(&out, nil)))
+	e := check.Must(executor.New(executor.Config{}))
+	check.Must(check.Must(e.NewQueue(executor.QueueConfig{})).Submit(func(context.Context) error { return errBoom }, executor.Key(token), executor.Tag(token)))
+	check.Is(t, e.Shutdown(t.Context()), nil)
+	for _, text := range []string{out.String(), (&executor.TaskError{Key: token, Tag: token, Err: errBoom}).Error()} {
+		check.Same(t, text, []bool{strings.Contains(text, token[:8]+"..."), strings.Contains(text, token[:9])}, true, false)
+	}
 }

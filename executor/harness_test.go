@@ -46,6 +46,7 @@ func bubble(t *testing.T, c executor.Config, test func(*testing.T, *rig)) {
 		}
 		r.Executor = check.Must(executor.New(c))
 		test(t, r)
+		_ = r.shutdownWithin(time.Minute) // Tests may leave tasks that it has to drop.
 		check.Is(t, r.Shutdown(context.Background()), nil)
 		s := r.Stats()
 		check.Equal(t, "left over", s.Pending+s.Running, 0)
@@ -81,6 +82,12 @@ func (r *rig) failing(name string, errs ...error) executor.Task {
 func (r *rig) sleep(d time.Duration) {
 	time.Sleep(d)
 	synctest.Wait()
+}
+
+func (r *rig) shutdownWithin(d time.Duration) error {
+	ctx, cancel := context.WithTimeout(context.Background(), d)
+	defer cancel()
+	return r.Shutdown(ctx)
 }
 
 func (r *rig) drain() { check.Is(r.t, r.Wait(r.t.Context()), nil) }

@@ -252,7 +252,7 @@ func (q *Queue) takeForLoan(w *worker, t *task) step {
 	q.awaited.push(t)
 	q.e.permitted++
 	w.task = t
-	w.permitWait.ctx, w.permitWait.end = context.WithCancel(q.e.open.ctx)
+	w.permitWait.ctx, w.permitWait.end = context.WithCancel(q.e.asking.ctx)
 	q.e.watchers.Get(t).borrower = w
 	return (*worker).awaitPermit
 }
@@ -282,8 +282,8 @@ func (w *worker) awaitedPermit(err error) error {
 	w.lock(e.clock.Now())
 	stillOurs := t.place == inLoan && e.watchers.Get(t).borrower == w
 	if stillOurs && err != nil && !never && w.permitWait.ctx.Err() == nil {
-		if failure := t.report(&gateError{err}); !full {
-			e.notify(func() { e.onError(failure) })
+		if !full {
+			e.reportGateError(t, err)
 		}
 		w.backoff, w.next = nextBackoff(w.backoff), (*worker).awaitPermit
 		e.unlock()

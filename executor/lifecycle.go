@@ -74,6 +74,9 @@ func (e *Executor) settle(w *worker) (failed bool) {
 	case w.handedBack:
 		e.move(q, stageRunning, stageDropped, 1)
 		run.Err = errors.Join(ErrClosed, run.Err)
+	case w.putBack >= 0 && t.spec.series == nil && !t.stopped:
+		e.putBack(t, w.putBack)
+		return false
 	case t.willRetry():
 		e.retry(t)
 		return false
@@ -85,7 +88,9 @@ func (e *Executor) settle(w *worker) (failed bool) {
 		e.repeat(t, run, w.found)
 		return failed
 	}
-	t.untrack(true)
+	if !failed || !t.isOrdered() {
+		t.untrack(true)
+	}
 	e.end(t, run.Err)
 	if !failed {
 		e.countFinished(t)
@@ -119,11 +124,18 @@ func (e *Executor) cancel(t *task) {
 
 // drop ends a pending task that has been taken from its place, and has it reported, or handed back by Stop.
 func (e *Executor) drop(t *task, cause error) {
-	handBack := e.stopping > 0 && cause == ErrClosed && t.spec.series == nil //nolint:errorlint // Any other error may be the user's code.
-	if handBack {
+	switch {
+	case cause != ErrClosed: //nolint:errorlint // Any other error may be the user's code.
+		e.drops.push(t)
+	case t.spec.series != nil: // It has no work that is left undone.
+		e.move(nil, stagePending, stageCancelled, 1)
+		e.end(t, cause)
+		return
+	case e.stopping > 0:
 		e.handBack(t, false)
 		e.countFinished(t)
-	} else {
+	default:
+		e.lost++
 		e.drops.push(t)
 	}
 	if r := t.spec.retry; r != nil && r.failure != nil {

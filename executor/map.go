@@ -5,65 +5,61 @@ import (
 	"context"
 	"fmt"
 	"iter"
-	"runtime"
 	"slices"
 	"sync"
+	"time"
 
 	"github.com/pawl/pawl"
 )
 
+var errNilIterator = fmt.Errorf("%w argument: the iterator is nil", pawl.ErrInvalid)
+
 // MapConfig configures [Map]. The zero MapConfig is valid.
 type MapConfig struct {
-	// Workers is the most calls at once. The default is GOMAXPROCS.
+	// Workers is the most calls at once, and more than 65,536 counts as that.
+	// The default is GOMAXPROCS, or with a Gate as many as its rate needs, up to 1,024.
 	Workers int
 	// Gate, if set, gives each call a permit.
 	Gate pawl.Gate
+	// Cost, if set, gives the tokens that the item of an index asks of the Gate.
+	Cost func(index int) int64
+	// Retry, unless it is zero, is as the option [Retry]. Timeout, unless it is 0, ends the context of each call.
+	Retry   Backoff
+	Timeout time.Duration
 	// Progress, if set, is told after each successful call how many there have been. Its calls do not overlap.
 	Progress func(done int)
 }
 
 // Map calls f on each item, in parallel, and returns the results in the order of the items.
 //
-// It stops at the first failure of f or the gate, or when ctx ends: it starts no more calls, cancels the context of those
+// It stops at the first item that fails for good or meets an error of the gate, or when ctx ends: it starts no more calls, cancels the context of those
 // under way, and waits for them. It then returns the results up to the first item that has none, with the cause:
 // ctx's error, or a [*TaskError] whose Tag is the index of the item.
 func Map[In, Out any](ctx context.Context, items []In, f func(context.Context, In) (Out, error), c MapConfig) ([]Out, error) {
 	return MapSeq(ctx, slices.Values(items), f, c)
 }
 
-// MapSeq is [Map] over an iterator. It reads it on the calling goroutine, about Workers items ahead of the calls.
+// MapSeq is [Map] over an iterator. It reads it on the calling goroutine, about Workers or GOMAXPROCS items ahead of the calls.
 func MapSeq[In, Out any](ctx context.Context, items iter.Seq[In], f func(context.Context, In) (Out, error), c MapConfig) ([]Out, error) {
-	if f == nil || items == nil {
-		return nil, fmt.Errorf("%w argument: the function or the iterator is nil", pawl.ErrInvalid)
+	if items == nil {
+		return nil, errNilIterator
 	}
-	if err := notNegative("MapConfig", "Workers", c.Workers); err != nil {
+	m := &mapping[In, Out]{caller: ctx, progress: c.Progress, early: map[int]Out{}}
+	m.config, m.f, m.ended = StreamConfig[In]{Workers: c.Workers, Gate: c.Gate, Retry: c.Retry, Timeout: c.Timeout}, f, m.collect
+	if c.Cost != nil {
+		m.config.Cost = func(In) int64 { return c.Cost(m.submitted - 1) }
+	}
+	if err := m.start(ctx, 1); err != nil {
 		return nil, err
 	}
-	calls, stop := context.WithCancel(ctx)
-	defer stop()
-	m := &mapping[Out]{caller: ctx, stop: stop, progress: c.Progress, early: map[int]Out{}}
-	err := m.drive(calls, c, func(yield func(Task) bool) {
-		count := 0
-		for item := range items {
-			index := count
-			count++
-			if !yield(func(context.Context) error {
-				return m.call(calls, index, func() (Out, error) { return f(calls, item) })
-			}) {
-				return
-			}
-		}
-	})
-	if m.failure != nil {
-		return m.results, m.failure
-	}
-	return m.results, err
+	err := m.run(items)
+	return m.results, cmp.Or(m.failure, err)
 }
 
 // mapping is one call of MapSeq.
-type mapping[Out any] struct {
+type mapping[In, Out any] struct {
+	mapper[In, Out]
 	caller   context.Context
-	stop     context.CancelFunc
 	progress func(int)
 
 	mu      sync.Mutex
@@ -73,56 +69,44 @@ type mapping[Out any] struct {
 	failure error
 }
 
-// drive runs the tasks on an executor of their own, and returns when none is running.
-func (m *mapping[Out]) drive(calls context.Context, c MapConfig, tasks iter.Seq[Task]) error {
-	workers := cmp.Or(c.Workers, runtime.GOMAXPROCS(0))
-	e, err := New(Config{Workers: workers, OnError: m.fail})
-	if err != nil {
-		return err
-	}
-	defer func() {
-		m.stop()
-		_ = e.Shutdown(context.WithoutCancel(calls)) // It fails only if its context ends.
-	}()
-	q, err := e.NewQueue(QueueConfig{Gate: c.Gate, Capacity: workers})
-	if err != nil {
-		return err
-	}
-	index := 0
-	for task := range tasks {
-		if _, err := q.SubmitWait(calls, task, Tag(index)); err != nil {
+// run returns when no call is running.
+func (m *mapping[In, Out]) run(items iter.Seq[In]) error {
+	defer m.stop()
+	for in := range items {
+		if _, err := m.submit(in); err != nil {
 			return err
 		}
-		index++
 	}
-	return e.Wait(calls)
+	if err := m.caller.Err(); err != nil { // A source that watches the context has ended early.
+		return err
+	}
+	err := m.executor.Wait(m.calls.ctx)
+	if err == nil && len(m.results) < m.submitted { // Calls have been left out, as their context had ended.
+		return m.calls.ctx.Err()
+	}
+	return err
 }
 
-func (m *mapping[Out]) call(calls context.Context, index int, f func() (Out, error)) error {
-	if err := calls.Err(); err != nil {
-		return err
-	}
-	result, err := f()
-	if err != nil {
-		return err
-	}
+// collect keeps the first cause. Later failures are mostly its effects, as are those that follow the end of the caller's context.
+func (m *mapping[In, Out]) collect(it *item[In, Out]) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	m.early[index] = result
+	if it.failure != nil {
+		m.failure = cmp.Or[error](m.failure, m.caller.Err(), it.failure)
+		m.calls.end()
+		return
+	}
+	m.early[it.index] = it.result
 	for next, ok := m.early[len(m.results)]; ok; next, ok = m.early[len(m.results)] {
 		delete(m.early, len(m.results))
 		m.results = append(m.results, next)
 	}
 	if m.progress != nil {
-		m.progress(len(m.results) + len(m.early))
+		guard(func() { m.progress(len(m.results) + len(m.early)) }, func(interrupted error) {
+			if interrupted != nil {
+				m.failure = cmp.Or[error](m.failure, &TaskError{Tag: it.index, Err: interrupted})
+				m.calls.end()
+			}
+		})
 	}
-	return nil
-}
-
-// fail keeps the first cause. Later failures are mostly its effects, as are those that follow the end of the caller's context.
-func (m *mapping[Out]) fail(failure *TaskError) {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	m.failure = cmp.Or[error](m.failure, m.caller.Err(), failure)
-	m.stop()
 }

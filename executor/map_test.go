@@ -3,6 +3,7 @@ package executor_test
 import (
 	"context"
 	"errors"
+	"slices"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -82,4 +83,43 @@ func TestMapOfAnEndlessIteratorStopsWithItsContext(t *testing.T) {
 func TestMapRefusesBadInput(t *testing.T) {
 	check.Is(t, check.Error(executor.Map[int, int](t.Context(), nil, nil, executor.MapConfig{})), pawl.ErrInvalid, "nil")
 	check.Is(t, check.Error(executor.Map(t.Context(), nil, sleepFor, executor.MapConfig{Workers: -1})), pawl.ErrInvalid, "Workers")
+	check.Is(t, check.Error(executor.Map(t.Context(), nil, sleepFor, executor.MapConfig{Retry: executor.Backoff{Base: ms}})), pawl.ErrInvalid, "Attempts")
+	negative := executor.MapConfig{Cost: func(int) int64 { return -1 }}
+	check.Is(t, check.Error(executor.Map(t.Context(), []time.Duration{0}, sleepFor, negative)), pawl.ErrInvalid, "Cost")
+}
+
+func TestMapSeqWhoseSourceEndsWithItsContextIsNotTakenForWhole(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		ctx, cancel := context.WithCancel(t.Context())
+		defer cancel()
+		results, err := executor.MapSeq(ctx, func(yield func(time.Duration) bool) {
+			yield(0)
+			synctest.Wait()
+			cancel()
+		}, sleepFor, executor.MapConfig{})
+		check.Equal(t, "results", len(results), 1)
+		check.Is(t, err, context.Canceled)
+	})
+}
+
+func TestMapHasAsManyWorkersAsItsGateNeeds(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		start := time.Now()
+		check.Must(executor.Map(t.Context(), slices.Repeat([]time.Duration{200 * ms}, 501), sleepFor, executor.MapConfig{Gate: limiter("100/s burst 1")}))
+		check.Equal(t, "elapsed", time.Since(start), 5200*ms)
+	})
+}
+
+func TestMapItemsHaveCostsRetriesAndTimeouts(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		limit, calls := limiter("0/s burst 100"), 0
+		results, err := executor.Map(t.Context(), []time.Duration{ms, time.Hour}, func(ctx context.Context, d time.Duration) (time.Duration, error) {
+			calls++
+			return sleepFor(ctx, d)
+		}, executor.MapConfig{
+			Workers: 1, Gate: limit, Cost: func(index int) int64 { return int64(1 + 9*index) }, Retry: executor.Backoff{Attempts: 3}, Timeout: time.Second,
+		})
+		check.Is(t, err, context.DeadlineExceeded)
+		check.Same(t, "results, calls and tokens", []int{len(results), calls, int(limit.Peek().Remaining)}, 1, 4, 69)
+	})
 }

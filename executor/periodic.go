@@ -66,7 +66,7 @@ var randomStartOption = optionKind{"RandomStart", callEvery, func(s *spec, _ arg
 }}
 
 // Every runs t after each period until it is cancelled, without drift. Its runs never overlap, and a failed one does not end it.
-// Shutdown ends it with [ErrClosed]. It fails as Submit does.
+// Shutdown and Stop end it, and its Handle then gives [ErrClosed]. It fails as Submit does.
 func (e *Executor) Every(period time.Duration, t Task, opts ...Option) (Handle, error) {
 	s := &series{period: period, jitter: jitterOf(opts), first: -1}
 	task, err := newTask(t, &spec{series: s}, callEvery, opts)

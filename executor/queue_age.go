@@ -58,7 +58,7 @@ func (q *Queue) hasExpired(t *task) bool {
 
 // watchOldest sets the timer, if it is not set. It stays when the oldest task leaves, and then fires early for the next.
 func (q *Queue) watchOldest() {
-	if e, t := q.e, q.oldest(); q.maxAge > 0 && q.expiry == 0 && t != nil && e.phase == open {
+	if e, t := q.e, q.oldest(); q.maxAge > 0 && q.expiry == 0 && t != nil && e.phase < closing {
 		q.expiry = e.timers.Schedule(e.now, tick.Add(t.spec.age.Value.since+1, q.maxAge), q)
 	}
 }

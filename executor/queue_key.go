@@ -195,6 +195,10 @@ func (k *keyState) add(t *task, isRetry bool) {
 		return
 	}
 	k.hold(t, isRetry && k.queue.ordered)
+	if k.paused && k.queue.e.phase != open {
+		k.dropHeld()
+		return
+	}
 	k.advance()
 	k.overtake(t)
 }
@@ -212,7 +216,7 @@ func (k *keyState) hold(t *task, first bool) {
 // hasRoom reports whether another task may go out.
 func (k *keyState) hasRoom() bool {
 	q := k.queue
-	return !k.paused && k.inCommon == nil && !k.isAtCap() && (!q.ordered || k.retrying.len == 0) && (q.e.phase == open || !q.gated)
+	return !k.paused && k.inCommon == nil && !k.isAtCap() && (!q.ordered || k.retrying.len == 0) && q.e.phase < closing
 }
 
 func (k *keyState) isAtCap() bool { return k.queue.perKey > 0 && k.out.Len() >= k.queue.perKey }

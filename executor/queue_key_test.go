@@ -2,7 +2,7 @@ package executor_test
 
 import (
 	"context"
-	"fmt"
+	"slices"
 	"strconv"
 	"testing"
 	"time"
@@ -183,14 +183,32 @@ func TestShutdownNeverRunsATaskPastADroppedOne(t *testing.T) {
 		failsLate := check.Must(q.Submit(func(context.Context) error { time.Sleep(5 * ms); return errBoom }, executor.Key("b"), executor.Tag("b0"), thrice))
 		r.sleep(ms)
 		r.submit(q, 2*ms, "a1", "b1", "c0", "c1")
-		check.Is(t, r.Shutdown(t.Context()), nil)
+		check.Is(t, r.shutdownWithin(3500*time.Microsecond), executor.ErrClosed)
+		r.drain()
 		r.wantStarts("a0@0 c0@1 c1@3")
 		check.Is(t, failsLate.Wait(t.Context()), executor.ErrClosed, "boom")
 		var tags []any
 		for _, report := range r.reports {
 			tags = append(tags, report.Tag)
 		}
-		check.Equal(t, "reports", fmt.Sprint(tags), "[a0 a1 b0 b1]")
+		check.Equal(t, "reports", len(tags), 4)
+		check.Equal(t, "those of the first key", slices.Index(tags, "a0") < slices.Index(tags, "a1"), true)
+	})
+}
+
+func TestOnErrorCanPauseAnOrderedKeyBeforeItsNextTask(t *testing.T) {
+	var q *executor.Queue
+	bubble(t, executor.Config{OnError: func(failure *executor.TaskError) {
+		time.Sleep(ms)
+		q.Pause(failure.Key)
+	}}, func(t *testing.T, r *rig) {
+		q = r.queue(executor.QueueConfig{Ordered: true})
+		check.Must(q.Submit(r.failing("a0", errBoom), executor.Key("a")))
+		r.submit(q, 0, "a1")
+		r.sleep(time.Second)
+		q.Resume("a")
+		r.drain()
+		r.wantStarts("a0@0 a1@1000")
 	})
 }
 

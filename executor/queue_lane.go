@@ -28,7 +28,8 @@ type lane struct {
 	// holdUntil is the time before which the lane wants no permit. timer is set for it.
 	holdUntil time.Duration
 	timer     wheel.Index
-	backoff   time.Duration
+	// backoff is 0 unless the gate has failed since its last permit, for the first time at failingSince.
+	backoff, failingSince time.Duration
 	// spacing is how long the lane waited for its latest permit, and since is when it began to wait for the next.
 	spacing, since time.Duration
 }
@@ -152,7 +153,7 @@ func (l *lane) holdBack(until time.Duration) {
 	e := l.queue.e
 	l.holdUntil = min(until, tick.Never-1)
 	switch {
-	case e.phase != open:
+	case e.phase >= closing:
 	case l.timer == 0:
 		l.timer = e.timers.Schedule(e.now, l.holdUntil, l)
 	default:

@@ -19,6 +19,9 @@ import (
 const (
 	firstBackoff = 10 * time.Millisecond
 	lastBackoff  = time.Second
+	// gatePatience is how long a gate may have failed before Shutdown gives up on its tasks.
+	gatePatience    = 10 * time.Second
+	mostGateReports = 256
 )
 
 func nextBackoff(last time.Duration) time.Duration {
@@ -190,7 +193,7 @@ func (l *lane) Ask() line.Asker {
 	if l.abandoned == nil {
 		l.abandoned = make(chan struct{}, math.MaxInt32) // Its values take no memory.
 	}
-	return line.Asker{Scope: e.open.ctx, Request: e.open.ctx, Left: l.abandoned, Done: e.answered}
+	return line.Asker{Scope: e.asking.ctx, Request: e.asking.ctx, Left: l.abandoned, Done: e.answered}
 }
 
 // abandonQuestion is for a claimed task that leaves the queue. It lets the line cancel one of the lane's questions, once that is overdue.
@@ -258,18 +261,35 @@ func (l *lane) Fail(cost int64, d line.Decision, err error) {
 // gateFailed reports an error of the gate, and has the lane ask again after a while.
 func (l *lane) gateFailed(t *task, err error) {
 	e := l.queue.e
-	if e.phase != open {
+	if e.phase >= closing {
 		return
 	}
 	if interrupted, ok := errors.AsType[*line.Panic](err); ok {
 		err = interruption(interrupted.Value, interrupted.Stack)
 	}
+	if l.backoff == 0 {
+		l.failingSince = e.now
+	}
 	if !l.isHeld() {
 		l.backoff = nextBackoff(l.backoff)
 		l.holdBack(e.now + l.backoff)
 	}
-	failure := t.report(&gateError{err})
-	e.notify(func() { e.onError(failure) })
+	e.reportGateError(t, err)
+	for e.phase == draining && l.backoff == lastBackoff && e.now-l.failingSince >= gatePatience && l.first() != nil {
+		l.queue.drop(l.first(), ErrClosed)
+	}
+}
+
+// reportGateError leaves the error out if OnError is behind with others. No task has ended, and a gate that stays down gives another soon.
+func (e *Executor) reportGateError(t *task, err error) {
+	if e.gateReports.Load() < mostGateReports {
+		failure := t.report(&gateError{err})
+		e.gateReports.Add(1)
+		e.notify(func() {
+			e.gateReports.Add(-1)
+			e.onError(failure)
+		})
+	}
 }
 
 func (q *Queue) dropNever(t *task, d line.Decision) {

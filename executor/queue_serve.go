@@ -110,7 +110,7 @@ func (q *Queue) releaseOrRenew(v *visit, t *task) *task {
 	if !q.isStale(t) || q.permitted.len == 1 {
 		q.revokedAt = nil // The stall is over.
 	}
-	if q.isStale(t) && q.e.phase == open && l.visitedFor == nil && l.mayRenew() {
+	if q.isStale(t) && q.e.phase < closing && l.visitedFor == nil && l.mayRenew() {
 		q.renewing = true
 		q.send(v, l, renew, t)
 		return nil
@@ -165,7 +165,7 @@ func (q *Queue) send(v *visit, l *lane, why errand, t *task) {
 func (v *visit) run() (err error) {
 	l := v.lane
 	q := l.queue
-	ctx := q.e.open.ctx
+	ctx := q.e.asking.ctx
 	switch v.errand {
 	case findKey:
 		v.gateKey = q.gate.Key(l.key)
@@ -243,7 +243,7 @@ func (v *visit) renewed(at time.Duration, err error) *task {
 	switch {
 	case t != q.permitted.head:
 		return nil
-	case v.paused && q.e.phase == open:
+	case v.paused && q.e.phase < closing:
 		q.revokePermits(func(other *lane, _ *task) bool { return other == l })
 		return nil
 	case v.answer.Allowed:

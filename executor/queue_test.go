@@ -221,7 +221,8 @@ func TestBlockedGateStopsNothingElse(t *testing.T) {
 		check.Must(q.Submit(r.task("never", 0)))
 		check.Must(r.After(ms, r.task("timer", 0)))
 		r.sleep(time.Second)
-		check.Is(t, r.Shutdown(t.Context()), nil)
+		check.Is(t, r.shutdownWithin(time.Second), executor.ErrClosed)
+		r.drain()
 		r.wantStarts("timer@1")
 		check.Same(t, "reports", []int{r.reported(executor.ErrGate), r.reported(executor.ErrClosed)}, 0, 1)
 	})
@@ -238,6 +239,7 @@ func TestDropOldest(t *testing.T) {
 		r.wantStarts("a@0 d@1 e@2")
 		check.Same(t, "dropped", []string{r.reports[0].Key, r.reports[1].Key}, "b", "c")
 		check.Is(t, r.reports[0], executor.ErrFull)
+		check.Is(t, r.reports[0], pawl.ErrFull)
 	})
 }
 
@@ -258,6 +260,23 @@ func TestStuckOnErrorBoundsTheDrops(t *testing.T) {
 	})
 }
 
+func TestErrorsOfAGateDoNotPileUp(t *testing.T) {
+	bubble(t, executor.Config{OnError: func(*executor.TaskError) { time.Sleep(10 * ms) }}, func(t *testing.T, r *rig) {
+		q := r.queue(executor.QueueConfig{Gate: gateFunc(func(context.Context, pawl.Request) (pawl.Decision, error) {
+			if r.elapsed() < 20*time.Second {
+				return pawl.Decision{}, errBoom
+			}
+			return pawl.Decision{Allowed: true}, nil
+		})})
+		for key := range 1000 {
+			check.Must(q.Submit(nothing, executor.Key(strconv.Itoa(key))))
+		}
+		r.drain()
+		check.Equal(t, "reports end soon after the outage", r.elapsed() < 25*time.Second, true)
+		check.Equal(t, "succeeded", q.Stats().Succeeded, 1000)
+	})
+}
+
 func TestSubmitWaitServesProducersInOrder(t *testing.T) {
 	for _, c := range []struct{ capacity, maxPending int }{{1, 0}, {0, 2}} {
 		bubble(t, executor.Config{MaxPending: c.maxPending}, func(t *testing.T, r *rig) {
@@ -273,7 +292,7 @@ func TestSubmitWaitServesProducersInOrder(t *testing.T) {
 				r.sleep(0)
 			}
 			r.sleep(2500 * ms)
-			check.Is(t, r.Shutdown(t.Context()), nil)
+			check.Is(t, r.Shutdown(t.Context()), executor.ErrClosed, ": 1")
 			r.wantStarts("0@0 1@1000 3@2000 4@3000")
 		})
 	}

@@ -27,13 +27,15 @@ type retry struct {
 	Backoff
 	attempts int
 	failure  error
+	// hasRun is set even if every run has been put back.
+	hasRun bool
 	// wait is the time until the next attempt, or negative if there is none.
 	wait time.Duration
 }
 
 // Retry runs a failed task again, unless its error is [Permanent]. In a queue, each attempt takes a permit of its own.
 // Only the last failure goes to OnError; OnRun sees them all. It is not for periodic tasks, which have a next run anyway.
-// A task that fails during Shutdown with attempts left is dropped with an error that wraps both [ErrClosed] and its own.
+// A task that Shutdown drops with attempts left has an error that wraps both [ErrClosed] and its own.
 //
 // If the error, or one that it wraps, has the method RetryAfter() time.Duration, the wait is as that says, even above Max.
 func Retry(b Backoff) Option {
@@ -87,6 +89,19 @@ func (e *delayError) Unwrap() error { return e.error }
 
 func (e *delayError) RetryAfter() time.Duration { return e.delay }
 
+// PutBack is the error with which a task asks to run again after d, because it was told to wait and has not failed.
+// That needs no [Retry], and does not count as an attempt. For a periodic task it is a failure like any other.
+func PutBack(d time.Duration) error { return putBackError{d} }
+
+type putBackError struct{ wait time.Duration }
+
+func (e putBackError) Error() string {
+	return fmt.Sprintf("executor: the task was put back for %v", e.wait)
+}
+
+// RetryAfter makes it an overload to an adaptive queue.
+func (e putBackError) RetryAfter() time.Duration { return e.wait }
+
 // namesWait is an error that says when to retry.
 type namesWait interface {
 	error
@@ -113,16 +128,33 @@ func (t *task) willRetry() bool {
 	return r != nil && r.wait >= 0 && !t.stopped
 }
 
+// putBack is retry for a run that does not count.
+func (e *Executor) putBack(t *task, wait time.Duration) {
+	if !t.hasOwnSpec() {
+		t.spec = new(*t.spec)
+	}
+	if q := t.spec.queue; q != nil && q.tracksKeys() && t.key() == nil { // trackKeys has left it out, as it had no spec of its own.
+		q.track(t).out.PushBack(t.spec.member)
+	}
+	if t.spec.retry == nil {
+		t.spec.retry = &retry{Backoff: Backoff{Attempts: 1}, attempts: 1}
+	}
+	t.spec.retry.attempts--
+	t.spec.retry.wait = wait
+	e.retry(t)
+}
+
 // retry makes a failed task pending again. It was accepted once, so no bound refuses it now.
 func (e *Executor) retry(t *task) {
 	e.recallQueueInbox() // The task takes room that may have been lent.
 	e.countRetry(t)
+	t.spec.retry.hasRun = true
 	e.move(t.spec.queue, stageRunning, stagePending, 1)
 	at, k := tick.Add(e.now, t.spec.retry.wait), t.key()
 	if q := t.spec.queue; q != nil {
 		q.awaitRetry(t)
 	}
-	if e.phase == open {
+	if e.phase < closing {
 		e.await(t, at)
 		return
 	}

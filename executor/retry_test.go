@@ -63,7 +63,40 @@ func TestCancelAndShutdownEndRetries(t *testing.T) {
 		check.Same(t, "Cancel", []bool{running.Cancel(), cancelled.Cancel()}, false, true)
 		check.Is(t, running.Wait(t.Context()), errBoom)
 		check.Equal(t, "elapsed", r.elapsed(), ms)
-		check.Is(t, r.Shutdown(t.Context()), nil)
+		check.Is(t, r.shutdownWithin(time.Second), executor.ErrClosed)
 		check.Is(t, dropped.Wait(t.Context()), executor.ErrClosed, "boom")
+	})
+}
+
+func TestPutBackIsNoAttempt(t *testing.T) {
+	later := executor.PutBack(time.Second)
+	for name, submit := range map[string]func(*rig, executor.Task, ...executor.Option) (executor.Handle, error){
+		"executor": (*rig).Submit,
+		"queue": func(r *rig, task executor.Task, opts ...executor.Option) (executor.Handle, error) {
+			return r.queue(executor.QueueConfig{}).Submit(task, opts...)
+		},
+		"ordered": func(r *rig, task executor.Task, opts ...executor.Option) (executor.Handle, error) {
+			return r.queue(executor.QueueConfig{Ordered: true, Gate: limiter("9/s")}).Submit(task, opts...)
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			bubble(t, executor.Config{}, func(t *testing.T, r *rig) {
+				check.Is(t, check.Must(submit(r, r.failing("a", later, later, errBoom))).Wait(t.Context()), errBoom)
+				check.Must(submit(r, r.failing("b", later, after(0), later, later, after(0)), thrice))
+				check.Is(t, r.Shutdown(t.Context()), nil)
+				r.wantStarts("a@0 a@1000 a@2000 b@2000 b@3000 b@3000 b@4000 b@5000 b@5000")
+				check.Equal(t, "reports", len(r.reports), 1)
+			})
+		})
+	}
+}
+
+func TestTaskThatWasPutBackIsCancelledWithItsKey(t *testing.T) {
+	bubble(t, executor.Config{}, func(t *testing.T, r *rig) {
+		q := r.queue(executor.QueueConfig{})
+		h := check.Must(q.Submit(func(context.Context) error { q.Pause("other"); return executor.PutBack(time.Hour) }))
+		r.sleep(ms)
+		check.Equal(t, "cancelled", q.Cancel(""), 1)
+		check.Is(t, h.Wait(t.Context()), executor.ErrCancelled)
 	})
 }

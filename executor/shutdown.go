@@ -1,11 +1,19 @@
 package executor
 
-import "context"
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+)
 
 type phase uint8
 
 const (
 	open phase = iota
+	// While draining, no task is accepted, and those that have been go on.
+	draining
+	// While closing, no task starts.
 	closing
 	closed
 )
@@ -22,23 +30,36 @@ func (e *Executor) Wait(ctx context.Context) error {
 	return awaitSignal(ctx, idle)
 }
 
-// Shutdown refuses new tasks, runs those that wait only for a worker, and drops those that wait for a time, a permit or a Resume,
-// with [ErrClosed]. Under Ordered, the tasks behind a dropped one are dropped too. To drain them instead, call Wait first. To save them, use [Executor.Stop].
+// Shutdown refuses new tasks, ends the periodic ones, and finishes the rest: those in queues at the pace of their gates, and retries too.
+// It drops, with [ErrClosed], what waits for the time of its At or After, for a Resume, or for a gate that has failed for 10 s.
+// To end at once and save what is left, use [Executor.Stop].
 //
-// It returns nil once all tasks, reports and goroutines have ended, and may be repeated. If ctx ends first, it cancels
-// the contexts of the running tasks, drops the rest, and returns ctx's error. OnError may then not yet have heard of them.
+// It returns once all tasks, reports and goroutines have ended, and may be repeated. If ctx ends first, it cancels
+// the contexts of the running tasks, and drops the rest. OnError may then not yet have heard of them.
+// The error wraps ErrClosed if it has dropped a task, and ctx's if that has ended.
 func (e *Executor) Shutdown(ctx context.Context) error {
 	e.mustBeMade()
 	e.lock(e.clock.Now())
+	lost := -e.lost
+	e.drain()
+	e.unlock()
+	e.open.end()
+	cut := e.Wait(ctx)
+	e.lock(e.clock.Now())
 	e.close()
 	e.unlock()
-	return e.awaitEnd(ctx, e.dropWaiting)
+	err := cmp.Or(cut, e.awaitEnd(ctx, func() { lost += e.lost }))
+	if lost > 0 {
+		return errors.Join(err, fmt.Errorf("%w, and dropped tasks that had not finished: %d", ErrClosed, lost))
+	}
+	return err
 }
 
 // awaitEnd waits for a closed executor to end, or for ctx. It then calls finish with the lock.
 func (e *Executor) awaitEnd(ctx context.Context, finish func()) error {
 	e.open.end()
-	// The contexts end after finish, or a worker that they free would start another task.
+	e.asking.end()
+	// The contexts end after finish, which must still find their tasks running.
 	defer e.alive.end()
 	defer e.log.flush()
 	err := awaitSignal(ctx, e.done)
@@ -51,29 +72,38 @@ func (e *Executor) awaitEnd(ctx context.Context, finish func()) error {
 	return err
 }
 
-// close refuses new tasks, and drops those that wait for more than a worker.
-func (e *Executor) close() {
+// drain refuses new tasks, and drops those that could wait for any length of time.
+func (e *Executor) drain() {
 	if e.phase != open {
 		return
 	}
 	for now := e.clock.Now(); e.timers.Due(now); {
 		e.timers.Turn(now)
 	}
-	e.phase = closing
+	e.phase = draining
 	e.recall()
 	e.recallQueueInbox()
-	e.timers.Drain(func(pending timed) { pending.abandon(e) })
-	e.timers.Stop()
+	for _, delayed := range e.timers.Select(func(pending timed) bool {
+		t, isTask := pending.(*task)
+		return isTask && t.spec.queue == nil && (t.spec.retry == nil || !t.spec.retry.hasRun)
+	}) {
+		e.timers.Remove(delayed.(*task).timer)
+		delayed.abandon(e)
+	}
 	for q := range e.active.All() {
-		if q.gated {
-			q.dropUnpermitted()
-		}
-		q.dropHeld(q.gated)
+		q.dropHeld(false)
 	}
 }
 
-// dropWaiting drops every task that is left waiting after close.
-func (e *Executor) dropWaiting() {
+// close drops every task that waits.
+func (e *Executor) close() {
+	e.drain()
+	if e.phase != draining {
+		return
+	}
+	e.phase = closing
+	e.timers.Drain(func(pending timed) { pending.abandon(e) })
+	e.timers.Stop()
 	for e.due.len > 0 {
 		e.drop(e.due.pop(), ErrClosed)
 	}

@@ -35,7 +35,6 @@ func (e *Executor) Stop(ctx context.Context) ([]Unfinished, error) {
 	e.lock(e.clock.Now())
 	e.stopping++
 	e.close()
-	e.dropWaiting()
 	e.unlock()
 	var left []Unfinished
 	err := e.awaitEnd(ctx, func() {

@@ -54,7 +54,7 @@ func TestStopHandsBackWhatHasNotRunInOrder(t *testing.T) {
 		check.Equal(t, "it waited for the running", r.elapsed(), 10*ms)
 		check.Is(t, failing.Wait(t.Context()), executor.ErrClosed, "boom")
 		check.Is(t, check.Error(q.Submit(nothing)), executor.ErrClosed)
-		check.Equal(t, "only the periodic task is reported", len(r.reports), 1)
+		check.Equal(t, "reports", len(r.reports), 0)
 		check.Equal(t, "left for a second call", r.stop(t.Context(), nil), "")
 	})
 }

@@ -1,13 +1,9 @@
 package executor
 
 import (
-	"cmp"
 	"context"
-	"fmt"
+	"errors"
 	"iter"
-	"runtime"
-	"runtime/debug"
-	"sync/atomic"
 	"time"
 
 	"github.com/pawl/pawl"
@@ -15,65 +11,58 @@ import (
 
 const (
 	// aheadPerWorker lets the other workers go on while one has a slow item.
-	aheadPerWorker    = 8
-	mostStreamWorkers = 1 << 16
+	aheadPerWorker = 8
 	// sourcePatience is enough for a source that is only reading its next item. One that waits for input must not hang the loop.
 	sourcePatience = 100 * time.Millisecond
 )
 
+var errLateItem = errors.New("its source has given it after the end of the loop, and StreamConfig has no Unfinished")
+
 // StreamConfig configures [MapStream]. The zero StreamConfig is valid.
 type StreamConfig[In any] struct {
-	// Workers is the most calls at once. The default is GOMAXPROCS, and more than 65,536 counts as that.
+	// Workers, Retry and Timeout are as in [MapConfig].
 	Workers int
 	// Gate, if set, gives each call a permit. An item that waits for one takes no worker.
 	Gate pawl.Gate
-	// Key, if set, gives an item's key at the Gate.
-	Key func(In) string
+	// Key and Cost, if set, give an item's key and tokens at the Gate.
+	Key     func(In) string
+	Cost    func(In) int64
+	Retry   Backoff
+	Timeout time.Duration
+	// Unfinished, if set, is given each item that was read and not yielded, in order, when the loop ends early. begun says whether f has been called on it.
+	// An item that a blocked source gives later comes on the source's goroutine.
+	Unfinished func(item In, begun bool)
 }
 
 // MapStream calls f on each item, in parallel, and yields the results in the order of the items. It holds at most 8 items or results for each worker.
 //
-// If f fails or panics, or the gate fails or can never admit an item, that item yields a [*TaskError] whose Tag is its index, and the stream goes on.
+// If f fails or panics for good, or the gate fails or can never admit an item, that item yields a [*TaskError] whose Tag is its index, and the stream goes on.
 // If ctx ends, the stream yields ctx's error and ends. That, or leaving the loop, starts no more calls, cancels the context of those under way, and waits for them.
 //
-// The items are read on another goroutine, so that results come while the source waits. A panic there, or in Key, is raised again in the loop as a [*PanicError].
-// The end of the loop waits up to 100 ms for the source. One that is blocked for longer is stopped at its next item, which is lost, so it should watch a context.
+// The items are read on another goroutine, so that results come while the source waits. A panic there, or in Key or Cost, is raised again in the loop as a [*PanicError].
+// The end of the loop waits up to 100 ms for the source. One that is blocked for longer is stopped at its next item, which goes to Unfinished.
 func MapStream[In, Out any](ctx context.Context, items iter.Seq[In], f func(context.Context, In) (Out, error), c StreamConfig[In]) iter.Seq2[Out, error] {
 	return func(yield func(Out, error) bool) {
-		var none Out
 		s, err := newStream(ctx, items, f, c)
 		if err != nil {
-			yield(none, err)
+			yield(*new(Out), err)
 			return
 		}
-		defer s.close()
+		returned := false
+		defer func() { s.close(returned) }()
 		// The loop's body may be busy when ctx ends, and no permit must be spent meanwhile.
 		defer context.AfterFunc(ctx, s.stop)()
-		go guard(func() { s.feed(items, c.Key) }, s.endFeeding)
-		for {
-			item := s.next()
-			if item == nil {
-				// A source that watches ctx can end before the calls' context has heard of it.
-				if err := ctx.Err(); err != nil {
-					yield(none, err)
-				}
-				return
-			}
-			if !yield(item.result, item.err) {
-				return
-			}
-		}
+		s.yieldAll(ctx, yield)
+		returned = true
 	}
 }
 
 // stream is one loop over MapStream.
 type stream[In, Out any] struct {
-	calls    scope
-	f        func(context.Context, In) (Out, error)
-	executor *Executor
-	queue    *Queue
-	// items carries the submitted items in order, until the feeder closes it.
-	items chan *streamItem[Out]
+	mapper[In, Out]
+	// items carries those that have been read, in order, until the feeder closes it. The loop has first, and the feeder last, unless they are nil.
+	items       chan *item[In, Out]
+	first, last *item[In, Out]
 	// sourceEnd carries nil, or the source's panic. abandoned is closed if the loop has ended without that.
 	sourceEnd chan error
 	abandoned chan struct{}
@@ -81,60 +70,44 @@ type stream[In, Out any] struct {
 	progress chan struct{}
 }
 
-type streamItem[Out any] struct {
-	index  int
-	handle Handle
-	// taken is set by whoever is first to give the item its outcome: its call, or a report. done is set once it has that.
-	taken, done atomic.Bool
-	key         string
-	result      Out
-	err         error
-}
-
-func newStream[In, Out any](ctx context.Context, items iter.Seq[In], f func(context.Context, In) (Out, error), c StreamConfig[In]) (s *stream[In, Out], err error) {
-	if f == nil || items == nil {
-		return nil, fmt.Errorf("%w argument: the function or the iterator is nil", pawl.ErrInvalid)
+func newStream[In, Out any](ctx context.Context, items iter.Seq[In], f func(context.Context, In) (Out, error), c StreamConfig[In]) (*stream[In, Out], error) {
+	if items == nil {
+		return nil, errNilIterator
 	}
-	if err := notNegative("StreamConfig", "Workers", c.Workers); err != nil {
+	s := &stream[In, Out]{sourceEnd: make(chan error), abandoned: make(chan struct{}), progress: make(chan struct{}, 1)}
+	s.config, s.f, s.ended = c, f, s.signal
+	if err := s.start(ctx, aheadPerWorker); err != nil {
 		return nil, err
 	}
-	workers := min(cmp.Or(c.Workers, runtime.GOMAXPROCS(0)), mostStreamWorkers)
-	// The feeder and the loop each hold one more.
-	s = &stream[In, Out]{f: f, items: make(chan *streamItem[Out], aheadPerWorker*workers-2), progress: make(chan struct{}, 1)}
-	s.sourceEnd, s.abandoned = make(chan error), make(chan struct{})
-	s.executor, err = New(Config{Workers: workers, OnError: s.fail})
-	if err != nil {
-		return nil, err
-	}
-	s.queue, err = s.executor.NewQueue(QueueConfig{Gate: c.Gate})
-	if err != nil {
-		return nil, err
-	}
-	s.calls.ctx, s.calls.end = context.WithCancel(ctx)
+	s.items = make(chan *item[In, Out], aheadPerWorker*s.config.Workers-2)
+	go guard(func() { s.feed(items) }, s.endFeeding)
 	return s, nil
 }
 
-func (s *stream[In, Out]) feed(items iter.Seq[In], key func(In) string) {
-	index := 0
+func (s *stream[In, Out]) signal(*item[In, Out]) {
+	select {
+	case s.progress <- struct{}{}:
+	default:
+	}
+}
+
+func (s *stream[In, Out]) feed(items iter.Seq[In]) {
+	ctx := s.calls.ctx
 	for in := range items {
-		if s.calls.ctx.Err() != nil {
-			return // The loop may have ended while the source waited.
+		it, err := s.submit(in)
+		s.last = it
+		if ctx.Err() != nil {
+			return
 		}
-		item := &streamItem[Out]{index: index}
-		index++
-		if key != nil {
-			item.key = key(in)
-		}
-		var err error
-		item.handle, err = s.queue.Submit(func(context.Context) error { s.call(item, in); return nil }, Tag(item), Key(item.key))
 		if err != nil {
-			return // The stream is ending.
+			s.fail(&TaskError{Tag: it, Err: err})
 		}
 		select {
-		case s.items <- item:
-		case <-s.calls.ctx.Done():
+		case s.items <- it:
+			s.last = nil
+		case <-ctx.Done():
 		}
-		if s.calls.ctx.Err() != nil {
+		if ctx.Err() != nil {
 			return
 		}
 	}
@@ -146,92 +119,71 @@ func (s *stream[In, Out]) endFeeding(interrupted error) {
 	case s.sourceEnd <- interrupted:
 	case <-s.abandoned:
 		s.executor.log.callbackFailed("the source of a stream that has ended", interrupted)
-	}
-}
-
-func (s *stream[In, Out]) call(item *streamItem[Out], in In) {
-	if !item.taken.CompareAndSwap(false, true) || s.calls.ctx.Err() != nil {
-		return
-	}
-	var failure error
-	guard(func() {
-		var result Out
-		result, failure = s.f(s.calls.ctx, in)
-		if failure == nil {
-			item.result = result
+		if s.last != nil && s.config.Unfinished == nil {
+			s.executor.log.write("executor: an item of a stream is lost", errLateItem)
 		}
-	}, func(interrupted error) { s.finish(item, cmp.Or(interrupted, failure)) })
+		s.handBack(s.last)
+	}
 }
 
-// guard calls f, and then after, with the error of a panic or Goexit if there was one.
-func guard(f func(), after func(interrupted error)) {
-	returned := false
-	defer func() {
-		if returned {
-			after(nil)
-		} else {
-			after(interruption(recover(), debug.Stack()))
+func (s *stream[In, Out]) yieldAll(ctx context.Context, yield func(Out, error) bool) {
+	for s.awaitFirst() {
+		it := s.first
+		s.first = nil
+		var err error
+		if it.failure != nil {
+			it.handle.Cancel() // After an error of the gate, the queue would ask again.
+			err = it.failure
 		}
-	}()
-	f()
-	returned = true
-}
-
-// fail is told of the gate's errors, and of the items that it can never admit.
-func (s *stream[In, Out]) fail(failure *TaskError) {
-	if item := failure.Tag.(*streamItem[Out]); item.taken.CompareAndSwap(false, true) {
-		s.finish(item, failure.Err)
+		if !yield(it.result, err) {
+			return
+		}
+	}
+	if err := ctx.Err(); err != nil { // A source that watches ctx can end before the calls' context has heard of it.
+		yield(*new(Out), err)
 	}
 }
 
-func (s *stream[In, Out]) finish(item *streamItem[Out], err error) {
-	if err != nil {
-		item.err = &TaskError{Key: item.key, Tag: item.index, Err: err}
-	}
-	item.done.Store(true)
-	select {
-	case s.progress <- struct{}{}:
-	default:
-	}
-}
-
-// next waits for the next item to be done. It returns nil at the end of the items or of the context.
-func (s *stream[In, Out]) next() (item *streamItem[Out]) {
+// awaitFirst reports whether the next item is done. It is false at the end of the items or of the context.
+func (s *stream[In, Out]) awaitFirst() bool {
 	ctx := s.calls.ctx
 	select {
-	case item = <-s.items:
+	case s.first = <-s.items:
 	case <-ctx.Done():
 	}
-	for item != nil && !item.done.Load() && ctx.Err() == nil {
+	for s.first != nil && !s.first.isDone.Load() && ctx.Err() == nil {
 		select {
 		case <-s.progress:
 		case <-ctx.Done():
 		}
 	}
-	if item == nil || ctx.Err() != nil {
-		return nil
-	}
-	if item.err != nil {
-		item.handle.Cancel() // After an error of the gate, the queue would ask again.
-	}
-	return item
+	return s.first != nil && ctx.Err() == nil
 }
 
-// stop returns when no call is running.
-func (s *stream[In, Out]) stop() {
-	s.calls.end()
-	_, _ = s.executor.Stop(context.Background()) // It fails only if its context ends.
-}
-
-// close passes on a panic of the source.
-func (s *stream[In, Out]) close() {
+// close passes on a panic of the source, unless that would hide one of the loop's body.
+func (s *stream[In, Out]) close(mayPanic bool) {
 	s.stop()
+	var last *item[In, Out]
+	var interrupted error
 	select {
-	case interrupted := <-s.sourceEnd:
-		if interrupted != nil {
-			panic(interrupted)
-		}
+	case interrupted = <-s.sourceEnd:
+		last = s.last
 	case <-time.After(sourcePatience):
-		close(s.abandoned)
+		defer close(s.abandoned)
+	}
+	s.handBack(s.first)
+	for len(s.items) > 0 {
+		s.handBack(<-s.items)
+	}
+	s.handBack(last)
+	if interrupted != nil && mayPanic {
+		panic(interrupted)
+	}
+	s.executor.log.callbackFailed("the source of a stream that has ended", interrupted)
+}
+
+func (s *stream[In, Out]) handBack(it *item[In, Out]) {
+	if it != nil && s.config.Unfinished != nil {
+		s.config.Unfinished(it.in, it.hasBegun)
 	}
 }

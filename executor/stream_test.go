@@ -176,3 +176,56 @@ func TestStreamKeepsNoResult(t *testing.T) {
 		}
 	}
 }
+
+func TestEachItemThatAStreamReadsIsYieldedOrHandedBack(t *testing.T) {
+	for _, leaves := range []bool{false, true} {
+		for _, given := range []int{5, 100} {
+			synctest.Test(t, func(t *testing.T) {
+				ctx, cancel := context.WithCancel(t.Context())
+				defer cancel()
+				input, seen := make(chan int, 101), make(chan int, 101)
+				for i := range given {
+					input <- i
+				}
+				source := func(yield func(int) bool) {
+					for more := true; more; {
+						more = yield(<-input)
+					}
+				}
+				for i, err := range executor.MapStream(ctx, source, func(_ context.Context, i int) (int, error) { return i, nil },
+					executor.StreamConfig[int]{Workers: 2, Unfinished: func(i int, begun bool) {
+						check.Equal(t, "begun", begun, i < given)
+						seen <- i
+					}}) {
+					if err != nil {
+						continue
+					}
+					seen <- i
+					synctest.Wait()
+					if i == 2 && leaves {
+						break
+					} else if i == 2 {
+						cancel()
+					}
+				}
+				input <- given
+				synctest.Wait()
+				check.Equal(t, "items seen and unread", len(seen)+len(input), given+1)
+				for i := range len(seen) {
+					check.Equal(t, "item", <-seen, i)
+				}
+			})
+		}
+	}
+}
+
+func TestPanicOfASourceHidesNoneOfTheLoop(t *testing.T) {
+	check.Equal(t, "the panic", check.Panic(func() {
+		for range executor.MapStream(t.Context(), func(yield func(time.Duration) bool) {
+			yield(0)
+			panic("source")
+		}, sleepFor, executor.StreamConfig[time.Duration]{}) {
+			panic("body")
+		}
+	}), "body")
+}

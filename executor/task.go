@@ -73,6 +73,8 @@ func (t *task) hasOwnSpec() bool {
 	return q == nil && t.spec != &plain || q != nil && t.spec != &q.plain
 }
 
+func (t *task) isOrdered() bool { return t.spec.queue != nil && t.spec.queue.ordered }
+
 // replay returns a function that stands for an ended task's error.
 func replay(err error) Task { return func(context.Context) error { return err } }
 

@@ -2,6 +2,7 @@ package executor
 
 import (
 	"context"
+	"errors"
 	"iter"
 	"runtime/debug"
 	"time"
@@ -40,8 +41,12 @@ type worker struct {
 	overloaded bool
 	// isExpress is set if further tasks may follow on the short path.
 	isExpress bool
-	cancel    context.CancelFunc
-	visit     visit
+	// cancel and values are nil unless the run has a Timeout, or Values.
+	cancel context.CancelFunc
+	values *withValues
+	// putBack is the wait that the run has asked for with PutBack, or negative.
+	putBack time.Duration
+	visit   visit
 	// standIn is the record of a running task that has none of its own. slot is that task's, and otherwise zero.
 	standIn task
 	slot    slot
@@ -189,6 +194,10 @@ func (w *worker) ran(err error) error {
 		w.cancel()
 		w.cancel = nil
 	}
+	if w.values != nil {
+		w.values.hasEnded.Store(true)
+		w.values = nil
+	}
 	w.outcome.Duration, w.outcome.Err = max(now-w.started, 0), err
 	if e.onRun == nil {
 		return w.judge(now)
@@ -206,12 +215,14 @@ func (w *worker) observed(err error) error {
 
 // judge asks a failed run's error whether and when to retry, and whether it is an overload. The error's methods are the user's code too.
 func (w *worker) judge(now time.Duration) error {
-	retry := w.task.spec.retry
-	if retry == nil && w.level == 0 || w.outcome.Err == nil {
+	w.putBack = -1
+	if w.outcome.Err == nil {
 		return w.settle(now)
 	}
 	w.next = (*worker).judged
-	if retry != nil {
+	if asked, ok := errors.AsType[putBackError](w.outcome.Err); ok {
+		w.putBack = max(asked.wait, 0)
+	} else if retry := w.task.spec.retry; retry != nil {
 		retry.consider(w.outcome.Err)
 	}
 	w.overloaded = w.level != 0 && isOverload(w.outcome.Err)
@@ -269,6 +280,9 @@ func (w *worker) afterReport(err error) {
 func (w *worker) reportedFailure(err error) error {
 	w.afterReport(err)
 	w.e.inOnError--
+	if w.task.isOrdered() {
+		w.task.untrack(true) // Only now does the next of its key go out, so that OnError can pause or cancel that.
+	}
 	return w.seek()
 }
 

@@ -193,7 +193,7 @@ func (x *mix) task(j *job) executor.Task {
 		subtask = awaited.handle
 	}
 	return func(ctx context.Context) error {
-		j.started.Store(true)
+		isFirst := !j.started.Swap(true)
 		if j.queue != nil {
 			defer x.enter(j)()
 		}
@@ -213,6 +213,10 @@ func (x *mix) task(j *job) executor.Task {
 			panic(errTask)
 		case 2:
 			runtime.Goexit()
+		case 3:
+			if isFirst {
+				return executor.PutBack(patience)
+			}
 		}
 		j.successes.Add(1)
 		return nil
@@ -305,16 +309,22 @@ func (x *mix) finish() {
 	if len(x.jobs)%3 == 0 {
 		givenUp = x.stop(ctx)
 	}
-	_ = x.executor.Shutdown(ctx)
-	check.Is(x.t, x.executor.Shutdown(x.t.Context()), nil)
+	hasDropped, anyDropped := errors.Is(x.executor.Shutdown(ctx), executor.ErrClosed), false
+	if err := x.executor.Shutdown(x.t.Context()); err != nil { // A task that was still running has failed with attempts left.
+		check.Is(x.t, ctx.Err(), context.DeadlineExceeded)
+		check.Is(x.t, err, executor.ErrClosed)
+	}
 	var successes, reports, cancels int64
 	for _, j := range x.jobs {
 		result := j.handle.Wait(x.t.Context())
+		anyDropped = anyDropped || !j.periodic && errors.Is(result, executor.ErrClosed)
 		switch {
 		case errors.Is(result, executor.ErrCancelled) && !j.cancelled:
 			j.cancelled = true
 			x.cancelledByKey--
 		case result == nil || j.cancelled:
+		case j.periodic && errors.Is(result, executor.ErrClosed):
+			j.cancelled = true
 		case givenUp[j] || j.bare && givenUp[nil] && errors.Is(result, executor.ErrClosed) && j.started.Load():
 			j.reports.Add(1)
 		case j.bare:
@@ -330,6 +340,9 @@ func (x *mix) finish() {
 		if endings < 1 || endings > 1 && !j.periodic {
 			x.t.Fatalf("a task ended %d times: %+v", endings, j)
 		}
+	}
+	if len(x.jobs)%3 != 0 && ctx.Err() == nil {
+		check.Equal(x.t, "Shutdown tells of a drop", hasDropped, anyDropped)
 	}
 	check.Same(x.t, "untagged reports and cancellations that no handle explains", []int{int(x.untagged.Load()), x.cancelledByKey}, 0, 0)
 	s := x.executor.Stats()

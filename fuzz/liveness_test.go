@@ -329,5 +329,5 @@ func (c *crowd) finish() {
 	for _, r := range c.requests {
 		r.cancel()
 	}
-	check.Is(c.t, c.executor.Shutdown(c.t.Context()), nil)
+	check.Must(c.executor.Stop(c.t.Context()))
 }

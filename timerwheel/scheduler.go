@@ -4,7 +4,10 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"runtime"
+	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 	"unsafe"
 
@@ -49,9 +52,9 @@ type Scheduler struct {
 type wheelShard struct {
 	mu     sync.Mutex
 	clock  *wheel.Clock
-	last   serial
+	last   stamp
 	limit  int
-	driver wheel.Driver[entry[func()]]
+	driver wheel.Driver[func(), atomic.Uint64]
 	_      cacheline.Pad
 }
 
@@ -75,7 +78,7 @@ func NewScheduler(c Config) (*Scheduler, error) {
 		sh.clock, sh.limit = clock, left/(len(s.shards)-i)
 		left -= sh.limit
 		sh.driver.Init(clock, &sh.mu, sh.fire)
-		sh.driver.Prefetch = prefetchClosure
+		sh.driver.Prefetch, sh.driver.Postponed = prefetchClosure, postponed
 	}
 	return s, nil
 }
@@ -106,10 +109,11 @@ func (s *Scheduler) AfterFunc(d time.Duration, f func()) (Timer, error) {
 			return Timer{}, ErrClosed
 		}
 		if sh.driver.Len() < sh.limit {
-			sh.last++
-			h := Handle{sh.last, sh.driver.Schedule(now, at, entry[func()]{f, sh.last})}
+			sh.last = sh.last.nextSerial()
+			t := Timer{sh, sh.last, sh.driver.Schedule(now, at, f)}
+			t.setStamp(d)
 			sh.mu.Unlock()
-			return Timer{sh, h}, nil
+			return t, nil
 		}
 		sh.mu.Unlock()
 		i = (i + 1) % count
@@ -122,16 +126,16 @@ func (s *Scheduler) AfterFunc(d time.Duration, f func()) (Timer, error) {
 }
 
 // prefetchClosure relies on a function value being a pointer to its closure, which has gone cold while the timer waited.
-func prefetchClosure(e entry[func()]) {
+func prefetchClosure(f func()) {
 	const likelyWords = 4
-	vector.Prefetch(*(*unsafe.Pointer)(unsafe.Pointer(&e.value)), likelyWords)
+	vector.Prefetch(*(*unsafe.Pointer)(unsafe.Pointer(&f)), likelyWords)
 }
 
 // fire runs a callback without the lock. The timer has left the wheel by then, which is the instant from which Stop is false.
-func (sh *wheelShard) fire(due entry[func()]) {
+func (sh *wheelShard) fire(callback func()) {
 	sh.mu.Unlock()
 	defer sh.mu.Lock()
-	due.value()
+	callback()
 }
 
 // Len returns the number of pending timers.
@@ -146,7 +150,7 @@ func (s *Scheduler) Len() (total int) {
 }
 
 // Close discards the pending timers, which become stale, and waits for running callbacks.
-// It may be repeated. A callback must not call it.
+// It may be repeated. Called from a callback, it does not wait.
 func (s *Scheduler) Close() {
 	for i := range s.shards {
 		sh := &s.shards[i]
@@ -154,15 +158,57 @@ func (s *Scheduler) Close() {
 		sh.driver.Stop()
 		sh.mu.Unlock()
 	}
+	if isInCallback() {
+		return
+	}
 	for i := range s.shards {
 		s.shards[i].driver.Wait()
+	}
+}
+
+// isInCallback reports whether the caller runs under wheelShard.fire. A goroutine has no identity, so only its stack can tell.
+func isInCallback() bool {
+	var stack [64]uintptr
+	for skip := 0; ; skip += len(stack) {
+		count := runtime.Callers(skip, stack[:])
+		for frames, more := runtime.CallersFrames(stack[:count]), count > 0; more; {
+			var frame runtime.Frame
+			frame, more = frames.Next()
+			if strings.HasSuffix(frame.Function, "/timerwheel.(*wheelShard).fire") {
+				return true
+			}
+		}
+		if count < len(stack) {
+			return false
+		}
 	}
 }
 
 // Timer names one call of [Scheduler.AfterFunc]. It is a small value, and a zero or stale one is harmless.
 type Timer struct {
 	shard  *wheelShard
-	handle Handle
+	serial stamp
+	index  wheel.Index
+}
+
+// isPending needs the shard's lock, under which a timer cannot end.
+func (t Timer) isPending() bool {
+	word := t.shard.driver.Side(t.index)
+	return word != nil && stamp(word.Load()).serial() == t.serial
+}
+
+// isNear reports whether a stamp can hold a deadline so far ahead. With a short tick, a wheel could fall behind by more than it counts.
+func (sh *wheelShard) isNear(d time.Duration) bool {
+	return sh.clock.Tick >= time.Millisecond/2 && d > 0 && d/nearTicks < sh.clock.Tick
+}
+
+// setStamp is for a timer that has just been filed, d ahead. It needs the shard's lock.
+func (t Timer) setStamp(d time.Duration) {
+	s := t.serial
+	if t.shard.isNear(d) {
+		s |= isNear | stamp(t.shard.driver.Deadline(t.index))&deadlineMask
+	}
+	t.shard.driver.Side(t.index).Store(uint64(s))
 }
 
 // Stop reports whether this call kept the function from running. If so, the function is released at once.
@@ -172,25 +218,31 @@ func (t Timer) Stop() bool {
 		return false
 	}
 	sh.mu.Lock()
-	ok := pending(&sh.driver.Wheel, t.handle)
+	ok := t.isPending()
 	if ok {
-		sh.driver.Remove(t.handle.index)
+		sh.driver.Side(t.index).Store(0)
+		sh.driver.Remove(t.index)
 	}
 	sh.mu.Unlock()
 	return ok
 }
 
 // Reschedule moves the deadline to d from now. It reports false if the timer had fired or been stopped, and then it stays so.
+// With a Tick of half a millisecond or more, to move it later takes no lock.
 func (t Timer) Reschedule(d time.Duration) bool {
 	sh := t.shard
 	if sh == nil {
 		return false
 	}
 	now, at := sh.clock.After(d)
+	if sh.isNear(d) && pushBack(sh.driver.Side(t.index), t.serial, sh.clock.TickOf(at)) {
+		return true
+	}
 	sh.mu.Lock()
-	ok := pending(&sh.driver.Wheel, t.handle)
+	ok := t.isPending()
 	if ok {
-		sh.driver.Reschedule(t.handle.index, now, at)
+		sh.driver.Reschedule(t.index, now, at)
+		t.setStamp(d)
 	}
 	sh.mu.Unlock()
 	return ok

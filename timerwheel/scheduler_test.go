@@ -249,3 +249,34 @@ func TestMemoryIsSmallAndComesBack(t *testing.T) {
 	runtime.KeepAlive(timer)
 	runtime.KeepAlive(timers)
 }
+
+func TestTimerThatIsPushedBackFiresOnceAtItsLastDeadline(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := check.Must(timerwheel.NewScheduler(timerwheel.Config{Shards: 1}))
+		defer s.Close()
+		start, fired := time.Now(), make(chan time.Duration, 2)
+		note := func() { fired <- time.Since(start) }
+		timer := check.Must(s.AfterFunc(time.Second, note))
+		for _, d := range []time.Duration{time.Second, time.Hour, 1000 * time.Hour, 2 * time.Second, 3 * time.Second} {
+			time.Sleep(900 * time.Millisecond)
+			check.Equal(t, "pending", timer.Reschedule(d), true)
+		}
+		check.Equal(t, "fired at", <-fired, 7500*time.Millisecond)
+		check.Must(s.AfterFunc(time.Second, note)) // It has the same node.
+		check.Equal(t, "a stale one", timer.Reschedule(time.Minute), false)
+		check.Equal(t, "its successor fired at", <-fired, 8500*time.Millisecond)
+	})
+}
+
+func TestCallbackCanCloseItsScheduler(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s, closed := check.Must(timerwheel.NewScheduler(timerwheel.Config{})), make(chan bool)
+		later := check.Must(s.AfterFunc(time.Hour, func() {}))
+		check.Must(s.AfterFunc(time.Second, func() {
+			s.Close()
+			closed <- later.Reschedule(2 * time.Hour)
+		}))
+		check.Equal(t, "a timer is left", <-closed, false)
+		s.Close()
+	})
+}

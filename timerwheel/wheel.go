@@ -15,7 +15,7 @@ const Never int64 = wheel.Never
 // It has no clock, lock or goroutine, and is not safe for concurrent use.
 // The zero Wheel is empty and at tick 0. It must not be copied after first use.
 type Wheel[T any] struct {
-	core wheel.Wheel[entry[T]]
+	core wheel.Wheel[entry[T], struct{}]
 	last serial
 }
 
@@ -33,7 +33,7 @@ type Handle struct {
 	index  wheel.Index
 }
 
-func pending[T any](w *wheel.Wheel[entry[T]], h Handle) bool {
+func pending[T any](w *wheel.Wheel[entry[T], struct{}], h Handle) bool {
 	return h.serial != 0 && w.Value(h.index).serial == h.serial
 }
 

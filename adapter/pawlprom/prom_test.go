@@ -184,7 +184,7 @@ func TestTasksAreCounted(t *testing.T) {
 			`pawl_queue_running_tasks{queue="q"}`:                                    1,
 			`pawl_queue_lateness_seconds_count{queue="q"}`:                           1,
 		})
-		check.Is(t, e.Shutdown(t.Context()), nil)
+		check.Must(e.Stop(t.Context()))
 		has(t, scrape(metrics), map[string]float64{`pawl_queue_ended_tasks_total{outcome="dropped", queue="q"}`: 1})
 	})
 }

@@ -32,7 +32,7 @@ func TestQueueOfLargeCostsGetsTurnsAmongNodes(t *testing.T) {
 			time.Sleep(103 * ms)
 		}
 		time.Sleep(30 * time.Second)
-		check.Is(t, e.Shutdown(t.Context()), nil)
+		check.Must(e.Stop(t.Context()))
 		small, medium, large := sent[0].Load(), sent[1].Load(), sent[2].Load()
 		t.Logf("the nodes sent %d, %d and %d tasks, of %d tokens", small, medium, large, tokens.Load())
 		if min(small, medium, large) < 25 || tokens.Load() < 29_500 {

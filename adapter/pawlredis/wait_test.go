@@ -38,7 +38,7 @@ func TestOverloadWastesNoPermitOnRedis(t *testing.T) {
 			}
 			stop()
 			callers.Wait()
-			check.Is(t, e.Shutdown(t.Context()), nil)
+			check.Must(e.Stop(t.Context()))
 			if g, q := goroutines.Load(), tasks.Load(); g+q != want || min(g, q) < want/3 || b.asked > 3*want {
 				t.Errorf("%s: %d goroutines and %d tasks were served on %d questions, want %d in all", text, g, q, b.asked, want)
 			}

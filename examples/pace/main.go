@@ -49,7 +49,7 @@ func pace(policy pawl.Policy, tasks uint) error {
 	}
 	fmt.Printf("submitted %d tasks in %v, paced at %v\n", tasks, time.Since(start).Round(time.Millisecond), policy)
 
-	progress, err := e.Every(time.Second, func(context.Context) error {
+	_, err = e.Every(time.Second, func(context.Context) error {
 		var memory runtime.MemStats
 		runtime.ReadMemStats(&memory)
 		stats := queue.Stats()
@@ -67,8 +67,7 @@ func pace(policy pawl.Policy, tasks uint) error {
 		fmt.Println("interrupted: dropping the tasks that still wait")
 	}
 	elapsed := time.Since(start)
-	progress.Cancel()
-	if err := e.Shutdown(context.Background()); err != nil {
+	if _, err := e.Stop(context.Background()); err != nil {
 		return err
 	}
 	stats := queue.Stats()

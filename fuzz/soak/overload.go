@@ -73,7 +73,7 @@ func flood(ctx context.Context, name string, gate pawl.Gate, broken func(string,
 	}
 	least := leastUsed * overloadRate * time.Since(start).Seconds()
 	callers.Wait()
-	check.Must(0, e.Shutdown(context.Background()))
+	check.Must(e.Stop(context.Background()))
 	used, possible := float64(byGoroutines.Load()+byTasks.Load()), overloadBurst+overloadRate*time.Since(start).Seconds()
 	if used > possible || used < least || byGoroutines.Load() == 0 || byTasks.Load() == 0 {
 		broken("under overload, %s gave goroutines %d tokens and tasks %d, of %.0f", name, byGoroutines.Load(), byTasks.Load(), possible)

@@ -46,7 +46,7 @@ func Find(zone string, unit time.Duration) (ID, error) {
 	if id, ok := known.ids[key]; ok {
 		return id, nil
 	}
-	location := load(name)
+	location := Load(name)
 	if location == nil || len(known.ids)+1 == most {
 		return 0, fmt.Errorf(`the time zone %.60q is not in this machine's database, want a name such as "Europe/Berlin" or "UTC"`, zone)
 	}
@@ -66,8 +66,8 @@ var (
 	oddWords = strings.Fields(`au es of US GB GMT UTC UCT IN ACT NSW LHI McMurdo DumontDUrville ComodRivadavia DeNoronha EasterIsland BajaNorte BajaSur`)
 )
 
-// load tries the database's own spellings first, so that a zone has one name however it was typed.
-func load(name string) *time.Location {
+// Load returns the zone of a name in any case, or nil. It tries the database's own spellings first, so that a zone has one name however it was typed.
+func Load(name string) *time.Location {
 	lower := strings.ToLower(name)
 	if !namePattern.MatchString(name) {
 		return nil

@@ -177,7 +177,7 @@ func play(t *testing.T, test func(*scene)) {
 			stop()
 			s.running.Wait()
 			for _, e := range s.executors {
-				check.Is(t, e.Shutdown(context.Background()), nil)
+				check.Must(e.Stop(context.Background()))
 			}
 		}()
 		test(s)

@@ -50,6 +50,9 @@ func (c *Clock) After(d time.Duration) (now, at time.Duration) {
 	return now, tick.Add(late, d)
 }
 
+// TickOf rounds a time up: a timer may be late, never early.
+func (c *Clock) TickOf(at time.Duration) int64 { return int64((at-1)/c.Tick) + 1 }
+
 // Passed reports whether the time at has surely come. recent is a reading of the fast clock, which a slew can put ahead.
 func (c *Clock) Passed(at, recent time.Duration) bool {
 	return at <= recent && (at <= recent-clock.SlewError || at <= c.Now())
@@ -59,8 +62,8 @@ func (c *Clock) Passed(at, recent time.Duration) bool {
 // Removing a timer leaves that one set, so a wheel that has been emptied wakes once more at most.
 //
 // The owner's lock guards every method but Wait.
-type Driver[T any] struct {
-	Wheel[T]
+type Driver[T, S any] struct {
+	Wheel[T, S]
 	// Prefetch, if set, is shown values shortly before they fire, so that what they point to can be on its way from memory.
 	Prefetch func(T)
 
@@ -80,25 +83,25 @@ type Driver[T any] struct {
 }
 
 // Init prepares the driver. It will call fire with the lock held, which fire may release for a while.
-func (d *Driver[T]) Init(clock *Clock, lock sync.Locker, fire func(T)) {
+func (d *Driver[T, S]) Init(clock *Clock, lock sync.Locker, fire func(T)) {
 	d.clock, d.lock, d.fire, d.wakeAt = clock, lock, fire, Never
 }
 
 // Schedule arms a timer for the time at. It must not be called after Stop.
-func (d *Driver[T]) Schedule(now, at time.Duration, value T) Index {
+func (d *Driver[T, S]) Schedule(now, at time.Duration, value T) Index {
 	i := d.Add(d.deadline(now, at), value)
 	d.wakeBy(d.next)
 	return i
 }
 
 // Reschedule moves a pending timer to the time at.
-func (d *Driver[T]) Reschedule(i Index, now, at time.Duration) {
+func (d *Driver[T, S]) Reschedule(i Index, now, at time.Duration) {
 	d.Move(i, d.deadline(now, at))
 	d.wakeBy(d.next)
 }
 
 // deadline converts a time to a tick. It also brings an idle wheel up to now, so that a near timer lands in a low level.
-func (d *Driver[T]) deadline(now, at time.Duration) int64 {
+func (d *Driver[T, S]) deadline(now, at time.Duration) int64 {
 	if now >= d.tickEnd {
 		current := now / d.clock.Tick
 		d.tickEnd = (current + 1) * d.clock.Tick
@@ -110,21 +113,24 @@ func (d *Driver[T]) deadline(now, at time.Duration) int64 {
 	if d.clock.Passed(at, now) {
 		return int64(now / d.clock.Tick)
 	}
-	return int64((at-1)/d.clock.Tick) + 1 // Round up: a timer may be late, never early.
+	return d.clock.TickOf(at)
 }
 
+// Deadline returns the tick of a pending timer.
+func (d *Driver[T, S]) Deadline(i Index) int64 { return d.node(i).deadline }
+
 // Due reports whether the wheel has work at now.
-func (d *Driver[T]) Due(now time.Duration) bool { return d.len > 0 && d.timeOf(d.next) <= now }
+func (d *Driver[T, S]) Due(now time.Duration) bool { return d.len > 0 && d.timeOf(d.next) <= now }
 
 // Reached returns the time up to which the wheel has turned.
-func (d *Driver[T]) Reached() time.Duration { return d.timeOf(d.now) }
+func (d *Driver[T, S]) Reached() time.Duration { return d.timeOf(d.now) }
 
-func (d *Driver[T]) timeOf(ticks int64) time.Duration {
+func (d *Driver[T, S]) timeOf(ticks int64) time.Duration {
 	return time.Duration(tick.Mul(uint64(ticks), uint64(d.clock.Tick)))
 }
 
 // Turn does one bounded step of the work that is due at now, an exact reading. It reports whether the wheel is still behind now.
-func (d *Driver[T]) Turn(now time.Duration) (behind bool) {
+func (d *Driver[T, S]) Turn(now time.Duration) (behind bool) {
 	current := int64(now / d.clock.Tick)
 	for i := range batch {
 		value, ok := d.Advance(current)
@@ -139,13 +145,13 @@ func (d *Driver[T]) Turn(now time.Duration) (behind bool) {
 	return true
 }
 
-func (d *Driver[T]) wakeBy(next int64) {
+func (d *Driver[T, S]) wakeBy(next int64) {
 	if next < d.wakeAt {
 		d.arm(next)
 	}
 }
 
-func (d *Driver[T]) arm(next int64) {
+func (d *Driver[T, S]) arm(next int64) {
 	d.wakeAt = next
 	wait := d.timeOf(next) - d.clock.Now()
 	d.wakeUps.Add(1)
@@ -157,14 +163,14 @@ func (d *Driver[T]) arm(next int64) {
 	d.alarm.Set(wait)
 }
 
-func (d *Driver[T]) disarm() {
+func (d *Driver[T, S]) disarm() {
 	if d.timer != nil && d.timer.Stop() {
 		d.wakeUps.Done()
 	}
 	d.alarm.Release()
 }
 
-func (d *Driver[T]) run() {
+func (d *Driver[T, S]) run() {
 	defer d.wakeUps.Done()
 	d.lock.Lock()
 	defer d.lock.Unlock()
@@ -188,7 +194,7 @@ func (d *Driver[T]) run() {
 	}
 }
 
-func (d *Driver[T]) sleep() {
+func (d *Driver[T, S]) sleep() {
 	switch {
 	case d.stopped:
 	case d.len == 0:
@@ -200,13 +206,14 @@ func (d *Driver[T]) sleep() {
 }
 
 // Stop discards the pending timers, and ends all wake-ups but those already under way. It may be repeated.
-func (d *Driver[T]) Stop() {
-	d.Wheel, d.stopped, d.wakeAt = Wheel[T]{}, true, awake
+func (d *Driver[T, S]) Stop() {
+	d.empty(nil)
+	d.slots, d.occupied, d.stopped, d.wakeAt = nil, [2 * levels]uint64{}, true, awake
 	d.disarm()
 }
 
 // Stopped reports whether Stop has been called.
-func (d *Driver[T]) Stopped() bool { return d.stopped }
+func (d *Driver[T, S]) Stopped() bool { return d.stopped }
 
 // Wait returns when no goroutine of a stopped driver is left. The caller must not hold the lock.
-func (d *Driver[T]) Wait() { d.wakeUps.Wait() }
+func (d *Driver[T, S]) Wait() { d.wakeUps.Wait() }

@@ -38,13 +38,16 @@ const (
 	batch = 256
 )
 
-// Wheel holds values until their deadlines. The zero Wheel is empty, at tick 0.
-type Wheel[T any] struct {
+// Wheel holds values until their deadlines. The zero Wheel is empty, at tick 0. S is what its owner keeps in each node besides.
+type Wheel[T, S any] struct {
+	// Postponed, if set, is asked about each timer that is due. If it returns a later deadline, the timer is moved there.
+	Postponed func(side *S, deadline int64) int64
+
 	// now never passes the start of an occupied slot.
 	now int64
 	// next is no later than the first tick at which a timer is due or a slot can be spread.
 	next int64
-	arena[T]
+	arena[T, S]
 	// slots holds the head of each slot's list, level after level. A level is added when first used.
 	slots []link
 	// occupied has a bit for each of slots, so a word for each lap.
@@ -54,10 +57,10 @@ type Wheel[T any] struct {
 }
 
 // Len returns the number of pending timers.
-func (w *Wheel[T]) Len() int { return w.len }
+func (w *Wheel[T, S]) Len() int { return w.len }
 
 // Next returns a tick before which Advance has nothing to do, or Never.
-func (w *Wheel[T]) Next() int64 {
+func (w *Wheel[T, S]) Next() int64 {
 	if w.len == 0 {
 		return Never
 	}
@@ -65,7 +68,7 @@ func (w *Wheel[T]) Next() int64 {
 }
 
 // Add arms a timer. A deadline that has passed counts as the wheel's current tick. Len must be below MaxLen.
-func (w *Wheel[T]) Add(deadline int64, value T) Index {
+func (w *Wheel[T, S]) Add(deadline int64, value T) Index {
 	w.next = w.Next()
 	i, n := w.alloc()
 	n.deadline, n.value = max(deadline, w.now), value
@@ -74,7 +77,7 @@ func (w *Wheel[T]) Add(deadline int64, value T) Index {
 }
 
 // Value returns what i holds now, or the zero value. It accepts a stale Index.
-func (w *Wheel[T]) Value(i Index) (value T) {
+func (w *Wheel[T, S]) Value(i Index) (value T) {
 	if n := w.find(i); n != nil {
 		return n.value
 	}
@@ -82,7 +85,7 @@ func (w *Wheel[T]) Value(i Index) (value T) {
 }
 
 // Remove disarms a pending timer and returns its value.
-func (w *Wheel[T]) Remove(i Index) T {
+func (w *Wheel[T, S]) Remove(i Index) T {
 	n := w.node(i)
 	value := n.value
 	w.unlink(n)
@@ -91,7 +94,7 @@ func (w *Wheel[T]) Remove(i Index) T {
 }
 
 // Move gives a pending timer a new deadline.
-func (w *Wheel[T]) Move(i Index, deadline int64) {
+func (w *Wheel[T, S]) Move(i Index, deadline int64) {
 	n := w.node(i)
 	w.unlink(n)
 	n.deadline = max(deadline, w.now)
@@ -99,7 +102,7 @@ func (w *Wheel[T]) Move(i Index, deadline int64) {
 }
 
 // Drain removes every timer, and passes each value to visit, which must not add any.
-func (w *Wheel[T]) Drain(visit func(T)) {
+func (w *Wheel[T, S]) Drain(visit func(T)) {
 	for slot := range Index(len(w.slots)) {
 		for w.slots[slot].next != slot {
 			visit(w.Remove(w.slots[slot].next))
@@ -107,13 +110,34 @@ func (w *Wheel[T]) Drain(visit func(T)) {
 	}
 }
 
+// Select returns the values of the chosen timers.
+func (w *Wheel[T, S]) Select(chosen func(T) bool) (values []T) {
+	for slot := range Index(len(w.slots)) {
+		for i := w.slots[slot].next; i != slot; i = w.node(i).next {
+			if value := w.node(i).value; chosen(value) {
+				values = append(values, value)
+			}
+		}
+	}
+	return values
+}
+
 // Advance removes and returns the earliest timer that is due at now. It moves at most a batch of timers,
 // so when it returns none, it is done only if Next is after now.
-func (w *Wheel[T]) Advance(now int64) (value T, ok bool) {
+func (w *Wheel[T, S]) Advance(now int64) (value T, ok bool) {
 	now = min(max(now, w.now), Never-1)
 	for budget := batch; now >= w.Next(); {
 		if slot := Index(w.now % levelSlots); w.slots[slot].next != slot {
-			return w.Remove(w.slots[slot].next), true
+			i := w.slots[slot].next
+			n, later := w.node(i), int64(0)
+			if w.Postponed != nil {
+				later = w.Postponed(&n.side, n.deadline)
+			}
+			if later <= n.deadline {
+				return w.Remove(i), true
+			}
+			w.Move(i, later)
+			budget = max(budget-1, 0)
 		}
 		if budget == 0 {
 			return value, false
@@ -127,7 +151,7 @@ func (w *Wheel[T]) Advance(now int64) (value T, ok bool) {
 }
 
 // step moves the wheel as far toward now as it may go, and returns the slot that needs work there. If none does, it renews next.
-func (w *Wheel[T]) step(now int64) (slot Index, ok bool) {
+func (w *Wheel[T, S]) step(now int64) (slot Index, ok bool) {
 	var first, early Index
 	start, next := int64(Never), int64(Never)
 	for level := range uint(len(w.slots) / levelSlots) {
@@ -154,7 +178,7 @@ func (w *Wheel[T]) step(now int64) (slot Index, ok bool) {
 }
 
 // firstOccupied returns the position of a level's earliest slot: its start, in that level's spans.
-func (w *Wheel[T]) firstOccupied(level uint) (position int64, found bool) {
+func (w *Wheel[T, S]) firstOccupied(level uint) (position int64, found bool) {
 	lap := w.now >> (level * lapBits) >> lapBits
 	for _, lap := range [...]int64{lap, lap + 1} {
 		if word := w.occupied[2*level+uint(lap&1)]; word != 0 {
@@ -174,7 +198,7 @@ func readyAt(level uint, position int64) int64 {
 }
 
 // spread moves up to limit timers of a slot to lower levels, and returns how many it moved.
-func (w *Wheel[T]) spread(slot Index, limit int) (moved int) {
+func (w *Wheel[T, S]) spread(slot Index, limit int) (moved int) {
 	for ; moved < limit && w.slots[slot].next != slot; moved++ {
 		i := w.slots[slot].next
 		n := w.node(i)
@@ -187,7 +211,7 @@ func (w *Wheel[T]) spread(slot Index, limit int) (moved int) {
 
 // advanceScout brings one more of a slot's nodes into the cache. Each step along a list is a miss to memory that waits for
 // the one before, so a second walk, from the other end, costs no time, and spares the first walk half of its misses.
-func (w *Wheel[T]) advanceScout(slot Index) {
+func (w *Wheel[T, S]) advanceScout(slot Index) {
 	if n := w.find(w.scout); n != nil {
 		w.scout = n.prev
 	} else {
@@ -196,7 +220,7 @@ func (w *Wheel[T]) advanceScout(slot Index) {
 }
 
 // preview shows visit up to a batch of the current tick's timers from each end of their list, which brings them into the cache.
-func (w *Wheel[T]) preview(visit func(T)) {
+func (w *Wheel[T, S]) preview(visit func(T)) {
 	ends := w.slots[w.now%levelSlots]
 	for range batch {
 		if ends.next < firstNode {
@@ -213,7 +237,7 @@ func (w *Wheel[T]) preview(visit func(T)) {
 }
 
 // place links a node into the lowest level whose two laps reach its deadline.
-func (w *Wheel[T]) place(i Index, n *node[T]) {
+func (w *Wheel[T, S]) place(i Index, n *node[T, S]) {
 	level := uint(bits.Len64(uint64(n.deadline-w.now)|1)-1) / lapBits
 	if shift := level * lapBits; level > 0 && n.deadline>>shift-w.now>>shift <= 1 {
 		level--
@@ -230,7 +254,7 @@ func (w *Wheel[T]) place(i Index, n *node[T]) {
 	w.next = min(w.next, readyAt(level, position))
 }
 
-func (w *Wheel[T]) addLevel() {
+func (w *Wheel[T, S]) addLevel() {
 	first := Index(len(w.slots))
 	w.slots = append(w.slots, make([]link, levelSlots)...)
 	for slot := first; slot < first+levelSlots; slot++ {
@@ -238,14 +262,14 @@ func (w *Wheel[T]) addLevel() {
 	}
 }
 
-func (w *Wheel[T]) unlink(n *node[T]) {
+func (w *Wheel[T, S]) unlink(n *node[T, S]) {
 	w.link(n.prev).next, w.link(n.next).prev = n.next, n.prev
 	if slot := n.next; slot == n.prev { // Only the slot's head is left.
 		w.occupied[slot/lapSlots] &^= 1 << (slot % lapSlots)
 	}
 }
 
-func (w *Wheel[T]) link(i Index) *link {
+func (w *Wheel[T, S]) link(i Index) *link {
 	if i < firstNode {
 		return &w.slots[i]
 	}

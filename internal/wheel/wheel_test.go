@@ -11,7 +11,7 @@ import (
 
 func TestBigSlotIsSpreadAheadInBoundedSteps(t *testing.T) {
 	const count, deadline = 100 * batch, 3 * lapSlots * lapSlots
-	var w Wheel[int]
+	var w Wheel[int, struct{}]
 	for i := range count {
 		w.Add(deadline, i)
 	}
@@ -46,18 +46,18 @@ func (l *countingLock) Lock() {
 }
 
 func TestDriverSleepsUntilItHasWork(t *testing.T) {
-	for want, arm := range map[int]func(*Driver[int]){
-		0: func(*Driver[int]) {},
-		1: func(d *Driver[int]) {
+	for want, arm := range map[int]func(*Driver[int, struct{}]){
+		0: func(*Driver[int, struct{}]) {},
+		1: func(d *Driver[int, struct{}]) {
 			i := d.Schedule(0, time.Hour, 0)
 			d.Reschedule(i, 0, 50*time.Millisecond)
 			d.Remove(i)
 		},
-		4: func(d *Driver[int]) { d.Schedule(0, time.Hour, 0) },
+		4: func(d *Driver[int, struct{}]) { d.Schedule(0, time.Hour, 0) },
 	} {
 		synctest.Test(t, func(t *testing.T) {
 			var lock countingLock
-			var d Driver[int]
+			var d Driver[int, struct{}]
 			d.Init(check.Must(NewClock(0)), &lock, func(int) {})
 			lock.Mutex.Lock()
 			arm(&d)
@@ -72,7 +72,7 @@ func TestDriverSleepsUntilItHasWork(t *testing.T) {
 func TestStaleReadingLosesNoTimer(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		var lock sync.Mutex
-		var d Driver[int]
+		var d Driver[int, struct{}]
 		var fired []int
 		d.Init(check.Must(NewClock(0)), &lock, func(value int) {
 			fired = append(fired, value)

@@ -118,6 +118,8 @@ var sections = []section{
 		{"With 1,000", "ArmAndStop/pending=1000", "pawl", perOp, false, ""},
 		{"Reschedule, with 1 pending", "Reschedule/pending=1", "pawl", perOp, false, ""},
 		{"With 1,000", "Reschedule/pending=1000", "pawl", perOp, false, ""},
+		{"Pushing back each of 1,000 timers in turn", "PushBack/timers=1000", "pawl", perOp, false, ""},
+		{"Each of a million", "PushBack/timers=1000000", "pawl", perOp, false, ""},
 		{"Median lateness of a lone timer of 2 ms", "LoneTimer", "pawl", "p50-sec", false, ""},
 	}},
 	{"Tasks", []row{
