@@ -58,6 +58,9 @@ func runOnRedis(command string, args []string, s streams) error {
 	if err != nil {
 		return usageError{err}
 	}
+	if err := aimAt(config.Limits, limits, request); err != nil {
+		return usageError{err}
+	}
 	logging.Disable() // The error of the call says it once.
 	client, err := connect(*address, *isCluster)
 	if err != nil {
@@ -89,6 +92,25 @@ func runOnRedis(command string, args []string, s streams) error {
 	return writeOutcomes(s.out, outcomes)
 }
 
+// aimAt has the named limits apply whatever their conditions, so that they are shown. It refuses a request that lacks a part of their keys:
+// another key than the customer's would be reset.
+func aimAt(limits []rules.Limit, names []string, request rules.Attributes) error {
+	for i := range limits {
+		l := &limits[i]
+		if !slices.ContainsFunc(names, func(name string) bool { return strings.TrimSpace(name) == l.Name }) {
+			continue
+		}
+		l.When, l.Unless = nil, nil
+		keyAlone := rules.Config{Limits: []rules.Limit{{Name: l.Name, Key: l.Key, Policy: l.Policy, InFlight: l.InFlight}}}
+		for _, name := range keyAlone.Attributes() {
+			if _, isGiven := request[name]; !isGiven {
+				return fmt.Errorf("the key of the limit %q needs %s=VALUE, or %[2]s= for the requests that lack it", l.Name, name)
+			}
+		}
+	}
+	return nil
+}
+
 // reset leaves out the limits that the request shares with others for want of a key, unless they are named.
 // One slip would otherwise reset a limit for everybody.
 func reset(ctx context.Context, set *rules.Set, request rules.Attributes, outcomes []rules.Outcome, limits []string) error {
@@ -100,7 +122,7 @@ func reset(ctx context.Context, set *rules.Set, request rules.Attributes, outcom
 		}
 	}
 	if limits == nil {
-		return errors.New("the request has no key of its own at any limit: give its attributes, or name a shared limit with -limit")
+		return errors.New("the request has no key of its own at any limit that applies: give more of its attributes, or name a limit with -limit")
 	}
 	return set.Reset(ctx, request, limits...)
 }

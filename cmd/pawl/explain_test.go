@@ -66,6 +66,17 @@ all "" 0/h burst 9 7 of 9 - admits
 	mentions(t, said("explain", "org=acme"), `limit "tokens"`)
 }
 
+func TestResetOfANamedLimitNeedsItsKeyAndShowsIt(t *testing.T) {
+	server := redisserver.Start(t)
+	path := file(t, "limits: {name: chat, when: {path: /chat}, key: [org, Client], policy: 0/h burst 9}")
+	reset := []string{"reset", "-rules", path, "-redis", server.Addr, "-limit", "chat", "org=acme"}
+	status, _, complaint := command("", reset...)
+	check.Equal(t, "failed", status != 0, true)
+	mentions(t, complaint, "client=")
+	_, out, _ := command("", append(reset, "client=")...)
+	mentions(t, out, `"acme|"`, "9 of 9")
+}
+
 func TestOutageIsCountedAsDegraded(t *testing.T) {
 	server := redisserver.Start(t)
 	set := onRedis(t, server.Addr, file(t, "limits: {name: all, policy: 9/h}"), pawlredis.FailOpen(), pawlredis.OnError(func(error) {}))
