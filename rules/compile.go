@@ -227,6 +227,7 @@ func (b *book) test(name string, patterns []string) (t test, err error) {
 	if err != nil {
 		return t, err
 	}
+	patterns = t.attribute.withSchemes(patterns)
 	if len(patterns) > fewPatterns {
 		t.index = new(index)
 	}

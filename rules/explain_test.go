@@ -93,7 +93,7 @@ func TestOverrideEndsAtItsTime(t *testing.T) {
 			check.Equal(t, "warnings", strings.Contains(fmt.Sprint(config.Warnings()), "ended"), true)
 		})
 	}
-	for _, until := range []string{"2027-03-01", "2027-03-01T12:00:00", "tomorrow", "01/03/2027 12:00 UTC"} {
+	for _, until := range []string{"2027-03-01", "2027-03-01T12:00:00", "tomorrow", "01/03/2027 12:00 UTC", "2027-03-1 12:00Z", "2027-03-2T10:00:00Z"} {
 		check.Is(t, check.Error(rules.Parse(file(until))), pawl.ErrInvalid, "line 6", "zone")
 	}
 }

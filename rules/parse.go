@@ -320,8 +320,9 @@ func (p *parser) count(n *yaml.Node, what string) int {
 // time takes RFC 3339, also with spaces, without seconds, or with UTC for Z. Without a zone, nodes would disagree.
 func (p *parser) time(n *yaml.Node, what string) time.Time {
 	text := p.text(n, what)
-	compact := strings.NewReplacer(" ", "", "UTC", "Z", "T", "").Replace(strings.ToUpper(text))
-	for _, layout := range []string{"2006-01-0215:04:05Z07:00", "2006-01-0215:04Z07:00", "2006-01-0215:04:05Z0700"} {
+	date, clock, _ := strings.Cut(strings.NewReplacer("UTC", "Z", "T", " ").Replace(strings.ToUpper(text)), " ")
+	compact := date + "T" + strings.ReplaceAll(clock, " ", "")
+	for _, layout := range []string{time.RFC3339, "2006-01-02T15:04Z07:00", "2006-01-02T15:04:05Z0700"} {
 		if t, err := time.Parse(layout, compact); err == nil && !t.IsZero() {
 			return t
 		}

@@ -64,11 +64,23 @@ func parsePattern(a *attribute, text string) (p pattern, err error) {
 		text = cleanPath(text)
 	}
 	own := a.read(text)
-	p.text, p.loose = newGlob(own.text), newGlob(own.loose)
-	if k == pathKind && p.loose.pieces == nil {
-		p.loose.whole = withoutFinalSlash(own.loose)
+	if k == pathKind {
+		own.loose = withoutFinalSlash(own.loose)
 	}
-	return p, nil
+	return pattern{text: newGlob(own.text), loose: newGlob(own.loose)}, nil
+}
+
+// withSchemes adds a pattern for each, such as "ApiKey*", that may be the start of a scheme of credentials as well as of a bare secret.
+// Only the former is read in any case.
+func (a *attribute) withSchemes(patterns []string) []string {
+	all := slices.Clip(patterns)
+	for _, text := range patterns {
+		text = strings.TrimSpace(text)
+		if scheme := text + " *"; a.kind == plainKind && strings.HasSuffix(text, "*") && !strings.Contains(text, " ") && a.read(scheme).loose != scheme {
+			all = append(all, scheme)
+		}
+	}
+	return all
 }
 
 // match is maybe if only a router that forgives the spelling would agree.

@@ -169,3 +169,27 @@ func TestThreeRulesOnHTTPAllocateUnder1000Bytes(t *testing.T) {
 		t.Errorf("a request allocates %d bytes", bytes)
 	}
 }
+
+func TestWildcardsMatchEverySpelling(t *testing.T) {
+	for when, lines := range map[string]map[string]string{
+		`path: /users/*/posts/`: {"GET /users/1/posts/": "it 1", "GET /users/1/posts": "it 1", "GET /users/1/post": ""},
+		`header.authorization: "ApiKey*"`: {
+			"GET / Authorization:ApiKey_x": "it 1", "GET / Authorization:APIKEY_x": "it 1", "GET / Authorization:ApiKey1": "it 1",
+			"GET / Authorization:Apikey1": "", "GET / Authorization:Bearer_x": "",
+		},
+	} {
+		for _, copies := range []int{1, 5} { // Many conditions are found through an index.
+			file := "limits: {name: it, policy: 1/h, when: [" + strings.Repeat("{"+when+"},", copies) + "]}"
+			for line, want := range lines {
+				check.Equal(t, line, charged(newSet(file), line), want)
+			}
+		}
+	}
+}
+
+func TestPortOfAHostIsWarnedOf(t *testing.T) {
+	for host, want := range map[string]int{"localhost:9090": 1, "[::1]:9090": 1, "localhost": 0, "::1": 0, "[::1]": 0} {
+		config := check.Must(rules.Parse(fmt.Appendf(nil, "exempt: {host: %q}\nlimits: []", host)))
+		check.Equal(t, host, len(config.Warnings()), want)
+	}
+}

@@ -142,6 +142,8 @@ func (w *warner) pattern(where string, a *attribute, text string) {
 	case p.network.IsValid():
 	case (k == hostKind || k == pathKind) && strings.Contains(text, "://") || k == pathKind && strings.Contains(text, "%"):
 		w.add(where, "%.60q is as in a URL. A host has no scheme, and a path no host and no escapes", text)
+	case k == hostKind && pipeline.WithoutPort(text) != text:
+		w.add(where, "%.60q stands for that host on every port, as a request's host has none", text)
 	case foreignSyntax.MatchString(text) && k != hostKind && k != clientKind:
 		w.add(where, "%.60q is matched as plain text, in which only * is special. A path has no query", text)
 	case strings.HasSuffix(text, ".*") && k != pathKind && k != hostKind && k != clientKind && !strings.ContainsAny(strings.ReplaceAll(text, ".*", ""), "./0123456789"):
