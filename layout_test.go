@@ -50,7 +50,7 @@ func isBelow(folder, top string) bool { return folder == top || strings.HasPrefi
 // isProduct reports whether a file is compiled into the programs of users.
 func isProduct(name string) bool {
 	return !strings.HasSuffix(name, "_test.go") && !slices.ContainsFunc(strings.Split(name, "/"), func(folder string) bool {
-		return slices.Contains([]string{"api", "bench", "docs", "examples", "fuzz", "redistest", "testkit"}, folder)
+		return slices.Contains([]string{"api", "bench", "docs", "examples", "fuzz", "recipes", "redistest", "testkit"}, folder)
 	})
 }
 
