@@ -88,7 +88,9 @@ var routers = map[string]starter{
 		listener := check.Must(net.Listen("tcp", "127.0.0.1:0"))
 		go func() { _ = router.Listener(listener, fiber.ListenConfig{DisableStartupMessage: true}) }()
 		t.Cleanup(func() { _ = listener.Close() })
-		return clientOf(t, func(context.Context, string, string) (net.Conn, error) { return net.Dial("tcp", listener.Addr().String()) })
+		return clientOf(t, func(context.Context, string, string) (net.Conn, error) {
+			return net.Dial("tcp", listener.Addr().String())
+		})
 	},
 }
 

@@ -5,6 +5,7 @@ import (
 	"context"
 	"encoding/base64"
 	"fmt"
+	"iter"
 	"math/rand/v2"
 	"net/http"
 	"net/http/httptest"
@@ -255,8 +256,12 @@ func (s *speller) request() string {
 		return s.mostly("Bearer "+token, "bearer "+token, "BEARER  "+token, "Bearer\t"+token+" ", "Bearer\r\n "+token, "",
 			"Basic YTpiYw==", "basic YTpiYx==", "Bearer "+s.text, s.text)
 	})
-	header("X-Plan", func() string { return s.mostly(s.oneOf("free", "pro", "team"), "PRO", "pro, free", "", "free ", s.text) })
-	header("X-Mode", func() string { return s.mostly(s.oneOf("view", "export"), "Export", "view, export", "", "export\t", s.text) })
+	header("X-Plan", func() string {
+		return s.mostly(s.oneOf("free", "pro", "team"), "PRO", "pro, free", "", "free ", s.text)
+	})
+	header("X-Mode", func() string {
+		return s.mostly(s.oneOf("view", "export"), "Export", "view, export", "", "export\t", s.text)
+	})
 	return text + "\r\n"
 }
 
@@ -291,20 +296,25 @@ func checkCharges(t *testing.T, config rules.Config, name string, router http.Ha
 	return seen.route
 }
 
-func seedChoices() (seeds [][]byte) {
-	random := rand.NewChaCha8([32]byte{})
-	for range 3000 {
-		choices := make([]byte, 96)
-		_, _ = random.Read(choices)
-		seeds = append(seeds, choices)
+// seeds yields the same choices and pieces of text each time.
+func seeds(count int) iter.Seq2[[]byte, string] {
+	pieces := []string{"%", ",", ":", "=", "\t", "+", "@", "\u00a0", "%C2%A0", "%00", ";", "."}
+	return func(yield func([]byte, string) bool) {
+		random := rand.NewChaCha8([32]byte{})
+		for i := range count {
+			choices := make([]byte, 96)
+			_, _ = random.Read(choices)
+			if !yield(choices, pieces[i%len(pieces)]) {
+				return
+			}
+		}
 	}
-	return seeds
 }
 
 // Whichever handler runs, the limits of its route have been charged. A clean request is served, and charged at no others.
 func FuzzSpellings(f *testing.F) {
-	for _, choices := range seedChoices() {
-		f.Add(choices, "%")
+	for choices, piece := range seeds(30) { // The fuzzer is slow to measure each seed, so TestSpellings has the rest.
+		f.Add(choices, piece)
 	}
 	config, all := check.Must(rules.Parse([]byte(siteRules))), siteRouters()
 	f.Fuzz(func(t *testing.T, choices []byte, piece string) {
@@ -316,17 +326,19 @@ func FuzzSpellings(f *testing.F) {
 	})
 }
 
-// The fuzz target would pass if no request reached a handler.
-func TestSeedsReachEachRoute(t *testing.T) {
-	config, router, reached := check.Must(rules.Parse([]byte(siteRules))), siteRouters()["chi"], map[string]bool{}
-	for _, choices := range seedChoices()[:1000] {
-		s := speller{choices: choices}
-		text := s.request()
-		if route := checkCharges(t, config, "chi", router, text, !s.isOdd); route != "" {
-			reached[fmt.Sprint(route, s.isOdd)] = true
+func TestSpellings(t *testing.T) {
+	config := check.Must(rules.Parse([]byte(siteRules)))
+	for name, router := range siteRouters() {
+		reached := map[string]bool{}
+		for choices, piece := range seeds(3000) {
+			s := speller{choices: choices, text: piece}
+			text := s.request()
+			if route := checkCharges(t, config, name, router, text, !s.isOdd); route != "" {
+				reached[fmt.Sprint(route, s.isOdd)] = true
+			}
 		}
+		check.Equal(t, name+"'s routes, reached by clean requests and by odd ones", len(reached), 2*(len(siteRoutes)+1))
 	}
-	check.Equal(t, "routes, by clean requests and by odd ones", len(reached), 2*(len(siteRoutes)+1))
 }
 
 // A router that drops the final slash serves /static, which /static/* does not match.
