@@ -63,7 +63,7 @@ func (r releaser) Close() error {
 	return nil
 }
 
-// readFiber is pipeline.Config.Read. It copies each value: a limit keeps its keys, and fasthttp reuses the bytes of its strings.
+// readFiber is pipeline.Config.Read. It copies each value: a verdict keeps its keys, and fasthttp reuses the bytes of its strings.
 func readFiber(c fiber.Ctx, attribute string, values []string) []string {
 	var found [][]byte
 	switch kind, name, _ := strings.Cut(attribute, "."); kind {

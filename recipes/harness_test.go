@@ -94,7 +94,7 @@ func get(ctx context.Context, client *http.Client, target string, headers ...str
 // begin returns once the first byte of an answer has come. Closing the result hangs up.
 func begin(t *testing.T, client *http.Client, target string, headers ...string) io.ReadCloser {
 	t.Helper()
-	r := check.Must(client.Do(newGet(t.Context(), target, headers...)))
+	r := check.Must(client.Do(newGet(t.Context(), target, headers...))) //nolint:bodyclose // The cleanup does.
 	t.Cleanup(func() { _ = r.Body.Close() })
 	check.Equal(t, "the stream's status", r.StatusCode, http.StatusOK)
 	check.Must(io.ReadFull(r.Body, make([]byte, 1)))

@@ -212,7 +212,6 @@ func (g grpcCalls) service(work func(context.Context)) *grpc.ServiceDesc {
 		}}}
 		return service
 	}
-	//nolint:revive // grpc-go fixes the order of the arguments.
 	unary := func(_ any, ctx context.Context, _ func(any) error, intercept grpc.UnaryServerInterceptor) (any, error) {
 		return intercept(ctx, &empty{}, &grpc.UnaryServerInfo{FullMethod: "/test/Work"}, func(ctx context.Context, request any) (any, error) {
 			work(ctx)

@@ -138,7 +138,6 @@ func TestRoutersHoldARate(t *testing.T) {
 		var ran atomic.Int64
 		set, _ := load(twoADay)
 		client := start(t, set, app{work: func(context.Context) { ran.Add(1) }})
-		// The users share a connection, and so the buffer that their names are read into.
 		for _, want := range []int{200, 200, 429} {
 			for _, user := range []string{"ann", "bob", "cat"} {
 				got := get(t.Context(), client, "/work/", "X-User", user)
@@ -221,6 +220,22 @@ func TestRoutersSettle(t *testing.T) {
 		check.Equal(t, "after a handler", gates.used("tokens", ""), 30)
 		get(t.Context(), client, "/stream")
 		check.Equal(t, "after a stream too", gates.used("tokens", ""), 60)
+	})
+}
+
+// The users share a connection, and under fiber the buffer that their names are read into.
+func TestRoutersSettleAtTheKeyOfAnEarlierRequest(t *testing.T) {
+	eachRouter(t, func(t *testing.T, start starter) {
+		contexts := make(chan context.Context, 2)
+		set, gates := load("limits: {name: tokens, key: header.x-user, policy: 100/day}")
+		client := start(t, set, app{work: func(ctx context.Context) { contexts <- ctx }})
+		get(t.Context(), client, "/work/", "X-User", "ann")
+		get(t.Context(), client, "/work/", "X-User", "bob")
+		ann := <-contexts
+		outcome, _ := pipeline.OutcomeOf(ann, "tokens")
+		check.Equal(t, "the key", outcome.Key, "ann")
+		check.Is(t, pipeline.Settle(ann, "tokens", 30), nil)
+		check.Equal(t, "tokens of ann and bob", [2]int64{gates.used("tokens", "ann"), gates.used("tokens", "bob")}, [2]int64{30, 1})
 	})
 }
 
