@@ -26,6 +26,7 @@ type Config[R any] struct {
 
 	// Read appends each value that a request has for an attribute: client, method, path, host, header.NAME or query.NAME.
 	// The client is an IP address, without a port. The path is decoded, and is followed by its escaped form if routers can tell the two apart.
+	// The strings must not change afterwards: a verdict keeps them as its keys.
 	Read func(request R, attribute string, values []string) []string
 	// Attributes gives Rules further ones, which replace those of Read. If AttributeNames is set, it gives no others than those.
 	Attributes     func(R) map[string]string
@@ -78,7 +79,7 @@ type Readings interface {
 type Flow[R any] struct {
 	config Config[R]
 	layers []layer[R]
-	// names is nil for rules.
+	// names are those of the layers that are rates. It is nil for rules.
 	names    *[]string
 	requests sync.Pool
 	// logs keeps an outage of a gate from flooding the log.
@@ -143,7 +144,7 @@ func (f *Flow[R]) add(source Layer[R]) error {
 	switch {
 	case l.limit.Name == "" || len(l.limit.Name) > maxName:
 		err = fmt.Errorf("the Name has %d bytes, want 1 to %d", len(l.limit.Name), maxName)
-	case slices.Contains(*f.names, l.limit.Name):
+	case slices.ContainsFunc(f.layers, func(other layer[R]) bool { return other.limit.Name == l.limit.Name }):
 		err = errors.New("another layer has that name")
 	case misuse.IsNil(l.Gate) == misuse.IsNil(l.Places):
 		err = errors.New("its gate is nil, or it has two")
@@ -155,7 +156,10 @@ func (f *Flow[R]) add(source Layer[R]) error {
 	if err != nil {
 		return fmt.Errorf("layer %.40q: %w", source.Name, err)
 	}
-	f.layers, *f.names = append(f.layers, l), append(*f.names, l.limit.Name)
+	f.layers = append(f.layers, l)
+	if l.Places == nil {
+		*f.names = append(*f.names, l.limit.Name)
+	}
 	return nil
 }
 
@@ -267,9 +271,9 @@ func (f *Flow[R]) Log(ctx context.Context, err error) {
 	if errors.Is(ctx.Err(), context.Canceled) || !f.logs.Allow() {
 		return
 	}
-	limits := "rules"
-	if f.names != nil {
-		limits = strings.Join(*f.names, ", ")
+	var names []string
+	for i := range f.layers {
+		names = append(names, f.layers[i].limit.Name)
 	}
-	slog.WarnContext(ctx, "pawl: a gate gave no answer", "limits", limits, "error", err)
+	slog.WarnContext(ctx, "pawl: a gate gave no answer", "limits", cmp.Or(strings.Join(names, ", "), "rules"), "error", err)
 }

@@ -16,7 +16,7 @@ import (
 // An adapter can make it a field of something that it allocates anyway: see [Flow.Enter].
 type Scope struct {
 	context.Context
-	// names are those of the flow's layers, or nil for rules, which can have any.
+	// names are those of the flow's rates, or nil for rules, which can have any.
 	names  *[]string
 	ticket layers.Kept
 	// A request that has been admitted by rates alone has a keptCheck for each check of the ticket, from first on. Any other has whole.
@@ -89,12 +89,12 @@ func scopes(ctx context.Context) func(yield func(*Scope) bool) {
 	}
 }
 
-// owns reports whether a name is that of one of the scope's limits. A layer that was skipped counts.
-func (s *Scope) owns(v *Verdict, name string) bool {
+// hasRate reports whether a name is that of one of the scope's rates. A layer that was skipped counts.
+func (s *Scope) hasRate(v *Verdict, name string) bool {
 	if s.names != nil {
 		return slices.Contains(*s.names, name)
 	}
-	return slices.ContainsFunc(v.entries(), func(e entry) bool { return e.Limit.Name == name })
+	return slices.ContainsFunc(v.entries(), func(e entry) bool { return e.Limit.Name == name && e.Limit.Places == nil })
 }
 
 // OutcomeOf returns what the innermost limit of a name has decided, given a request's context.
@@ -102,12 +102,13 @@ func (s *Scope) owns(v *Verdict, name string) bool {
 func OutcomeOf(ctx context.Context, name string) (o Outcome, ok bool) {
 	name = strings.TrimSpace(name)
 	for s := range scopes(ctx) {
-		if v := s.verdict(); s.owns(v, name) {
-			for o := range v.Outcomes {
-				if o.Name == name {
-					return o, true
-				}
+		v := s.verdict()
+		for o := range v.Outcomes {
+			if o.Name == name {
+				return o, true
 			}
+		}
+		if s.hasRate(v, name) {
 			break
 		}
 	}
@@ -124,15 +125,15 @@ func Refusal(ctx context.Context) (o Outcome, ok bool) {
 
 // Settle is [pawl.Ticket.Settle] for a request's context. It works after the client has left, and after the handler has returned.
 //
-// It reaches the innermost limit of the given name, and at every flow the rules that take their cost from the attribute of that name.
+// It reaches the innermost rate of the given name, and at every flow the rules that take their cost from the attribute of that name.
 // It does nothing at a limit that was not charged: one that was skipped, or in a dry run that would have refused.
-// A name that no layer has is an error, unless the request has come through rules, which can change without the program.
+// A name that no rate has is an error, unless the request has come through rules, which can change without the program.
 func Settle(ctx context.Context, name string, actual int64) (err error) {
 	name = strings.TrimSpace(name)
 	found, mayBeUnknown := false, false
 	for s := range scopes(ctx) {
 		v := s.verdict()
-		byName := !found && s.owns(v, name)
+		byName := !found && s.hasRate(v, name)
 		found, mayBeUnknown = found || byName, mayBeUnknown || s.names == nil
 		if v.Allowed {
 			chosen := func(l *Limit) bool { return byName && l.Name == name || l.CostName == name && name != "" }

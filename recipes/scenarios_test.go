@@ -264,9 +264,6 @@ func TestScenarios(t *testing.T) {
 func TestALimitInFlightHidesNoRateFromSettle(t *testing.T) {
 	for name, p := range protocols {
 		bubble(t, name, func(t *testing.T) {
-			if name != "HTTP" {
-				t.Skip("FAULT: on gRPC, Settle stops at the limit in flight, returns nil and charges nothing")
-			}
 			s := &scene{T: t, protocol: p, limit: newLimit(inFlight, "default", 1), outer: newLimit(oneGate, "default", 10)}
 			s.inHandler = func(ctx context.Context) { check.Is(t, s.settle(ctx, "default", 4), nil) }
 			s.mount(s.outer, s.limit)

@@ -10,7 +10,6 @@ import (
 	"net/http"
 	"net/http/httptest"
 	"net/url"
-	"path"
 	"slices"
 	"strings"
 	"testing"
@@ -275,9 +274,6 @@ func checkCharges(t *testing.T, config rules.Config, name string, router http.Ha
 	gates, w, seen := tables{}, httptest.NewRecorder(), new(visit)
 	set := check.Must(rules.New(config, rules.Options{NewGate: gates.newGate}))
 	pawlhttp.Rules(set)(router).ServeHTTP(w, r.WithContext(context.WithValue(t.Context(), visitKey{}, seen)))
-	if name == "chi with CleanPath" && path.Clean(r.URL.Path) == "/static" {
-		return seen.route // See TestAFinalSlashLiftsNoLimit.
-	}
 	for _, c := range seen.owed {
 		if gates.used(c.gate, c.key) == 0 || c.gate == "chat" && seen.chatPlan > c.perDay {
 			t.Errorf("%s ran the handler %s without the charge %+v for %q", name, seen.route, c, text)
@@ -343,7 +339,6 @@ func TestSpellings(t *testing.T) {
 
 // A router that drops the final slash serves /static, which /static/* does not match.
 func TestAFinalSlashLiftsNoLimit(t *testing.T) {
-	t.Skip("FAULT: /static/ surely meets an unless of /static/*, though it can be read as /static")
 	set, gates := load("limits: {name: site, policy: 10/day, unless: {path: /static/*}}")
 	router := Chi(set)
 	router.Use(middleware.StripSlashes)

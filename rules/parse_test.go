@@ -90,11 +90,12 @@ func TestHugeFilesAreRefused(t *testing.T) {
 
 func TestWarnings(t *testing.T) {
 	for fields, want := range map[string]string{
-		"policy: 500m/s":                                   "million",
-		"policy: 0/s burst 5":                              "rate is 0",
-		"policy: 5/s, cost: 6":                             "nothing can pass",
-		"policy: 1/s, key: ip":                             `unlike "client"`,
-		"policy: 1/s, when: {header.user-agent: 'curl.*'}": "no regular expression",
+		"policy: 500m/s":                                                            "million",
+		"policy: 0/s burst 5":                                                       "rate is 0",
+		"policy: 5/s, cost: 6":                                                      "nothing can pass",
+		"policy: 1/s, key: header.*":                                                "not special",
+		"policy: 1/s, key: ip":                                                      `unlike "client"`,
+		"policy: 1/s, when: {header.user-agent: 'curl.*'}":                          "no regular expression",
 		"policy: 1/s, when: {header.user-agent: 'Mozilla.*Chrome.*'}":               "no regular expression",
 		"policy: 1/s, when: {path: '/users/{id}'}":                                  "plain text",
 		"policy: 1/s, when: {method: 'GET, POST'}":                                  "brackets",

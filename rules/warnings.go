@@ -95,6 +95,9 @@ func variesWithinKey(c condition, key []*attribute) bool {
 }
 
 func (w *warner) name(where, name string) {
+	if strings.Contains(name, "*") {
+		w.add(where, "the attribute %q is one name, in which * is not special", name)
+	}
 	if usual := usualNames[strings.ToLower(name)]; usual != "" {
 		w.add(where, "the attribute %q is not one that the adapters give, unlike %q", name, usual)
 	}

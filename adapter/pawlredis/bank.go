@@ -97,8 +97,8 @@ func (b *bank) take(ctx context.Context, w *wallet, q question) (v verdict, err 
 	}
 	if v.Allowed {
 		w.demand.Add(q.cost)
-	} else if paid, ok := w.spend(q, b.limiter.now()); ok { // The tokens that were missing may have come here.
-		return verdict{Decision: paid}, nil
+	} else if paid, from := w.spend(q, b.limiter.now()); from != nil { // The tokens that were missing may have come here.
+		return verdict{Decision: paid, block: from}, nil
 	}
 	return v, err
 }
@@ -168,6 +168,7 @@ func (b *bank) beginPurchase(ctx context.Context, w *wallet, q question) *purcha
 		if p.err == nil && numberAt(p.verdict.answer.Text, boughtAt) > 0 {
 			size := numberAt(p.verdict.answer.Text, boughtAt)
 			bought := &block{id: o.block, size: size, policy: q.policy, era: era, receipt: p.verdict.Decision, asked: asked}
+			bought.takenAt = numberAt(p.verdict.answer.Text, timeAt)
 			bought.left.Store(size)
 			w.block.Store(bought)
 			p.verdict.Decision = bought.decision(size, asked)

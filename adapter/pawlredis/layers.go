@@ -99,7 +99,7 @@ func (*Limiter) DecideStep(ctx context.Context, checks []pawl.Check, charge bool
 	return pawl.Step{Decisions: decisions, Settle: func(ctx context.Context, i int, actual int64) error { return s.settle(ctx, &a, i, actual) }}, nil
 }
 
-// prepaidStep decides a lone check of cost 1. A permit that is not used goes back to its block, for as long as that lasts.
+// prepaidStep decides a lone check of cost 1. A permit that is not used goes back to its block while the node has that, and else to the server.
 func (p *plan) prepaidStep(ctx context.Context, checks []pawl.Check) (pawl.Step, error) {
 	l, key := p.limiter, checks[0].Key
 	v, err := l.decide(ctx, p, pawl.Request{Key: key})
@@ -111,8 +111,8 @@ func (p *plan) prepaidStep(ctx context.Context, checks []pawl.Check) (pawl.Step,
 		switch {
 		case actual > 0:
 			return l.adjust(ctx, p, key, actual-1)
-		case v.block != nil:
-			v.block.left.Add(1)
+		case v.block != nil && v.block.left.Add(1) <= 0:
+			return l.alter(ctx, p.policy, key, op{verb: verbGiveBack, n: 1, takenAt: v.block.takenAt})
 		case v.answer.Text != "":
 			return l.alter(ctx, p.policy, key, op{verb: verbGiveBack, n: 1, takenAt: numberAt(v.answer.Text, timeAt)})
 		}

@@ -96,8 +96,8 @@ func (l *Limiter) decide(ctx context.Context, p *plan, r pawl.Request) (v verdic
 	var w *wallet
 	if l.bank != nil {
 		w = l.bank.wallet(r.Key, q)
-		if d, ok := w.spend(q, now); ok {
-			return verdict{Decision: d, block: w.block.Load()}, nil
+		if d, from := w.spend(q, now); from != nil {
+			return verdict{Decision: d, block: from}, nil
 		}
 	}
 	q.key = l.redisKey(r.Key)
@@ -107,7 +107,6 @@ func (l *Limiter) decide(ctx context.Context, p *plan, r pawl.Request) (v verdic
 	}
 	if w != nil {
 		v, err = l.bank.take(ctx, w, q)
-		v.block = w.block.Load()
 	} else {
 		v, err = l.take(ctx, q)
 	}
@@ -119,7 +118,7 @@ func (l *Limiter) decide(ctx context.Context, p *plan, r pawl.Request) (v verdic
 type verdict struct {
 	pawl.Decision
 	answer batcher.Answer
-	// block is what the key has prepaid, or nil.
+	// block has paid for the request, unless it is nil.
 	block *block
 }
 
@@ -183,7 +182,7 @@ func (l *Limiter) alter(ctx context.Context, policy *compiled, key string, o op)
 		return err
 	}
 	key = l.redisKey(key)
-	if refund := o.verb == verbCharge && o.n < 0; l.bank != nil && !refund {
+	if refund := o.verb == verbGiveBack || o.verb == verbCharge && o.n < 0; l.bank != nil && !refund {
 		defer l.bank.era(key).Add(1)
 	}
 	defer l.refusals.forget(key)

@@ -222,3 +222,18 @@ func TestBlockThatWasOnItsWayIsNotSpentAfterAPause(t *testing.T) {
 		check.Equal(t, "admitted", admitted(l, "key", 5), 0)
 	}
 }
+
+func TestCancelledPrepaidPermitsAllComeBack(t *testing.T) {
+	s := newStage(t)
+	p := policy("0/s burst 1000")
+	l := s.limiter(t, p, Prepaid())
+	var tickets []pawl.Ticket
+	for range 300 { // They are of several blocks, and of the purchases between them.
+		tickets = append(tickets, check.Must(pawl.DecideAll(t.Context(), pawl.Check{Gate: l, Key: "key"})))
+	}
+	for i := range tickets[5:] {
+		check.Is(t, tickets[5+i].Settle(t.Context(), 0, 0), nil)
+	}
+	check.Is(t, l.Close(), nil)
+	check.Equal(t, "remaining", remaining(s.limiter(t, p), "key"), 995)
+}

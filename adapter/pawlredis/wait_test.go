@@ -93,3 +93,21 @@ func TestAccountsTakeTurnsAtASharedCapacityOnRedis(t *testing.T) {
 		}
 	})
 }
+
+func TestAdmitAllOfOneLimitRefusesACrowdAtOnce(t *testing.T) {
+	s := newStage(t)
+	s.inBubble(t, s.limiter(t, policy("10/s burst 1")), func(t *testing.T, gate pawl.Gate, b *bridge) {
+		var callers sync.WaitGroup
+		for i := range 30 {
+			callers.Go(func() {
+				ticket := check.Must(pawl.AdmitAll(t.Context(), 550*ms, pawl.Check{Gate: gate}))
+				check.Equal(t, "admitted", ticket.Allowed, i < 6)
+				if !ticket.Allowed {
+					check.Equal(t, "refused at", time.Since(b.start), 0)
+				}
+			})
+			synctest.Wait()
+		}
+		callers.Wait()
+	})
+}

@@ -1,6 +1,7 @@
 package pawlredis
 
 import (
+	"math"
 	"sync/atomic"
 	"time"
 
@@ -13,6 +14,8 @@ const (
 	// A node buys for this much of its recent traffic, but no more than growth times what it has just used.
 	blockSpan = blockLife / 2
 	growth    = 4
+	// surrendered is what a block has left once it has been handed back. No number of refunds makes that positive.
+	surrendered = math.MinInt64 / 2
 )
 
 // block is permits that have been paid for. All but left is immutable.
@@ -20,9 +23,10 @@ type block struct {
 	id, size int64
 	policy   *compiled
 	era      uint32
-	// receipt is the server's answer to the purchase, which was asked for at the time asked.
+	// receipt is the server's answer to the purchase, which was asked for at the time asked. takenAt is by the server's clock.
 	receipt pawl.Decision
 	asked   time.Duration
+	takenAt int64
 	left    atomic.Int64
 }
 
@@ -39,22 +43,22 @@ type wallet struct {
 	since time.Duration
 }
 
-// spend pays from the wallet's block, if it has one that is good for the question.
-func (w *wallet) spend(q question, now time.Duration) (pawl.Decision, bool) {
+// spend pays from the wallet's block and returns that, if it has one that is good for the question.
+func (w *wallet) spend(q question, now time.Duration) (pawl.Decision, *block) {
 	if w == nil {
-		return pawl.Decision{}, false
+		return pawl.Decision{}, nil
 	}
 	b := w.block.Load()
 	if b == nil || b.policy != q.policy || b.era != w.era.Load() || now-b.asked >= blockLife {
-		return pawl.Decision{}, false
+		return pawl.Decision{}, nil
 	}
 	for {
 		left := b.left.Load()
 		if left < q.cost {
-			return pawl.Decision{}, false
+			return pawl.Decision{}, nil
 		}
 		if b.left.CompareAndSwap(left, left-q.cost) {
-			return b.decision(left-q.cost, now), true
+			return b.decision(left-q.cost, now), b
 		}
 	}
 }
@@ -72,7 +76,7 @@ func (w *wallet) surrender() (id, unspent int64) {
 	if b == nil {
 		return 0, 0
 	}
-	unspent = b.left.Swap(0)
+	unspent = b.left.Swap(surrendered)
 	w.demand.Add(b.size - unspent)
 	return b.id, unspent
 }

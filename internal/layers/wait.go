@@ -88,7 +88,11 @@ func (t *Ticket) waitAsCompound(ctx context.Context, maxWait time.Duration, opsO
 	}
 	cost, template := t.greatestCost(), t.clone()
 	lines := line.RemoteOf(t.name(cost), func(any) line.Asking {
-		return asking(parts, func(_ string, asked int64) (*Ticket, error) { return template.atCost(cost, asked), nil })
+		a := asking(parts, func(_ string, asked int64) (*Ticket, error) { return template.atCost(cost, asked), nil })
+		if remotes := template.remotes(); len(remotes) == 1 && len(template.layers()) == 0 && remotes[0].fixed == 0 {
+			a.Policy = remotes[0].adapt(remotes[0].bare).Policy // With no other limit to wait for, its policy tells how long the line will take.
+		}
+		return a
 	})
 	result := lines.Wait(line.Call{Context: ctx, Cost: cost, MaxWait: maxWait}, "")
 	if answered, ok := result.Receipt.(*Ticket); ok {
