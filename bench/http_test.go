@@ -74,13 +74,14 @@ func BenchmarkMiddleware(b *testing.B) {
 	serve := func(name string, fields int, build func() func(http.Handler) http.Handler) {
 		serveAll(b, name, 1000, fields, build)
 	}
-	ours := func(fields pawlhttp.Fields) func() func(http.Handler) http.Handler {
+	ours := func(opts ...pawlhttp.Option) func() func(http.Handler) http.Handler {
 		return func() func(http.Handler) http.Handler {
-			return pawlhttp.Middleware(pawl.KeyedGate(check.Must(pawl.NewKeyed[string](keyPolicy))), pawlhttp.Headers(fields))
+			return pawlhttp.Middleware(pawl.KeyedGate(check.Must(pawl.NewKeyed[string](keyPolicy))), opts...)
 		}
 	}
-	serve("pawl", 3, ours(pawlhttp.XRateLimit))
-	serve("pawl-ietf", 2, ours(pawlhttp.RateLimit))
+	serve("pawl", 3, ours(pawlhttp.Headers(pawlhttp.XRateLimit)))
+	serve("pawl-named", 3, ours(pawlhttp.Headers(pawlhttp.XRateLimit), pawlhttp.Name("api")))
+	serve("pawl-ietf", 2, ours(pawlhttp.Headers(pawlhttp.RateLimit)))
 	serve("httprate", 3, httprateByAddress)
 	serve("ulule", 3, func() func(http.Handler) http.Handler {
 		return ululehttp.NewMiddleware(ulule.New(ululememory.NewStore(), ulule.Rate{Period: time.Hour, Limit: perKey})).Handler

@@ -253,19 +253,6 @@ func (f *Flow[R]) choose(r *request[R]) (err error) {
 	return nil
 }
 
-// Context returns the context for the handler or the hooks of a request, in which [OutcomeOf], [Refusal] and [Settle] find its verdict.
-func (f *Flow[R]) Context(ctx context.Context, v *Verdict) context.Context {
-	s := new(Scope)
-	f.Enter(ctx, v, s)
-	return s
-}
-
-// Enter is Context into a zero Scope.
-func (f *Flow[R]) Enter(ctx context.Context, v *Verdict, s *Scope) {
-	s.Context, s.names = ctx, f.names
-	s.keep(v)
-}
-
 // Log writes an error of Admit to log/slog, at most once in ten seconds, and not if the client has left.
 func (f *Flow[R]) Log(ctx context.Context, err error) {
 	if errors.Is(ctx.Err(), context.Canceled) || !f.logs.Allow() {

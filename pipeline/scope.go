@@ -10,11 +10,11 @@ import (
 
 	"github.com/pawl/pawl"
 	"github.com/pawl/pawl/internal/layers"
+	"github.com/pawl/pawl/internal/limiter"
 )
 
-// Scope is the context of a request that a flow has seen. It has what a handler needs of the verdict, in as few bytes as can be.
-// An adapter can make it a field of something that it allocates anyway: see [Flow.Enter].
-type Scope struct {
+// scope is the context of a request that a flow has seen. It has what a handler needs of the verdict, in as few bytes as can be.
+type scope struct {
 	context.Context
 	// names are those of the flow's rates, or nil for rules, which can have any.
 	names  *[]string
@@ -38,31 +38,59 @@ type keptWhole struct {
 type scopeKey struct{}
 
 // Value makes the scope findable under contexts that are derived from it.
-func (s *Scope) Value(key any) any {
+func (s *scope) Value(key any) any {
 	if key == (scopeKey{}) {
 		return s
 	}
 	return s.Context.Value(key)
 }
 
-func (s *Scope) keep(v *Verdict) {
-	s.ticket = layers.Of(&v.ticket).Keep()
+// Context returns the context for the handler or the hooks of a request, in which [OutcomeOf], [Refusal] and [Settle] find its verdict.
+func (f *Flow[R]) Context(ctx context.Context, v *Verdict) context.Context {
+	ctx, _ = ContextAnd[struct{}](ctx, f, v)
+	return ctx
+}
+
+// ContextAnd is [Flow.Context] and new(T) in one allocation, for an adapter that has to copy its request.
+func ContextAnd[T, R any](ctx context.Context, f *Flow[R], v *Verdict) (context.Context, *T) {
+	type both struct {
+		own   T
+		scope scope
+	}
+	if v.entryCount != 1 {
+		b := new(both)
+		return b.scope.keep(ctx, f.names, v, nil, nil), &b.own
+	}
+	b := new(struct {
+		both
+		layers [1]limiter.Layer
+		checks [1]keptCheck
+	})
+	return b.scope.keep(ctx, f.names, v, b.layers[:], b.checks[:]), &b.own
+}
+
+// keep fills in a zero scope. It uses the two slices if they are long enough.
+func (s *scope) keep(ctx context.Context, names *[]string, v *Verdict, room []limiter.Layer, checks []keptCheck) *scope {
+	s.Context, s.names, s.ticket = ctx, names, layers.Of(&v.ticket).Keep(room)
 	entries := v.entries()
 	if !v.Allowed || v.sideCount > 0 {
 		s.whole = &keptWhole{spill{slices.Clone(entries), slices.Clone(v.sides())}, v.Decision, v.refuser}
-		return
+		return s
 	}
-	checks := make([]keptCheck, len(entries))
+	if len(checks) < len(entries) {
+		checks = make([]keptCheck, len(entries))
+	}
 	for i := range entries {
 		checks[i] = keptCheck{entries[i].Limit, entries[i].Key}
 	}
 	s.first = unsafe.SliceData(checks)
+	return s
 }
 
 // verdict returns a copy of the one that was kept. It is inlined, so that lies on the caller's stack.
-func (s *Scope) verdict() *Verdict { return s.restore(new(Verdict)) }
+func (s *scope) verdict() *Verdict { return s.restore(new(Verdict)) }
 
-func (s *Scope) restore(v *Verdict) *Verdict {
+func (s *scope) restore(v *Verdict) *Verdict {
 	ticket := layers.Of(&v.ticket)
 	s.ticket.Restore(ticket)
 	if w := s.whole; w != nil {
@@ -80,17 +108,17 @@ func (s *Scope) restore(v *Verdict) *Verdict {
 }
 
 // scopes yields those of a context, the innermost first.
-func scopes(ctx context.Context) func(yield func(*Scope) bool) {
-	return func(yield func(*Scope) bool) {
-		s, _ := ctx.Value(scopeKey{}).(*Scope)
+func scopes(ctx context.Context) func(yield func(*scope) bool) {
+	return func(yield func(*scope) bool) {
+		s, _ := ctx.Value(scopeKey{}).(*scope)
 		for s != nil && yield(s) {
-			s, _ = s.Context.Value(scopeKey{}).(*Scope)
+			s, _ = s.Context.Value(scopeKey{}).(*scope)
 		}
 	}
 }
 
 // hasRate reports whether a name is that of one of the scope's rates. A layer that was skipped counts.
-func (s *Scope) hasRate(v *Verdict, name string) bool {
+func (s *scope) hasRate(v *Verdict, name string) bool {
 	if s.names != nil {
 		return slices.Contains(*s.names, name)
 	}
@@ -141,7 +169,7 @@ func Settle(ctx context.Context, name string, actual int64) (err error) {
 		}
 	}
 	if !found && !mayBeUnknown {
-		return fmt.Errorf("%w settlement: the request has not come through a limit named %.40q", pawl.ErrInvalid, name)
+		return fmt.Errorf("%w settlement: the request has not come through a rate that has %.40q as its option Name", pawl.ErrInvalid, name)
 	}
 	return err
 }

@@ -31,7 +31,7 @@ type response struct {
 
 // watch returns nil if a request needs no wrapper. hold may be nil.
 func watch(w http.ResponseWriter, r *http.Request, hold *pipeline.Hold) *response {
-	if hold == nil && r.Header["Expect"] == nil {
+	if hold == nil && (r.ContentLength == 0 || r.Header["Expect"] == nil) {
 		return nil
 	}
 	watched := &response{ResponseWriter: w, ctx: r.Context(), hold: hold}

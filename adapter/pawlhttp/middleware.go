@@ -15,7 +15,7 @@ import (
 
 // Middleware asks g about each request, by default under the client's address. It answers a refusal with 429 and Retry-After,
 // and an error of the gate with 503. Admissions and refusals both carry the RateLimit fields, unless the decision is Degraded.
-// The handler can call [OutcomeOf] and [Settle] with the limit's [Name].
+// If the limit has a [Name], a [Cost] or a [Plan], the handler can call [OutcomeOf] and [Settle], and gets a copy of the request for that.
 //
 // If this package's middleware is the next handler of another, with nothing between them, a request that it turns away costs nothing at the outer.
 //
@@ -85,6 +85,7 @@ func NewInFlight(g inflight.Gate, opts ...Option) (func(http.Handler) http.Handl
 
 // onlyLayer makes the options about one limit the flow's only layer.
 func (c *config) onlyLayer() error {
+	c.isAnonymous = c.layer.Places != nil || c.layer.Name == "" && c.layer.Cost == nil && c.layer.Plan == nil
 	c.layer.Name = cmp.Or(c.layer.Name, "default")
 	c.flow.Layers = append(c.flow.Layers, c.layer)
 	c.layer.Skip = nil

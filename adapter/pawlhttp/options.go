@@ -22,6 +22,8 @@ type config struct {
 	flow pipeline.Config[*http.Request]
 	// layer has the options about one limit.
 	layer pipeline.Layer[*http.Request]
+	// isAnonymous is set if the handler has nothing to settle or look up. It then gets the request itself: a copy doubles the middleware's time.
+	isAnonymous bool
 	// given has the names of the options.
 	given     []string
 	proxies   proxies

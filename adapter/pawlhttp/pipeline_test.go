@@ -95,7 +95,7 @@ func TestSettlementOutlastsItsHandler(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		g := keyed("100/h")
 		var contexts []context.Context
-		h := pawlhttp.Middleware(g, pawlhttp.KeyByHeader("User"))(http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) {
+		h := pawlhttp.Middleware(g, pawlhttp.KeyByHeader("User"), pawlhttp.Cost(func(*http.Request) int64 { return 1 }))(http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) {
 			contexts = append(contexts, r.Context())
 		}))
 		get(h, "User", "ann")
@@ -165,7 +165,7 @@ func TestStalledClientsHoldNoSharedPlace(t *testing.T) {
 				}
 				return nil
 			})
-			response := check.Must(server.Client().Get(server.URL))
+			response := check.Must(server.Client().Get(server.URL)) //nolint:bodyclose // Must hides the Close from the linter.
 			check.Is(t, response.Body.Close(), nil)
 			check.Equal(t, "another's status", response.StatusCode, http.StatusOK)
 		})
@@ -218,7 +218,7 @@ func TestUploadLeavesNoFileAndOuterMiddlewareSeesThePattern(t *testing.T) {
 		form := multipart.NewWriter(&body)
 		check.Must(check.Must(form.CreateFormFile("file", "name")).Write(make([]byte, 1000)))
 		check.Is(t, form.Close(), nil)
-		check.Is(t, check.Must(server.Client().Post(server.URL+"/files/1", form.FormDataContentType(), &body)).Body.Close(), nil)
+		check.Is(t, check.Must(server.Client().Post(server.URL+"/files/1", form.FormDataContentType(), &body)).Body.Close(), nil) //nolint:bodyclose // Must hides the Close from the linter.
 		check.Equal(t, "the pattern outside "+name, <-patterns, "POST /files/{id}")
 		server.Close()
 		check.Equal(t, "files left by "+name, len(check.Must(os.ReadDir(dir))), 0)
@@ -238,7 +238,7 @@ func TestWriterHasTheAbilitiesOfTheServers(t *testing.T) {
 		server.EnableHTTP2 = http2
 		server.StartTLS()
 		defer server.Close()
-		response := check.Must(server.Client().Get(server.URL))
+		response := check.Must(server.Client().Get(server.URL)) //nolint:bodyclose // Must hides the Close from the linter.
 		defer response.Body.Close() //nolint:errcheck // It was only read.
 		return string(check.Must(io.ReadAll(response.Body)))
 	}
@@ -257,8 +257,19 @@ func TestFieldsSurviveAContinueThroughAProxy(t *testing.T) {
 	server, _ := listen(t, pawlhttp.Middleware(keyed("2/h"), pawlhttp.Name("outer"))(pawlhttp.Middleware(keyed("1/h"), pawlhttp.Name("inner"))(proxy)))
 	r := check.Must(http.NewRequest(http.MethodPost, server.URL, strings.NewReader("text")))
 	r.Header.Set("Expect", "100-continue")
-	response := check.Must(server.Client().Do(r))
+	response := check.Must(server.Client().Do(r)) //nolint:bodyclose // Must hides the Close from the linter.
 	check.Is(t, response.Body.Close(), nil)
 	check.Same(t, "policies", response.Header.Values("RateLimit-Policy"), `"outer";q=2;w=3600`, `"inner";q=1;w=3600`)
 	check.Equal(t, "standings", len(response.Header.Values("RateLimit")), 2)
+}
+
+func TestALimitWithoutANameLeavesTheRequestAsItIs(t *testing.T) {
+	request := httptest.NewRequestWithContext(t.Context(), http.MethodGet, "/", nil)
+	served := false
+	pawlhttp.Middleware(keyed("100/h"))(http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) {
+		served = true
+		check.Equal(t, "the request", r, request)
+		check.Is(t, pawlhttp.Settle(r.Context(), "default", 2), pawl.ErrInvalid, "option Name")
+	})).ServeHTTP(httptest.NewRecorder(), request)
+	check.Equal(t, "served", served, true)
 }

@@ -56,7 +56,7 @@ func (h *handler) serve(w http.ResponseWriter, r *http.Request) (turnedAway bool
 	default:
 		h.fields.write(r.Context(), w.Header(), &v)
 	}
-	if h.layer.Places == nil { // Work in flight has nothing to settle, and can do without a copy of the request.
+	if !h.isAnonymous {
 		inner = h.scoped(inner, &v)
 	}
 	turnedAway = h.run(w, inner, r, watched)
@@ -68,13 +68,9 @@ func (h *handler) serve(w http.ResponseWriter, r *http.Request) (turnedAway bool
 
 // scoped returns a copy of a request whose context has the verdict.
 func (h *handler) scoped(r *http.Request, v *pipeline.Verdict) *http.Request {
-	both := new(struct { // One allocation holds them.
-		request http.Request
-		scope   pipeline.Scope
-	})
-	h.limits.Enter(r.Context(), v, &both.scope)
-	both.request = *r.WithContext(&both.scope)
-	return &both.request
+	ctx, copied := pipeline.ContextAnd[http.Request](r.Context(), h.limits, v)
+	*copied = *r.WithContext(ctx)
+	return copied
 }
 
 // run gives the next handler a request, which is the original or a copy. watched may be nil.

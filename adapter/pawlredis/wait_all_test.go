@@ -290,7 +290,8 @@ func TestLargeCostGetsItsTurnAmongOtherNodes(t *testing.T) {
 				nodes := []func(context.Context, int64) error{newNode(), newNode(), newNode()}
 				ctx, stop := context.WithCancel(until(t.Context(), 10*time.Second))
 				atOnce(7, func(i int) {
-					for i > 0 && nodes[1+i%2](ctx, int64(2+i)) == nil {
+					for asks := i > 0; asks; {
+						asks = nodes[1+i%2](ctx, int64(2+i)) == nil
 					}
 					if i == 0 {
 						defer stop()

@@ -139,6 +139,8 @@ func parseRequest(pairs, known []string) (rules.Attributes, error) {
 		switch {
 		case !isPair:
 			return nil, fmt.Errorf("the argument %d has no =, want an attribute as in org=acme", len(request)+1)
+		case strings.EqualFold(name, "path") && (strings.Contains(value, "?") || strings.Contains(value, "://")):
+			return nil, errors.New("the path is a URL or has a query, want it alone, beside host=NAME and query.NAME=VALUE")
 		case i >= 0:
 			request[known[i]] = value
 		case !slices.Contains([]string{"client", "method", "path", "host"}, name):

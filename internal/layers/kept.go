@@ -1,7 +1,6 @@
 package layers
 
 import (
-	"slices"
 	"unsafe"
 
 	"github.com/pawl/pawl/internal/limiter"
@@ -22,11 +21,15 @@ type Kept struct {
 	summary
 }
 
-// Keep returns a copy that shares the ticket's settlements.
-func (t *Ticket) Keep() Kept {
+// Keep returns a copy that shares the ticket's settlements. It puts the layers in room if they fit.
+func (t *Ticket) Keep(room []limiter.Layer) Kept {
 	k := Kept{summary: t.summary}
 	if t.count <= limiter.FewLayers {
-		k.first = unsafe.SliceData(slices.Clone(t.few[:t.count]))
+		if len(room) < int(t.count) {
+			room = make([]limiter.Layer, t.count)
+		}
+		copy(room, t.few[:t.count])
+		k.first = unsafe.SliceData(room)
 	}
 	return k
 }

@@ -147,6 +147,7 @@ var sections = []section{
 	{"Adapters", []row{
 		{"HTTP middleware, sending the three `X-RateLimit` fields", "Middleware", "pawl", perOp, false, "HTTP middleware"},
 		{"Sending the IETF fields instead", "Middleware", "pawl-ietf", perOp, false, ""},
+		{"With `X-RateLimit` and a `Name`, so that the handler gets a copy of the request in which it can settle", "Middleware", "pawl-named", perOp, false, ""},
 		{"Three rules on HTTP with `X-RateLimit`, beside three middlewares", "RulesOnHTTP", "pawl", perOp, false, ""},
 		{"With the IETF fields of all three instead", "RulesOnHTTP", "pawl-ietf", perOp, false, ""},
 		{"A gRPC interceptor, beside a plain one on a map", "Interceptor", "pawl", perOp, false, ""},
