@@ -10,13 +10,13 @@ import (
 
 	"github.com/pawl/pawl"
 	"github.com/pawl/pawl/internal/layers"
+	"github.com/pawl/pawl/internal/limiter"
 )
 
-// Scope is the context of a request that a flow has seen. It has what a handler needs of the verdict, in as few bytes as can be.
-// An adapter can make it a field of something that it allocates anyway: see [Flow.Enter].
-type Scope struct {
+// scope is the context of a request that a flow has seen. It has what a handler needs of the verdict, in as few bytes as can be.
+type scope struct {
 	context.Context
-	// names are those of the flow's layers, or nil for rules, which can have any.
+	// names are those of the flow's rates, or nil for rules, which can have any.
 	names  *[]string
 	ticket layers.Kept
 	// A request that has been admitted by rates alone has a keptCheck for each check of the ticket, from first on. Any other has whole.
@@ -38,31 +38,59 @@ type keptWhole struct {
 type scopeKey struct{}
 
 // Value makes the scope findable under contexts that are derived from it.
-func (s *Scope) Value(key any) any {
+func (s *scope) Value(key any) any {
 	if key == (scopeKey{}) {
 		return s
 	}
 	return s.Context.Value(key)
 }
 
-func (s *Scope) keep(v *Verdict) {
-	s.ticket = layers.Of(&v.ticket).Keep()
+// Context returns the context for the handler or the hooks of a request, in which [OutcomeOf], [Refusal] and [Settle] find its verdict.
+func (f *Flow[R]) Context(ctx context.Context, v *Verdict) context.Context {
+	ctx, _ = ContextAnd[struct{}](ctx, f, v)
+	return ctx
+}
+
+// ContextAnd is [Flow.Context] and new(T) in one allocation, for an adapter that has to copy its request.
+func ContextAnd[T, R any](ctx context.Context, f *Flow[R], v *Verdict) (context.Context, *T) {
+	type both struct {
+		own   T
+		scope scope
+	}
+	if v.entryCount != 1 {
+		b := new(both)
+		return b.scope.keep(ctx, f.names, v, nil, nil), &b.own
+	}
+	b := new(struct {
+		both
+		layers [1]limiter.Layer
+		checks [1]keptCheck
+	})
+	return b.scope.keep(ctx, f.names, v, b.layers[:], b.checks[:]), &b.own
+}
+
+// keep fills in a zero scope. It uses the two slices if they are long enough.
+func (s *scope) keep(ctx context.Context, names *[]string, v *Verdict, room []limiter.Layer, checks []keptCheck) *scope {
+	s.Context, s.names, s.ticket = ctx, names, layers.Of(&v.ticket).Keep(room)
 	entries := v.entries()
 	if !v.Allowed || v.sideCount > 0 {
 		s.whole = &keptWhole{spill{slices.Clone(entries), slices.Clone(v.sides())}, v.Decision, v.refuser}
-		return
+		return s
 	}
-	checks := make([]keptCheck, len(entries))
+	if len(checks) < len(entries) {
+		checks = make([]keptCheck, len(entries))
+	}
 	for i := range entries {
 		checks[i] = keptCheck{entries[i].Limit, entries[i].Key}
 	}
 	s.first = unsafe.SliceData(checks)
+	return s
 }
 
 // verdict returns a copy of the one that was kept. It is inlined, so that lies on the caller's stack.
-func (s *Scope) verdict() *Verdict { return s.restore(new(Verdict)) }
+func (s *scope) verdict() *Verdict { return s.restore(new(Verdict)) }
 
-func (s *Scope) restore(v *Verdict) *Verdict {
+func (s *scope) restore(v *Verdict) *Verdict {
 	ticket := layers.Of(&v.ticket)
 	s.ticket.Restore(ticket)
 	if w := s.whole; w != nil {
@@ -80,21 +108,21 @@ func (s *Scope) restore(v *Verdict) *Verdict {
 }
 
 // scopes yields those of a context, the innermost first.
-func scopes(ctx context.Context) func(yield func(*Scope) bool) {
-	return func(yield func(*Scope) bool) {
-		s, _ := ctx.Value(scopeKey{}).(*Scope)
+func scopes(ctx context.Context) func(yield func(*scope) bool) {
+	return func(yield func(*scope) bool) {
+		s, _ := ctx.Value(scopeKey{}).(*scope)
 		for s != nil && yield(s) {
-			s, _ = s.Context.Value(scopeKey{}).(*Scope)
+			s, _ = s.Context.Value(scopeKey{}).(*scope)
 		}
 	}
 }
 
-// owns reports whether a name is that of one of the scope's limits. A layer that was skipped counts.
-func (s *Scope) owns(v *Verdict, name string) bool {
+// hasRate reports whether a name is that of one of the scope's rates. A layer that was skipped counts.
+func (s *scope) hasRate(v *Verdict, name string) bool {
 	if s.names != nil {
 		return slices.Contains(*s.names, name)
 	}
-	return slices.ContainsFunc(v.entries(), func(e entry) bool { return e.Limit.Name == name })
+	return slices.ContainsFunc(v.entries(), func(e entry) bool { return e.Limit.Name == name && e.Limit.Places == nil })
 }
 
 // OutcomeOf returns what the innermost limit of a name has decided, given a request's context.
@@ -102,12 +130,13 @@ func (s *Scope) owns(v *Verdict, name string) bool {
 func OutcomeOf(ctx context.Context, name string) (o Outcome, ok bool) {
 	name = strings.TrimSpace(name)
 	for s := range scopes(ctx) {
-		if v := s.verdict(); s.owns(v, name) {
-			for o := range v.Outcomes {
-				if o.Name == name {
-					return o, true
-				}
+		v := s.verdict()
+		for o := range v.Outcomes {
+			if o.Name == name {
+				return o, true
 			}
+		}
+		if s.hasRate(v, name) {
 			break
 		}
 	}
@@ -124,15 +153,15 @@ func Refusal(ctx context.Context) (o Outcome, ok bool) {
 
 // Settle is [pawl.Ticket.Settle] for a request's context. It works after the client has left, and after the handler has returned.
 //
-// It reaches the innermost limit of the given name, and at every flow the rules that take their cost from the attribute of that name.
+// It reaches the innermost rate of the given name, and at every flow the rules that take their cost from the attribute of that name.
 // It does nothing at a limit that was not charged: one that was skipped, or in a dry run that would have refused.
-// A name that no layer has is an error, unless the request has come through rules, which can change without the program.
+// A name that no rate has is an error, unless the request has come through rules, which can change without the program.
 func Settle(ctx context.Context, name string, actual int64) (err error) {
 	name = strings.TrimSpace(name)
 	found, mayBeUnknown := false, false
 	for s := range scopes(ctx) {
 		v := s.verdict()
-		byName := !found && s.owns(v, name)
+		byName := !found && s.hasRate(v, name)
 		found, mayBeUnknown = found || byName, mayBeUnknown || s.names == nil
 		if v.Allowed {
 			chosen := func(l *Limit) bool { return byName && l.Name == name || l.CostName == name && name != "" }
@@ -140,7 +169,7 @@ func Settle(ctx context.Context, name string, actual int64) (err error) {
 		}
 	}
 	if !found && !mayBeUnknown {
-		return fmt.Errorf("%w settlement: the request has not come through a limit named %.40q", pawl.ErrInvalid, name)
+		return fmt.Errorf("%w settlement: the request has not come through a rate that has %.40q as its option Name", pawl.ErrInvalid, name)
 	}
 	return err
 }

@@ -195,6 +195,8 @@ func (b *book) attribute(text string) (*attribute, error) {
 	a := b.attributes[name]
 	if a == nil {
 		a = &attribute{name: name, source: name, kind: kindOf(name), id: len(b.attributes), prefixes: b.subscriber}
+		const odd = "a B:1" // Hosts and credentials have other spellings of it.
+		a.isVerbatim = (a.kind == plainKind || a.kind == clientKind) && pipeline.Canonical(name, odd) == odd
 		if name == networkName {
 			a.source, a.prefixes = "client", pipeline.Network()
 		}
@@ -227,6 +229,7 @@ func (b *book) test(name string, patterns []string) (t test, err error) {
 	if err != nil {
 		return t, err
 	}
+	patterns = t.attribute.withSchemes(patterns)
 	if len(patterns) > fewPatterns {
 		t.index = new(index)
 	}

@@ -64,22 +64,37 @@ func parsePattern(a *attribute, text string) (p pattern, err error) {
 		text = cleanPath(text)
 	}
 	own := a.read(text)
-	p.text, p.loose = newGlob(own.text), newGlob(own.loose)
-	if k == pathKind && p.loose.pieces == nil {
-		p.loose.whole = withoutFinalSlash(own.loose)
+	if k == pathKind {
+		own.loose = withoutFinalSlash(own.loose)
 	}
-	return p, nil
+	return pattern{text: newGlob(own.text), loose: newGlob(own.loose)}, nil
+}
+
+// withSchemes adds a pattern for each, such as "ApiKey*", that may be the start of a scheme of credentials as well as of a bare secret.
+// Only the former is read in any case.
+func (a *attribute) withSchemes(patterns []string) []string {
+	all := slices.Clip(patterns)
+	for _, text := range patterns {
+		text = strings.TrimSpace(text)
+		if scheme := text + " *"; a.kind == plainKind && strings.HasSuffix(text, "*") && !strings.Contains(text, " ") && a.read(scheme).loose != scheme {
+			all = append(all, scheme)
+		}
+	}
+	return all
 }
 
 // match is maybe if only a router that forgives the spelling would agree.
 func (p *pattern) match(k kind, r *reading) certainty {
-	switch {
+	bare := r.loose
+	if k == pathKind {
+		bare = withoutFinalSlash(bare)
+	}
+	switch matches := p.loose.matches(bare); {
 	case p.network.IsValid() && p.network.Contains(r.address()):
 		return surely
-	case p.network.IsValid():
+	case p.network.IsValid(), !matches && (len(bare) == len(r.loose) || !p.loose.matches(r.loose)):
 		return no
-	case !p.loose.matches(r.loose) && (k != pathKind || !strings.HasSuffix(r.loose, "/") || !p.loose.matches(withoutFinalSlash(r.loose))):
-		return no
+	case !matches: // Only the final slash makes it match, and a router may drop that.
 	case k != pathKind && r.text == r.loose, p.text.matches(r.text): // Only a path has no spelling that is right whatever the pattern's.
 		return surely
 	}

@@ -95,6 +95,9 @@ func variesWithinKey(c condition, key []*attribute) bool {
 }
 
 func (w *warner) name(where, name string) {
+	if strings.Contains(name, "*") {
+		w.add(where, "the attribute %q is one name, in which * is not special", name)
+	}
 	if usual := usualNames[strings.ToLower(name)]; usual != "" {
 		w.add(where, "the attribute %q is not one that the adapters give, unlike %q", name, usual)
 	}
@@ -142,6 +145,8 @@ func (w *warner) pattern(where string, a *attribute, text string) {
 	case p.network.IsValid():
 	case (k == hostKind || k == pathKind) && strings.Contains(text, "://") || k == pathKind && strings.Contains(text, "%"):
 		w.add(where, "%.60q is as in a URL. A host has no scheme, and a path no host and no escapes", text)
+	case k == hostKind && pipeline.WithoutPort(text) != text:
+		w.add(where, "%.60q stands for that host on every port, as a request's host has none", text)
 	case foreignSyntax.MatchString(text) && k != hostKind && k != clientKind:
 		w.add(where, "%.60q is matched as plain text, in which only * is special. A path has no query", text)
 	case strings.HasSuffix(text, ".*") && k != pathKind && k != hostKind && k != clientKind && !strings.ContainsAny(strings.ReplaceAll(text, ".*", ""), "./0123456789"):
