@@ -26,7 +26,7 @@ type job struct {
 	notBefore                   time.Time
 	running, successes, reports atomic.Int32
 	cancelled                   bool
-	started                     atomic.Bool
+	started, wasPutBack         atomic.Bool
 	// queue and key are set for a queued task. order counts the jobs before it.
 	queue *executor.Queue
 	key   string
@@ -193,7 +193,7 @@ func (x *mix) task(j *job) executor.Task {
 		subtask = awaited.handle
 	}
 	return func(ctx context.Context) error {
-		isFirst := !j.started.Swap(true)
+		j.started.Store(true)
 		if j.queue != nil {
 			defer x.enter(j)()
 		}
@@ -214,7 +214,8 @@ func (x *mix) task(j *job) executor.Task {
 		case 2:
 			runtime.Goexit()
 		case 3:
-			if isFirst {
+			if !j.wasPutBack.Swap(true) {
+				j.started.Store(ctx.Err() != nil) // Unless Stop has given up on it, it waits as any other.
 				return executor.PutBack(patience)
 			}
 		}
