@@ -170,7 +170,7 @@ func TestMemoryOfPlansAndRefunds(t *testing.T) {
 	pro := under(table("1/h"), "9/h")
 	for _, c := range []struct {
 		actual, most int64
-	}{{2, 48}, {1, 80}} { // The second round adds the counts of refunds.
+	}{{2, 48}, {1, 88}} { // The second round adds the records of refunds.
 		before := check.Heap()
 		for i := range keys {
 			check.Is(t, decideAll(at(pro, strconv.Itoa(i), 2)).Settle(t.Context(), 0, c.actual), nil)

@@ -239,7 +239,7 @@ func TestWriterHasTheAbilitiesOfTheServers(t *testing.T) {
 		server.StartTLS()
 		defer server.Close()
 		response := check.Must(server.Client().Get(server.URL)) //nolint:bodyclose // Must hides the Close from the linter.
-		defer response.Body.Close() //nolint:errcheck // It was only read.
+		defer response.Body.Close()                             //nolint:errcheck // It was only read.
 		return string(check.Must(io.ReadAll(response.Body)))
 	}
 	for name, limit := range each() {
