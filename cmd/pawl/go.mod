@@ -4,7 +4,7 @@ go 1.26.0
 
 require (
 	github.com/redis/go-redis/v9 v9.24.0
-	github.com/pawl/pawl v0.0.0-20270102135345-d5a1518cd68f
+	github.com/pawl/pawl v0.0.0-20270102164844-c035a6556ab7
 	github.com/pawl/pawl/adapter/pawlredis v0.0.0-20270102135345-17444e219d57
 	github.com/pawl/pawl/rules v0.0.0-20270102135345-17444e219d57
 	github.com/tidwall/gjson v1.21.0
