@@ -16,7 +16,7 @@ require (
 	github.com/labstack/echo/v5 v5.5.0
 	github.com/pawl/pawl v0.0.0-20270102164844-c035a6556ab7
 	github.com/pawl/pawl/adapter/pawlgrpc v0.0.0-00010101000000-000000000000
-	github.com/pawl/pawl/rules v0.0.0-20270102135345-17444e219d57
+	github.com/pawl/pawl/rules v0.0.0-20270102164844-217e9af8ca15
 	go.opentelemetry.io/otel v1.48.0
 	go.opentelemetry.io/otel/metric v1.48.0
 	go.opentelemetry.io/otel/sdk v1.48.0
