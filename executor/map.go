@@ -39,7 +39,8 @@ func Map[In, Out any](ctx context.Context, items []In, f func(context.Context, I
 	return MapSeq(ctx, slices.Values(items), f, c)
 }
 
-// MapSeq is [Map] over an iterator. It reads it on the calling goroutine, about Workers or GOMAXPROCS items ahead of the calls.
+// MapSeq is [Map] over an iterator. It reads it on the calling goroutine, about Workers or GOMAXPROCS items ahead of the calls,
+// or up to 1,024 with a Gate, Retry and the default Workers.
 func MapSeq[In, Out any](ctx context.Context, items iter.Seq[In], f func(context.Context, In) (Out, error), c MapConfig) ([]Out, error) {
 	if items == nil {
 		return nil, errNilIterator
@@ -73,7 +74,7 @@ type mapping[In, Out any] struct {
 func (m *mapping[In, Out]) run(items iter.Seq[In]) error {
 	defer m.stop()
 	for in := range items {
-		if _, err := m.submit(in); err != nil {
+		if err := m.submit(m.newItem(in)); err != nil {
 			return err
 		}
 	}

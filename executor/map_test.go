@@ -123,3 +123,23 @@ func TestMapItemsHaveCostsRetriesAndTimeouts(t *testing.T) {
 		check.Same(t, "results, calls and tokens", []int{len(results), calls, int(limit.Peek().Remaining)}, 1, 4, 69)
 	})
 }
+
+func TestMapKeepsItsRateWhileItemsWaitForARetry(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		items, start := make([]*bool, 1000), time.Now()
+		for i := range items {
+			items[i] = new(i%10 == 0)
+		}
+		_, err := executor.Map(t.Context(), items, func(_ context.Context, fails *bool) (int, error) {
+			if *fails {
+				*fails = false
+				return 0, after(5 * time.Second)
+			}
+			return 0, nil
+		}, executor.MapConfig{Gate: limiter("100/s burst 1"), Retry: executor.Backoff{Attempts: 2}})
+		check.Is(t, err, nil)
+		if took := time.Since(start); took > 16*time.Second {
+			t.Errorf("took %v, want 11 s for the permits and at most 5 s for the last retry", took)
+		}
+	})
+}

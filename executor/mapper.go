@@ -69,7 +69,11 @@ func (m *mapper[In, Out]) start(ctx context.Context, waiting int) (err error) {
 	if err != nil {
 		return err
 	}
-	m.queue, err = m.executor.NewQueue(QueueConfig{Gate: c.Gate, Capacity: waiting * cores})
+	capacity := waiting * cores
+	if c.Retry != (Backoff{}) { // Items that wait for a retry take up room, and a few must not keep out the rest.
+		capacity = max(capacity, c.Workers)
+	}
+	m.queue, err = m.executor.NewQueue(QueueConfig{Gate: c.Gate, Capacity: capacity})
 	if err != nil {
 		return err
 	}
@@ -77,22 +81,25 @@ func (m *mapper[In, Out]) start(ctx context.Context, waiting int) (err error) {
 	return nil
 }
 
-// submit waits for room. It returns the item also if that was not accepted.
-func (m *mapper[In, Out]) submit(in In) (it *item[In, Out], err error) {
-	it = &item[In, Out]{in: in, index: m.submitted}
+func (m *mapper[In, Out]) newItem(in In) *item[In, Out] {
 	m.submitted++
+	return &item[In, Out]{in: in, index: m.submitted - 1}
+}
+
+// submit waits for room. It calls Key and Cost, which may panic.
+func (m *mapper[In, Out]) submit(it *item[In, Out]) (err error) {
 	if err := m.calls.ctx.Err(); err != nil {
-		return it, err
+		return err
 	}
 	if m.config.Key != nil {
-		it.key = m.config.Key(in)
+		it.key = m.config.Key(it.in)
 	}
 	options := append(append(make([]Option, 0, 4), Tag(it), Key(it.key)), m.options...)
 	if m.config.Cost != nil {
-		options = append(options, Cost(m.config.Cost(in)))
+		options = append(options, Cost(m.config.Cost(it.in)))
 	}
 	it.handle, err = m.queue.SubmitWait(m.calls.ctx, func(context.Context) error { return m.call(it) }, options...)
-	return it, err
+	return err
 }
 
 // call leaves a failure to the queue, which retries it or tells fail.

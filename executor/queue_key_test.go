@@ -201,7 +201,7 @@ func TestOnErrorCanPauseAnOrderedKeyBeforeItsNextTask(t *testing.T) {
 	bubble(t, executor.Config{OnError: func(failure *executor.TaskError) {
 		time.Sleep(ms)
 		q.Pause(failure.Key)
-	}}, func(t *testing.T, r *rig) {
+	}}, func(_ *testing.T, r *rig) {
 		q = r.queue(executor.QueueConfig{Ordered: true})
 		check.Must(q.Submit(r.failing("a0", errBoom), executor.Key("a")))
 		r.submit(q, 0, "a1")

@@ -28,7 +28,7 @@ type lane struct {
 	// holdUntil is the time before which the lane wants no permit. timer is set for it.
 	holdUntil time.Duration
 	timer     wheel.Index
-	// backoff is 0 unless the gate has failed since its last permit, for the first time at failingSince.
+	// backoff is 0 unless the gate has failed since its last permit or refusal, for the first time at failingSince.
 	backoff, failingSince time.Duration
 	// spacing is how long the lane waited for its latest permit, and since is when it began to wait for the next.
 	spacing, since time.Duration

@@ -237,16 +237,22 @@ func (l *lane) Grant(_ time.Duration, p line.Permit) bool {
 	return true
 }
 
+// Unclaim follows an answer of the gate, so any outage is over.
 func (l *lane) Unclaim(time.Duration, int64) {
+	l.backoff = 0
+	l.unclaim()
+}
+
+func (l *lane) unclaim() {
 	l.endClaim()
 	if l.claimed.len > l.claims {
 		l.putBack(l.claimed.tail)
 	}
 }
 
-func (l *lane) Fail(cost int64, d line.Decision, err error) {
+func (l *lane) Fail(_ int64, d line.Decision, err error) {
 	q, t := l.queue, l.claimed.tail
-	l.Unclaim(0, cost)
+	l.unclaim()
 	if t == nil {
 		return
 	}

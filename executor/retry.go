@@ -108,9 +108,9 @@ type namesWait interface {
 	RetryAfter() time.Duration
 }
 
-// consider sets the wait that follows a failure.
+// consider sets the wait that follows a failure, if there is to be another attempt.
 func (r *retry) consider(err error) {
-	r.failure, r.wait = err, -1
+	r.failure = err
 	if _, permanent := errors.AsType[*permanentError](err); permanent || r.attempts >= r.Attempts {
 		return
 	}

@@ -3,6 +3,7 @@ package executor_test
 import (
 	"context"
 	"fmt"
+	"io/fs"
 	"testing"
 	"time"
 
@@ -98,5 +99,20 @@ func TestTaskThatWasPutBackIsCancelledWithItsKey(t *testing.T) {
 		r.sleep(ms)
 		check.Equal(t, "cancelled", q.Cancel(""), 1)
 		check.Is(t, h.Wait(t.Context()), executor.ErrCancelled)
+	})
+}
+
+func TestAnErrorThatPanicsInUnwrapIsNotRetried(t *testing.T) {
+	bubble(t, executor.Config{}, func(t *testing.T, r *rig) {
+		var broken *fs.PathError
+		check.Must(r.Submit(r.failing("first", broken, broken, broken, broken), thrice))
+		r.drain()
+		check.Must(r.Submit(r.failing("later", executor.PutBack(ms), broken, broken, broken, broken)))
+		r.drain()
+		r.wantStarts("first@0 later@0 later@1")
+		check.Equal(t, "failed", r.Stats().Failed, 2)
+		for _, report := range r.reports {
+			report.Err = errBoom // The rig unwraps them.
+		}
 	})
 }

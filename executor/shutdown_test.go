@@ -134,3 +134,21 @@ func TestStopCutsAShutdownShort(t *testing.T) {
 		check.Equal(t, "handed back", r.handedBack, 1)
 	})
 }
+
+func TestShutdownCountsAnOutageFromTheGatesLastRefusal(t *testing.T) {
+	bubble(t, executor.Config{}, func(t *testing.T, r *rig) {
+		var failedAgain atomic.Bool
+		q := r.queue(executor.QueueConfig{Gate: gateFunc(func(context.Context, pawl.Request) (pawl.Decision, error) {
+			switch now := r.elapsed(); {
+			case now < 2*time.Second || now >= time.Minute && !failedAgain.Swap(true):
+				return pawl.Decision{}, errBoom
+			case now < time.Minute:
+				return pawl.Decision{RetryAfter: time.Minute - now}, nil
+			}
+			return pawl.Decision{Allowed: true}, nil
+		})})
+		r.submit(q, 0, "a0", "a1", "a2")
+		check.Is(t, r.Shutdown(t.Context()), nil)
+		check.Equal(t, "succeeded", q.Stats().Succeeded, 3)
+	})
+}

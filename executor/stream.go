@@ -94,8 +94,9 @@ func (s *stream[In, Out]) signal(*item[In, Out]) {
 func (s *stream[In, Out]) feed(items iter.Seq[In]) {
 	ctx := s.calls.ctx
 	for in := range items {
-		it, err := s.submit(in)
+		it := s.newItem(in)
 		s.last = it
+		err := s.submit(it)
 		if ctx.Err() != nil {
 			return
 		}
@@ -122,6 +123,7 @@ func (s *stream[In, Out]) endFeeding(interrupted error) {
 		if s.last != nil && s.config.Unfinished == nil {
 			s.executor.log.write("executor: an item of a stream is lost", errLateItem)
 		}
+		s.handBack(<-s.items) // The feeder may have been held up between its look at the context and its send.
 		s.handBack(s.last)
 	}
 }

@@ -229,3 +229,24 @@ func TestPanicOfASourceHidesNoneOfTheLoop(t *testing.T) {
 		}
 	}), "body")
 }
+
+func TestStreamHandsBackTheItemWhoseKeyOrCostPanics(t *testing.T) {
+	for _, c := range []executor.StreamConfig[int]{
+		{Key: func(i int) string { return []string{"a", "b"}[i] }},
+		{Cost: func(i int) int64 { return []int64{1, 1}[i] }},
+	} {
+		synctest.Test(t, func(t *testing.T) {
+			var yielded, unfinished []int
+			c.Unfinished = func(i int, _ bool) { unfinished = append(unfinished, i) }
+			defer func() {
+				_, panicked := recover().(*executor.PanicError)
+				check.Equal(t, "panicked", panicked, true)
+				check.Same(t, "yielded", yielded, 0, 1)
+				check.Same(t, "unfinished", unfinished, 2)
+			}()
+			for i := range executor.MapStream(t.Context(), slices.Values([]int{0, 1, 2, 3}), func(_ context.Context, i int) (int, error) { return i, nil }, c) {
+				yielded = append(yielded, i)
+			}
+		})
+	}
+}

@@ -219,10 +219,14 @@ func (w *worker) judge(now time.Duration) error {
 	if w.outcome.Err == nil {
 		return w.settle(now)
 	}
+	retry := w.task.spec.retry
+	if retry != nil {
+		retry.wait = -1 // If a method of the error panics, there is no other attempt.
+	}
 	w.next = (*worker).judged
 	if asked, ok := errors.AsType[putBackError](w.outcome.Err); ok {
 		w.putBack = max(asked.wait, 0)
-	} else if retry := w.task.spec.retry; retry != nil {
+	} else if retry != nil {
 		retry.consider(w.outcome.Err)
 	}
 	w.overloaded = w.level != 0 && isOverload(w.outcome.Err)
