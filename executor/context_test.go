@@ -86,6 +86,7 @@ func (stackDepth) Value(any) any { return runtime.Callers(0, make([]uintptr, 200
 
 func TestTaskThatAddsToItsValuesBuildsNoChain(t *testing.T) {
 	type generationKey struct{}
+	type earlyKey struct{}
 	bubble(t, executor.Config{}, func(t *testing.T, r *rig) {
 		var depths []int
 		var relay executor.Task
@@ -94,6 +95,14 @@ func TestTaskThatAddsToItsValuesBuildsNoChain(t *testing.T) {
 				check.Equal(t, "the value that the last task has added", ctx.Value(generationKey{}).(int), len(depths))
 			}
 			depths = append(depths, ctx.Value(traceKey{}).(int))
+			if len(depths) == 1 {
+				ctx = context.WithValue(ctx, earlyKey{}, "early")
+			} else if len(depths) == 3 {
+				check.Must(r.After(time.Second, func(ctx context.Context) error {
+					check.Equal(t, "an early value, on a short branch", ctx.Value(earlyKey{}), "early")
+					return nil
+				}, executor.Values(context.WithoutCancel(ctx))))
+			}
 			if len(depths) < 60 {
 				check.Must(r.After(ms, relay, executor.Values(context.WithValue(ctx, generationKey{}, len(depths)))))
 			}
@@ -101,6 +110,6 @@ func TestTaskThatAddsToItsValuesBuildsNoChain(t *testing.T) {
 		}
 		check.Must(r.Submit(relay, executor.Values(stackDepth{t.Context()})))
 		r.drain()
-		check.Equal(t, "calls to reach a value of the first task from the last", depths[59], depths[25])
+		check.Equal(t, "calls to reach a value of the first task from the last", depths[59], depths[40])
 	})
 }

@@ -8,13 +8,13 @@ import (
 	"github.com/pawl/pawl"
 )
 
-// mostGenerations is how many tasks back, each submitted by the one before, a context keeps their values.
+// mostGenerations is how many tasks at either end of a chain, in which each has submitted the next, keep their values.
 const mostGenerations = 16
 
 // Values lets a task's context have the values of ctx, such as a trace or a logger, but not its deadline or cancellation.
 // They are kept alive until the task ends.
 //
-// Tasks may hand their contexts on in this way without end. The values that were given to the first stay, as do those that the latest 16 have added.
+// Tasks may hand their contexts on in this way without end. The values of the first 16 stay. Those of a later one go once any task is over 16 generations below it.
 func Values(ctx context.Context) Option { return Option{&valuesOption, argument{tag: ctx}} }
 
 var valuesOption = optionKind{"Values", anyCall, func(s *spec, a argument) error {
@@ -31,21 +31,19 @@ var valuesOption = optionKind{"Values", anyCall, func(s *spec, a argument) error
 	return nil
 }}
 
-// forgetOldGenerations links an old run that has ended straight to the values of the first, which frees the contexts between them.
+// forgetOldGenerations frees the contexts between the first of a chain and its latest, by linking a run that has ended past them.
+// The first are never changed, so a short branch loses nothing to a long one.
 func forgetOldGenerations(ctx context.Context) {
-	var old, first *withValues
-	for age := 0; ; age++ {
-		run, _ := ctx.Value(valuesKey{}).(*withValues)
-		if run == nil {
-			break
-		}
-		if old == nil && age >= mostGenerations && run.hasEnded.Load() {
-			old = run
-		}
-		first, ctx = run, *run.behind.Load()
+	chain := make([]*withValues, 0, 2*mostGenerations+2) // The latest comes first.
+	for run, ok := ctx.Value(valuesKey{}).(*withValues); ok; run, ok = (*run.behind.Load()).Value(valuesKey{}).(*withValues) {
+		chain = append(chain, run)
 	}
-	if old != nil {
-		old.behind.Store(first.behind.Load())
+	oldestBetween := len(chain) - mostGenerations - 1
+	for i := mostGenerations; i < oldestBetween; i++ {
+		if chain[i].hasEnded.Load() {
+			chain[i].behind.Store(chain[oldestBetween].behind.Load())
+			return
+		}
 	}
 }
 
