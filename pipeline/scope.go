@@ -10,7 +10,6 @@ import (
 
 	"github.com/pawl/pawl"
 	"github.com/pawl/pawl/internal/layers"
-	"github.com/pawl/pawl/internal/limiter"
 )
 
 // scope is the context of a request that a flow has seen. It has what a handler needs of the verdict, in as few bytes as can be.
@@ -53,38 +52,27 @@ func (f *Flow[R]) Context(ctx context.Context, v *Verdict) context.Context {
 
 // ContextAnd is [Flow.Context] and new(T) in one allocation, for an adapter that has to copy its request.
 func ContextAnd[T, R any](ctx context.Context, f *Flow[R], v *Verdict) (context.Context, *T) {
-	type both struct {
+	both := new(struct {
 		own   T
 		scope scope
-	}
-	if v.entryCount != 1 {
-		b := new(both)
-		return b.scope.keep(ctx, f.names, v, nil, nil), &b.own
-	}
-	b := new(struct {
-		both
-		layers [1]limiter.Layer
-		checks [1]keptCheck
 	})
-	return b.scope.keep(ctx, f.names, v, b.layers[:], b.checks[:]), &b.own
+	both.scope.Context, both.scope.names = ctx, f.names
+	both.scope.keep(v)
+	return &both.scope, &both.own
 }
 
-// keep fills in a zero scope. It uses the two slices if they are long enough.
-func (s *scope) keep(ctx context.Context, names *[]string, v *Verdict, room []limiter.Layer, checks []keptCheck) *scope {
-	s.Context, s.names, s.ticket = ctx, names, layers.Of(&v.ticket).Keep(room)
+func (s *scope) keep(v *Verdict) {
+	s.ticket = layers.Of(&v.ticket).Keep()
 	entries := v.entries()
 	if !v.Allowed || v.sideCount > 0 {
 		s.whole = &keptWhole{spill{slices.Clone(entries), slices.Clone(v.sides())}, v.Decision, v.refuser}
-		return s
+		return
 	}
-	if len(checks) < len(entries) {
-		checks = make([]keptCheck, len(entries))
-	}
+	checks := make([]keptCheck, len(entries))
 	for i := range entries {
 		checks[i] = keptCheck{entries[i].Limit, entries[i].Key}
 	}
 	s.first = unsafe.SliceData(checks)
-	return s
 }
 
 // verdict returns a copy of the one that was kept. It is inlined, so that lies on the caller's stack.

@@ -1,6 +1,7 @@
 package layers
 
 import (
+	"slices"
 	"unsafe"
 
 	"github.com/pawl/pawl/internal/limiter"
@@ -21,15 +22,11 @@ type Kept struct {
 	summary
 }
 
-// Keep returns a copy that shares the ticket's settlements. It puts the layers in room if they fit.
-func (t *Ticket) Keep(room []limiter.Layer) Kept {
+// Keep returns a copy that shares the ticket's settlements.
+func (t *Ticket) Keep() Kept {
 	k := Kept{summary: t.summary}
 	if t.count <= limiter.FewLayers {
-		if len(room) < int(t.count) {
-			room = make([]limiter.Layer, t.count)
-		}
-		copy(room, t.few[:t.count])
-		k.first = unsafe.SliceData(room)
+		k.first = unsafe.SliceData(slices.Clone(t.few[:t.count]))
 	}
 	return k
 }
