@@ -256,9 +256,6 @@ func (t *task) fire(e *Executor) {
 
 func (t *task) abandon(e *Executor) {
 	if q := t.spec.queue; q != nil {
-		if k := t.key(); q.ordered {
-			k.paused = true // Those behind it must not run either.
-		}
 		q.leaveRetries(t)
 	}
 	e.drop(t, ErrClosed)

@@ -110,7 +110,7 @@ func (q *Queue) releaseOrRenew(v *visit, t *task) *task {
 	if !q.isStale(t) || q.permitted.len == 1 {
 		q.revokedAt = nil // The stall is over.
 	}
-	if q.isStale(t) && q.e.phase < closing && l.visitedFor == nil && l.mayRenew() {
+	if q.isStale(t) && l.visitedFor == nil && l.mayRenew() {
 		q.renewing = true
 		q.send(v, l, renew, t)
 		return nil
@@ -243,7 +243,7 @@ func (v *visit) renewed(at time.Duration, err error) *task {
 	switch {
 	case t != q.permitted.head:
 		return nil
-	case v.paused && q.e.phase < closing:
+	case v.paused:
 		q.revokePermits(func(other *lane, _ *task) bool { return other == l })
 		return nil
 	case v.answer.Allowed:

@@ -44,7 +44,7 @@ func (v *visit) takes(l *lane, t *task, x *excess) int64 {
 
 func (v *visit) revokeExcess(now time.Duration) {
 	q := v.lane.queue
-	if len(v.excesses) == 0 || q.e.phase >= closing {
+	if len(v.excesses) == 0 {
 		return
 	}
 	if q.revokedAt == nil {

@@ -150,7 +150,7 @@ func (e *Executor) retry(t *task) {
 	e.countRetry(t)
 	t.spec.retry.hasRun = true
 	e.move(t.spec.queue, stageRunning, stagePending, 1)
-	at, k := tick.Add(e.now, t.spec.retry.wait), t.key()
+	at := tick.Add(e.now, t.spec.retry.wait)
 	if q := t.spec.queue; q != nil {
 		q.awaitRetry(t)
 	}
@@ -160,7 +160,4 @@ func (e *Executor) retry(t *task) {
 	}
 	t.place, t.at = inWheel, at
 	t.abandon(e)
-	if k != nil && k.paused {
-		k.dropHeld()
-	}
 }
