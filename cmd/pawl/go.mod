@@ -4,7 +4,7 @@ go 1.26.0
 
 require (
 	github.com/redis/go-redis/v9 v9.24.0
-	github.com/pawl/pawl v0.0.0-20270102170403-e0cf2d29f033
+	github.com/pawl/pawl v0.0.0-20270102171220-e585b1913fc6
 	github.com/pawl/pawl/adapter/pawlredis v0.0.0-20270102170403-e01cb0a8c731
 	github.com/pawl/pawl/rules v0.0.0-20270102170403-e01cb0a8c731
 	github.com/tidwall/gjson v1.21.0

@@ -12,7 +12,7 @@ replace (
 require (
 	github.com/prometheus/client_golang v1.25.0
 	github.com/redis/go-redis/v9 v9.24.1
-	github.com/pawl/pawl v0.0.0-20270102170403-e0cf2d29f033
+	github.com/pawl/pawl v0.0.0-20270102171220-e585b1913fc6
 	github.com/pawl/pawl/adapter/pawlgrpc v0.0.0-00010101000000-000000000000
 	github.com/pawl/pawl/adapter/pawlprom v0.0.0-00010101000000-000000000000
 	github.com/pawl/pawl/adapter/pawlredis v0.0.0-00010101000000-000000000000
