@@ -5,8 +5,8 @@ go 1.26.0
 require (
 	github.com/redis/go-redis/v9 v9.24.0
 	github.com/pawl/pawl v0.0.0-20270102171220-e585b1913fc6
-	github.com/pawl/pawl/adapter/pawlredis v0.0.0-20270102170403-e01cb0a8c731
-	github.com/pawl/pawl/rules v0.0.0-20270102170403-e01cb0a8c731
+	github.com/pawl/pawl/adapter/pawlredis v0.0.0-20270102171254-9f271749a198
+	github.com/pawl/pawl/rules v0.0.0-20270102171254-9f271749a198
 	github.com/tidwall/gjson v1.21.0
 	golang.org/x/text v0.44.0
 )
