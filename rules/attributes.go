@@ -51,6 +51,8 @@ type attribute struct {
 	// source is the name that requests are asked for.
 	name, source string
 	kind         kind
+	// isVerbatim is set if only space around a value is ignored.
+	isVerbatim bool
 	// id is its place among those of the rules.
 	id int
 	// prefixes make the key of a client.
@@ -123,17 +125,15 @@ var errDots = fmt.Errorf(`%w: its path has a "." or a "..", which routers read i
 
 // appendReadings appends those of a value that are new. The first of a request's path is the one that makes its key.
 func (a *attribute) appendReadings(readings []reading, value string) (_ []reading, err error) {
+	if len(readings) == 0 && a.isClean(value) {
+		return append(readings, reading{text: value, loose: value}), nil
+	}
 	add := func(r reading) {
 		if !slices.ContainsFunc(readings, func(other reading) bool { return other.text == r.text }) {
 			readings = append(readings, r)
 		}
 	}
-	switch {
-	case a.kind != pathKind:
-	case isPlainPath(value):
-		add(reading{text: value, loose: value})
-		return readings, nil
-	default:
+	if a.kind == pathKind {
 		tidy := tidyPath(value)
 		if strings.Contains(tidy+"/", "/./") || strings.Contains(tidy+"/", "/../") {
 			return readings, errDots
@@ -146,6 +146,15 @@ func (a *attribute) appendReadings(readings []reading, value string) (_ []readin
 		add(a.read("GET"))
 	}
 	return readings, nil
+}
+
+// isClean reports whether a value is sure to have one reading, which is the value as it stands.
+func (a *attribute) isClean(value string) bool {
+	if a.kind == pathKind {
+		return isPlainPath(value)
+	}
+	isSolid := func(b byte) bool { return ' ' < b && b < utf8.RuneSelf }
+	return a.isVerbatim && (value == "" || isSolid(value[0]) && isSolid(value[len(value)-1]))
 }
 
 // isPlainPath reports whether a path is in lower case, and is sure to have one reading.

@@ -195,6 +195,8 @@ func (b *book) attribute(text string) (*attribute, error) {
 	a := b.attributes[name]
 	if a == nil {
 		a = &attribute{name: name, source: name, kind: kindOf(name), id: len(b.attributes), prefixes: b.subscriber}
+		const odd = "a B:1" // Hosts and credentials have other spellings of it.
+		a.isVerbatim = (a.kind == plainKind || a.kind == clientKind) && pipeline.Canonical(name, odd) == odd
 		if name == networkName {
 			a.source, a.prefixes = "client", pipeline.Network()
 		}

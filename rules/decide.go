@@ -121,7 +121,9 @@ func (b *book) applying(r *request) []int32 {
 func (r *request) termsAt(l *limit) []*terms {
 	start, isSure := len(r.found), false
 	r.terms = r.terms[:0]
-	l.overrides.appendMatches(r)
+	if l.overrides.conditions != nil {
+		l.overrides.appendMatches(r)
+	}
 	for i := start; i < len(r.found) && !isSure; i++ {
 		m := match(r.found[i])
 		if t := &l.terms[m.owner()]; t.until.IsZero() || r.time().Before(t.until) {

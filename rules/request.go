@@ -130,6 +130,12 @@ func (a *attribute) keyPart(r *reading) string {
 
 // keysAt returns the request's keys at a limit: one for each choice among the readings of its attributes. They last until the next call.
 func (r *request) keysAt(l *limit) []string {
+	if len(l.key) == 1 {
+		if readings := r.readings(l.key[0]); len(readings) == 1 {
+			r.keys = append(r.keys[:0], l.key[0].keyPart(&readings[0]))
+			return r.keys
+		}
+	}
 	choices := 1
 	for _, a := range l.key {
 		choices = min(choices*len(r.keyReadings(a)), pipeline.MostReadings+1)
