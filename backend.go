@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/pawl/pawl/internal/gate"
+	"github.com/pawl/pawl/internal/layers"
 	"github.com/pawl/pawl/internal/limiter"
 	"github.com/pawl/pawl/internal/line"
 	"github.com/pawl/pawl/internal/misuse"
@@ -138,6 +139,9 @@ func askingOf(bare any) line.Asking {
 		d, err := g.Decide(ctx, Request{Key: key, Cost: cost, MaxWait: maxWait})
 		return line.Decision(d), err
 	}}
+	a.AskForReceipt = func(ctx context.Context, key string, cost int64, maxWait time.Duration) (line.Decision, error) {
+		return layers.AskForReceipt(ctx, new(opsOf(g)), key, cost, maxWait)
+	}
 	if source, ok := bare.(policySource); ok {
 		a.Policy = func() line.Policy { return source.Policy().rules }
 	}

@@ -185,7 +185,7 @@ func (e *Executor) acceptCollected(tasks int) {
 func (e *Executor) hasRoom() bool {
 	if e.room <= 0 {
 		e.recall()
-		e.recallQueueInbox()
+		e.closeInboxes()
 	}
 	return e.room > 0
 }

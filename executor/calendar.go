@@ -35,7 +35,7 @@ type Schedule interface {
 // them all, unless under [CatchUp]. When the clock is set back by less than three hours, no time gets a second run.
 func (e *Executor) On(s Schedule, t Task, opts ...Option) (Handle, error) {
 	e.mustBeMade()
-	task, err := newTask(t, &spec{series: new(series)}, callOn, opts)
+	task, err := newTask(t, &spec{extras: &extras{series: new(series)}}, callOn, opts)
 	if err != nil {
 		return Handle{}, err
 	}

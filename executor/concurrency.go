@@ -21,19 +21,24 @@ func (e *Executor) SetWorkers(n int) error {
 	}
 	e.lock(e.recently())
 	defer e.unlock()
-	e.recallQueueInbox()
-	e.maxWorkers = min(cmp.Or(n, defaultWorkers), mostWorkers) + e.loans
+	e.setWorkers(n)
 	for q := range e.active.All() {
-		q.seekWorker()
+		q.refresh()
 	}
 	return nil
 }
 
-// concurrency is how many of a queue's tasks may run.
+func (e *Executor) setWorkers(n int) {
+	e.maxWorkers, e.hasDefaultWorkers = min(cmp.Or(n, defaultWorkers), mostWorkers), n == 0
+}
+
+// concurrency is how many of a queue's tasks may run. A place for one is a slot.
 type concurrency struct {
-	// limit is 0 if only Workers bounds them. finder is nil unless it sets the limit.
-	limit  int
-	finder *adaptive.Finder
+	// most is the user's bound, and limit the one in force. They are 0 if only Workers bounds the tasks. finder is nil unless it sets the limit.
+	most, limit int
+	finder      *adaptive.Finder
+	// taken counts the slots of tasks that run or have a permit, and of questions to a remote gate. visits counts the workers that are at a line.
+	taken, visits int
 	// stallTimer is set for the finder's StallsAt, or earlier.
 	stallTimer wheel.Index
 }
@@ -47,15 +52,22 @@ func newConcurrency(c QueueConfig) (made concurrency) {
 }
 
 func (c *concurrency) set(n int) {
-	c.limit = n
+	c.most, c.limit = n, n
 	if c.finder != nil {
 		c.finder.SetBounds(1, min(cmp.Or(n, math.MaxInt32), math.MaxInt32))
 		c.limit = c.finder.Limit()
 	}
 }
 
-// hasPlaceBeside reports whether one more task may run beside so many.
-func (c *concurrency) hasPlaceBeside(taken int) bool { return c.limit == 0 || taken < c.limit }
+// hasSlotForLoan reports whether one is free besides those set apart. Workers is no bound here, as a loan exceeds it.
+func (c *concurrency) hasSlotForLoan(setApart int) bool {
+	return c.limit == 0 || c.taken+setApart < c.limit
+}
+
+func (q *Queue) freeSlots() int { return q.slots() - q.concurrency.taken }
+
+// hasSlot reports whether one is free for a worker that comes now. Each that is at a line may bring back a permit.
+func (q *Queue) hasSlot() bool { return q.freeSlots() > q.concurrency.visits }
 
 // slots returns the queue's Concurrency.
 func (q *Queue) slots() int {
@@ -71,11 +83,10 @@ func (q *Queue) SetConcurrency(n int) error {
 	if err := notNegative("argument", "Concurrency", n); err != nil {
 		return err
 	}
-	q.e.lock(q.e.recently())
+	q.lock()
 	defer q.e.unlock()
-	q.recallInbox()
 	q.concurrency.set(n)
-	q.seekWorker()
+	q.refresh()
 	return nil
 }
 
@@ -84,7 +95,7 @@ func (q *Queue) Concurrency() int {
 	q.mustBeMade()
 	q.e.mu.Lock()
 	defer q.e.mu.Unlock()
-	return min(q.slots(), q.e.maxWorkers-q.e.loans)
+	return min(q.slots(), q.e.maxWorkers)
 }
 
 // level returns that of a task which has just started, or 0 if nobody needs it. The queue may be nil.
@@ -107,11 +118,8 @@ func (q *Queue) learn(s adaptive.Sample, counts bool) {
 
 func (q *Queue) followFinder() {
 	c, e := &q.concurrency, q.e
-	if c.finder.Limit() < c.limit {
-		q.recallInbox()
-	}
 	c.limit = c.finder.Limit()
-	if at := c.finder.StallsAt(); c.stallTimer == 0 && at > e.now && at != tick.Never && q.busy > 0 && e.phase < closing {
+	if at := c.finder.StallsAt(); c.stallTimer == 0 && at > e.now && at != tick.Never && c.taken > 0 && e.phase < closing {
 		c.stallTimer = e.timers.Schedule(e.now, at, (*stallWatch)(q))
 	}
 }
@@ -123,11 +131,11 @@ func (s *stallWatch) fire(e *Executor) {
 	q, c := (*Queue)(s), &s.concurrency
 	c.stallTimer = 0
 	e.catchUpWithWheel()
-	if e.now >= c.finder.StallsAt() && q.busy >= c.limit {
+	if e.now >= c.finder.StallsAt() && c.taken >= c.limit {
 		c.finder.SetAside(e.now, int(q.counts.running()))
 	}
 	q.followFinder()
-	q.seekWorker()
+	q.refresh()
 }
 
 func (s *stallWatch) abandon(*Executor) { s.concurrency.stallTimer = 0 }

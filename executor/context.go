@@ -28,14 +28,26 @@ func (c *runContext) worker() *worker {
 	return (*contextBlock)(unsafe.Add(unsafe.Pointer(c), -int(*c))).worker
 }
 
-// isUnderWay needs the lock.
-func (c *runContext) isUnderWay() bool {
-	w := c.worker()
-	return w.isRunning && w.current() == c
+// runOf returns the run of this executor that a context is made from, or nil. It calls the user's code.
+func (e *Executor) runOf(ctx context.Context) *runContext {
+	run, _ := ctx.Value(runKey{e}).(*runContext)
+	return run
+}
+
+// task returns the record of the run's task, or nil if the run is nil or has ended. It needs the lock.
+func (c *runContext) task() *task {
+	if c == nil || !c.worker().isRunning || c.worker().current() != c {
+		return nil
+	}
+	return c.worker().record()
 }
 
 // runKey is the key of a runContext in itself. It differs among executors, as a task of one may wait for a task of another.
-type runKey struct{ e *Executor }
+// anyRunKey finds the nearest run, whichever executor's it is.
+type (
+	runKey    struct{ e *Executor }
+	anyRunKey struct{}
+)
 
 func (c *runContext) Deadline() (time.Time, bool) { return time.Time{}, false }
 
@@ -44,7 +56,7 @@ func (c *runContext) Done() <-chan struct{} { return c.worker().e.alive.ctx.Done
 func (c *runContext) Err() error { return c.worker().e.alive.ctx.Err() }
 
 func (c *runContext) Value(key any) any {
-	if key == (runKey{c.worker().e}) {
+	if key == (runKey{c.worker().e}) || key == (anyRunKey{}) {
 		return c
 	}
 	return c.worker().e.alive.ctx.Value(key)

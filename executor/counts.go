@@ -57,7 +57,7 @@ func (e *Executor) move(q *Queue, from, to stage, tasks int) {
 	if q != nil {
 		q.counts.move(from, to, tasks)
 		if morePending != 0 {
-			q.pendingChanged(morePending)
+			q.pendingChanged()
 		}
 	}
 }
@@ -65,13 +65,49 @@ func (e *Executor) move(q *Queue, from, to stage, tasks int) {
 // countAccepted makes new one-shot tasks pending, and has Wait wait for them.
 func (e *Executor) countAccepted(q *Queue, tasks int) {
 	e.move(q, stageNew, stagePending, tasks)
-	e.unfinished += tasks
+	e.unfinished.left += tasks
+	if q != nil {
+		q.unfinished.left += tasks
+	}
 }
 
 // countFinished stops Wait from waiting for a task that has ended and been reported.
 func (e *Executor) countFinished(t *task) {
 	if t.spec.series == nil {
-		e.unfinished--
+		e.unfinished.left--
+	}
+	if q := t.spec.queue; q != nil {
+		q.unfinished.left--
+		if q.unfinished.isDue() {
+			q.closeInbox()
+			q.unfinished.signal()
+		}
+	}
+}
+
+// countdown is a number of unfinished tasks, and the means to wait until there are none.
+type countdown struct {
+	left int
+	// zero is nil unless somebody waits.
+	zero chan struct{}
+}
+
+// whenZero returns a channel that signal closes.
+func (c *countdown) whenZero() <-chan struct{} {
+	if c.zero == nil {
+		c.zero = make(chan struct{})
+	}
+	defer c.signal()
+	return c.zero
+}
+
+// isDue reports whether signal would end a wait. Tasks in an inbox are not counted, so the caller collects them first.
+func (c *countdown) isDue() bool { return c.left == 0 && c.zero != nil }
+
+func (c *countdown) signal() {
+	if c.isDue() {
+		close(c.zero)
+		c.zero = nil
 	}
 }
 
@@ -79,18 +115,7 @@ func (e *Executor) countFinished(t *task) {
 func (e *Executor) countPlainRun() {
 	e.counts.move(stagePending, stageSucceeded, 1)
 	e.room++
-	e.unfinished--
-}
-
-// countExpressRun is the net effect of one express task succeeding and the next starting, while the queue has more.
-func (e *Executor) countExpressRun(q *Queue, runTime, lateness time.Duration) {
-	e.countPlainRun()
-	e.permitted--
-	q.counts.move(stagePending, stageSucceeded, 1)
-	for _, c := range [...]*counts{&e.counts, &q.counts} {
-		c.runTime.record(runTime)
-		c.lateness.record(lateness)
-	}
+	e.unfinished.left--
 }
 
 // record applies a change that moves no task to the executor's counts, and to those of the task's queue.

@@ -24,15 +24,15 @@ func (e *Executor) lock(now time.Duration) {
 // unlock starts or wakes whoever the holder's changes call for, and releases the lock.
 // As every holder leaves this way, no path can forget a wake-up.
 func (e *Executor) unlock() {
-	if e.admitting.Len() > 0 || e.offers.Len() > 0 {
-		e.serveCallers()
+	if e.admitting.Len() > 0 || e.crowded.Len() > 0 {
+		e.passOnRoom()
 	}
-	if e.idle != nil && e.isIdle() {
-		close(e.idle)
-		e.idle = nil
+	if e.unfinished.isDue() {
+		e.emptyInboxes()
+		e.unfinished.signal()
 	}
 	// One worker starts at a time, and starts the next if work is left: a burst of short tasks needs few.
-	startWorker := !e.starting && e.workers < e.maxWorkers && (e.due.len > 0 || e.hasBacklog() || e.nextQueue() != nil)
+	startWorker := !e.starting && e.needsWorker()
 	if startWorker {
 		e.starting = true
 		e.workers++
@@ -57,26 +57,31 @@ func (e *Executor) unlock() {
 	refreshAll(changed)
 }
 
-// serveCallers acts for those who wait in SubmitWait or Handle.Wait. A loan can make room.
-func (e *Executor) serveCallers() {
-	for e.admitProducers(); e.mustLend(); e.admitProducers() {
-		e.takeUpOffer()
-	}
+// passOnRoom gives the room and the workers that have come free to those who wait for them. It may change lanes.
+func (e *Executor) passOnRoom() {
+	e.admitProducers()
+	e.wakeCrowded()
 }
 
-func (e *Executor) hasReports() bool { return e.drops.len > 0 || len(e.notices) > 0 }
+// needsWorker reports whether another is allowed, and would find work.
+func (e *Executor) needsWorker() bool {
+	return e.workers < e.maxWorkers && (e.due.len > 0 || e.hasBacklog() || e.nextQueue() != nil) ||
+		e.workers < e.maxWorkers+e.loans.lenders.Len() && (e.usablePermits > 0 || e.hasLoanWork())
+}
+
+func (e *Executor) hasReports() bool { return e.drops.len > 0 || e.notices.Len() > 0 }
 
 // notify has the reporter call some code of the user's.
 func (e *Executor) notify(call func()) {
 	if e.phase != closed {
-		e.notices = append(e.notices, call)
-		e.unfinished++
+		e.notices.Push(call)
+		e.unfinished.left++
 	}
 }
 
 // freeWorkers returns how many more tasks could start now.
 func (e *Executor) freeWorkers() int {
-	return e.maxWorkers - int(e.counts.running()) - e.inOnError - e.permitted
+	return e.maxWorkers - int(e.counts.running()) - e.inOnError - e.usablePermits
 }
 
 // driverLock is the executor's lock as the wheel's driver uses it.
@@ -86,12 +91,10 @@ func (l *driverLock) Lock() { (*Executor)(l).lock(l.clock.Now()) }
 
 func (l *driverLock) Unlock() { (*Executor)(l).unlock() }
 
-func (e *Executor) isIdle() bool {
-	if e.unfinished == 0 {
-		e.collect()
-		e.recallQueueInbox()
-	}
-	return e.unfinished == 0
+// emptyInboxes has every accepted task counted.
+func (e *Executor) emptyInboxes() {
+	e.collect()
+	e.closeInboxes()
 }
 
 func (e *Executor) hasBacklog() bool {
@@ -104,15 +107,11 @@ func (e *Executor) hasBacklog() bool {
 // nextQueue returns the queue whose turn it is, if any has work for a worker.
 func (e *Executor) nextQueue() *Queue {
 	for e.turns.Len() > 0 {
-		q := e.turns.Front().Value.(*Queue)
-		if q.hasGrant() {
-			q.checkInbox()
-		}
-		if q.runnable() {
+		q := e.turns.Front().Value
+		if q.hasSlot() && (q.hasReadyFlow() || q.findsWorkInInbox()) {
 			return q
 		}
-		e.turns.Remove(q.turn)
-		q.turn = nil
+		e.turns.Remove(&q.turns)
 	}
 	return nil
 }
@@ -124,10 +123,18 @@ type fairness struct {
 	queuesNext bool
 }
 
-// choose takes the next task to run, or returns the queue to serve, or neither.
-func (w *worker) choose() (*task, *Queue) {
+// choose finds the worker's next task, and takes it from its place unless that is a flow.
+// If it has found only something to tidy, such as a task that had expired, the task is nil.
+func (w *worker) choose() (t *task, found bool) {
 	e := w.e
-	if e.timers.Due(e.now) {
+	switch {
+	case e.workers > e.maxWorkers+e.loans.lenders.Len():
+		return nil, false
+	case e.usablePermits > 0:
+		return w.usePermit(), true
+	case e.workers > e.maxWorkers:
+		return w.chooseLoan()
+	case e.timers.Due(e.now):
 		e.timers.Turn(e.clock.Now()) // The driver may be waiting for a core, and a due timer must not lose its turn to that.
 	}
 	f := &e.fairness
@@ -135,19 +142,19 @@ func (w *worker) choose() (*task, *Queue) {
 		f.streak = 0
 		if q := e.nextQueue(); q != nil && (f.queuesNext || !e.hasBacklog()) {
 			f.queuesNext = false
-			e.turns.MoveToBack(q.turn)
-			return nil, q
+			e.turns.MoveToBack(&q.turns)
+			return q.nextTask(), true
 		}
 		if e.hasBacklog() {
 			f.queuesNext = true
-			return w.borrowRecord(e.backlog.pop()), nil
+			return w.borrowRecord(e.backlog.pop()), true
 		}
 	}
 	if e.due.len == 0 {
-		return nil, nil
+		return w.chooseLoan()
 	}
 	f.streak++
-	return e.due.pop(), nil
+	return e.due.pop(), true
 }
 
 // catchUpWithWheel makes now no earlier than the timer that is firing: the driver reads the clock for itself.

@@ -16,8 +16,10 @@ var (
 	ErrClosed = errors.New("executor: shut down")
 	// ErrExpired means that the task waited longer than its queue's MaxAge.
 	ErrExpired = errors.New("executor: the task waited longer than MaxAge")
-	// ErrCancelled is the result of a task that [Handle.Cancel] or [Queue.Cancel] stopped.
+	// ErrCancelled is the result of a task that a Cancel has stopped, or another of its [ID] has replaced.
 	ErrCancelled = errors.New("executor: the task was cancelled")
+	// ErrDeadlock means that a task has called a Wait which could not end before the task itself has.
+	ErrDeadlock = errors.New("executor: the wait can never end")
 	// ErrGate wraps the error of a queue's Gate. It is the one report that does not end a task: the queue asks again.
 	ErrGate = errors.New("executor: the gate gave no answer")
 
@@ -31,10 +33,11 @@ func (noRoomError) Error() string { return "executor: no room for the task" }
 
 func (noRoomError) Unwrap() error { return pawl.ErrFull }
 
-// TaskError reports a task that failed or was dropped. Its text has no tag, and only the start of a long key: either may be a secret.
+// TaskError reports a task that failed or was dropped. Its text has no ID or tag, and only the start of a long key: any may be a secret.
 type TaskError struct {
-	// Key and Tag are the values of the task's options.
+	// Key, ID and Tag are the values of the task's options.
 	Key string
+	ID  string
 	Tag any
 	Err error
 }

@@ -2,7 +2,6 @@ package executor
 
 import (
 	"cmp"
-	"container/list"
 	"context"
 	"fmt"
 	"sync"
@@ -10,6 +9,7 @@ import (
 	"time"
 
 	"github.com/pawl/pawl"
+	"github.com/pawl/pawl/internal/cacheline"
 	"github.com/pawl/pawl/internal/collection"
 	"github.com/pawl/pawl/internal/line"
 	"github.com/pawl/pawl/internal/wheel"
@@ -56,53 +56,54 @@ type Executor struct {
 	// done is closed when a shut-down executor has no goroutine left but the driver's.
 	done chan struct{}
 
-	inbox      inbox
-	queueInbox queueInbox
+	inbox inbox
+	// arrivals is the latest spec.arrival. It lies apart, as only submitters use it.
+	arrivals atomic.Uint64
+	_        cacheline.Pad
 
-	// mu guards the fields below, and all tasks, queues and lanes. Release it with unlock.
+	// mu guards the fields below, and all tasks, queues, flows and lanes. Release it with unlock.
 	mu sync.Mutex
 	// now is the latest clock reading that a holder of mu has brought.
 	now    time.Duration
 	timers wheel.Driver[timed, struct{}]
-	// due, backlog and turns are the work that needs only a worker. turns may also hold queues that no longer have any.
-	due      taskList
-	backlog  backlog
-	turns    list.List
-	fairness fairness
+	// permitted, due, backlog and turns are the work that needs only a worker. turns may also hold queues that no longer have any.
+	due              taskList
+	backlog          backlog
+	permitted, turns collection.List[*Queue]
+	// usablePermits counts the permits of the queues in permitted.
+	usablePermits int
+	fairness      fairness
 	// workers counts the goroutines that serve those, and inOnError the ones that are reporting their task's failure.
-	// They exceed maxWorkers only when that has just been lowered.
+	// They exceed maxWorkers only by loans, or when that has just been lowered.
 	workers, inOnError, maxWorkers int
+	hasDefaultWorkers              bool
+	// crowded holds the flows that have their share of the default workers.
+	crowded collection.Heap[*crowdedFlow]
 	// crew has the workers that have begun.
-	crew collection.List[*worker]
-	// offers has those that are worth a look, and loans counts the workers that maxWorkers includes for now. See lend.go.
-	offers offerList
-	loans  int
+	crew  collection.List[*worker]
+	loans loans
 	// starting is set while a worker has been started and has not yet looked for work.
 	starting bool
-	// room is what is left of maxPending, apart from any that is lent to the inbox.
+	// room is what is left of maxPending, apart from what the inboxes have. lent is set if that of the backlog has any.
 	room int
 	lent bool
-	// admitting holds the queues in which a blocked producer may have found room.
-	admitting list.List
-	// active holds the queues that have pending tasks.
-	active collection.Map[*Queue, struct{}]
-	// permitted counts the tasks of all queues that have a permit, and questions the calls of remote gates that are under way.
-	permitted, questions int
+	// active holds the queues that have pending tasks, admitting those in which a producer may have found room, and openInboxes those whose inbox is.
+	active, admitting, openInboxes collection.List[*Queue]
+	// questions counts the calls of remote gates that are under way.
+	questions int
 	// changed holds the lanes whose lines must hear of a change once the lock is released.
 	changed []*lane
 	// drops holds the dropped tasks that are yet to be reported, and notices the other calls that the reporter is to make.
 	drops     taskList
-	notices   []func()
+	notices   collection.FIFO[func()]
 	reporting bool
 	// gateReports counts the errors of gates among the notices.
 	gateReports atomic.Int32
 	// unfinished counts the one-shot tasks that have not ended and been reported, and the notices that have not been given.
-	unfinished int
-	// idle, if not nil, is closed when unfinished is 0.
-	idle     chan struct{}
-	watchers collection.Map[*task, *watch]
-	wall     wallClock
-	phase    phase
+	unfinished countdown
+	watchers   collection.Map[*task, *watch]
+	wall       wallClock
+	phase      phase
 	// stopping counts the calls of Stop that are under way, and handedBack is what they have yet to return.
 	stopping   int
 	handedBack []Unfinished
@@ -134,7 +135,6 @@ func New(c Config) (*Executor, error) {
 	e := &Executor{
 		clock:      clock,
 		epoch:      line.TimeOf(clock.Epoch()),
-		maxWorkers: min(cmp.Or(c.Workers, defaultWorkers), mostWorkers),
 		maxPending: min(cmp.Or(c.MaxPending, defaultMaxPending), mostPending),
 		onError:    c.OnError,
 		onRun:      c.OnRun,
@@ -144,6 +144,7 @@ func New(c Config) (*Executor, error) {
 		done:       make(chan struct{}),
 	}
 	e.room = e.maxPending
+	e.setWorkers(c.Workers)
 	e.wall = wallClock{read: time.Now, canStep: clock.IsReal()}
 	if e.onError == nil {
 		e.onError = e.log.report
@@ -178,6 +179,7 @@ func (e *Executor) Submit(t Task, opts ...Option) (Handle, error) {
 	}
 	s := e.submit(t)
 	if len(opts) > 0 {
+		task.place = inBacklog
 		s.setRecord(task)
 	}
 	return Handle{e: e, slot: s}, nil
@@ -235,28 +237,26 @@ func (e *Executor) await(t *task, at time.Duration) {
 		t.fire(e)
 		return
 	}
-	t.place, t.timer = inWheel, e.timers.Schedule(e.now, at, t)
+	t.timer = e.timers.Schedule(e.now, at, t)
+	e.setPlace(t, inWheel)
 }
 
 func (t *task) fire(e *Executor) {
 	switch q := t.spec.queue; {
 	case q != nil:
-		q.recallInbox() // Those tasks must still find their key waiting for this one.
-		q.retryList(t).remove(t)
-		q.place(t) // A retry takes a permit again.
+		q.fallDue(t)
 	case e.isEarly(t):
 		t.at = e.monotonic(t.spec.series.due)
 		t.place, t.timer = inWheel, e.timers.Schedule(e.now, max(t.at, e.now+1), t)
 	default:
-		t.place = inDue
 		e.due.push(t)
-		e.reviewOffers(t)
+		e.setPlace(t, inDue)
 	}
 }
 
 func (t *task) abandon(e *Executor) {
 	if q := t.spec.queue; q != nil {
-		q.leaveRetries(t)
+		q.remove(t)
 	}
 	e.drop(t, ErrClosed)
 }

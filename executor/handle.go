@@ -20,8 +20,8 @@ func (h Handle) find() *task {
 	if h.task == nil {
 		return h.slot.task()
 	}
-	if h.task.place == inInbox {
-		h.task.spec.queue.recallInbox()
+	if q := h.task.spec.queue; q != nil {
+		q.closeInbox()
 	}
 	return h.task
 }
@@ -57,43 +57,47 @@ func (e *Executor) tryCancel(s slot, t *task) bool {
 	return true
 }
 
-// watch is what a task has while anyone waits for it.
-type watch struct {
-	ended chan struct{}
-	// offers has those that wait for the task to come nearer to its start. borrower is set while its place is inLoan.
-	offers   offerList
-	borrower *worker
-}
-
 var errZeroHandle = fmt.Errorf("%w Handle: it is the zero Handle, which names no task", pawl.ErrInvalid)
 
 // Wait returns the task's result once it has ended: the error of its last run, [ErrCancelled], or the cause of its drop.
 // A periodic task ends only by Cancel, Shutdown or Stop, or with its schedule. If ctx ends first, Wait returns ctx's error and the task is not affected.
 //
-// A task that waits with its own context, or one made from that, lends its worker to the awaited task, and to no other. So tasks can wait for subtasks
-// though all workers are busy. The waiting task keeps its place under Concurrency, PerKey and Ordered, so it must not wait for one that needs that place.
+// A task that waits with its own context, or one made from that, lends its worker to the awaited task. So tasks can wait for subtasks
+// though all workers are busy. The waiting task keeps its place under Concurrency, PerKey and Ordered.
+// If the awaited task could never have one for that, or waits for this one in turn, the error wraps [ErrDeadlock] and comes at once.
 func (h Handle) Wait(ctx context.Context) error {
 	e := h.e
 	if e == nil {
 		return errZeroHandle
 	}
-	run, _ := ctx.Value(runKey{e}).(*runContext)
-	e.mu.Lock()
+	run := e.runOf(ctx)
+	e.lock(e.recently())
 	t := h.find()
 	if t.place == ended {
-		e.mu.Unlock()
+		e.unlock()
 		return t.result()
 	}
 	if !t.watched {
-		t.watched = true
-		e.watchers.Put(t, &watch{ended: make(chan struct{})})
+		watch := &watch{task: t, slot: h.slot, ended: make(chan struct{})}
+		t.watched, watch.node.Value = true, watch
+		e.watchers.Put(t, watch)
 	}
-	ended := e.watchers.Get(t).ended
-	if o := e.makeOffer(run, t, h.slot); o != nil {
-		defer e.withdrawOffer(o)
+	watch := e.watchers.Get(t)
+	if own := run.task(); own != nil {
+		wait := run.worker().lend(watch)
+		if search := (deadlockSearch{e: e, asking: own}); search.isStuck(t) {
+			wait.withdraw()
+			e.unlock()
+			return errNeedsOwnPlace
+		}
+		defer func() {
+			e.mu.Lock()
+			defer e.unlock()
+			wait.withdraw()
+		}()
 	}
 	e.unlock()
-	if err := awaitSignal(ctx, ended); err != nil {
+	if err := awaitSignal(ctx, watch.ended); err != nil {
 		return err
 	}
 	return t.result()

@@ -85,10 +85,8 @@ func TestWaitingTaskKeepsItsPlace(t *testing.T) {
 			bubble(t, executor.Config{Workers: workers}, func(t *testing.T, r *rig) {
 				q := r.queue(c)
 				check.Must(q.Submit(func(ctx context.Context) error {
-					ctx, cancel := context.WithTimeout(ctx, time.Second)
-					defer cancel()
-					check.Is(t, r.submit(q, 0, "a").Wait(ctx), context.DeadlineExceeded)
-					return nil
+					r.submit(q, 0, "a")
+					return check.Must(r.After(time.Second, nothing)).Wait(ctx)
 				}, executor.Key("a")))
 				r.drain()
 				r.wantStarts("a@1000")

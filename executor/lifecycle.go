@@ -26,7 +26,7 @@ func (e *Executor) accept(t *task) error {
 
 func (e *Executor) numberArrival(t *task) {
 	if t.hasOwnSpec() {
-		t.spec.arrival = e.queueInbox.arrivals.Add(1)
+		t.spec.arrival = e.arrivals.Add(1)
 	}
 }
 
@@ -37,14 +37,13 @@ func (e *Executor) reject(t *task, cause error) error {
 
 // markRunning starts a task that has been taken from its place.
 func (e *Executor) markRunning(t *task) (lateness time.Duration, attempt int) {
-	t.place = running
+	e.setPlace(t, running)
 	e.move(t.spec.queue, stagePending, stageRunning, 1)
 	if t.spec.series != nil {
 		e.room-- // It keeps its room for the next run.
 	}
 	if q := t.spec.queue; q != nil {
-		q.busy++
-		q.unseenStarts = max(q.unseenStarts-1, 0)
+		q.beginRun(t)
 	}
 	if t.hasTime {
 		lateness = max(e.now-t.at, 0)
@@ -63,9 +62,9 @@ func (e *Executor) settle(w *worker) (failed bool) {
 	q := t.spec.queue
 	e.countRunTime(t, run.Duration)
 	if q != nil {
-		q.freeSlot()
+		q.concurrency.taken--
 		if run.Duration >= briefTask {
-			q.unseenStarts = 0
+			q.inbox.unseen = 0
 		}
 	}
 	switch {
@@ -88,10 +87,13 @@ func (e *Executor) settle(w *worker) (failed bool) {
 		e.repeat(t, run, w.found)
 		return failed
 	}
-	if !failed || !t.isOrdered() {
-		t.untrack(true)
-	}
 	e.end(t, run.Err)
+	switch {
+	case failed && t.isOrdered(): // It keeps its place until OnError has returned.
+		q.refresh()
+	case q != nil:
+		q.endRun(t)
+	}
 	if !failed {
 		e.countFinished(t)
 	}
@@ -100,17 +102,15 @@ func (e *Executor) settle(w *worker) (failed bool) {
 
 // takeFromPlace takes a pending task from its place, which for one in the backlog is the given slot.
 func (e *Executor) takeFromPlace(s slot, t *task) {
-	switch q := t.spec.queue; t.place {
+	switch t.place { //nolint:exhaustive // The rest are a queue's.
 	case inBacklog:
 		e.removeFromBacklog(s)
 	case inWheel:
 		e.timers.Remove(t.timer)
-		if q != nil {
-			q.leaveRetries(t)
-		}
 	case inDue:
 		e.due.remove(t)
-	default:
+	}
+	if q := t.spec.queue; q != nil {
 		q.remove(t)
 	}
 }
@@ -158,7 +158,9 @@ func (e *Executor) end(t *task, err error) {
 		e.setSchedule(t, nil, time.Time{})
 	}
 	if t.watched {
-		close(e.watchers.Get(t).ended)
+		watch := e.watchers.Get(t)
+		withdrawAll(&watch.waits)
+		close(watch.ended)
 		e.watchers.Delete(t)
 		t.watched = false
 	}

@@ -56,7 +56,7 @@ func (m *mapper[In, Out]) start(ctx context.Context, waiting int) (err error) {
 	if c.Retry != (Backoff{}) {
 		m.options = []Option{Retry(c.Retry)}
 	}
-	if err := new(spec).configure(callQueue, m.options); err != nil {
+	if err := new(plain).configure(callQueue, m.options); err != nil {
 		return err
 	}
 	cores := min(cmp.Or(c.Workers, runtime.GOMAXPROCS(0)), mostMapWorkers)

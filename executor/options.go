@@ -74,26 +74,41 @@ func newTask(run Task, base *spec, c call, opts []Option) (*task, error) {
 	case len(opts) == 0:
 		return &task{run: run, spec: base}, nil
 	}
-	t := newTaskWithSpec(run, base)
+	var t *task
+	// One allocation holds all that the options need.
+	if base.extras == &noExtras && needExtras(opts) {
+		all := &struct {
+			task
+			own    spec
+			extras extras
+		}{own: *base}
+		t, all.spec, all.own.extras = &all.task, &all.own, &all.extras
+	} else {
+		both := &struct {
+			task
+			own spec
+		}{own: *base}
+		t, both.spec = &both.task, &both.own
+	}
+	t.run = run
 	return t, t.spec.configure(c, opts)
 }
 
-// newTaskWithSpec returns a task that has a copy of a spec, in one allocation.
-func newTaskWithSpec(run Task, base *spec) *task {
-	both := &struct {
-		task
-		own spec
-	}{own: *base}
-	both.run, both.spec = run, &both.own
-	return &both.task
+func needExtras(opts []Option) bool {
+	for i := range opts {
+		if kind := opts[i].kind; kind == &timeoutOption || kind == &retryOption || kind == &valuesOption {
+			return true
+		}
+	}
+	return false
 }
 
-// Key is passed to a queue's Gate, and comes back in a [TaskError]. A key that must wait delays no other.
-// It is also what PerKey, Ordered, Pause and Cancel go by. Tasks without one share the empty key.
+// Key is passed to a queue's Gate, and comes back in a [TaskError]. Keys take turns, and one that must wait delays no other.
+// It is also what PerKey, KeyCapacity, Ordered, Weight, Pause and Cancel go by. Tasks without one share the empty key.
 func Key(k string) Option { return Option{&keyOption, argument{text: k}} }
 
 var keyOption = optionKind{"Key", callQueue, func(s *spec, a argument) error {
-	s.key = a.text
+	s.key, s.flow = a.text, nil
 	return nil
 }}
 
@@ -113,7 +128,7 @@ var priorityOption = optionKind{"Priority", callQueue, func(s *spec, a argument)
 	if a.number < -maxPriority || a.number > maxPriority {
 		return fmt.Errorf("%w option: Priority is %d, want %d to %d", pawl.ErrInvalid, a.number, -maxPriority, maxPriority)
 	}
-	s.priority = int(a.number)
+	s.priority = int32(a.number)
 	return nil
 }}
 
@@ -132,15 +147,16 @@ var timeoutOption = optionKind{"Timeout", anyCall, func(s *spec, a argument) err
 	if a.span <= 0 {
 		return fmt.Errorf("%w option: Timeout is %v, want more than 0", pawl.ErrInvalid, a.span)
 	}
-	s.timeout = a.span
+	s.ownExtras().timeout = a.span
 	return nil
 }}
 
-// Jitter makes the delay of After, or each period of Every, a random length within spread of its base.
-// The spread must not exceed the base.
+// Jitter makes the delay of After, or each period of Every, a random length within spread of its base. The spread must not exceed the base.
+//
+// In a queue, the task is due at a random time within spread of that of its At, but not in the past. After a Submit, that is within spread from now.
 func Jitter(spread time.Duration) Option { return Option{&jitterOption, argument{span: spread}} }
 
-var jitterOption = optionKind{"Jitter", callAfter | callEvery, func(_ *spec, a argument) error {
+var jitterOption = optionKind{"Jitter", callAfter | callEvery | callQueue, func(_ *spec, a argument) error {
 	return notNegative("option", "Jitter", a.span)
 }}
 

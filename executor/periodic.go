@@ -69,7 +69,7 @@ var randomStartOption = optionKind{"RandomStart", callEvery, func(s *spec, _ arg
 // Shutdown and Stop end it, and its Handle then gives [ErrClosed]. It fails as Submit does.
 func (e *Executor) Every(period time.Duration, t Task, opts ...Option) (Handle, error) {
 	s := &series{period: period, jitter: jitterOf(opts), first: -1}
-	task, err := newTask(t, &spec{series: s}, callEvery, opts)
+	task, err := newTask(t, &spec{extras: &extras{series: s}}, callEvery, opts)
 	if err != nil {
 		return Handle{}, err
 	}
@@ -180,7 +180,12 @@ func jittered(base, spread time.Duration) time.Duration {
 	if spread == 0 {
 		return base
 	}
-	return tick.Duration(uint64(base-spread) + rand.Uint64N(2*uint64(spread)+1))
+	return randomBetween(base-spread, tick.Add(base, spread))
+}
+
+// randomBetween may return either bound. Neither is negative.
+func randomBetween(least, most time.Duration) time.Duration {
+	return least + time.Duration(rand.Uint64N(uint64(most-least)+1))
 }
 
 func errJitter(spread time.Duration, name string, base time.Duration) error {

@@ -33,6 +33,14 @@ func (w *worker) returnRecord() {
 	w.slot.block = nil
 }
 
+// record returns that of the running task, which for a plain task it makes.
+func (w *worker) record() *task {
+	if w.slot.block != nil {
+		return w.slot.task()
+	}
+	return w.task
+}
+
 // isCancelled reports whether the running task has been cancelled. For a plain task, Cancel marks the slot's record and not the stand-in.
 func (w *worker) isCancelled() bool {
 	if w.slot.block != nil && w.slot.record() != nil {
@@ -52,7 +60,7 @@ func (w *worker) runPlainTasks(err error) error {
 		}
 		b := w.slot.block
 		if b.records != nil || e.backlog.len == 0 || e.due.len > 0 || e.turns.Len() > 0 || e.timers.Due(now) || !e.backlog.isAt(b) ||
-			e.workers > e.maxWorkers || w.lent != nil {
+			e.workers > e.maxWorkers || e.usablePermits > 0 {
 			e.mu.Unlock()
 			break
 		}

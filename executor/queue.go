@@ -2,7 +2,7 @@ package executor
 
 import (
 	"cmp"
-	"container/list"
+	"context"
 	"fmt"
 	"time"
 
@@ -11,7 +11,6 @@ import (
 	"github.com/pawl/pawl/internal/gate"
 	"github.com/pawl/pawl/internal/line"
 	"github.com/pawl/pawl/internal/misuse"
-	"github.com/pawl/pawl/internal/wheel"
 )
 
 // Overflow says what a full queue does with a new task.
@@ -21,6 +20,7 @@ const (
 	// RefuseNew gives the submitter [ErrFull]. It is the default.
 	RefuseNew Overflow = iota
 	// DropOldest accepts the task, and drops the one that has waited longest, whatever its priority, with [ErrFull].
+	// At KeyCapacity, that is the oldest of the same key.
 	DropOldest
 )
 
@@ -32,79 +32,64 @@ type QueueConfig struct {
 	Gate pawl.Gate
 	// Capacity is the most waiting tasks. 0 means the executor's MaxPending.
 	Capacity int
+	// KeyCapacity is the most waiting tasks of one [Key], so that one key cannot fill the queue. 0 means no limit.
+	// A delayed task counts once it is due, and is then not refused.
+	KeyCapacity int
 	// Concurrency is the most tasks running at once. 0 means the executor's Workers.
 	Concurrency int
-	// MaxAge drops a task that has waited longer, with [ErrExpired]. Each retry waits afresh. 0 means no limit.
+	// MaxAge drops a task that has waited longer, with [ErrExpired]. It counts from when the task is due, and afresh for each retry. 0 means no limit.
 	MaxAge time.Duration
-	// Overflow says what happens at Capacity.
+	// Overflow says what happens at Capacity or KeyCapacity.
 	Overflow Overflow
 	// Adaptive has the queue find its concurrency, up to Concurrency, from how long its tasks take, as package inflight does.
 	// A task reports an overload by failing with context.DeadlineExceeded, or with an error that names a wait, as in [RetryAfter].
 	Adaptive bool
-	// PerKey is the most tasks of one [Key] running at once, so that a key whose tasks hang cannot take every worker. 0 means no limit.
+	// PerKey is the most tasks of one [Key] running at once, so that a key whose tasks hang cannot take every worker.
+	// 0 means no limit, but under the default Workers a key takes no more workers than it leaves free.
 	PerKey int
 	// Ordered runs the tasks of a key one at a time, in the order in which they came. A task that waits for a retry keeps its place,
 	// and the next starts once it has succeeded or is given up. Priorities then order only the keys, each by its next task.
 	Ordered bool
+	// Weight gives how many tasks a key starts in each of its turns, so that keys share permits and workers in proportion. nil means 1 for all.
+	// The submitter of each task calls it, and the key has the weight of its latest task. Below 1, the task is refused with [pawl.ErrInvalid].
+	Weight func(key string) int
 }
 
-// Queue holds tasks until its Gate and a worker are ready for them. It takes turns with all others who wait for the same limit.
+// Queue holds tasks until its Gate and a worker are ready for them. Its keys take turns, and so does the queue with all others who wait for the same limit.
 // It takes a permit only when that is due and a task can start, so tasks that leave cost nothing, and a stall is not followed by a flood.
 //
-// A waiting task costs 48 bytes, 160 with options, or 192 under PerKey or Ordered. A key that waits for a permit costs about 1.5 kB.
+// A waiting task costs 48 bytes, or 144 with options. Its key costs about 300 bytes, and 1 kB more if it has had to wait for a limit of its own.
 // Make one with [Executor.NewQueue]. It needs no closing.
 type Queue struct {
-	e     *Executor
-	gated bool
-	// source is the Gate for a goroutine that waits, and gate for a lane.
-	source gate.Ops
+	e *Executor
+	// config is as it was given, but that Capacity is not 0, and PerKey is 1 under Ordered.
+	config QueueConfig
 	gate   line.Gate
-	// waiters belongs to the gate's lines.
-	waiters  line.Queue
-	capacity int64
-	maxAge   time.Duration
-	overflow Overflow
-	perKey   int
-	ordered  bool
 	// plain is the spec of a task without options.
 	plain spec
+	inbox queueInbox
 
-	// The executor's lock guards the rest.
+	// The executor's lock guards the rest. Take it with Queue.lock.
+	flows       flowSet
+	ready       readyFlows
 	concurrency concurrency
-	lanes       laneSet
-	keys        collection.Map[string, *keyState]
-	spareKeys   []*keyState
-	// retrying holds the tasks that wait in the wheel, unless their keys do. awaited holds those for which a borrower seeks a permit.
-	retrying, awaited taskList
-	// offers has those that wait for a place of the queue's Concurrency.
-	offers offerList
-	// permitted holds the tasks that have a permit, and need only a worker. renewing is set while the first must not start.
-	permitted taskList
-	renewing  bool
-	// staleBefore is the date before which permits have waited for a worker.
-	staleBefore time.Duration
-	// revokedAt has when such permits were last given up at each limit. It belongs to the worker that has set renewing.
-	revokedAt map[line.LimitID]time.Duration
-	// express holds the tasks that come before those, and have no lane. streak counts the latest that did not have to wait for a permit.
-	express taskList
-	streak  int
-	// unseenStarts is how many more tasks may start before the inbox is looked at. hasPriorities keeps it shut until the queue is empty.
-	unseenStarts  int
-	hasPriorities bool
-	// busy counts the workers that run a task or an errand, and claims the permits that are on the way from a remote gate or set aside for express tasks.
-	busy, claims int
-	// mayKeepPermit is set once the queue has lost a permit to others while it waited for a worker. It may then keep one until a worker comes.
-	mayKeepPermit bool
-	// starts counts the tasks that have just started on booked permits.
-	starts recentCount
-	// ages lists the tasks in keys and lanes, oldest first, if MaxAge or DropOldest needs that.
-	ages   collection.List[age]
-	expiry wheel.Index
-	// producers lists the callers of SubmitWait that wait for room.
-	producers list.List
-	// turn and admission are the queue's places in Executor.turns and Executor.admitting, or nil.
-	turn, admission *list.Element
-	counts          counts
+	permits     permits
+	// lane stands for all flows if keys make no difference to the gate, and is otherwise nil. lines belongs to the gate's lines.
+	lane  *lane
+	lines line.Queue
+	// booked counts the tasks that have just started on permits that were booked ahead.
+	booked recentCount
+	// delayed holds the tasks of At that have no flow yet.
+	delayed taskList
+	ids     idIndex
+	ages    ages
+	// producers holds the callers of SubmitWait that need only room in the queue.
+	producers producerList
+	loans     queueLoans
+	// These are the queue's places in the executor's lists of the same names.
+	active, turns, admitting, openInboxes collection.Node[*Queue]
+	counts                                counts
+	unfinished                            countdown
 }
 
 // NewQueue returns an empty queue on e's workers. Its error is [ErrClosed], or wraps [pawl.ErrInvalid].
@@ -112,8 +97,8 @@ func (e *Executor) NewQueue(c QueueConfig) (*Queue, error) {
 	const owner = "QueueConfig"
 	e.mustBeMade()
 	switch err := cmp.Or(
-		notNegative(owner, "Capacity", c.Capacity), notNegative(owner, "Concurrency", c.Concurrency), notNegative(owner, "MaxAge", c.MaxAge),
-		notNegative(owner, "PerKey", c.PerKey),
+		notNegative(owner, "Capacity", c.Capacity), notNegative(owner, "KeyCapacity", c.KeyCapacity), notNegative(owner, "Concurrency", c.Concurrency),
+		notNegative(owner, "MaxAge", c.MaxAge), notNegative(owner, "PerKey", c.PerKey),
 	); {
 	case err != nil:
 		return nil, err
@@ -124,28 +109,21 @@ func (e *Executor) NewQueue(c QueueConfig) (*Queue, error) {
 	case e.open.ctx.Err() != nil:
 		return nil, ErrClosed
 	}
-	q := &Queue{
-		e:           e,
-		gated:       c.Gate != nil,
-		capacity:    int64(min(cmp.Or(c.Capacity, e.maxPending), e.maxPending)),
-		concurrency: newConcurrency(c),
-		maxAge:      c.MaxAge,
-		overflow:    c.Overflow,
-		perKey:      c.PerKey,
-		ordered:     c.Ordered,
+	c.Capacity = min(cmp.Or(c.Capacity, e.maxPending), e.maxPending)
+	if c.Ordered {
+		c.PerKey = 1
 	}
-	if q.ordered {
-		q.perKey = 1
+	q := &Queue{e: e, config: c, concurrency: newConcurrency(c)}
+	for _, listed := range []*collection.Node[*Queue]{&q.active, &q.turns, &q.admitting, &q.openInboxes, &q.permits.listed, &q.loans.listed} {
+		listed.Value = q
 	}
-	q.plain = spec{queue: q, cost: 1}
-	if q.gated {
-		q.source = *gate.Of(pawl.Wrap(c.Gate, pawl.Hooks{}))
-		q.gate = q.source.ForQueue()
+	q.flows.keyless.queue = q
+	q.plain = spec{queue: q, flow: &q.flows.keyless, cost: 1, weight: 1, extras: &noExtras}
+	if c.Gate != nil {
+		q.gate = gate.Of(pawl.Wrap(c.Gate, pawl.Hooks{})).ForQueue()
 	}
-	if q.gate.Keyless || !q.gated {
-		q.lanes.sole = newLane(q, "") // Keys make no difference, so one lane serves them all, in order.
-	} else if q.perKey > 0 && q.gate.TakeNow != nil && q.gate.Key == nil {
-		q.lanes.common = newLane(q, "")
+	if q.gate.Keyless {
+		q.lane = &lane{queue: q}
 	}
 	return q, nil
 }
@@ -156,186 +134,55 @@ func (q *Queue) mustBeMade() {
 	}
 }
 
-// Submit queues t. It never blocks, and fails as [Executor.Submit] does.
-// Tasks of one key and one priority start in the order in which they came.
-func (q *Queue) Submit(t Task, opts ...Option) (Handle, error) {
-	task, err := q.newTask(t, opts)
-	if err != nil {
-		return Handle{}, err
-	}
-	e := q.e
-	if q.offerToInbox(task) {
-		return Handle{e: e, task: task}, nil
-	}
-	e.lock(e.recently())
-	defer e.unlock()
-	q.recallInbox()
-	switch {
-	case q.admitExpress(task):
-	case e.phase != open || !e.reportsLag() && !q.isFull() && e.hasRoom():
-		err = q.admit(task)
-	case e.reportsLag() || !q.dropOldest():
-		err = e.reject(task, ErrFull)
-	default:
-		e.numberArrival(task)
-		e.countAccepted(q, 1) // It takes the dropped task's room, even if retries have overdrawn the executor's.
-		q.enqueue(task)
-	}
-	if err != nil {
-		return Handle{}, err
-	}
-	return Handle{e: e, task: task}, nil
-}
-
-func (q *Queue) newTask(run Task, opts []Option) (*task, error) {
+// lock takes the executor's lock, and closes the inbox. The holder then sees every task that the queue has accepted.
+func (q *Queue) lock() {
 	q.mustBeMade()
-	switch {
-	case run != nil && q.perKey > 0:
-		all := &struct {
-			task
-			own    spec
-			member collection.Node[member]
-		}{own: q.plain}
-		all.run, all.spec, all.own.member = run, &all.own, &all.member
-		return &all.task, all.own.configure(callQueue, opts)
-	case run != nil && len(opts) == 0 && q.keepsAges():
-		return newTaskWithSpec(run, &q.plain), nil
-	}
-	return newTask(run, &q.plain, callQueue, opts)
+	q.e.lock(q.e.recently())
+	q.closeInbox()
 }
 
-func (q *Queue) isFull() bool { return q.counts.pending() >= q.capacity }
-
-func (q *Queue) admit(t *task) error {
-	err := q.e.accept(t)
-	if err == nil {
-		q.enqueue(t)
-		if q.perKey > 0 {
-			q.openInbox()
-		}
+// Wait is [Executor.Wait] for the tasks of this queue.
+func (q *Queue) Wait(ctx context.Context) error {
+	q.mustBeMade()
+	run := q.e.runOf(ctx)
+	q.lock()
+	if t := run.task(); t != nil && t.spec.queue == q {
+		q.e.unlock()
+		return errWaitsForItself
 	}
-	return err
+	finished := q.unfinished.whenZero()
+	q.e.unlock()
+	return awaitSignal(ctx, finished)
 }
 
-// enqueue takes a pending task that is new.
-func (q *Queue) enqueue(t *task) {
-	q.recallInbox()
-	q.place(t)
-}
-
-// place gives a task that is new, or due for a retry, to its key or its lane.
-func (q *Queue) place(t *task) {
-	t.hasTime = false
-	q.hasPriorities = q.hasPriorities || t.spec.priority != 0
-	if q.keepsAges() {
-		q.addAge(t)
+// refresh puts the queue in the lists where workers look for it. It follows every change to a flow, a lane or the queue's slots.
+func (q *Queue) refresh() {
+	e := q.e
+	if q.lane != nil {
+		q.lane.noteChange()
 	}
-	switch k := t.key(); {
-	case k != nil:
-		k.add(t, true)
-	case q.tracksKeys():
-		q.track(t).add(t, false)
-	default:
-		q.enterLane(t)
+	if q.permits.Len() > 0 || q.permits.usable > 0 {
+		q.countUsablePermits()
+	}
+	// A queue stays in these lists until a worker finds that it has nothing to do there.
+	if !e.turns.Has(&q.turns) && q.hasSlot() && (q.hasReadyFlow() || q.isInboxOpen()) {
+		e.turns.PushBack(&q.turns)
+	}
+	if q.loans.flows.Len() > 0 {
+		e.loans.queues.Include(&q.loans.listed, true)
+	}
+	if q.ages.Len() > 0 {
+		q.trimAges()
 	}
 }
 
-func (q *Queue) enterLane(t *task) {
-	if s := &q.lanes; s.common != nil && s.byKey.Get(t.spec.key) == nil {
-		k := t.key()
-		k.inCommon, k.turn = t, s.nextTurn()
-	}
-	l := q.laneOf(t)
-	l.push(t)
-	if l.first() == t || l.inLine { // A task behind the first matters only to a line.
-		l.refresh()
-	}
-}
+// hasReadyFlow reports whether a worker would find something to do here, given a slot.
+func (q *Queue) hasReadyFlow() bool { return q.ready.len > 0 && q.lane.needsWorker() }
 
-// remove takes a task that is to end out of its key or its lane. If it has a permit, the next task of the lane gets that.
-func (q *Queue) remove(t *task) {
-	q.removeAge(t)
-	if t.place == inKey {
-		k := t.key()
-		k.held.remove(t, k.rankOf(t))
-		t.untrack(false)
-		return
-	}
-	l, permit := q.withdraw(t)
-	t.untrack(true) // That may bring the next task into the lane.
-	l.passOn(permit)
-}
-
-// withdraw takes a task out of its lane. The caller must then call passOn.
-func (q *Queue) withdraw(t *task) (l *lane, permit sparePermit) {
-	if t.place == inExpress {
-		q.giveLanes()
-	}
-	l = q.laneOf(t)
-	switch t.place {
-	case inPermitted:
-		permit = sparePermit{t.spec.cost, t.at}
-	case inClaims:
-		l.abandonQuestion()
-	}
-	l.remove(t)
-	return l, permit
-}
-
-func (q *Queue) drop(t *task, cause error) {
-	q.remove(t)
-	q.e.drop(t, cause)
-}
-
-// dropUnpermitted drops every task that has no permit, for Shutdown.
-func (q *Queue) dropUnpermitted() {
-	for q.awaited.len > 0 {
-		q.drop(q.awaited.head, ErrClosed)
-	}
-	for l := range q.lanes.all() {
-		for l.claimed.len > 0 {
-			q.drop(l.claimed.head, ErrClosed)
-		}
-		for l.first() != nil {
-			q.drop(l.first(), ErrClosed)
-		}
-	}
-}
-
-// pendingChanged is told by how much the number of pending tasks has just changed.
-func (q *Queue) pendingChanged(delta int) {
-	switch {
-	case q.counts.pending() == 0:
-		q.e.active.Delete(q)
-		q.mayKeepPermit, q.hasPriorities = false, false
-	case q.counts.pending() == int64(delta):
-		q.e.active.Put(q, struct{}{})
-	}
+// pendingChanged follows a change to the number of pending tasks.
+func (q *Queue) pendingChanged() {
+	hasTasks := q.counts.pending() > 0
+	q.e.active.Include(&q.active, hasTasks)
+	q.inbox.sawPriority = q.inbox.sawPriority && hasTasks
 	q.offerRoom()
-}
-
-// runnable reports whether a worker would find something to do here.
-func (q *Queue) runnable() bool {
-	return q.mayStart() && q.busy < q.slots() || q.lanes.ready.len > 0 && q.freeSlots() > 0
-}
-
-// freeSlots returns the places of the queue's Concurrency that no worker, permit or question has.
-func (q *Queue) freeSlots() int {
-	return q.slots() - q.busy - q.express.len - q.permitted.len - q.claims
-}
-
-// seekWorker lines the queue up for a worker if it can use one, and its first offer if it has a place for that.
-func (q *Queue) seekWorker() {
-	if q.offers.Len() > 0 && q.hasSlotForLoan() {
-		q.offers.Front().Value.moveTo(&q.e.offers)
-	}
-	if q.turn == nil && q.runnable() {
-		q.turn = q.e.turns.PushBack(q)
-	}
-}
-
-// freeSlot gives back a place of the queue's Concurrency.
-func (q *Queue) freeSlot() {
-	q.busy--
-	q.seekWorker()
 }

@@ -5,9 +5,16 @@ import (
 
 	"github.com/pawl/pawl/internal/collection"
 	"github.com/pawl/pawl/internal/tick"
+	"github.com/pawl/pawl/internal/wheel"
 )
 
-// MaxAge and DropOldest both act on the oldest task, so one list and one timer serve a whole queue.
+// ages lists the tasks that wait for their turn, oldest first. MaxAge and DropOldest both act on the oldest, so one list and one timer serve a whole queue.
+// A task that leaves is not looked for: its entry goes when it reaches the front, or when most entries are like it.
+type ages struct {
+	collection.FIFO[age]
+	// timer is set for when the oldest task expires, or earlier.
+	timer wheel.Index
+}
 
 // age is a task, and when it began to wait.
 type age struct {
@@ -15,62 +22,55 @@ type age struct {
 	since time.Duration
 }
 
-func (q *Queue) keepsAges() bool { return q.maxAge > 0 || q.overflow == DropOldest }
+func (a age) isOver() bool { return a.task.at != a.since || !a.task.place.waitsForTurn() }
 
-func (q *Queue) addAge(t *task) {
-	t.spec.age = &collection.Node[age]{Value: age{t, q.e.now}}
-	q.ages.PushBack(t.spec.age)
-	q.watchOldest()
-}
-
-func (q *Queue) removeAge(t *task) {
-	if t.spec.age == nil {
-		return
-	}
-	q.ages.Remove(t.spec.age)
-	t.spec.age = nil
-	if q.ages.Len() == 0 && q.expiry != 0 {
-		q.e.timers.Remove(q.expiry)
-		q.expiry = 0
+// startAge is for a task that is about to enter its flow.
+func (q *Queue) startAge(t *task) {
+	t.at, t.hasTime = q.e.now, false
+	if q.config.MaxAge > 0 || q.config.Overflow == DropOldest {
+		t.place = inFlow // Or trimAges would take the entry for an old one.
+		q.ages.Push(age{t, t.at})
 	}
 }
 
+// trimAges makes the first entry that of the oldest task, and sets the timer for it.
+func (q *Queue) trimAges() {
+	e, a := q.e, &q.ages
+	if int64(a.Len()) > 2*q.counts.pending()+64 {
+		a.DeleteFunc(age.isOver)
+	}
+	for a.Len() > 0 && a.Values()[0].isOver() {
+		a.Pop()
+	}
+	switch {
+	case a.Len() == 0 && a.timer != 0:
+		e.timers.Remove(a.timer)
+		a.timer = 0
+	case a.Len() > 0 && a.timer == 0 && q.config.MaxAge > 0 && e.phase < closing:
+		a.timer = e.timers.Schedule(e.now, tick.Add(q.oldest().at+1, q.config.MaxAge), q)
+	}
+}
+
+// oldest returns nil if no task has an age. Those that wait for a time or a retry have none.
 func (q *Queue) oldest() *task {
 	if q.ages.Len() == 0 {
 		return nil
 	}
-	return q.ages.Front().Value.task
-}
-
-// dropOldest makes room for one task, if the queue is to. Tasks that wait to retry have no age, and stay.
-func (q *Queue) dropOldest() bool {
-	t := q.oldest()
-	if t == nil || q.overflow != DropOldest {
-		return false
-	}
-	q.drop(t, ErrFull)
-	return true
+	return q.ages.Values()[0].task
 }
 
 func (q *Queue) hasExpired(t *task) bool {
-	return q.maxAge > 0 && q.e.now-t.spec.age.Value.since > q.maxAge
-}
-
-// watchOldest sets the timer, if it is not set. It stays when the oldest task leaves, and then fires early for the next.
-func (q *Queue) watchOldest() {
-	if e, t := q.e, q.oldest(); q.maxAge > 0 && q.expiry == 0 && t != nil && e.phase < closing {
-		q.expiry = e.timers.Schedule(e.now, tick.Add(t.spec.age.Value.since+1, q.maxAge), q)
-	}
+	return q.config.MaxAge > 0 && q.e.now-t.at > q.config.MaxAge
 }
 
 // fire drops one task at most, which keeps the driver's steps short.
 func (q *Queue) fire(e *Executor) {
-	q.expiry = 0
+	q.ages.timer = 0
 	e.catchUpWithWheel()
 	if t := q.oldest(); q.hasExpired(t) {
 		q.drop(t, ErrExpired)
 	}
-	q.watchOldest()
+	q.trimAges()
 }
 
-func (q *Queue) abandon(*Executor) { q.expiry = 0 }
+func (q *Queue) abandon(*Executor) { q.ages.timer = 0 }

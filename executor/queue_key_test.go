@@ -143,7 +143,7 @@ func TestPausedKeyLeavesASharedLimitToOthers(t *testing.T) {
 		q.Resume("a")
 		q.Resume("")
 		r.drain()
-		r.wantStarts("a0@0 b0@10 b1@20 a1@100 a2@110 a0@120 plain@130")
+		r.wantStarts("a0@0 b0@10 b1@20 a1@100 plain@110 a2@120 a0@130")
 	})
 }
 

@@ -2,6 +2,7 @@ package executor
 
 import (
 	"cmp"
+	"iter"
 	"slices"
 )
 
@@ -13,7 +14,7 @@ type ranks struct {
 }
 
 type rank struct {
-	priority int
+	priority int32
 	tasks    taskList
 }
 
@@ -27,19 +28,41 @@ func (r *ranks) first() *task {
 	return r.lists[0].tasks.head
 }
 
-func (r *ranks) find(priority int) (int, bool) {
-	return slices.BinarySearchFunc(r.lists, priority, func(r rank, p int) int { return cmp.Compare(p, r.priority) })
+// oldest returns the task that has waited longest, whatever its priority, or nil.
+func (r *ranks) oldest() (oldest *task) {
+	for i := range r.lists {
+		if t := r.lists[i].tasks.head; oldest == nil || cmp.Or(cmp.Compare(t.at, oldest.at), cmp.Compare(t.spec.arrival, oldest.spec.arrival)) < 0 {
+			oldest = t
+		}
+	}
+	return oldest
+}
+
+func (r *ranks) all() iter.Seq[*task] {
+	return func(yield func(*task) bool) {
+		for i := range r.lists {
+			for t := range r.lists[i].tasks.all() {
+				if !yield(t) {
+					return
+				}
+			}
+		}
+	}
+}
+
+func (r *ranks) find(priority int32) (int, bool) {
+	return slices.BinarySearchFunc(r.lists, priority, func(r rank, p int32) int { return cmp.Compare(p, r.priority) })
 }
 
 // of returns the list for a priority, which it makes if need be. The caller must add a task to it.
-func (r *ranks) of(priority int) *taskList {
+func (r *ranks) of(priority int32) *taskList {
 	if len(r.lists) > 0 && r.lists[0].priority == priority {
 		return &r.lists[0].tasks
 	}
 	return r.findOrAdd(priority)
 }
 
-func (r *ranks) findOrAdd(priority int) *taskList {
+func (r *ranks) findOrAdd(priority int32) *taskList {
 	if r.isEmpty() {
 		r.firstList[0] = rank{priority: priority}
 		r.lists = r.firstList[:]
@@ -53,7 +76,7 @@ func (r *ranks) findOrAdd(priority int) *taskList {
 	return &r.lists[i].tasks
 }
 
-func (r *ranks) remove(t *task, priority int) {
+func (r *ranks) remove(t *task, priority int32) {
 	i := 0
 	if r.lists[0].priority != priority {
 		i, _ = r.find(priority)

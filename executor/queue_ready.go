@@ -2,73 +2,94 @@ package executor
 
 import "github.com/pawl/pawl/internal/collection"
 
-// readyLanes holds the lanes that need a worker: to start a task, to ask the gate, or to tell their line that one is free.
-// Most come after all that are there, and join a sorted list at no cost. The rest go into a heap.
-type readyLanes struct {
-	head, tail *lane
-	heap       collection.Heap[*lane]
+// readyFlows is the order in which a queue's keys take turns: by the priority of their next tasks, and then the oldest turn first.
+// Most flows come after all that are there, and join a sorted list at no cost. The rest go into a heap.
+type readyFlows struct {
+	head, tail *flow
+	heap       collection.Heap[*flow]
 	len        int
+	latestTurn uint64
 }
 
-// readiness is a lane's place among the ready ones, which priority and served order: highest first, then least recently served.
+// readiness is a flow's place in that order.
 type readiness struct {
 	collection.Position
-	next, prev *lane
-	isReady    bool
-	priority   int
-	served     uint64
+	next, prev *flow
+	// turn is drawn when the flow is ready and has none. It lasts for weight tasks, of which used have been taken. spentTurn is the one before.
+	turn, spentTurn        uint64
+	priority, weight, used int32
 }
 
-func (l *lane) Before(other *lane) bool {
-	return l.priority > other.priority || l.priority == other.priority && l.served < other.served
+func (r *readiness) spendTurn() {
+	r.used++
+	if r.used >= r.weight {
+		r.turn, r.spentTurn, r.used = 0, r.turn, 0
+	}
 }
 
-// first returns nil if no lane is ready.
-func (r *readyLanes) first() *lane {
+// restoreTurn undoes spendTurn. Otherwise a key whose permit is refused each time would lose each of its turns.
+func (r *readiness) restoreTurn() {
+	if r.used == 0 {
+		r.turn, r.used = r.spentTurn, r.weight
+	}
+	r.used--
+}
+
+// keepsTurn reports whether the turn lasts beyond the next task.
+func (r *readiness) keepsTurn() bool { return r.used+1 < r.weight }
+
+func (f *flow) Before(other *flow) bool {
+	return f.priority > other.priority || f.priority == other.priority && f.turn < other.turn
+}
+
+// first returns nil if no flow is ready.
+func (r *readyFlows) first() *flow {
 	if other := r.heap.First(); other != nil && (r.head == nil || other.Before(r.head)) {
 		return other
 	}
 	return r.head
 }
 
-// place adds a lane, or moves one whose order may have changed.
-func (r *readyLanes) place(l *lane) {
-	if l.isReady && !l.InHeap() && (l.prev == nil || l.prev.Before(l)) && (l.next == nil || l.Before(l.next)) {
-		return
+// place adds a flow, or moves one that is in already and whose order may have changed.
+func (r *readyFlows) place(f *flow, priority int32, isIn bool) {
+	f.priority = priority
+	if f.turn == 0 {
+		r.latestTurn++
+		f.turn = r.latestTurn
 	}
-	r.remove(l)
-	l.isReady = true
+	if isIn {
+		if !f.InHeap() && (f.prev == nil || f.prev.Before(f)) && (f.next == nil || f.Before(f.next)) {
+			return
+		}
+		r.remove(f)
+	}
 	r.len++
 	switch {
 	case r.tail == nil:
-		r.head, r.tail = l, l
-	case r.tail.Before(l):
-		l.prev, r.tail.next, r.tail = r.tail, l, l
+		r.head, r.tail = f, f
+	case r.tail.Before(f):
+		f.prev, r.tail.next, r.tail = r.tail, f, f
 	default:
-		r.heap.Place(l)
+		r.heap.Place(f)
 	}
 }
 
-// remove takes a lane out, if it is in.
-func (r *readyLanes) remove(l *lane) {
-	if !l.isReady {
-		return
-	}
-	l.isReady = false
+// remove takes out a flow that is in.
+func (r *readyFlows) remove(f *flow) {
 	r.len--
-	if l.InHeap() {
-		r.heap.Remove(l)
+	if f.InHeap() {
+		r.heap.Remove(f)
 		return
 	}
-	if l.prev == nil {
-		r.head = l.next
+	if f.prev == nil {
+		r.head = f.next
 	} else {
-		l.prev.next = l.next
+		f.prev.next = f.next
 	}
-	if l.next == nil {
-		r.tail = l.prev
+	if f.next == nil {
+		r.tail = f.prev
 	} else {
-		l.next.prev = l.prev
+		f.next.prev = f.prev
 	}
-	l.next, l.prev = nil, nil
+	f.next, f.prev = nil, nil
 }

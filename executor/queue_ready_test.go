@@ -5,29 +5,26 @@ import (
 	"testing"
 )
 
-func TestReadyLanesGiveTheFirstInOrder(t *testing.T) {
-	var ready readyLanes
-	lanes, model, random := make([]lane, 30), map[*lane]bool{}, rand.New(rand.NewPCG(1, 2))
-	for step := range uint64(20_000) {
-		l := &lanes[random.IntN(len(lanes))]
-		switch random.IntN(4) {
-		case 0:
-			ready.remove(l)
-			delete(model, l)
-		case 1:
-			l.priority = random.IntN(3)
+func TestReadyFlowsGiveTheFirstInOrder(t *testing.T) {
+	var ready readyFlows
+	flows, model, random := make([]flow, 30), map[*flow]bool{}, rand.New(rand.NewPCG(1, 2))
+	for step := range 20_000 {
+		f := &flows[random.IntN(len(flows))]
+		switch verb := random.IntN(4); {
+		case verb == 0 && model[f]:
+			ready.remove(f)
+			delete(model, f)
+		case verb == 1:
+			f.turn = 0
 			fallthrough
 		default:
-			if l.served == 0 || random.IntN(2) == 0 {
-				l.served = step + 1
-			}
-			ready.place(l)
-			model[l] = true
+			ready.place(f, []int32{f.priority, random.Int32N(3)}[verb/3], model[f])
+			model[f] = true
 		}
-		var want *lane
-		for l := range model {
-			if want == nil || l.Before(want) {
-				want = l
+		var want *flow
+		for f := range model {
+			if want == nil || f.Before(want) {
+				want = f
 			}
 		}
 		if ready.first() != want || ready.len != len(model) {

@@ -72,7 +72,7 @@ func TestWorkersInOnErrorAreNotFree(t *testing.T) {
 		config := executor.Config{Workers: stallWorkers, OnError: func(*executor.TaskError) { time.Sleep(time.Minute) }}
 		bubble(t, config, func(t *testing.T, r *rig) {
 			l := limiter("10/s burst 100")
-			q := r.warmQueue(executor.QueueConfig{Gate: l})
+			q := r.queue(executor.QueueConfig{Gate: l})
 			for range backlog {
 				check.Must(q.Submit(nothing))
 			}
@@ -90,25 +90,20 @@ func TestWorkersInOnErrorAreNotFree(t *testing.T) {
 	}
 }
 
-func TestPermitsFromBeforeAStallMakeNoFlood(t *testing.T) {
+func TestTasksFromBeforeAStallMakeNoFlood(t *testing.T) {
 	for _, policy := range []string{"100/s burst 300", "100/s burst 300 and 1000/day", "fixed-window 300/40s", "sliding-window 300/30s"} {
 		for _, c := range []struct {
 			keys   int
 			shared bool
-			starts int
-		}{{1, false, 1}, {4, false, 4}, {50, true, 1}} {
+		}{{1, false}, {4, false}, {50, true}} {
 			stallBubble(t, func(t *testing.T, r *stallRig) {
-				users, global := check.Must(pawl.NewKeyed[string](check.Must(pawl.ParsePolicy(policy)))), limiter(policy)
+				users, global := keyedBy(policy), limiter(policy)
 				gate := pawl.KeyedGate(users)
 				if c.shared {
-					users = check.Must(pawl.NewKeyed[string](pawl.GCRA(pawl.PerSecond(1000), 1000)))
-					for i := range 100 { // A joint gives the permits of known keys ahead of a worker.
-						users.Allow(strconv.Itoa(i))
-						users.Allow("warm" + strconv.Itoa(i))
-					}
+					users = keyedBy("1000/s")
 					gate = check.Must(pawl.Join(pawl.Part{Gate: pawl.KeyedGate(users)}, pawl.Part{Gate: global}))
 				}
-				q := r.warmQueue(executor.QueueConfig{Gate: gate})
+				q := r.queue(executor.QueueConfig{Gate: gate})
 				for i := range 200 {
 					r.submit(q, r.task("", 0), executor.Key(strconv.Itoa(i%c.keys)))
 				}
@@ -116,41 +111,38 @@ func TestPermitsFromBeforeAStallMakeNoFlood(t *testing.T) {
 					return
 				}
 				r.sleep(time.Minute - ms)
-				global.Take(300)
+				check.Equal(t, "the limit has lost nothing to the stall", global.Take(global.Peek().Limit).Allowed, true)
 				for key := range c.keys {
 					users.Take(strconv.Itoa(key), 300)
 				}
 				r.drain()
-				check.Equal(t, fmt.Sprintf("starts at the end of the stall, under %s for %+v", policy, c), r.startsAt("60000"), c.starts)
+				check.Equal(t, fmt.Sprintf("starts at the end of the stall, under %s for %+v", policy, c), r.startsAt("60000"), 0)
 			})
 		}
 	}
 }
 
-func TestPermitsFromBeforeAStallStandAsFarAsTheLimitHasNotRegainedThem(t *testing.T) {
-	for policy, end := range map[string]time.Duration{
-		"1/61s burst 200": time.Minute, "1/50s burst 200": 100 * time.Second, "fixed-window 200/3min": time.Minute,
-		"sliding-window 200/5min": time.Minute, "1000/s and 200/day": time.Minute,
-	} {
+func TestStallCostsNoPermit(t *testing.T) {
+	for _, policy := range []string{"1/61s burst 200", "1/50s burst 200", "fixed-window 200/3min", "sliding-window 200/5min", "1000/s and 200/day"} {
 		stallBubble(t, func(t *testing.T, r *stallRig) {
-			q := r.warmQueue(executor.QueueConfig{Gate: limiter(policy)})
-			for range 100 {
+			q := r.queue(executor.QueueConfig{Gate: limiter(policy)})
+			for range 200 {
 				r.submit(q, nothing)
 			}
 			if !r.stall() {
 				return
 			}
 			r.drain()
-			check.Equal(t, "the end under "+policy, r.elapsed(), end)
+			check.Equal(t, "the end under "+policy, r.elapsed(), time.Minute)
 		})
 	}
 }
 
-func TestPermitsFromBeforeAStallObeyAPause(t *testing.T) {
+func TestTasksFromBeforeAStallObeyAPause(t *testing.T) {
 	for range 10 {
 		stallBubble(t, func(t *testing.T, r *stallRig) {
 			users := check.Must(pawl.NewKeyed[string](pawl.GCRA(pawl.PerSecond(10), 1)))
-			q := r.warmQueue(executor.QueueConfig{Gate: pawl.KeyedGate(users)})
+			q := r.queue(executor.QueueConfig{Gate: pawl.KeyedGate(users)})
 			for i := range 200 {
 				r.submit(q, r.task("", 0), executor.Key(strconv.Itoa(i)))
 			}
@@ -168,10 +160,10 @@ func TestPermitsFromBeforeAStallObeyAPause(t *testing.T) {
 	}
 }
 
-func TestLongTaskWithARenewedPermitDelaysNoOther(t *testing.T) {
+func TestLongTaskAfterAStallDelaysNoOther(t *testing.T) {
 	for range 5 {
 		stallBubble(t, func(t *testing.T, r *stallRig) {
-			q := r.warmQueue(executor.QueueConfig{Gate: pawl.KeyedGate(keyedBy("10/s burst 2"))})
+			q := r.queue(executor.QueueConfig{Gate: pawl.KeyedGate(keyedBy("10/s burst 2"))})
 			for i := range 200 {
 				r.submit(q, func(context.Context) error { time.Sleep(min(r.elapsed(), time.Minute)); return nil }, executor.Key(strconv.Itoa(i)))
 			}
@@ -179,7 +171,7 @@ func TestLongTaskWithARenewedPermitDelaysNoOther(t *testing.T) {
 				return
 			}
 			r.sleep(time.Second)
-			runtime.GOMAXPROCS(4) // The other workers find nothing to do while one renews.
+			runtime.GOMAXPROCS(4) // The workers come free side by side.
 			defer runtime.GOMAXPROCS(1)
 			r.drain()
 			check.Equal(t, "the end", r.elapsed(), 2*time.Minute)
@@ -189,16 +181,13 @@ func TestLongTaskWithARenewedPermitDelaysNoOther(t *testing.T) {
 
 func keyedBy(policy string, known ...string) *pawl.Keyed[string] {
 	users := check.Must(pawl.NewKeyed[string](check.Must(pawl.ParsePolicy(policy))))
-	for i := range 100 { // A joint gives the permits of known keys ahead of a worker.
-		known = append(known, strconv.Itoa(i), "warm"+strconv.Itoa(i))
-	}
 	for _, key := range known {
 		users.Allow(key)
 	}
 	return users
 }
 
-func TestEachPartThatWasSpentDuringAStallTakesItsOwnPermitsBack(t *testing.T) {
+func TestEachPartThatWasSpentDuringAStallHolds(t *testing.T) {
 	join := func(parts ...pawl.Part) executor.QueueConfig {
 		return executor.QueueConfig{Gate: check.Must(pawl.Join(parts...))}
 	}
@@ -206,7 +195,7 @@ func TestEachPartThatWasSpentDuringAStallTakesItsOwnPermitsBack(t *testing.T) {
 	for name, submit := range map[string]func(*stallRig) func(){
 		"a part with a fixed cost": func(r *stallRig) func() {
 			requests := limiter("100/s burst 300")
-			q := r.warmQueue(join(pawl.Part{Gate: requests, Cost: 1}, pawl.Part{Gate: limiter("1000000/s")}))
+			q := r.queue(join(pawl.Part{Gate: requests, Cost: 1}, pawl.Part{Gate: limiter("1000000/s")}))
 			for i := range int64(200) {
 				r.submit(q, r.task("", 0), executor.Cost(1+i/100*99))
 			}
@@ -214,7 +203,7 @@ func TestEachPartThatWasSpentDuringAStallTakesItsOwnPermitsBack(t *testing.T) {
 		},
 		"a key beside a shared part": func(r *stallRig) func() {
 			users, global := keyedBy("10/s burst 50", "a"), limiter("100/s burst 300")
-			q := r.warmQueue(join(pawl.Part{Gate: pawl.KeyedGate(users)}, pawl.Part{Gate: global}))
+			q := r.queue(join(pawl.Part{Gate: pawl.KeyedGate(users)}, pawl.Part{Gate: global}))
 			for i := range 185 {
 				if i >= 70 && i < 115 {
 					r.submit(q, r.task("", 0), executor.Key("a"))
@@ -238,7 +227,7 @@ func TestEachPartThatWasSpentDuringAStallTakesItsOwnPermitsBack(t *testing.T) {
 		},
 		"a tighter policy": func(r *stallRig) func() {
 			l := limiter("100/s burst 300")
-			q := r.warmQueue(executor.QueueConfig{Gate: l})
+			q := r.queue(executor.QueueConfig{Gate: l})
 			for range 200 {
 				r.submit(q, r.task("", 0))
 			}
@@ -254,7 +243,7 @@ func TestEachPartThatWasSpentDuringAStallTakesItsOwnPermitsBack(t *testing.T) {
 			spend()
 			end := r.elapsed() + ms
 			r.drain()
-			check.Equal(t, "starts at the end of the stall, for "+name, r.startsAt(strconv.FormatInt(end.Milliseconds(), 10)), 1)
+			check.Equal(t, "starts at the end of the stall, for "+name, r.startsAt(strconv.FormatInt(end.Milliseconds(), 10)), 0)
 		})
 	}
 }
@@ -262,7 +251,7 @@ func TestEachPartThatWasSpentDuringAStallTakesItsOwnPermitsBack(t *testing.T) {
 func TestWorkerThatComesFreeEarlyInAStallDoesNotVouchForTheRest(t *testing.T) {
 	stallBubble(t, func(t *testing.T, r *stallRig) {
 		l := limiter("1/s burst 300")
-		q := r.warmQueue(executor.QueueConfig{Gate: l})
+		q := r.queue(executor.QueueConfig{Gate: l})
 		for i := range 200 {
 			r.submit(q, r.task("", time.Duration(min(i/64, 1))*10*time.Minute))
 		}
@@ -274,7 +263,7 @@ func TestWorkerThatComesFreeEarlyInAStallDoesNotVouchForTheRest(t *testing.T) {
 		r.sleep(9*time.Minute - 3*time.Second)
 		l.Take(l.Peek().Remaining)
 		r.drain()
-		check.Equal(t, "starts at the end of the stall", r.startsAt("540000"), 1)
+		check.Equal(t, "starts at the end of the stall", r.startsAt("540000"), 0)
 	})
 }
 

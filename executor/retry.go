@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"math/rand/v2"
 	"time"
 
 	"github.com/pawl/pawl"
@@ -50,7 +49,7 @@ var retryOption = optionKind{"Retry", anyCall &^ (callEvery | callOn), func(s *s
 	r := &retry{Backoff: b}
 	r.Base = cmp.Or(b.Base, min(100*time.Millisecond, cmp.Or(b.Max, tick.Never)))
 	r.Max = cmp.Or(b.Max, max(30*time.Second, r.Base))
-	s.retry = r
+	s.ownExtras().retry = r
 	switch {
 	case r.Attempts < 1:
 		return fmt.Errorf("%w option: Retry's Attempts is %d, want at least 1", pawl.ErrInvalid, r.Attempts)
@@ -119,7 +118,7 @@ func (r *retry) consider(err error) {
 		return
 	}
 	full := min(tick.Duration(tick.Mul(uint64(r.Base), 1<<min(r.attempts-1, 63))), r.Max)
-	r.wait = full - rand.N(full/2+1)
+	r.wait = randomBetween(full-full/2, full)
 }
 
 // willRetry reports whether a task whose run has failed gets another.
@@ -130,14 +129,8 @@ func (t *task) willRetry() bool {
 
 // putBack is retry for a run that does not count.
 func (e *Executor) putBack(t *task, wait time.Duration) {
-	if !t.hasOwnSpec() {
-		t.spec = new(*t.spec)
-	}
-	if q := t.spec.queue; q != nil && q.tracksKeys() && t.key() == nil { // trackKeys has left it out, as it had no spec of its own.
-		q.track(t).out.PushBack(t.spec.member)
-	}
 	if t.spec.retry == nil {
-		t.spec.retry = &retry{Backoff: Backoff{Attempts: 1}, attempts: 1}
+		t.ownSpec().ownExtras().retry = &retry{Backoff: Backoff{Attempts: 1}, attempts: 1}
 	}
 	t.spec.retry.attempts--
 	t.spec.retry.wait = wait
@@ -146,18 +139,17 @@ func (e *Executor) putBack(t *task, wait time.Duration) {
 
 // retry makes a failed task pending again. It was accepted once, so no bound refuses it now.
 func (e *Executor) retry(t *task) {
-	e.recallQueueInbox() // The task takes room that may have been lent.
 	e.countRetry(t)
 	t.spec.retry.hasRun = true
 	e.move(t.spec.queue, stageRunning, stagePending, 1)
 	at := tick.Add(e.now, t.spec.retry.wait)
+	t.place, t.at = inWheel, at
 	if q := t.spec.queue; q != nil {
 		q.awaitRetry(t)
 	}
 	if e.phase < closing {
 		e.await(t, at)
-		return
+	} else {
+		t.abandon(e)
 	}
-	t.place, t.at = inWheel, at
-	t.abandon(e)
 }

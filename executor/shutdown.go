@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 )
 
 type phase uint8
@@ -19,15 +20,23 @@ const (
 )
 
 // Wait returns when every one-shot task has ended and been reported: submitted, delayed or queued, by a task or by anyone.
-// Its only error is ctx's. A task that calls it waits for itself.
+// Its error is ctx's, or wraps [ErrDeadlock] if ctx is that of such a task.
 func (e *Executor) Wait(ctx context.Context) error {
+	run := e.runOf(ctx)
 	e.mu.Lock()
-	if e.idle == nil {
-		e.idle = make(chan struct{})
+	if t := run.task(); t != nil && t.spec.series == nil {
+		e.unlock()
+		return errWaitsForItself
 	}
-	idle := e.idle
+	return e.awaitFinished(ctx)
+}
+
+// awaitFinished is called with the lock, and releases it.
+func (e *Executor) awaitFinished(ctx context.Context) error {
+	e.emptyInboxes()
+	finished := e.unfinished.whenZero()
 	e.unlock()
-	return awaitSignal(ctx, idle)
+	return awaitSignal(ctx, finished)
 }
 
 // Shutdown refuses new tasks, ends the periodic ones, and finishes the rest: those in queues at the pace of their gates, and retries too.
@@ -42,9 +51,8 @@ func (e *Executor) Shutdown(ctx context.Context) error {
 	e.lock(e.clock.Now())
 	lost := -e.lost
 	e.drain()
-	e.unlock()
 	e.open.end()
-	cut := e.Wait(ctx)
+	cut := e.awaitFinished(ctx)
 	e.lock(e.clock.Now())
 	e.close()
 	e.unlock()
@@ -82,16 +90,20 @@ func (e *Executor) drain() {
 	}
 	e.phase = draining
 	e.recall()
-	e.recallQueueInbox()
+	e.closeInboxes()
 	for _, delayed := range e.timers.Select(func(pending timed) bool {
 		t, isTask := pending.(*task)
-		return isTask && t.spec.queue == nil && (t.spec.retry == nil || !t.spec.retry.hasRun)
+		return isTask && t.isDelayed()
 	}) {
 		e.timers.Remove(delayed.(*task).timer)
 		delayed.abandon(e)
 	}
-	for q := range e.active.All() {
-		q.dropHeld(false)
+	for _, q := range slices.Collect(e.active.All()) {
+		for f := range q.flows.all() {
+			if f.paused {
+				f.dropWaiting()
+			}
+		}
 	}
 }
 
@@ -110,12 +122,7 @@ func (e *Executor) close() {
 	for e.backlog.len > 0 {
 		e.drop(e.backlog.pop().task(), ErrClosed)
 	}
-	for q := range e.active.All() {
-		q.dropUnpermitted()
-		q.giveLanes()
-		for q.permitted.len > 0 {
-			q.drop(q.permitted.head, ErrClosed)
-		}
-		q.dropHeld(true)
+	for _, q := range slices.Collect(e.active.All()) {
+		q.dropAll()
 	}
 }

@@ -36,17 +36,14 @@ type Stats struct {
 func (e *Executor) Stats() Stats {
 	e.mu.Lock()
 	defer e.unlock()
-	e.collect()
-	e.recallQueueInbox()
+	e.emptyInboxes()
 	return e.counts.stats()
 }
 
 // Stats returns the counts of the queue's tasks.
 func (q *Queue) Stats() Stats {
-	q.mustBeMade()
-	q.e.mu.Lock()
+	q.lock()
 	defer q.e.unlock()
-	q.recallInbox()
 	return q.counts.stats()
 }
 

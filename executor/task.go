@@ -5,7 +5,6 @@ import (
 	"iter"
 	"time"
 
-	"github.com/pawl/pawl/internal/collection"
 	"github.com/pawl/pawl/internal/wheel"
 )
 
@@ -13,23 +12,24 @@ import (
 // Its context ends at its [Timeout], or when Shutdown or Stop stops waiting.
 type Task func(ctx context.Context) error
 
-// place says which structure holds a task. Exactly one does.
+// place says which structure holds a task. Exactly one does. queue_task.go explains those of a queue.
 type place uint8
 
 const (
-	inBacklog place = iota
+	inInbox place = iota
+	inBacklog
 	inWheel
 	inDue
-	inInbox
-	inKey
-	inLane
-	inLoan
-	inClaims
-	inPermitted
-	inExpress
+	inFlow
+	behindTwin
+	claimed
+	permitted
 	running
 	ended
 )
+
+// waitsForTurn reports whether the place is one in which a queue's task ages.
+func (p place) waitsForTurn() bool { return p >= inFlow && p <= permitted }
 
 // task is 48 bytes. The executor's lock guards it, but a worker reads run and spec freely while it is running.
 type task struct {
@@ -37,7 +37,7 @@ type task struct {
 	run        Task
 	next, prev *task
 	spec       *spec
-	// at is when the task is due, if hasTime is set.
+	// at is when the task is due, if hasTime is set. While it waits for its turn in a queue, it is when that began.
 	at      time.Duration
 	timer   wheel.Index
 	place   place
@@ -48,32 +48,55 @@ type task struct {
 	watched bool
 }
 
-// spec holds what most tasks do without. Those that have no option share one, which is never written.
+// spec holds what most tasks do without. Those that have no option share one, which is never written. With its task it fills 144 bytes.
 type spec struct {
-	queue    *Queue
-	key      string
-	tag      any
-	cost     int64
-	priority int
-	timeout  time.Duration
-	series   *series
-	retry    *retry
-	values   *context.Context
+	queue *Queue
+	// flow is that of the key. It is nil until a task that has a key joins it.
+	flow    *flow
+	key, id string
+	tag     any
+	cost    int64
 	// arrival orders the tasks that have a spec of their own by when they were accepted.
-	arrival uint64
-	// age is the task's place in Queue.ages, and member its place in keyState.out, if its queue needs those.
-	age    *collection.Node[age]
-	member *collection.Node[member]
+	arrival          uint64
+	priority, weight int32
+	*extras
 }
 
-var plain spec
+// extras holds what most specs do without. Those that have none share noExtras, which is never written.
+type extras struct {
+	timeout time.Duration
+	series  *series
+	retry   *retry
+	values  *context.Context
+}
+
+var (
+	noExtras extras
+	plain    = spec{extras: &noExtras}
+)
 
 func (t *task) hasOwnSpec() bool {
 	q := t.spec.queue
 	return q == nil && t.spec != &plain || q != nil && t.spec != &q.plain
 }
 
-func (t *task) isOrdered() bool { return t.spec.queue != nil && t.spec.queue.ordered }
+// ownSpec returns the task's spec, which it first copies if it is shared.
+func (t *task) ownSpec() *spec {
+	if !t.hasOwnSpec() {
+		t.spec = new(*t.spec)
+	}
+	return t.spec
+}
+
+// ownExtras is ownSpec for the extras.
+func (s *spec) ownExtras() *extras {
+	if s.extras == &noExtras {
+		s.extras = new(extras)
+	}
+	return s.extras
+}
+
+func (t *task) isOrdered() bool { return t.spec.queue != nil && t.spec.queue.config.Ordered }
 
 // replay returns a function that stands for an ended task's error.
 func replay(err error) Task { return func(context.Context) error { return err } }
@@ -86,7 +109,7 @@ func (t *task) result() error {
 }
 
 func (t *task) report(err error) *TaskError {
-	return &TaskError{Key: t.spec.key, Tag: t.spec.tag, Err: err}
+	return &TaskError{Key: t.spec.key, ID: t.spec.id, Tag: t.spec.tag, Err: err}
 }
 
 // taskList is a first-in, first-out list that is linked through its tasks.
@@ -123,18 +146,6 @@ func (l *taskList) pushFront(t *task) {
 	}
 	l.head = t
 	l.len++
-}
-
-// append takes over the tasks of another list.
-func (l *taskList) append(other taskList) {
-	switch {
-	case other.len == 0:
-	case l.len == 0:
-		*l = other
-	default:
-		l.tail.next, other.head.prev = other.head, l.tail
-		l.tail, l.len = other.tail, l.len+other.len
-	}
 }
 
 func (l *taskList) remove(t *task) {

@@ -23,11 +23,11 @@ var valuesOption = optionKind{"Values", anyCall, func(s *spec, a argument) error
 		return fmt.Errorf("%w option: the context of Values is nil", pawl.ErrInvalid)
 	}
 	if own, ok := ctx.(*withValues); ok { // It has added nothing, and need not count as a generation.
-		s.values = own.behind.Load()
+		s.ownExtras().values = own.behind.Load()
 		return nil
 	}
 	forgetOldGenerations(ctx)
-	s.values = &ctx
+	s.ownExtras().values = &ctx
 	return nil
 }}
 

@@ -9,6 +9,7 @@ import (
 
 	"github.com/pawl/pawl/internal/adaptive"
 	"github.com/pawl/pawl/internal/collection"
+	"github.com/pawl/pawl/internal/line"
 )
 
 // How the workers work
@@ -17,8 +18,8 @@ import (
 // a worker if there is work and Workers allows one more. Only one starts at a time, and it starts the next if work is still left.
 // So a burst of short tasks is served by a few workers, and tasks that block get one each.
 //
-// A worker takes the lock, chooses its next piece of work, and releases the lock to run it. Work comes from three places, in dispatch.go:
-// timers that are due, the backlog of submitted tasks, and the queues. For a queue, it may first have to ask the gate for a permit (queue_serve.go).
+// A worker takes the lock, chooses its next piece of work, and releases the lock to run it. Work comes from four places, in dispatch.go:
+// the permits that lines have given, timers that are due, the backlog of submitted tasks, and the queues (queue_serve.go).
 // A worker that finds nothing ends.
 //
 // The user's code (a task, a gate, OnError, OnRun) never runs under the lock, and it may panic or call runtime.Goexit.
@@ -39,14 +40,13 @@ type worker struct {
 	// level is the task's as in adaptive.Sample, or 0 unless its queue is adaptive. overloaded is set if its error says so.
 	level      int
 	overloaded bool
-	// isExpress is set if further tasks may follow on the short path.
-	isExpress bool
 	// cancel and values are nil unless the run has a Timeout, or Values.
 	cancel context.CancelFunc
 	values *withValues
 	// putBack is the wait that the run has asked for with PutBack, or negative.
 	putBack time.Duration
-	visit   visit
+	// visited is the lane for which the worker is at a line, or nil.
+	visited *lane
 	// standIn is the record of a running task that has none of its own. slot is that task's, and otherwise zero.
 	standIn task
 	slot    slot
@@ -59,6 +59,9 @@ type worker struct {
 	runContexts
 	// handedBack is set if Stop has given up on the run.
 	handedBack bool
+	// receipt is that of the run's permit until it is settled, or nil.
+	receipt    line.Receipt
+	hasSettled bool
 	lending
 }
 
@@ -71,13 +74,10 @@ func (w *worker) enlist() {
 // retire ends a worker. It is called with the lock, and releases it.
 func (w *worker) retire() error {
 	e := w.e
-	if w.borrowed != nil {
-		w.repay()
-	}
 	e.crew.Remove(&w.listed)
 	e.workers--
 	// A context that someone has kept must not keep a task alive.
-	w.task, w.outcome, w.standIn.run, w.found, w.borrowed = nil, Run{}, nil, nil, nil
+	w.task, w.outcome, w.standIn.run, w.found = nil, Run{}, nil, nil
 	e.unlock()
 	return nil
 }
@@ -133,56 +133,36 @@ func (w *worker) begin(error) error {
 // seek starts the next piece of work, or ends the worker. It is called with the lock, and releases it.
 func (w *worker) seek() error {
 	e := w.e
-	for e.workers <= e.maxWorkers && w.borrowed == nil {
-		t, q := w.choose()
-		if t != nil {
+	for {
+		switch t, found := w.choose(); {
+		case !found:
+			return w.retire()
+		case t == nil:
+			e.unlock() // Any number of tasks may follow that start nothing.
+			w.lock(e.recently())
+		case t.place != inFlow || w.takePermit(t):
 			return w.start(t)
+		default:
+			return w.visit(t)
 		}
-		if q == nil {
-			break
-		}
-		if t := q.serve(&w.visit); t != nil {
-			return w.start(t)
-		}
-		if w.visit.lane != nil {
-			return w.startVisit()
-		}
-		e.unlock() // Any number of tasks may follow that start nothing.
-		w.lock(e.recently())
 	}
-	return w.retire()
 }
 
 // start runs a task that has been taken from its place. It is called with the lock, and releases it.
 func (w *worker) start(t *task) error {
-	w.prepare(t)
-	w.e.unlock()
-	return w.execute(nil)
-}
-
-// prepare is the part of start that needs the lock.
-func (w *worker) prepare(t *task) {
 	e := w.e
-	w.task, w.started = t, e.now
-	wasExpress := t.place == inExpress
+	w.task, w.started, w.hasSettled = t, e.now, false
 	w.outcome.Lateness, w.outcome.Attempt = e.markRunning(t)
 	w.level, w.overloaded = t.spec.queue.level(), false
-	w.isExpress = wasExpress && w.level == 0
 	w.beginRun()
 	if s := t.spec.series; s != nil {
 		w.scheduled = e.beginRepetition(s)
 	}
-}
-
-func (w *worker) execute(error) error {
-	t, ctx := w.task, w.context()
+	e.unlock()
+	ctx := w.context()
 	w.next = (*worker).ran
-	switch {
-	case w.e.onRun != nil:
-	case t == &w.standIn:
+	if t == &w.standIn && e.onRun == nil {
 		return w.runPlainTasks(t.run(ctx))
-	case w.isExpress:
-		return w.runExpressTasks(t.spec.queue, t.run(ctx))
 	}
 	return t.run(ctx)
 }
@@ -244,8 +224,10 @@ func (w *worker) settle(now time.Duration) error {
 		return w.findNext(s)
 	}
 	w.isRunning = false
-	if w.lent != nil {
-		w.forgetLoan()
+	withdrawAll(&w.waits) // A goroutine of the task may still be waiting.
+	if w.receipt != nil {
+		w.receipt.Recycle()
+		w.receipt = nil
 	}
 	if w.slot.block != nil {
 		w.returnRecord()
@@ -258,7 +240,7 @@ func (w *worker) settle(now time.Duration) error {
 		w.e.inOnError++
 		return w.report(w.task.report(w.outcome.Err), (*worker).reportedFailure)
 	}
-	if e := w.e; contended && w.outcome.Duration < briefTask && e.counts.pending() > longBacklog && e.workers > 1 && w.borrowed == nil {
+	if e := w.e; contended && w.outcome.Duration < briefTask && e.counts.pending() > longBacklog && e.workers > 1 {
 		return w.yieldToPeer()
 	}
 	return w.seek()
@@ -285,7 +267,7 @@ func (w *worker) reportedFailure(err error) error {
 	w.afterReport(err)
 	w.e.inOnError--
 	if w.task.isOrdered() {
-		w.task.untrack(true) // Only now does the next of its key go out, so that OnError can pause or cancel that.
+		w.task.spec.queue.endRun(w.task) // Only now may the next of its key start, so that OnError can pause or cancel that.
 	}
 	return w.seek()
 }
@@ -295,14 +277,10 @@ func (w *worker) reportedFailure(err error) error {
 func (w *worker) reportNext(err error) error {
 	e := w.e
 	w.afterReport(err)
-	if len(e.notices) == 0 {
+	if e.notices.Len() == 0 {
 		return w.reportDrop()
 	}
-	notice := e.notices[0]
-	e.notices[0], e.notices = nil, e.notices[1:]
-	if len(e.notices) == 0 {
-		e.notices = nil
-	}
+	notice := e.notices.Pop()
 	e.unlock()
 	w.task, w.next = nil, (*worker).noticed
 	notice()
@@ -312,7 +290,7 @@ func (w *worker) reportNext(err error) error {
 func (w *worker) noticed(err error) error {
 	w.e.log.callbackFailed("OnError or a gate's Observe", err)
 	w.lock(w.e.recently())
-	w.e.unfinished--
+	w.e.unfinished.left--
 	return w.reportDrop()
 }
 
@@ -323,44 +301,10 @@ func (w *worker) reportDrop() error {
 		w.task = e.drops.pop()
 		return w.report(w.task.report(w.task.result()), (*worker).reportNext)
 	}
-	e.reporting = len(e.notices) > 0
+	e.reporting = e.notices.Len() > 0
 	if e.reporting {
 		w.task, w.next = nil, (*worker).reportNext
 	}
 	e.unlock()
 	return nil
-}
-
-// startVisit does the worker's errand for a lane. It is called with the lock, and releases it.
-func (w *worker) startVisit() error {
-	w.e.unlock()
-	return w.runVisit(nil)
-}
-
-func (w *worker) runVisit(error) error {
-	w.next = (*worker).endVisit
-	return w.visit.run()
-}
-
-// endVisit goes on with the same queue if it can: the permit that the worker went for must not wait behind other work.
-func (w *worker) endVisit(err error) error {
-	now := w.e.clock.Now()
-	w.lock(now)
-	q, t := w.visit.lane.queue, w.visit.end(now, err)
-	errand := w.visit.errand
-	w.visit = visit{}
-	switch {
-	case t != nil || q.busy >= q.slots() || w.borrowed != nil:
-	case q.mayStart():
-		t = q.servePermitted(&w.visit)
-	case errand < joinLine && q.runnable():
-		t = q.serve(&w.visit)
-	}
-	switch {
-	case t != nil:
-		return w.start(t)
-	case w.visit.lane != nil:
-		return w.startVisit()
-	}
-	return w.seek()
 }

@@ -176,10 +176,7 @@ func (c *crowd) open(gate pawl.Gate, hasKeys bool) {
 	// At this tick, a queue starts each task at the very time of its permit.
 	c.executor = check.Must(executor.New(executor.Config{Tick: time.Microsecond, OnError: func(*executor.TaskError) {}}))
 	for _, maxAge := range []time.Duration{0, c.span() - 1} {
-		q := trialQueue{check.Must(c.executor.NewQueue(executor.QueueConfig{Gate: gate, MaxAge: maxAge})), &owner{isQueue: true}, maxAge}
-		if hasKeys {
-			q.owner.keyTurns = map[string]int{}
-		}
+		q := trialQueue{check.Must(c.executor.NewQueue(executor.QueueConfig{Gate: gate, MaxAge: maxAge})), &owner{isQueue: true, keyTurns: map[string]int{}}, maxAge}
 		c.queues = append(c.queues, q)
 	}
 	if hasKeys {

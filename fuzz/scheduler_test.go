@@ -28,7 +28,7 @@ type owner struct {
 	isQueue bool
 	waiting []*request
 	turn    int
-	// keyTurns orders the keys of a queue whose gate has them.
+	// keyTurns orders the keys of a queue.
 	keyTurns map[string]int
 }
 

@@ -1,4 +1,4 @@
-// Package collection has a map and a heap that give memory back after a peak, and a list that allocates nothing.
+// Package collection has a map, a heap and a FIFO that give memory back after a peak, and a list that allocates nothing.
 package collection
 
 import (

@@ -7,6 +7,7 @@ package gate
 
 import (
 	"context"
+	"slices"
 	"time"
 
 	"github.com/pawl/pawl/internal/limiter"
@@ -96,7 +97,10 @@ func (ops *Ops) Remote() *line.Remote { return line.RemoteOf(ops.Bare, ops.Adapt
 
 // ForQueue returns the gate in the form that a queue needs.
 func (ops Ops) ForQueue() line.Gate {
-	g := line.Gate{Key: ops.Hooks.Key, Keyless: ops.Keyless}
+	g := line.Gate{Keyless: ops.Keyless}
+	if !ops.Keyless {
+		g.Key = ops.Hooks.Key
+	}
 	if observe := ops.Hooks.Observe; observe != nil {
 		g.Observe = func(ctx context.Context, key string, cost int64, d line.Decision, err error) {
 			observe(ctx, limiter.Request{Key: key, Cost: cost}, d, err)
@@ -105,16 +109,16 @@ func (ops Ops) ForQueue() line.Gate {
 	local := ops.Local
 	if local == nil {
 		g.Remote = ops.Remote()
-		g.Ask = g.Remote.Ask
 		return g
 	}
-	takeNow := local.Taker()
-	if g.Observe == nil {
-		g.TakeNow = takeNow
+	if ops.Store != nil {
+		limiter.Start(ops.Store) // It refuses a zero limiter.
 	}
-	g.Limits = local.Limits
-	g.Ask = func(_ context.Context, key string, cost int64) (line.Decision, error) {
-		return local.Try(key, cost), nil
+	g.Limits = func(key string) line.Limits { return limiter.QueueLimits(local, key) }
+	if g.Key == nil && !slices.ContainsFunc(ops.Parts, func(p Part) bool { return !p.Ops.Keyless && p.Ops.Hooks.Key != nil }) {
+		g.TakeNow = func(key string, cost int64, d *line.Decision) line.Receipt {
+			return limiter.TakeNow(local, key, cost, d)
+		}
 	}
 	return g
 }

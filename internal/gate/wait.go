@@ -14,11 +14,6 @@ func (ops *Ops) Wait(ctx context.Context, r limiter.Request) error {
 	return ops.wait(line.Call{Context: ctx}, r)
 }
 
-// WaitForTask is Wait on behalf of a queue's task, which must cost nothing if it leaves.
-func (ops *Ops) WaitForTask(ctx context.Context, r limiter.Request) error {
-	return ops.wait(line.Call{Context: ctx, ForTask: true}, r)
-}
-
 // WaitOutside is Wait for a permit that comes while the request's key is not paused in pauses, a table that limits nothing else.
 func (ops *Ops) WaitOutside(ctx context.Context, r limiter.Request, pauses *limiter.Keyed[string]) error {
 	paused := pauses.PauseCheck(r.Key)

@@ -20,8 +20,7 @@ type Joint struct {
 	observed []gate.Part
 	limits   int
 	// isLocal is set if the parts are different limiters and tables. The joint is then a limiter.Gate.
-	// rekeys is set if a wrapper changes a part's key.
-	isLocal, rekeys bool
+	isLocal bool
 }
 
 // Add adds a part to a joint that is being made. Cost and exclusive are as in pawl.Part.
@@ -51,7 +50,6 @@ func (j *Joint) Add(ops gate.Ops, cost int64, exclusive bool) error {
 
 func (j *Joint) add(p gate.Part) error {
 	j.isLocal = (j.isLocal || j.parts == nil) && p.Ops.Store != nil
-	j.rekeys = j.rekeys || p.Ops.Hooks.Key != nil
 	j.limits++
 	if p.Ops.Book != nil {
 		j.limits += p.Ops.Book.Layers() - 1
@@ -129,7 +127,7 @@ func (j *Joint) layers(storage []limiter.Layer, key string, cost int64) []limite
 // Decide fills in d. The verb is Take or Reserve.
 func (j *Joint) Decide(ctx context.Context, verb limiter.Verb, r limiter.Request, d *limiter.Decision) (b *limiter.Booking, err error) {
 	if j.isLocal {
-		b = book(ctx, j.layers(j.storage(), r.Key, r.Tokens()), verb, &r, d)
+		b = book(ctx, j.layers(j.storage(), r.Key, r.Tokens()), &limiter.Question{Verb: verb, MaxWait: r.MaxWait}, d)
 	} else {
 		b, err = j.decideAny(ctx, verb, &r, d)
 	}
@@ -140,8 +138,8 @@ func (j *Joint) Decide(ctx context.Context, verb limiter.Verb, r limiter.Request
 }
 
 // book decides on local limiters, which can book ahead.
-func book(ctx context.Context, layers []limiter.Layer, verb limiter.Verb, r *limiter.Request, d *limiter.Decision) *limiter.Booking {
-	a := limiter.Decide(layers, &limiter.Question{Verb: verb, MaxWait: r.MaxWait})
+func book(ctx context.Context, layers []limiter.Layer, q *limiter.Question, d *limiter.Decision) *limiter.Booking {
+	a := limiter.Decide(layers, q)
 	limiter.Fold(layers, d)
 	d.Delay = a.Delay
 	if !a.Allowed {
@@ -157,7 +155,7 @@ func (j *Joint) decideAny(ctx context.Context, verb limiter.Verb, r *limiter.Req
 		return nil, err
 	}
 	if t.remotes() == nil && !hasQuota(t.layers()) {
-		return book(ctx, t.layers(), verb, r, d), nil
+		return book(ctx, t.layers(), &limiter.Question{Verb: verb, MaxWait: r.MaxWait}, d), nil
 	}
 	refuser, err := t.Decide(ctx, nil, d)
 	if refuser >= 0 {
@@ -174,12 +172,10 @@ func (j *Joint) Try(key string, cost int64) (d limiter.Decision) {
 	return d
 }
 
-// Taker is as in limiter.Gate.
-func (j *Joint) Taker() func(string, int64) bool {
-	if j.rekeys {
-		return nil
-	}
-	return func(key string, cost int64) bool { return j.Try(key, cost).Allowed }
+// Layers is as in limiter.Gate.
+func (j *Joint) Layers(storage []limiter.Layer, key string, cost int64) []limiter.Layer {
+	clear(storage)
+	return j.layers(storage, key, cost)
 }
 
 // Limits is as in limiter.Gate.

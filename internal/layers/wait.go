@@ -237,12 +237,13 @@ func asking(parts line.Compound, newTicket func(key string, cost int64) (*Ticket
 		}
 		return limits
 	}
-	return line.Asking{Compound: &parts, Ask: func(ctx context.Context, key string, cost int64, maxWait time.Duration) (limiter.Decision, error) {
+	ask := func(ctx context.Context, key string, cost int64, maxWait time.Duration) (limiter.Decision, error) {
 		return answer(ctx, key, cost, func(t *Ticket) (_ bool, err error) {
 			t.admitted, err = t.decideInTurn(ctx, maxWait)
 			return t.admitted, err
 		})
-	}}
+	}
+	return line.Asking{Compound: &parts, Ask: ask, AskForReceipt: ask}
 }
 
 // hasToldLimit reports whether the layer cannot be looked at, and has given its Limit in an answer.
@@ -298,12 +299,6 @@ func (t *Ticket) decideInTurn(ctx context.Context, patience time.Duration) (admi
 		}
 	}
 	return admitted, err
-}
-
-// GiveBack makes a Ticket a line.Receipt.
-func (t *Ticket) GiveBack() {
-	limiter.GiveBack(t.layers())
-	t.giveBack(context.Background(), t.steps(context.Background(), noTurn))
 }
 
 // name is that of the layer's limit in a line.Cause.

@@ -89,12 +89,9 @@ func (g *KeyedGate[K]) Try(key string, n int64) Decision {
 	return g.keys.try(new(g.name(table.IDOf(key))), g.plan, n)
 }
 
-// Taker is as in [Gate].
-func (g *KeyedGate[K]) Taker() func(string, int64) bool {
-	g.keys.mustBeMade()
-	return func(key string, n int64) bool {
-		return g.keys.takeNow(new(g.name(table.IDOf(key))), &g.plan, n, nil) == admitted
-	}
+// Layers is as in [Gate].
+func (g *KeyedGate[K]) Layers(storage []Layer, key string, n int64) []Layer {
+	return append(storage[:0], Layer{Store: g, Key: table.IDOf(key), Cost: n})
 }
 
 // Limits is as in [Gate].

@@ -21,10 +21,9 @@ func (l *Limiter) Try(_ string, n int64) (d Decision) {
 	return d
 }
 
-// Taker is as in [Gate].
-func (l *Limiter) Taker() func(string, int64) bool {
-	l.mustBeMade()
-	return func(_ string, n int64) bool { return l.takeNow(n, nil) == admitted }
+// Layers is as in [Gate].
+func (l *Limiter) Layers(storage []Layer, _ string, n int64) []Layer {
+	return append(storage[:0], Layer{Store: l, Cost: n})
 }
 
 // Limits is as in [Gate].

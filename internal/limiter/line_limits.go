@@ -32,14 +32,6 @@ func (l *limit) Paused() bool { return l.store.paused(l.key) }
 
 func (l *limit) ID() line.LimitID { return l.store.limitID(l.key) }
 
-func (l *limit) Respent(since time.Duration) (tokens, limit int64) {
-	h, epoch := l.store.hold(l.key, 0, present), epochOf(l.store)
-	defer h.release()
-	now := line.Now() - epoch
-	h.enter(now)
-	return h.Respent(max(since-epoch, 0), now), h.Policy.Limit
-}
-
 // limits is the local limits of one key's requests, as a line.Limits. Its slices share their indexes.
 type limits struct {
 	parts []line.Part

@@ -16,8 +16,8 @@ import (
 type Gate interface {
 	// Try is the first step of a wait: a take that tells no observer. If a line or a pause is in the way, it returns the zero Decision.
 	Try(key string, cost int64) Decision
-	// Taker returns Try without a Decision, or nil if that would run code of the user's.
-	Taker() (takeNow func(key string, cost int64) bool)
+	// Layers returns those of a request, in storage if they fit. It runs the Key hooks of a joint's parts.
+	Layers(storage []Layer, key string, cost int64) []Layer
 	// Limits returns what a request for the key must wait for.
 	Limits(key string) line.Limits
 }

@@ -77,7 +77,8 @@ func Wait(ctx context.Context, layers []Layer, maxWait time.Duration) line.Resul
 	result := line.Wait(line.Call{Context: ctx, Cost: cost, MaxWait: maxWait, Describe: true}, ticketedLimits(layers, cost))
 	switch {
 	case result.Allowed:
-		result.Receipt.(receipts).copyTo(layers)
+		result.Receipt.(*receipts).moveTo(layers)
+		result.Receipt = nil
 	case result.HasDecision() && Decide(layers, &Question{Verb: Peek}).Allowed: // It has had to wait for less than a moment ago.
 		layers[0].setVerdict(&result.Decision)
 	}
@@ -97,38 +98,4 @@ func ticketedLimits(layers []Layer, cost int64) *limits {
 		}
 	}
 	return limitsOf(layers, cost, true)
-}
-
-// receipts is the layers of a permit that a line has given, in the order of their limits.
-type receipts []Layer
-
-// receiptsOf copies some layers. bookedEarlier has a bit for each whose state has moved on since its take, and so has no marks.
-func receiptsOf(layers []Layer, bookedEarlier uint64) receipts {
-	rs := slices.Clone(layers)
-	for i := range rs {
-		if bookedEarlier>>i&1 != 0 {
-			clear(rs[i].marks[:])
-		}
-	}
-	return rs
-}
-
-func (rs receipts) GiveBack() { GiveBack(rs) }
-
-// copyTo gives the same limits, in any order, their outcomes. A permit that was meant for another waiter may have cost more.
-func (rs receipts) copyTo(layers []Layer) {
-	for i := range layers {
-		l := &layers[i]
-		at, _ := slices.BinarySearchFunc(rs, *l, func(a, b Layer) int { return compareLimits(&a, &b) })
-		check, terms := l.Check, l.Terms
-		*l = rs[at]
-		l.Check, l.Terms = check, terms
-	}
-}
-
-// GiveBack undoes the take of some layers, as far as their limits still count it.
-func GiveBack(layers []Layer) {
-	for i := range layers {
-		_ = layers[i].Settle(0) // Whoever gives a permit back has no use for an error.
-	}
 }

@@ -15,8 +15,6 @@ type Call struct {
 	Cost    int64
 	// Partial and Describe are as in [Attempt].
 	Partial, Describe bool
-	// ForTask is as in [Want].
-	ForTask bool
 	// MaxWait bounds the wait, as the context's deadline does. It is tick.Never if there is no bound.
 	MaxWait time.Duration
 	// Paused, if set, is asked before the request gets a permit. If it says so, the wait ends with [ErrPaused].

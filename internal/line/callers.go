@@ -119,7 +119,7 @@ func (g *callers) Next(now time.Duration) (want Want) {
 			g.fail(c, err)
 			continue
 		}
-		want.State, want.Cost, want.Partial, want.Describe, want.ForTask = Ready, c.Cost, c.Partial, c.Describe, c.ForTask
+		want.State, want.Cost, want.Partial, want.Describe = Ready, c.Cost, c.Partial, c.Describe
 		want.Since, want.Deadline, want.LastDeadline = c.since, c.deadline, g.waiting.back().deadline
 		want.Behind, want.CostBehind = g.behind()
 		if g.ownTurns {

@@ -30,16 +30,15 @@ var (
 
 // Gate is what a queue needs of a pawl.Gate, whatever its type and its wrappers.
 type Gate struct {
-	// Key, if set, turns a task's key into the one that Ask and Limits take. It is the user's code.
+	// Key, if set, turns a task's key into the one that NewWaiter takes. It is the user's code.
 	Key func(key string) string
 	// Observe, if set, is told the outcome for a task, by the task's own key. It is the user's code.
 	Observe func(ctx context.Context, key string, cost int64, d Decision, err error)
 	// Keyless is set if keys make no difference to the gate.
 	Keyless bool
-	// Ask takes a permit if it is there now. It tells no observer.
-	Ask func(ctx context.Context, key string, cost int64) (Decision, error)
-	// TakeNow is Ask without a Decision, for a gate that is local and runs no code of the user's. It can be called under a lane's lock.
-	TakeNow func(key string, cost int64) bool
+	// TakeNow takes a permit if one is there and nobody waits for it, and otherwise returns nil. It fills in d unless that is nil, and tells no observer.
+	// It is set for a local gate whose keys need no code of the user's, and can be called under a lane's lock.
+	TakeNow func(key string, cost int64, d *Decision) Receipt
 
 	// Limits is set for a local gate, and Remote for any other.
 	Limits func(key string) Limits
@@ -60,8 +59,6 @@ type Limit interface {
 	Refill(tokens int64) time.Duration
 	Paused() bool
 	ID() LimitID
-	// Respent returns how many tokens the limit has regained since the given time and given out again, and the most that it holds.
-	Respent(since time.Duration) (tokens, limit int64)
 }
 
 // LimitID is equal for the same limit only.
@@ -81,9 +78,6 @@ type Part struct {
 	Shared bool
 }
 
-// Tokens returns what one request of that cost takes from the part.
-func (p *Part) Tokens(cost int64) int64 { return p.tokens(1, weight(cost)) }
-
 // tokens returns what so many requests, of that cost in all, take from the part.
 func (p *Part) tokens(requests, cost int64) int64 {
 	if p.Cost != 0 {
@@ -99,6 +93,10 @@ func weight(cost int64) int64 { return min(max(cost, 1), 1<<38) }
 type Receipt interface {
 	// GiveBack undoes the permit, as far as that is possible. It may take a round trip.
 	GiveBack()
+	// SettleCost corrects the permit's cost, as pawl.Ticket.Settle does. Call it once at most.
+	SettleCost(ctx context.Context, actual int64) error
+	// Recycle lets the receipt's memory be used again. Calling it is optional, and must be the last use.
+	Recycle()
 }
 
 // Limits is all the local limits of one key's requests, of which there are up to 64.

@@ -68,7 +68,7 @@ func (pl *place) Before(other *place) bool { return pl.waiter.isBefore(other.wai
 // isBefore orders the waiters of one queue, or goroutines.
 func (w *Waiter) isBefore(other *Waiter) bool {
 	byPriority := cmp.Compare(other.want.Priority, w.want.Priority)
-	return cmp.Or(byPriority, cmp.Compare(w.headroom, other.headroom), cmp.Compare(w.turn, other.turn)) < 0
+	return cmp.Or(byPriority, cmp.Compare(w.headroom, other.headroom), cmp.Compare(w.turnInQueue(), other.turnInQueue())) < 0
 }
 
 // Queue is what the waiters of one queue have in common. The zero Queue is ready.

@@ -123,7 +123,7 @@ func (p *pacing) serveFront(h *Hub, l *Line, w *Waiter) bool {
 	w.lane.Claim(want.Cost)
 	q := &question{
 		line: l, waiter: w, cost: want.Cost, maxWait: maxWait, patience: overdueAfter + 4*min(p.roundTrip, recheck),
-		turn: min(w.turn, w.places[0].party.turn), deadline: deadline,
+		turn: min(w.turn, w.places[0].party.turn), keptTurn: w.keptTurn, deadline: deadline,
 	}
 	q.asker = w.lane.Ask()
 	q.running.Add(1)
@@ -186,7 +186,7 @@ func (p *pacing) reach(h *Hub, w *Waiter, deadline time.Duration) time.Duration 
 	case p.askPlainly || w.key.last == Decision{}:
 		return 0
 	case w.remote.caution > 0 && want.Behind == 0 && !p.besideLine:
-		if w.queue == nil && !want.ForTask || w.remote.compound != nil {
+		if w.queue == nil {
 			return 0
 		}
 	case (p.rivalry > 0 || p.besideLine || w.key.contest.insists()) && !w.isScattered():
@@ -252,7 +252,10 @@ func (p *pacing) answered(h *Hub, q *question, err error) {
 		p.refused(h, q)
 		w.lane.Unclaim(h.now, q.cost)
 		if !p.isScanning() {
-			p.restoreTurn(h, w, q.turn)
+			p.restoreTurn(h, w, q)
+		} else if w.keptTurn != 0 {
+			w.keptTurn = 0
+			h.reorder(&w.places[0])
 		}
 	}
 	w.lane.Unlock()
@@ -264,14 +267,15 @@ func (p *pacing) answered(h *Hub, q *question, err error) {
 func (p *pacing) isScanning() bool { return p.limit == contested{} && p.losses > 0 }
 
 // restoreTurn gives a waiter that has been refused its turn back.
-func (p *pacing) restoreTurn(h *Hub, w *Waiter, turn uint64) {
-	if w.turn == 0 || turn < w.turn {
-		w.turn = turn
+func (p *pacing) restoreTurn(h *Hub, w *Waiter, q *question) {
+	if w.turn == 0 || q.turn < w.turn {
+		w.turn = q.turn
 	}
+	w.keptTurn = q.keptTurn
 	if pl := &w.places[0]; pl.party != nil && pl.party.line == w.remote.lineOf(h, w.key) {
 		pl.party.turn = min(pl.party.turn, w.turn)
-		h.reorder(pl)
 	}
+	h.reorder(&w.places[0])
 }
 
 func (p *pacing) admitted(delay time.Duration) {

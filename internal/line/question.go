@@ -24,9 +24,9 @@ type question struct {
 	patience time.Duration
 	cost     int64
 	maxWait  time.Duration
-	// turn and deadline are those of the request.
-	turn     uint64
-	deadline time.Duration
+	// These are the request's, from before the question.
+	turn, keptTurn uint64
+	deadline       time.Duration
 	// promisedAt is when an earlier refusal said that the request would pass, or 0.
 	promisedAt time.Duration
 	askedAt    time.Duration
@@ -130,7 +130,11 @@ func (q *question) ask() (next []*question) {
 			q.asker.Done()
 		}
 	}()
-	q.answer, err = w.remote.ask(q.ctx, w.keyName, q.cost, q.maxWait)
+	ask := w.remote.ask
+	if w.queue != nil {
+		ask = w.remote.askForReceipt
+	}
+	q.answer, err = ask(q.ctx, w.keyName, q.cost, q.maxWait)
 	returned = true
 	return nil
 }
@@ -198,12 +202,20 @@ func (q *question) fire(h *Hub) {
 	w.lane.Unlock()
 	if others := w.key.callers; !taken && others != nil && others.Grant(h.now, permit) {
 		h.refresh(others.waiter)
-	} else if !taken && permit.Receipt != nil {
-		go permit.Receipt.GiveBack()
 	} else if !taken {
-		w.remote.caution = lateBookings
+		w.remote.leaveUnused(permit.Receipt)
 	}
 	q.finish(h)
+}
+
+// leaveUnused is for a permit that nobody has taken. Its receipt may be nil.
+func (r *Remote) leaveUnused(receipt Receipt) {
+	if receipt != nil {
+		go receipt.GiveBack()
+	}
+	if r.compound == nil {
+		r.caution = lateBookings
+	}
 }
 
 // finish frees the question's share of the line's window.

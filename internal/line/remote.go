@@ -2,7 +2,6 @@ package line
 
 import (
 	"cmp"
-	"context"
 	"errors"
 	"runtime"
 	"sync"
@@ -18,10 +17,10 @@ import (
 // Remote is the lines of one gate that can only be asked.
 type Remote struct {
 	hub *Hub
-	// These three are as in Asking.
-	ask      AskFunc
-	policy   func() Policy
-	compound *Compound
+	// These four are as in Asking.
+	ask, askForReceipt AskFunc
+	policy             func() Policy
+	compound           *Compound
 	// joined is set once the gate is a part of a compound, whose waiters may then stand in its lines.
 	joined atomic.Bool
 	// shared is set if others who wait on the gate's limit are likely to find this Remote: the gate is a pointer, or has
@@ -41,6 +40,8 @@ type Remote struct {
 type Asking struct {
 	// Ask must refer to the gate.
 	Ask AskFunc
+	// AskForReceipt is Ask for a queue, whose tasks can settle their costs. It gives the [Listener] the receipt of a permit.
+	AskForReceipt AskFunc
 	// Policy is nil if the gate has none. It is the user's code.
 	Policy func() Policy
 	// Compound is nil unless the gate is one.
@@ -103,7 +104,7 @@ func RemoteOf(gate any, adapt func(gate any) Asking) *Remote {
 }
 
 func newRemote(id gateID, a Asking) *Remote {
-	r := &Remote{kind: id.gateKind, ask: a.Ask, policy: a.Policy, compound: a.Compound}
+	r := &Remote{kind: id.gateKind, ask: a.Ask, askForReceipt: a.AskForReceipt, policy: a.Policy, compound: a.Compound}
 	r.shared.Store(id.address != 0 || a.Compound != nil)
 	if a.Compound != nil {
 		r.hub = a.Compound.hub()
@@ -117,11 +118,6 @@ func newRemote(id gateID, a Asking) *Remote {
 func (r *Remote) Key(key string) Key { return Key{r, key} }
 
 func (r *Remote) newKey(name string) *remoteKey { return &remoteKey{own: r.Key(name)} }
-
-// Ask asks the gate for a permit now, whoever waits.
-func (r *Remote) Ask(ctx context.Context, key string, cost int64) (Decision, error) {
-	return r.ask(ctx, key, cost, 0)
-}
 
 func (r *Remote) newWaiter(q *Queue, lane Lane, key string) *Waiter {
 	w := &Waiter{lane: lane, queue: q, hub: r.hub, remote: r, keyName: key, places: make([]place, 1)}

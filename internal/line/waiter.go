@@ -75,8 +75,8 @@ type Want struct {
 	Turn uint64
 	// AtOnce is how many permits the lane can use together. 0 means that none may be held back for a batch.
 	AtOnce int64
-	// ForTask is set for a goroutine that waits on behalf of a queue's task. Like the queue, it always books the usual reach.
-	ForTask bool
+	// KeepsTurn is set if the waiter is to stay ahead of the others of its queue after this permit, as a key with a weight does.
+	KeepsTurn bool
 }
 
 // Permit is leave for one request to act now.
@@ -102,8 +102,10 @@ type Waiter struct {
 	turn   uint64
 	// queuesTurn, unless it is 0, is an older turn that the waiter has taken along from its queue.
 	queuesTurn uint64
-	want       Want
-	claims     int
+	// keptTurn, unless it is 0, is an older turn that counts only among the waiters of the queue. See [Want.KeepsTurn].
+	keptTurn uint64
+	want     Want
+	claims   int
 
 	// These are for a local gate. lag is how far the hub was behind the present at the time busyAt, when the lane was last Busy.
 	limits      Limits
@@ -137,36 +139,17 @@ func (w *Waiter) Refresh() {
 	h.refresh(w)
 }
 
-// RefreshAndAsk is Refresh for a worker. If that raises a question about the lane, it asks it before it returns.
-func (w *Waiter) RefreshAndAsk() {
-	h := w.hub.lock()
-	h.refresh(w)
-	var own *question
-	for _, q := range h.release() {
-		if own == nil && q.waiter == w {
-			own = q
-		} else {
-			go q.askAll()
-		}
-	}
-	if own != nil {
-		for _, q := range own.ask() {
-			go q.askAll()
-		}
-	}
-}
-
 // seniority is the turn by which the waiter ranks against those of other queues, and goroutines.
 func (w *Waiter) seniority() uint64 { return cmp.Or(w.queuesTurn, w.turn) }
 
-// Parts returns the local limits that the waiter needs, which never change.
-func (w *Waiter) Parts() []Part { return w.limits.Parts() }
+// turnInQueue is the turn by which the waiter ranks against the others of its own queue.
+func (w *Waiter) turnInQueue() uint64 { return cmp.Or(w.keptTurn, w.turn) }
 
-// Paused reports whether any of a key's local limits is. It takes no lock.
-func (g *Gate) Paused(key string) bool { return g.Limits != nil && anyPaused(g.Limits(key)) }
+// Paused reports whether any of the waiter's local limits is. It takes no lock.
+func (w *Waiter) Paused() bool { return w.limits != nil && anyPaused(w.limits) }
 
 func anyPaused(limits Limits) bool {
-	return limits != nil && slices.ContainsFunc(limits.Parts(), Part.Paused)
+	return slices.ContainsFunc(limits.Parts(), Part.Paused)
 }
 
 func (h *Hub) refresh(w *Waiter) {
@@ -236,7 +219,11 @@ func (h *Hub) sendBack(w *Waiter) {
 	if w.want.Turn != 0 {
 		return
 	}
-	w.turn, w.queuesTurn, w.membership = h.next(), 0, nil
+	kept := uint64(0)
+	if w.want.KeepsTurn {
+		kept = w.turnInQueue()
+	}
+	w.turn, w.keptTurn, w.queuesTurn, w.membership = h.next(), kept, 0, nil
 	if len(w.places) == 1 {
 		if pl := &w.places[0]; pl.party != nil {
 			pl.party.turn = w.turn

@@ -158,17 +158,6 @@ func (set *Set) RemainingOf(member int, s []uint64, now time.Duration) int64 {
 	return m.Remaining(s[m.start:m.end], now)
 }
 
-// Respent is as in policy.State.
-func (set *Set) Respent(s []uint64, since, now time.Duration) (most int64) {
-	for _, m := range set.members {
-		spent := make([]uint64, m.Size())
-		m.Reset(spent, 0)
-		m.Charge(spent, since, m.Limit())
-		most = max(most, m.Remaining(spent, now)-m.Remaining(s[m.start:m.end], now))
-	}
-	return most
-}
-
 // Marks is the first word of the first few members' states. A ticket has room for no more.
 type Marks = [3]uint64
 

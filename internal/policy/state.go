@@ -182,15 +182,3 @@ func (s *State) Balance(now time.Duration) (remaining int64, freshAt time.Durati
 		return math.MaxInt64, 0
 	}
 }
-
-// Respent returns how many tokens a rule can have regained between two times, and no longer has. Of several rules, the most counts.
-func (s *State) Respent(since, now time.Duration) int64 {
-	switch p := s.Policy; p.Shape {
-	case OneWord:
-		return p.Meter.Remaining(p.Meter.Charge(0, since, p.Limit), now) - p.Meter.Remaining(s.Word, now)
-	case MultiWord:
-		return p.Set.Respent(s.Extra, since, now)
-	default:
-		return 0
-	}
-}

@@ -16,31 +16,7 @@ import (
 	"github.com/pawl/pawl/internal/testkit/check"
 )
 
-// warmQueue returns a queue whose gate has admitted so many tasks in a row that the next ones go the express way.
-func (r *rig) warmQueue(c executor.QueueConfig) *executor.Queue {
-	q := r.queue(c)
-	for i := range 100 {
-		check.Must(q.Submit(nothing, executor.Key("warm"+strconv.Itoa(i))))
-	}
-	r.drain()
-	return q
-}
-
-func TestTaskThatNeedNotWaitHasItsPermitAtOnce(t *testing.T) {
-	bubble(t, executor.Config{}, func(t *testing.T, r *rig) {
-		l := limiter("1/s burst 103")
-		q := r.warmQueue(executor.QueueConfig{Gate: l})
-		for i, name := range []string{"a", "a", "a", "b", "c"} {
-			check.Must(q.Submit(r.task(name, 0)))
-			check.Equal(t, "tokens left", l.Peek().Remaining, max(2-int64(i), 0))
-			check.Equal(t, "accepted", q.Stats().Accepted, 101+int64(i))
-		}
-		r.drain()
-		r.wantStarts("a@0 a@0 a@0 b@1000 c@2000")
-	})
-}
-
-func TestExpressTasksKeepEveryBound(t *testing.T) {
+func TestTasksThatNeedNotWaitKeepEveryBound(t *testing.T) {
 	for name, c := range map[string]struct {
 		executor executor.Config
 		queue    executor.QueueConfig
@@ -51,7 +27,7 @@ func TestExpressTasksKeepEveryBound(t *testing.T) {
 		bubble(t, c.executor, func(t *testing.T, r *rig) {
 			l := limiter("1/h burst 10000")
 			c.queue.Gate = l
-			q, accepted := r.warmQueue(c.queue), 0
+			q, accepted := r.queue(c.queue), 0
 			for range 2 {
 				for range 600 {
 					if _, err := q.Submit(r.task("", time.Second)); err == nil {
@@ -61,17 +37,17 @@ func TestExpressTasksKeepEveryBound(t *testing.T) {
 				r.sleep(0)
 			}
 			s := q.Stats()
-			check.Same(t, name+" accepted, running, pending and permits", []int64{int64(accepted), s.Running, s.Pending, 9900 - l.Peek().Remaining}, 500, 200, 300, 200)
+			check.Same(t, name+" accepted, running, pending and permits", []int64{int64(accepted), s.Running, s.Pending, 10_000 - l.Peek().Remaining}, 500, 200, 300, 200)
 			r.drain()
 		})
 	}
 }
 
-func TestExpressTasksThatLoseTheirWorkersObeyAPause(t *testing.T) {
+func TestTasksThatLoseTheirWorkersObeyAPause(t *testing.T) {
 	defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(1)) // No worker runs before the test sleeps.
 	bubble(t, executor.Config{Workers: 40}, func(t *testing.T, r *rig) {
 		l := limiter("1000/s")
-		q := r.warmQueue(executor.QueueConfig{Gate: l})
+		q := r.queue(executor.QueueConfig{Gate: l})
 		r.sleep(time.Second)
 		for i := range 10 {
 			check.Must(q.Submit(r.task(strconv.Itoa(i), 0)))
@@ -85,11 +61,11 @@ func TestExpressTasksThatLoseTheirWorkersObeyAPause(t *testing.T) {
 		r.sleep(59 * time.Second)
 		check.Equal(t, "pending after most of the pause", q.Stats().Pending, before)
 		r.drain()
-		check.Equal(t, "tasks", q.Stats().Succeeded, 110)
+		check.Equal(t, "tasks", q.Stats().Succeeded, 10)
 	})
 }
 
-func TestExpressTasksAreAllAccountedFor(t *testing.T) {
+func TestTasksOfManySubmittersAreAllAccountedFor(t *testing.T) {
 	for seed := range uint64(6) {
 		bubble(t, executor.Config{Workers: 100 << (seed % 3)}, func(t *testing.T, r *rig) {
 			users := check.Must(pawl.NewKeyed[string](pawl.GCRA(pawl.PerSecond(5000), 100)))
@@ -189,7 +165,7 @@ func TestPriorityNeverWaitsInTheInbox(t *testing.T) {
 	})
 }
 
-func TestRefusedKeyKeepsItsTurnAmongThoseWithoutALane(t *testing.T) {
+func TestRefusedKeyKeepsItsTurnAmongThoseThatAreNot(t *testing.T) {
 	bubble(t, executor.Config{Workers: 1}, func(_ *testing.T, r *rig) {
 		q := r.queue(executor.QueueConfig{Ordered: true, Gate: pawl.KeyedGate(check.Must(pawl.NewKeyed[string](pawl.GCRA(pawl.PerSecond(10), 1))))})
 		r.submit(q, ms, "a0", "a1")
@@ -204,10 +180,10 @@ func TestRefusedKeyKeepsItsTurnAmongThoseWithoutALane(t *testing.T) {
 	})
 }
 
-func TestEachOfARunOfExpressTasksCanBeAwaited(t *testing.T) {
+func TestEachOfARunOfBriefTasksCanBeAwaited(t *testing.T) {
 	defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(1)) // No worker runs before the test waits.
 	bubble(t, executor.Config{}, func(t *testing.T, r *rig) {
-		q := r.warmQueue(executor.QueueConfig{Gate: limiter("1000/s")})
+		q := r.queue(executor.QueueConfig{Gate: limiter("1000/s")})
 		var handles []executor.Handle
 		for range 20 {
 			handles = append(handles, check.Must(q.Submit(nothing)))
@@ -215,6 +191,6 @@ func TestEachOfARunOfExpressTasksCanBeAwaited(t *testing.T) {
 		check.Is(t, handles[10].Wait(t.Context()), nil)
 		r.drain()
 		s := q.Stats()
-		check.Same(t, "successes, run times and latenesses", []int64{s.Succeeded, s.RunTime.Count(), s.Lateness.Count()}, 120, 120, 120)
+		check.Same(t, "successes, run times and latenesses", []int64{s.Succeeded, s.RunTime.Count(), s.Lateness.Count()}, 20, 20, 20)
 	})
 }

@@ -1,0 +1,84 @@
+package executor
+
+import "fmt"
+
+var (
+	errWaitsForItself = fmt.Errorf("%w: the task would wait for itself", ErrDeadlock)
+	errNeedsOwnPlace  = fmt.Errorf("%w: the awaited task cannot end before this one has, which it waits for or whose place under Concurrency, PerKey or Ordered it needs", ErrDeadlock)
+)
+
+// deadlockSearch finds out whether a lender's wait can never end. A deadlock is closed by a wait, so each new one is searched from.
+//
+// A running task is stuck if all that it waits for are. A pending one is stuck if stuck tasks have all the places of its key or its queue.
+// The search stops at the first task that is free, which is nearly always the first.
+type deadlockSearch struct {
+	e      *Executor
+	asking *task
+	// seen has the tasks, flows and queues that count as stuck unless another turns out to be free.
+	seen map[any]bool
+}
+
+func (s *deadlockSearch) isStuck(t *task) bool {
+	q := t.spec.queue
+	switch {
+	case t == s.asking:
+		return true
+	case t.place == running:
+		w := s.e.loans.lenders.Get(t)
+		return w != nil && (s.hasSeen(t) || s.areWaitsStuck(w))
+	case q == nil || q.loans.lenders.Len() == 0:
+		return false
+	}
+	if f := q.flows.find(t.spec.key); f != nil && s.hasOnlyLenders(f) {
+		return s.hasSeen(f) || s.areHoldersStuck(f)
+	}
+	if most := q.concurrency.most; most == 0 || q.loans.lenders.Len() < most {
+		return false
+	}
+	return s.hasSeen(q) || s.areLendersStuck(q)
+}
+
+func (s *deadlockSearch) hasSeen(node any) bool {
+	if s.seen == nil {
+		s.seen = map[any]bool{}
+	}
+	before := s.seen[node]
+	s.seen[node] = true
+	return before
+}
+
+func (s *deadlockSearch) areWaitsStuck(w *worker) bool {
+	for x := range w.waits.All() {
+		if !s.isStuck(x.watch.task) {
+			return false
+		}
+	}
+	return true
+}
+
+// hasOnlyLenders reports whether those have all of a key's places.
+func (s *deadlockSearch) hasOnlyLenders(f *flow) bool {
+	places, lenders := f.queue.config.PerKey, 0
+	for t := f.others.head; t != nil && int(f.active) >= places && lenders < places && s.e.loans.lenders.Get(t) != nil; t = t.next {
+		lenders++
+	}
+	return places > 0 && lenders == places
+}
+
+func (s *deadlockSearch) areHoldersStuck(f *flow) bool {
+	for t := f.others.head; t != nil && t.place == running; t = t.next {
+		if !s.isStuck(t) {
+			return false
+		}
+	}
+	return true
+}
+
+func (s *deadlockSearch) areLendersStuck(q *Queue) bool {
+	for w := range q.loans.lenders.All() {
+		if !s.isStuck(w.task) {
+			return false
+		}
+	}
+	return true
+}
