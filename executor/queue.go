@@ -158,7 +158,7 @@ func (q *Queue) Wait(ctx context.Context) error {
 // refresh puts the queue in the lists where workers look for it. It follows every change to a flow, a lane or the queue's slots.
 func (q *Queue) refresh() {
 	e := q.e
-	if q.lane != nil {
+	if q.lane != nil && q.lane.inLine {
 		q.lane.noteChange()
 	}
 	if q.permits.Len() > 0 || q.permits.usable > 0 {

@@ -1,18 +1,11 @@
 package executor
 
-import (
-	"iter"
-	"slices"
-
-	"github.com/pawl/pawl/internal/collection"
-)
-
-// flow is the tasks of one key of a queue. It exists while it has a task, a pause or a producer, or its lane is in use.
+// flow is the tasks of one key of a queue.
 type flow struct {
 	queue *Queue
 	state flowState
-	// paused is set by Pause, and isForgotten once the flow has left its flowSet.
-	paused, isForgotten bool
+	// paused is set by Pause. isListed is set while the flow is in flowSet.unused, and for good once it has left the set.
+	paused, isListed bool
 	// pending counts the tasks toward KeyCapacity. active counts those that have a place under PerKey:
 	// from the request for a permit to the end of the run, and under Ordered through the retries too.
 	pending, active int32
@@ -58,6 +51,14 @@ func (f *flow) findState() flowState {
 	return ready
 }
 
+// nextPriority is that of the first waiting task, which it does not touch if it need not: that would often be a miss to memory.
+func (f *flow) nextPriority() int32 {
+	if !f.queue.inbox.sawPriority {
+		return 0
+	}
+	return f.waiting.first().spec.priority
+}
+
 // hasShare reports whether the key could start another task and still leave as many workers free as it has taken.
 // That matters only where the user has set no bound of their own.
 func (f *flow) hasShare() bool {
@@ -65,9 +66,13 @@ func (f *flow) hasShare() bool {
 	return f.active == 0 || !q.e.hasDefaultWorkers || f.key == "" || q.config.PerKey > 0 || int(f.active)+2 <= q.e.freeWorkers()
 }
 
+func (f *flow) isUnused() bool {
+	return f.state == idle && f.pending == 0 && f.others.len == 0 && !f.paused && f.lane.isUnused()
+}
+
 func (f *flow) isFull() bool { return int(f.pending) >= f.queue.config.KeyCapacity }
 
-// refresh puts the flow where it now belongs. It follows every change to the flow or its lane, and may forget the flow.
+// refresh puts the flow where it now belongs. It follows every change to the flow or its lane.
 func (f *flow) refresh() {
 	q := f.queue
 	if q.ids.running.Len() > 0 {
@@ -84,7 +89,7 @@ func (f *flow) refresh() {
 	}
 	switch f.state { //nolint:exhaustive // The other states have no list.
 	case ready:
-		q.ready.place(f, f.waiting.first().spec.priority, was == ready)
+		q.ready.place(f, f.nextPriority(), was == ready)
 	case crowded:
 		q.e.crowded.Place((*crowdedFlow)(f))
 	}
@@ -97,8 +102,8 @@ func (f *flow) refresh() {
 	if f.producers.Len() > 0 {
 		f.passProducers()
 	}
-	if f.state == idle && f.pending == 0 && f.others.len == 0 && !f.paused && f.lane.isUnused() {
-		q.flows.forget(f)
+	if f.isUnused() {
+		q.flows.noteUnused(f)
 	}
 	q.refresh()
 }
@@ -113,61 +118,4 @@ func (e *Executor) wakeCrowded() {
 	for e.crowded.Len() > 0 && (*flow)(e.crowded.First()).hasShare() {
 		(*flow)(e.crowded.First()).refresh()
 	}
-}
-
-// flowSet is the flows of one queue.
-type flowSet struct {
-	// keyless is the flow of the empty key, which is never forgotten.
-	keyless flow
-	byKey   collection.Map[string, *flow]
-	// spare has some that have been forgotten, as most keys come and go with each task.
-	spare []*flow
-}
-
-const mostSpareFlows = 64
-
-// find returns nil if the key has no flow.
-func (s *flowSet) find(key string) *flow {
-	if key == "" {
-		return &s.keyless
-	}
-	return s.byKey.Get(key)
-}
-
-// flowOf makes the flow if need be. The caller must refresh it.
-func (q *Queue) flowOf(key string) *flow {
-	s := &q.flows
-	f := s.find(key)
-	if f != nil {
-		return f
-	}
-	if last := len(s.spare) - 1; last >= 0 {
-		f, s.spare = s.spare[last], s.spare[:last]
-	} else {
-		f = &flow{queue: q}
-	}
-	f.key, f.isForgotten = key, false
-	s.byKey.Put(key, f)
-	return f
-}
-
-func (s *flowSet) forget(f *flow) {
-	f.turn, f.used = 0, 0
-	if f.key == "" || f.isForgotten {
-		return
-	}
-	s.byKey.Delete(f.key)
-	f.isForgotten = true
-	if f.lane == nil && len(s.spare) < mostSpareFlows { // A line may still call a lane, which would refresh its flow.
-		s.spare = append(s.spare, f)
-	}
-}
-
-// all yields the flows that there are now. The caller may change any.
-func (s *flowSet) all() iter.Seq[*flow] {
-	flows := []*flow{&s.keyless}
-	for _, f := range s.byKey.All() {
-		flows = append(flows, f)
-	}
-	return slices.Values(flows)
 }

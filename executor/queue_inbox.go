@@ -39,7 +39,8 @@ func (q *Queue) offerToInbox(t *task) (accepted bool) {
 	}
 	in := &q.inbox
 	in.mu.Lock()
-	if accepted = in.room > 0; accepted {
+	accepted = in.room > 0
+	if accepted {
 		in.room--
 		q.e.numberArrival(t)
 		in.tasks.push(t)

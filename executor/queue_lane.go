@@ -1,7 +1,6 @@
 package executor
 
 import (
-	"cmp"
 	"math"
 	"time"
 
@@ -67,7 +66,12 @@ type preview struct {
 }
 
 // laneInUse returns the flow's own lane, or the queue's, or nil.
-func (f *flow) laneInUse() *lane { return cmp.Or(f.lane, f.queue.lane) }
+func (f *flow) laneInUse() *lane {
+	if f.lane != nil {
+		return f.lane
+	}
+	return f.queue.lane
+}
 
 // needsWorker reports whether the lane's next task gets no further until a worker comes. It is true for a nil lane, as is isUnused.
 func (l *lane) needsWorker() bool {

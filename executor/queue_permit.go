@@ -167,5 +167,8 @@ func (c *runContext) takeReceipt() (receipt line.Receipt, _ error) {
 	}
 	w := c.worker()
 	receipt, w.receipt, w.hasSettled = w.receipt, nil, true
+	if receipt == w.request.Spare {
+		w.request.Spare = nil
+	}
 	return receipt, nil
 }

@@ -1,7 +1,5 @@
 package executor
 
-import "github.com/pawl/pawl/internal/line"
-
 // This file is what a free worker does for a queue's next task. It takes the permit if that is there. Otherwise it visits the line
 // of the limit, without the executor's lock, and has the task's lane stand there.
 
@@ -38,16 +36,14 @@ func (w *worker) takePermit(t *task) bool {
 		if l := f.laneInUse(); q.gate.TakeNow == nil || l != nil && l.inLine {
 			return false
 		}
-		var described *line.Decision
-		if q.gate.Observe != nil {
-			described = new(line.Decision)
-		}
-		w.receipt = q.gate.TakeNow(s.key, s.cost, described)
+		r := &w.request
+		r.Key, r.Cost, r.Now, r.Describe = s.key, s.cost, q.e.now, q.gate.Observe != nil
+		w.receipt = q.gate.TakeNow(r)
 		if w.receipt == nil {
 			return false
 		}
-		if described != nil {
-			q.observeLater(t, *described, nil)
+		if r.Describe {
+			q.observeLater(t, r.Decision, nil)
 		}
 		t.at, t.hasTime = q.e.now, true
 	}

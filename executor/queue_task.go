@@ -81,12 +81,14 @@ func (f *flow) enter(t *task, first bool) {
 		q.drop(t, ErrClosed) // Shutdown does not wait for a Resume.
 		return
 	}
-	f.refresh()
+	if first || f.waiting.first() == t || q.ages.Len() > 0 { // A task behind others changes nothing else.
+		f.refresh()
+	}
 }
 
 // rank returns the priority that a task has among those of its key.
 func (t *task) rank() int32 {
-	if t.spec.queue.config.Ordered {
+	if t.spec.priority == 0 || t.spec.queue.config.Ordered {
 		return 0
 	}
 	return t.spec.priority
@@ -127,7 +129,11 @@ func (q *Queue) endRun(t *task) {
 	if t.spec.id != "" {
 		q.releaseTwin(t.spec.id)
 	}
-	f.refresh()
+	if f.state == ready { // A free place makes it no readier.
+		q.refresh()
+	} else {
+		f.refresh()
+	}
 }
 
 // awaitRetry is endRun for a task that is about to enter the wheel.

@@ -148,16 +148,18 @@ func (l *taskList) pushFront(t *task) {
 	l.len++
 }
 
+// remove leaves a new head's prev as it was, as to write it would often be a miss to memory.
 func (l *taskList) remove(t *task) {
-	if t.prev == nil {
-		l.head = t.next
+	before := t.prev
+	if t == l.head {
+		l.head, before = t.next, nil
 	} else {
-		t.prev.next = t.next
+		before.next = t.next
 	}
 	if t.next == nil {
-		l.tail = t.prev
-	} else {
-		t.next.prev = t.prev
+		l.tail = before
+	} else if before != nil {
+		t.next.prev = before
 	}
 	t.next, t.prev = nil, nil
 	l.len--

@@ -62,12 +62,13 @@ type worker struct {
 	// receipt is that of the run's permit until it is settled, or nil.
 	receipt    line.Receipt
 	hasSettled bool
+	request    line.Immediate
 	lending
 }
 
 func (w *worker) enlist() {
 	w.init(w)
-	w.listed.Value = w
+	w.listed.Value, w.request.Clock = w, &w.e.clock.Clock
 	w.e.crew.PushBack(&w.listed)
 }
 
@@ -76,6 +77,10 @@ func (w *worker) retire() error {
 	e := w.e
 	e.crew.Remove(&w.listed)
 	e.workers--
+	if w.request.Spare != nil {
+		w.request.Spare.Recycle()
+	}
+	w.request = line.Immediate{}
 	// A context that someone has kept must not keep a task alive.
 	w.task, w.outcome, w.standIn.run, w.found = nil, Run{}, nil, nil
 	e.unlock()
@@ -225,10 +230,10 @@ func (w *worker) settle(now time.Duration) error {
 	}
 	w.isRunning = false
 	withdrawAll(&w.waits) // A goroutine of the task may still be waiting.
-	if w.receipt != nil {
+	if w.receipt != nil && w.receipt != w.request.Spare {
 		w.receipt.Recycle()
-		w.receipt = nil
 	}
+	w.receipt = nil
 	if w.slot.block != nil {
 		w.returnRecord()
 	}

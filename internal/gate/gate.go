@@ -116,9 +116,7 @@ func (ops Ops) ForQueue() line.Gate {
 	}
 	g.Limits = func(key string) line.Limits { return limiter.QueueLimits(local, key) }
 	if g.Key == nil && !slices.ContainsFunc(ops.Parts, func(p Part) bool { return !p.Ops.Keyless && p.Ops.Hooks.Key != nil }) {
-		g.TakeNow = func(key string, cost int64, d *line.Decision) line.Receipt {
-			return limiter.TakeNow(local, key, cost, d)
-		}
+		g.TakeNow = func(r *line.Immediate) line.Receipt { return limiter.TakeNow(local, r) }
 	}
 	return g
 }

@@ -91,7 +91,7 @@ func (g *KeyedGate[K]) Try(key string, n int64) Decision {
 
 // Layers is as in [Gate].
 func (g *KeyedGate[K]) Layers(storage []Layer, key string, n int64) []Layer {
-	return append(storage[:0], Layer{Store: g, Key: table.IDOf(key), Cost: n})
+	return one(storage, g, table.IDOf(key), n)
 }
 
 // Limits is as in [Gate].

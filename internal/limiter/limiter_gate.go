@@ -23,7 +23,7 @@ func (l *Limiter) Try(_ string, n int64) (d Decision) {
 
 // Layers is as in [Gate].
 func (l *Limiter) Layers(storage []Layer, _ string, n int64) []Layer {
-	return append(storage[:0], Layer{Store: l, Cost: n})
+	return one(storage, l, keyless, n)
 }
 
 // Limits is as in [Gate].

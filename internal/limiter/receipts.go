@@ -5,8 +5,11 @@ import (
 	"errors"
 	"slices"
 	"sync"
+	"time"
 
+	"github.com/pawl/pawl/internal/clock"
 	"github.com/pawl/pawl/internal/line"
+	"github.com/pawl/pawl/internal/table"
 )
 
 // receipts is the layers of a permit, as a line.Receipt. Those that a line gives are in the order of their limits.
@@ -28,17 +31,47 @@ func receiptsOf(layers []Layer, bookedEarlier uint64) *receipts {
 }
 
 // TakeNow is line.Gate.TakeNow.
-func TakeNow(g Gate, key string, cost int64, d *Decision) line.Receipt {
-	rs := spareReceipts.Get().(*receipts)
-	rs.layers = g.Layers(rs.layers, key, cost)
+func TakeNow(g Gate, r *line.Immediate) line.Receipt {
+	rs, ok := r.Spare.(*receipts)
+	if !ok {
+		rs = spareReceipts.Get().(*receipts)
+	}
+	r.Spare = rs
+	rs.layers = g.Layers(rs.layers, r.Key, r.Cost)
+	if !r.Describe && len(rs.layers) == 1 && rs.layers[0].takeSmooth(r.Clock, r.Now) {
+		return rs
+	}
 	if !Try(rs.layers, true) || slices.ContainsFunc(rs.layers, func(l Layer) bool { return l.outcome&isAllowed == 0 }) {
-		rs.Recycle()
 		return nil
 	}
-	if d != nil {
-		Fold(rs.layers, d)
-	}
+	Fold(rs.layers, &r.Decision)
 	return rs
+}
+
+// takeSmooth is one try at the commonest take, from a lone bucket that refills smoothly. It fills in the receipt, and no decision.
+func (l *Layer) takeSmooth(clk *clock.Clock, now time.Duration) (ok bool) {
+	at := findPlain(l.Store, l.Key, true)
+	if at.word == nil {
+		at = l.find(true)
+	}
+	if at.word == nil || !at.policy.Smooth {
+		return false
+	}
+	bucket := at.policy.Bucket()
+	l.policy, l.at = at.policy, now+clk.Since(at.clock)
+	if l.at < 0 {
+		return false
+	}
+	l.marks[0], ok = tryTake(at.word, bucket, bucket.Ticks(l.at), l.Cost)
+	return ok
+}
+
+// one returns storage as a single layer. It writes only what a request gives, which is much faster than a whole Layer.
+func one(storage []Layer, s Store, key table.ID, cost int64) []Layer {
+	storage = slices.Grow(storage[:0], 1)[:1]
+	l := &storage[0]
+	l.Store, l.Key, l.Cost, l.Terms, l.series, l.returned = s, key, cost, 0, 0, 0
+	return storage
 }
 
 // QueueLimits is line.Gate.Limits. Their permits have receipts.
