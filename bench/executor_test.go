@@ -4,6 +4,8 @@ package bench
 
 import (
 	"context"
+	"hash/maphash"
+	"iter"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -59,88 +61,183 @@ func BenchmarkPace1M(b *testing.B) {
 	})
 }
 
-// queue has a paced queue's whole path, without the waiting. The peer is a channel, two workers and x/time/rate's Wait.
-func queue(b *testing.B, gate pawl.Gate, submit func(q *executor.Queue, i int), limiterFor func(i int) *rate.Limiter, byKey bool) {
-	ours := func(name string, workers int, c executor.QueueConfig) {
-		c.Gate = gate
-		impl(b, name, func(b *testing.B) {
-			e := check.Must(executor.New(executor.Config{Workers: workers}))
-			q := check.Must(e.NewQueue(c))
-			b.ReportAllocs()
-			for i := range b.N {
-				submit(q, i)
+// queueWork is tasks for a gate that never refuses them, and the same limits for a peer. keys is nil for a gate without keys.
+type queueWork struct {
+	gate    pawl.Gate
+	keys    []string
+	limiter func(key string) *rate.Limiter
+	task    executor.Task
+}
+
+func (w *queueWork) key(i int) string {
+	if w.keys == nil {
+		return ""
+	}
+	return w.keys[i%len(w.keys)]
+}
+
+func (w *queueWork) ours(b *testing.B, name string, workers int, c executor.QueueConfig) {
+	c.Gate = w.gate
+	impl(b, name, func(b *testing.B) {
+		e := check.Must(executor.New(executor.Config{Workers: workers}))
+		q := check.Must(e.NewQueue(c))
+		b.ReportAllocs()
+		for i := range b.N {
+			if w.keys == nil {
+				check.Must(q.Submit(w.task))
+			} else {
+				check.Must(q.Submit(w.task, executor.Key(w.key(i))))
 			}
-			check.Must(0, e.Wait(b.Context()))
-		})
-	}
-	ours("pawl", 0, executor.QueueConfig{})
-	ours("pawl-2-workers", 2, executor.QueueConfig{}) // Its tasks wait for a worker, and so are put in order.
-	if byKey {
-		ours("pawl-ordered", 0, executor.QueueConfig{Ordered: true})
-		ours("pawl-per-key", 0, executor.QueueConfig{PerKey: 4})
-		ours("pawl-ordered-2-workers", 2, executor.QueueConfig{Ordered: true})
-	}
+		}
+		check.Must(0, e.Wait(b.Context()))
+	})
+}
+
+// channels has workers that call x/time/rate's Wait. With a channel for each, chosen by the key's hash, a key's tasks keep their order.
+func (w *queueWork) channels(b *testing.B, workers int, ordered bool) {
 	impl(b, "channel", func(b *testing.B) {
 		type job struct {
-			i   int
+			key string
 			run executor.Task
 		}
-		jobs := make(chan job, 4096)
+		channels, seed := make([]chan job, 1), maphash.MakeSeed()
+		if ordered {
+			channels = make([]chan job, workers)
+		}
+		for i := range channels {
+			channels[i] = make(chan job, max(8192/workers, 64))
+		}
 		var wg sync.WaitGroup
-		for range 2 {
+		for i := range workers {
 			wg.Go(func() {
-				for job := range jobs {
-					check.Must(0, limiterFor(job.i).Wait(context.Background()))
+				for job := range channels[i%len(channels)] {
+					check.Must(0, w.limiter(job.key).Wait(context.Background()))
 					check.Must(0, job.run(context.Background()))
 				}
 			})
 		}
 		for i := range b.N {
-			jobs <- job{i, nothing}
+			key, jobs := w.key(i), channels[0]
+			if ordered {
+				jobs = channels[maphash.String(seed, key)%uint64(workers)]
+			}
+			jobs <- job{key, w.task}
 		}
-		close(jobs)
+		for _, jobs := range channels {
+			close(jobs)
+		}
 		wg.Wait()
 	})
 }
 
-func BenchmarkQueue(b *testing.B) {
-	peer := rate.NewLimiter(plenty, plenty)
-	queue(b, newLimiter(open), func(q *executor.Queue, _ int) { check.Must(q.Submit(nothing)) }, func(int) *rate.Limiter { return peer }, false)
-}
-
-// The peer's map is filled beforehand, and needs no lock.
-func BenchmarkKeyedQueue(b *testing.B) {
-	const count = 10_000
-	keys, peers := keysOf(address, count), map[string]*rate.Limiter{}
+// keyedWork has 7,000 keys. The peer's map is filled beforehand, and needs no lock.
+func keyedWork(task executor.Task) *queueWork {
+	keys, peers := keysOf(address, 7000), map[string]*rate.Limiter{}
 	for _, key := range keys {
 		peers[key] = rate.NewLimiter(10, perKey)
 	}
-	queue(b, pawl.KeyedGate(check.Must(pawl.NewKeyed[string](keyPolicy))),
-		func(q *executor.Queue, i int) { check.Must(q.Submit(nothing, executor.Key(keys[i%count]))) },
-		func(i int) *rate.Limiter { return peers[keys[i%count]] }, true)
+	return &queueWork{pawl.KeyedGate(check.Must(pawl.NewKeyed[string](keyPolicy))), keys, func(key string) *rate.Limiter { return peers[key] }, task}
 }
 
-// BenchmarkScaleStream maps ten million numbers on two workers, and reads the results in order.
+// BenchmarkQueue and the next two have a paced queue's whole path, without the waiting.
+func BenchmarkQueue(b *testing.B) {
+	peer := rate.NewLimiter(plenty, plenty)
+	w := &queueWork{gate: newLimiter(open), limiter: func(string) *rate.Limiter { return peer }, task: nothing}
+	w.ours(b, "pawl", 0, executor.QueueConfig{})
+	w.ours(b, "pawl-2-workers", 2, executor.QueueConfig{})
+	w.channels(b, 2, false)
+}
+
+func BenchmarkKeyedQueue(b *testing.B) {
+	w := keyedWork(nothing)
+	w.ours(b, "pawl", 0, executor.QueueConfig{})
+	w.ours(b, "pawl-2-workers", 2, executor.QueueConfig{})
+	w.ours(b, "pawl-per-key", 0, executor.QueueConfig{PerKey: 4})
+	w.channels(b, 2, false)
+}
+
+func BenchmarkOrderedQueue(b *testing.B) {
+	w := keyedWork(nothing)
+	w.ours(b, "pawl", 0, executor.QueueConfig{Ordered: true})
+	w.ours(b, "pawl-2-workers", 2, executor.QueueConfig{Ordered: true})
+	w.channels(b, 2, true)
+}
+
+// BenchmarkComputingQueue has tasks that compute for 20 µs, on two workers.
+func BenchmarkComputingQueue(b *testing.B) {
+	w := keyedWork(func(context.Context) error {
+		for start := time.Now(); time.Since(start) < 20*time.Microsecond; {
+		}
+		return nil
+	})
+	w.ours(b, "pawl", 2, executor.QueueConfig{})
+	w.channels(b, 2, false)
+}
+
+// BenchmarkBlockingQueue has ordered tasks that sleep for 10 ms, on 4,096 workers.
+func BenchmarkBlockingQueue(b *testing.B) {
+	w := keyedWork(func(context.Context) error { time.Sleep(10 * time.Millisecond); return nil })
+	w.ours(b, "pawl", 0, executor.QueueConfig{Ordered: true})
+	w.channels(b, 4096, true)
+}
+
+// BenchmarkScaleStream maps two million numbers on two workers, and reads the results in order. Both hold 16 items at most.
 func BenchmarkScaleStream(b *testing.B) {
-	const count = 10 * million
+	const count, workers, held = 2 * million, 2, 16
 	numbers := func(yield func(int) bool) {
 		for i := 0; i < count && yield(i); {
 			i++
 		}
 	}
-	impl(b, "pawl", func(b *testing.B) {
-		peak := watchMemory()
-		for range b.N {
-			next := 0
-			for n, err := range executor.MapStream(b.Context(), numbers, func(_ context.Context, n int) (int, error) { return n, nil }, executor.StreamConfig[int]{Workers: 2}) {
-				if n != next || err != nil {
-					b.Fatal(n, next, err)
+	same := func(_ context.Context, n int) (int, error) { return n, nil }
+	stream := func(name string, results iter.Seq2[int, error]) {
+		impl(b, name, func(b *testing.B) {
+			peak := watchMemory()
+			for range b.N {
+				next := 0
+				for n, err := range results {
+					if n != next || err != nil {
+						b.Fatal(n, next, err)
+					}
+					next++
 				}
-				next++
 			}
+			b.ReportMetric(float64(peak()), "peak-B")
+			perItem(b, b.Elapsed(), count, "ns/op")
+		})
+	}
+	stream("pawl", executor.MapStream(b.Context(), numbers, same, executor.StreamConfig[int]{Workers: workers}))
+	stream("channel", func(yield func(int, error) bool) {
+		type result struct {
+			n   int
+			err error
 		}
-		b.ReportMetric(float64(peak()), "peak-B")
-		perItem(b, b.Elapsed(), count, "ns/op")
+		type job struct {
+			n    int
+			done chan result
+		}
+		jobs, inOrder := make(chan job, held), make(chan chan result, held)
+		for range workers {
+			go func() {
+				for job := range jobs {
+					n, err := same(b.Context(), job.n)
+					job.done <- result{n, err}
+				}
+			}()
+		}
+		go func() {
+			for n := range numbers {
+				done := make(chan result, 1)
+				inOrder <- done
+				jobs <- job{n, done}
+			}
+			close(jobs)
+			close(inOrder)
+		}()
+		for done := range inOrder {
+			r := <-done
+			yield(r.n, r.err)
+		}
 	})
 }
 

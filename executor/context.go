@@ -77,7 +77,10 @@ func (r *runContexts) init(w *worker) {
 }
 
 // beginRun needs the lock.
-func (r *runContexts) beginRun() {
+func (w *worker) beginRun() {
+	w.e.starts++
+	w.startNumber = w.e.starts
+	r := &w.runContexts
 	if r.used == len(r.block.runs) {
 		r.block, r.used = &contextBlock{r.block.worker, blankBlock.runs}, 0
 	}

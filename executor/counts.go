@@ -118,6 +118,20 @@ func (e *Executor) countPlainRun() {
 	e.unfinished.left--
 }
 
+// countQueuedRun is countPlainRun for a queue that has more tasks, and whose next has just got its permit.
+func (e *Executor) countQueuedRun(q *Queue, runTime time.Duration) {
+	e.countPlainRun()
+	q.counts.move(stagePending, stageSucceeded, 1)
+	q.unfinished.left--
+	q.offerRoom()
+	e.counts.runTime.record(runTime)
+	q.counts.runTime.record(runTime)
+	if q.config.Gate != nil {
+		e.counts.lateness.record(0)
+		q.counts.lateness.record(0)
+	}
+}
+
 // record applies a change that moves no task to the executor's counts, and to those of the task's queue.
 func (e *Executor) record(t *task, change func(*counts)) {
 	change(&e.counts)

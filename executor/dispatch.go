@@ -97,6 +97,11 @@ func (e *Executor) emptyInboxes() {
 	e.closeInboxes()
 }
 
+// hasOtherWork reports whether anything but the queues' turns needs a worker, or one must end.
+func (e *Executor) hasOtherWork(now time.Duration) bool {
+	return e.usablePermits > 0 || e.due.len > 0 || e.lent || e.backlog.len > 0 || e.workers > e.maxWorkers || e.timers.Due(now)
+}
+
 func (e *Executor) hasBacklog() bool {
 	if e.backlog.len == 0 {
 		e.collect()
@@ -108,7 +113,7 @@ func (e *Executor) hasBacklog() bool {
 func (e *Executor) nextQueue() *Queue {
 	for e.turns.Len() > 0 {
 		q := e.turns.Front().Value
-		if q.hasSlot() && (q.hasReadyFlow() || q.findsWorkInInbox()) {
+		if q.hasSlot() && (q.hasReadyFlow() || q.isInboxOpen()) {
 			return q
 		}
 		e.turns.Remove(&q.turns)
@@ -143,7 +148,7 @@ func (w *worker) choose() (t *task, found bool) {
 		if q := e.nextQueue(); q != nil && (f.queuesNext || !e.hasBacklog()) {
 			f.queuesNext = false
 			e.turns.MoveToBack(&q.turns)
-			return q.nextTask(), true
+			return w.serve(q), true
 		}
 		if e.hasBacklog() {
 			f.queuesNext = true

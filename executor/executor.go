@@ -84,6 +84,7 @@ type Executor struct {
 	loans loans
 	// starting is set while a worker has been started and has not yet looked for work.
 	starting bool
+	pace
 	// room is what is left of maxPending, apart from what the inboxes have. lent is set if that of the backlog has any.
 	room int
 	lent bool

@@ -24,29 +24,25 @@ func (e *Executor) accept(t *task) error {
 	return nil
 }
 
-func (e *Executor) numberArrival(t *task) {
-	if t.hasOwnSpec() {
-		t.spec.arrival = e.arrivals.Add(1)
-	}
-}
-
 func (e *Executor) reject(t *task, cause error) error {
 	e.countRejected(t)
 	return cause
 }
 
 // markRunning starts a task that has been taken from its place.
-func (e *Executor) markRunning(t *task) (lateness time.Duration, attempt int) {
+func (w *worker) markRunning(t *task) (lateness time.Duration, attempt int) {
+	e, due, hasTime := w.e, t.at, t.hasTime
 	e.setPlace(t, running)
 	e.move(t.spec.queue, stagePending, stageRunning, 1)
 	if t.spec.series != nil {
 		e.room-- // It keeps its room for the next run.
 	}
 	if q := t.spec.queue; q != nil {
+		due, hasTime = w.permitAt, q.config.Gate != nil
 		q.beginRun(t)
 	}
-	if t.hasTime {
-		lateness = max(e.now-t.at, 0)
+	if hasTime {
+		lateness = max(e.now-due, 0)
 		e.countLateness(t, lateness)
 	}
 	if r := t.spec.retry; r != nil {
@@ -61,11 +57,10 @@ func (e *Executor) settle(w *worker) (failed bool) {
 	t, run := w.task, &w.outcome
 	q := t.spec.queue
 	e.countRunTime(t, run.Duration)
+	e.noteRun(run.Duration)
 	if q != nil {
 		q.concurrency.taken--
-		if run.Duration >= briefTask {
-			q.inbox.unseen = 0
-		}
+		q.noteRunTime(run.Duration)
 	}
 	switch {
 	case run.Err == nil:

@@ -1,19 +1,7 @@
 package executor
 
-import (
-	"runtime"
-	"time"
-)
-
 // This file is the short path of plain tasks: those that were submitted without options, and that nobody has asked about.
 // Such a task has no record of its own, only its function in a slot of the backlog. The worker runs it under a stand-in record.
-
-const (
-	briefTask   = 500 * time.Nanosecond
-	longBacklog = 256
-	// peerYields takes about as long as one worker needs for a long backlog of brief tasks.
-	peerYields = 128
-)
 
 func (w *worker) borrowRecord(s slot) *task {
 	if t := s.record(); t != nil {
@@ -65,7 +53,9 @@ func (w *worker) runPlainTasks(err error) error {
 			break
 		}
 		b.runs[w.slot.index] = nil
-		e.counts.runTime.record(max(now-w.started, 0))
+		took := max(now-w.started, 0)
+		e.counts.runTime.record(took)
+		e.noteRun(took)
 		e.countPlainRun()
 		e.backlog.len--
 		w.slot.index, w.standIn.run, w.started = b.taken, b.runs[b.taken], now
@@ -79,20 +69,4 @@ func (w *worker) runPlainTasks(err error) error {
 		}
 	}
 	return err
-}
-
-// yieldToPeer keeps a worker out of the way of another: tasks that are briefer than a handover of the lock go fastest on one.
-// It comes back as the worker that is starting, in case the other blocks, or ends if there is one already.
-func (w *worker) yieldToPeer() error {
-	e := w.e
-	if e.starting {
-		return w.retire()
-	}
-	e.starting = true
-	e.unlock()
-	for range peerYields {
-		runtime.Gosched()
-	}
-	w.next = (*worker).begin
-	return nil
 }

@@ -65,9 +65,7 @@ type Queue struct {
 	// config is as it was given, but that Capacity is not 0, and PerKey is 1 under Ordered.
 	config QueueConfig
 	gate   line.Gate
-	// plain is the spec of a task without options.
-	plain spec
-	inbox queueInbox
+	inbox  queueInbox
 
 	// The executor's lock guards the rest. Take it with Queue.lock.
 	flows       flowSet
@@ -117,8 +115,7 @@ func (e *Executor) NewQueue(c QueueConfig) (*Queue, error) {
 	for _, listed := range []*collection.Node[*Queue]{&q.active, &q.turns, &q.admitting, &q.openInboxes, &q.permits.listed, &q.loans.listed} {
 		listed.Value = q
 	}
-	q.flows.keyless.queue = q
-	q.plain = spec{queue: q, flow: &q.flows.keyless, cost: 1, weight: 1, extras: &noExtras}
+	q.flows.keyless.init(q, "")
 	if c.Gate != nil {
 		q.gate = gate.Of(pawl.Wrap(c.Gate, pawl.Hooks{})).ForQueue()
 	}

@@ -24,11 +24,12 @@ type age struct {
 
 func (a age) isOver() bool { return a.task.at != a.since || !a.task.place.waitsForTurn() }
 
+func (q *Queue) keepsAges() bool { return q.config.MaxAge > 0 || q.config.Overflow == DropOldest }
+
 // startAge is for a task that is about to enter its flow.
 func (q *Queue) startAge(t *task) {
-	t.at, t.hasTime = q.e.now, false
-	if q.config.MaxAge > 0 || q.config.Overflow == DropOldest {
-		t.place = inFlow // Or trimAges would take the entry for an old one.
+	if q.keepsAges() {
+		t.at, t.place = q.e.now, inFlow // Or trimAges would take the entry for an old one.
 		q.ages.Push(age{t, t.at})
 	}
 }

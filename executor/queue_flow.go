@@ -4,8 +4,8 @@ package executor
 type flow struct {
 	queue *Queue
 	state flowState
-	// paused is set by Pause. isListed is set while the flow is in flowSet.unused, and for good once it has left the set.
-	paused, isListed bool
+	// paused is set by Pause. isListed is set while the flow is in flowSet.unused, and isForgotten once it has left the set.
+	paused, isListed, isForgotten bool
 	// pending counts the tasks toward KeyCapacity. active counts those that have a place under PerKey:
 	// from the request for a permit to the end of the run, and under Ordered through the retries too.
 	pending, active int32
@@ -15,7 +15,8 @@ type flow struct {
 	// waiting holds the tasks that may start next. others has the running ones, and behind them those that wait for a time or a twin.
 	waiting ranks
 	others  taskList
-	key     string
+	// spec is shared by the tasks that have no option but the key.
+	spec spec
 	// producers holds the callers of SubmitWait that wait for KeyCapacity.
 	producers producerList
 	loans     flowLoans
@@ -63,7 +64,7 @@ func (f *flow) nextPriority() int32 {
 // That matters only where the user has set no bound of their own.
 func (f *flow) hasShare() bool {
 	q := f.queue
-	return f.active == 0 || !q.e.hasDefaultWorkers || f.key == "" || q.config.PerKey > 0 || int(f.active)+2 <= q.e.freeWorkers()
+	return f.active == 0 || !q.e.hasDefaultWorkers || f.spec.key == "" || q.config.PerKey > 0 || int(f.active)+2 <= q.e.freeWorkers()
 }
 
 func (f *flow) isUnused() bool {

@@ -3,8 +3,10 @@ package executor
 import (
 	"iter"
 	"slices"
+	"sync"
 	"time"
 
+	"github.com/pawl/pawl/internal/cacheline"
 	"github.com/pawl/pawl/internal/collection"
 	"github.com/pawl/pawl/internal/wheel"
 )
@@ -16,7 +18,11 @@ import (
 type flowSet struct {
 	// keyless is the flow of the empty key, which is never forgotten.
 	keyless flow
-	byKey   collection.Map[string, *flow]
+	// mu guards byKey and nothing else, so that submitters find their flows without the executor's lock, which comes before it.
+	_     cacheline.Pad
+	mu    sync.Mutex
+	byKey collection.Map[string, *flow]
+	_     cacheline.Pad
 	// unused has every flow that is, and some that are in use again, in the order in which they first were not.
 	unused collection.FIFO[*flow]
 	// timer is set while too many may be left in a queue that has been empty since emptyAt.
@@ -35,18 +41,29 @@ func (s *flowSet) find(key string) *flow {
 	if key == "" {
 		return &s.keyless
 	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
 	return s.byKey.Get(key)
 }
 
-// flowOf makes the flow if need be. The caller must refresh it.
-func (q *Queue) flowOf(key string) *flow {
-	s := &q.flows
-	f := s.find(key)
+// of makes the flow if need be, and the caller must then refresh it. Without the executor's lock, it may be forgotten at any time.
+func (s *flowSet) of(key string) *flow {
+	if key == "" {
+		return &s.keyless
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	f := s.byKey.Get(key)
 	if f == nil {
-		f = &flow{queue: q, key: key}
+		f = new(flow)
+		f.init(s.keyless.spec.queue, key)
 		s.byKey.Put(key, f)
 	}
 	return f
+}
+
+func (f *flow) init(q *Queue, key string) {
+	f.queue, f.spec = q, spec{queue: q, flow: f, key: key, cost: 1, weight: 1, extras: &noExtras}
 }
 
 // noteUnused makes a flow as good as new.
@@ -55,7 +72,7 @@ func (s *flowSet) noteUnused(f *flow) {
 	if f.lane != nil {
 		f.lane = nil
 	}
-	if !f.isListed && f.key != "" {
+	if !f.isListed && !f.isForgotten && f != &s.keyless {
 		f.isListed = true
 		s.unused.Push(f)
 		s.forgetDownTo(mostUnusedWhileBusy)
@@ -69,9 +86,11 @@ func (s *flowSet) noteUnused(f *flow) {
 func (s *flowSet) forgetDownTo(most int) {
 	for s.unused.Len() > most {
 		f := s.unused.Pop()
-		f.isListed = f.isUnused()
-		if f.isListed {
-			s.byKey.Delete(f.key)
+		f.isListed, f.isForgotten = false, f.isUnused()
+		if f.isForgotten {
+			s.mu.Lock()
+			s.byKey.Delete(f.spec.key)
+			s.mu.Unlock()
 		}
 	}
 }
@@ -98,6 +117,8 @@ func (s *flowSet) abandon(*Executor) { s.timer = 0 }
 
 // all yields the flows that there are now. The caller may change any.
 func (s *flowSet) all() iter.Seq[*flow] {
+	s.mu.Lock()
+	defer s.mu.Unlock()
 	flows := []*flow{&s.keyless}
 	for _, f := range s.byKey.All() {
 		flows = append(flows, f)

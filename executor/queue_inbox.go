@@ -2,6 +2,7 @@ package executor
 
 import (
 	"sync"
+	"time"
 
 	"github.com/pawl/pawl/internal/cacheline"
 )
@@ -73,15 +74,17 @@ func (e *Executor) closeInboxes() {
 	}
 }
 
-// findsWorkInInbox is for a queue that has no ready flow. If the inbox gives it none, it is closed, as no worker will come.
-func (q *Queue) findsWorkInInbox() bool {
-	if q.isInboxOpen() {
-		q.collect()
-	}
+// checkInbox is for a queue that has no ready flow. If the inbox gives it none, it is closed, as no worker will come.
+func (q *Queue) checkInbox() {
+	q.collect()
 	if !q.hasReadyFlow() {
 		q.closeInbox()
 	}
-	return q.hasReadyFlow()
+}
+
+// noteRunTime counts a long run as many brief ones, so that a task lies unseen for microseconds at most.
+func (q *Queue) noteRunTime(took time.Duration) {
+	q.inbox.unseen -= int(min(took/briefTask, mostUnseen))
 }
 
 // collectInTurn is for a worker that is about to start one of the queue's tasks.
@@ -106,10 +109,9 @@ func (q *Queue) collect() {
 	}
 	e.room += arrived.len - in.room
 	in.mu.Unlock()
-	count := arrived.len
-	in.unseen = min(count, mostUnseen)
-	if count > 0 {
-		e.countAccepted(q, count)
+	in.unseen = mostUnseen
+	if arrived.len > 0 {
+		e.countAccepted(q, arrived.len)
 	}
 	for arrived.len > 0 {
 		q.join(arrived.pop())

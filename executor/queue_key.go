@@ -9,7 +9,7 @@ import "slices"
 func (q *Queue) Pause(key string) {
 	q.lock()
 	defer q.e.unlock()
-	f := q.flowOf(key)
+	f := q.flows.of(key)
 	f.paused = true
 	f.refresh()
 	f.takeBack()
@@ -47,7 +47,7 @@ func (q *Queue) Cancel(key string) (cancelled int) {
 	// Most queues never need to find their delayed tasks by key, and so spare them a flow each until now.
 	for q.delayed.len > 0 {
 		t := q.delayed.pop()
-		t.spec.flow = q.flowOf(t.spec.key)
+		t.spec.flow = q.flows.of(t.spec.key)
 		t.spec.flow.others.push(t)
 	}
 	f := q.flows.find(key)

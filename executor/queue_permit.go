@@ -110,7 +110,7 @@ func (w *worker) usePermit() *task {
 		return nil
 	}
 	p := q.removePermit(t)
-	t.at, t.hasTime, w.receipt = p.At, true, p.Receipt
+	w.permitAt, w.receipt = p.At, p.Receipt
 	if l.bookedAhead {
 		q.booked.add(e.now)
 	}

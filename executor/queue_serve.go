@@ -3,10 +3,18 @@ package executor
 // This file is what a free worker does for a queue's next task. It takes the permit if that is there. Otherwise it visits the line
 // of the limit, without the executor's lock, and has the task's lane stand there.
 
-// nextTask returns the first task of the flow whose turn it is. It is nil if that has only changed the flow's state, or dropped a task.
-func (q *Queue) nextTask() *task {
-	q.collectInTurn()
-	return q.ready.first().nextTask()
+// serve returns the first task of the flow whose turn it is. It is nil if that has only changed the flow's state, dropped a task or looked at the inbox.
+func (w *worker) serve(q *Queue) *task {
+	switch {
+	case q.hasReadyFlow():
+		q.collectInTurn()
+		return q.ready.first().nextTask()
+	case q.e.briefRuns > 0 && w.lingeredAt != q.e.starts:
+		w.linger()
+	default:
+		q.checkInbox()
+	}
+	return nil
 }
 
 // nextTask returns the flow's first task. Time and other keys may have ruled that out since the last refresh:
@@ -45,7 +53,7 @@ func (w *worker) takePermit(t *task) bool {
 		if r.Describe {
 			q.observeLater(t, r.Decision, nil)
 		}
-		t.at, t.hasTime = q.e.now, true
+		w.permitAt = q.e.now
 	}
 	f.take(t)
 	return true
@@ -58,7 +66,7 @@ func (w *worker) visit(t *task) error {
 	if f.laneInUse() == nil {
 		f.lane = &lane{queue: q, flow: f}
 	}
-	l, key := f.laneInUse(), f.key
+	l, key := f.laneInUse(), f.spec.key
 	w.task, w.visited = t, l
 	q.concurrency.visits++
 	l.beginVisit()

@@ -45,6 +45,9 @@ func (q *Queue) submit(run Task, delay time.Duration, opts []Option, accept func
 		q.lock()
 		defer q.e.unlock()
 		err = accept(q, t)
+		if f := t.spec.flow; err != nil && f != nil {
+			f.refresh() // It may have been made for this task.
+		}
 		q.openInbox()
 	}
 	if err != nil {
@@ -56,7 +59,12 @@ func (q *Queue) submit(run Task, delay time.Duration, opts []Option, accept func
 // newTask calls the user's code. A task that is to wait for a time has the place inWheel, though it is not there yet.
 func (q *Queue) newTask(run Task, delay time.Duration, opts []Option) (*task, error) {
 	q.mustBeMade()
-	t, err := newTask(run, &q.plain, callQueue, opts)
+	base := &q.flows.keyless.spec
+	// With an age in its record, a task has no room there for its arrival, which Stop needs of any that has a key.
+	if len(opts) == 1 && opts[0].kind == &keyOption && run != nil && delay == 0 && q.config.Weight == nil && !q.keepsAges() {
+		base, opts = &q.flows.of(opts[0].text).spec, nil
+	}
+	t, err := newTask(run, base, callQueue, opts)
 	if err != nil {
 		return nil, err
 	}
@@ -70,6 +78,8 @@ func (q *Queue) newTask(run Task, delay time.Duration, opts []Option) (*task, er
 	if spread := jitterOf(opts); delay > 0 || spread > 0 {
 		_, t.at = q.e.clock.After(randomBetween(max(delay-spread, 0), tick.Add(delay, spread)))
 		t.place = inWheel
+	} else if t.spec.flow == nil {
+		t.spec.flow = q.flows.of(t.spec.key)
 	}
 	return t, nil
 }
@@ -165,7 +175,7 @@ func (q *Queue) awaitRoom(ctx context.Context, t *task) error {
 	p := &producer{task: t, admitted: make(chan struct{})}
 	p.node.Value = p
 	if q.config.KeyCapacity > 0 && !t.isDelayed() {
-		p.flow = q.flowOf(t.spec.key)
+		p.flow = q.flows.of(t.spec.key)
 		p.moveTo(&p.flow.producers)
 		p.flow.refresh()
 	} else {

@@ -29,10 +29,14 @@ func (q *Queue) timedList(t *task) *taskList {
 
 // join puts a task that is new, or whose delay is over, at the back of its key.
 func (q *Queue) join(t *task) {
-	s := t.spec
-	if s.flow == nil {
-		s.flow = q.flowOf(s.key)
+	switch f := t.spec.flow; {
+	case f != nil && !f.isForgotten:
+	case t.hasOwnSpec():
+		t.spec.flow = q.flows.of(t.spec.key)
+	default:
+		t.spec = &q.flows.of(t.spec.key).spec
 	}
+	s := t.spec
 	s.flow.pending++
 	s.flow.weight = s.weight
 	q.startAge(t)

@@ -55,7 +55,7 @@ func (e *Executor) Stop(ctx context.Context) ([]Unfinished, error) {
 // handBack is given a task that is running, or has just been taken from its place.
 func (e *Executor) handBack(t *task, isRunning bool) {
 	s := t.spec
-	u := Unfinished{Queue: s.queue, Key: s.key, ID: s.id, Tag: s.tag, Running: isRunning, arrival: s.arrival}
+	u := Unfinished{Queue: s.queue, Key: s.key, ID: s.id, Tag: s.tag, Running: isRunning, arrival: t.arrival()}
 	if s.retry != nil {
 		u.Attempts = s.retry.attempts
 	} else if u.Running {

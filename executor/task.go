@@ -37,7 +37,8 @@ type task struct {
 	run        Task
 	next, prev *task
 	spec       *spec
-	// at is when the task is due, if hasTime is set. While it waits for its turn in a queue, it is when that began.
+	// at is when the task is due, if hasTime is set. From when a task joins its key, it is that time if the queue keeps ages.
+	// Otherwise it is the arrival of a task that shares the spec of a key.
 	at      time.Duration
 	timer   wheel.Index
 	place   place
@@ -48,15 +49,15 @@ type task struct {
 	watched bool
 }
 
-// spec holds what most tasks do without. Those that have no option share one, which is never written. With its task it fills 144 bytes.
+// spec holds what most tasks do without. Those that have no option, or only a key, share one that is never written. With its task it fills 144 bytes.
 type spec struct {
 	queue *Queue
-	// flow is that of the key. It is nil until a task that has a key joins it.
+	// flow is that of the key. It may be nil until a delayed task is due, and may have been forgotten before a task joins it.
 	flow    *flow
 	key, id string
 	tag     any
 	cost    int64
-	// arrival orders the tasks that have a spec of their own by when they were accepted.
+	// arrival is set in a spec that is not shared.
 	arrival          uint64
 	priority, weight int32
 	*extras
@@ -76,14 +77,32 @@ var (
 )
 
 func (t *task) hasOwnSpec() bool {
-	q := t.spec.queue
-	return q == nil && t.spec != &plain || q != nil && t.spec != &q.plain
+	s := t.spec
+	return s != &plain && (s.flow == nil || s != &s.flow.spec)
+}
+
+// arrival orders the tasks by when they were accepted. It is 0 for one without options.
+func (t *task) arrival() uint64 {
+	if t.spec.key != "" && !t.hasOwnSpec() {
+		return uint64(t.at)
+	}
+	return t.spec.arrival
+}
+
+func (e *Executor) numberArrival(t *task) {
+	if t.hasOwnSpec() {
+		t.spec.arrival = e.arrivals.Add(1)
+	} else if t.spec.key != "" {
+		t.at = time.Duration(e.arrivals.Add(1))
+	}
 }
 
 // ownSpec returns the task's spec, which it first copies if it is shared.
 func (t *task) ownSpec() *spec {
 	if !t.hasOwnSpec() {
-		t.spec = new(*t.spec)
+		own := *t.spec
+		own.arrival = t.arrival()
+		t.spec = &own
 	}
 	return t.spec
 }

@@ -36,7 +36,9 @@ type worker struct {
 	// task is being run or reported.
 	task    *task
 	started time.Duration
-	outcome Run
+	// permitAt is the date of the permit of a queue's task.
+	permitAt time.Duration
+	outcome  Run
 	// level is the task's as in adaptive.Sample, or 0 unless its queue is adaptive. overloaded is set if its error says so.
 	level      int
 	overloaded bool
@@ -62,8 +64,11 @@ type worker struct {
 	// receipt is that of the run's permit until it is settled, or nil.
 	receipt    line.Receipt
 	hasSettled bool
-	request    line.Immediate
+	// request is how the worker takes a permit for itself.
+	request line.Immediate
 	lending
+	// These are Executor.starts as of its latest run, and when it last lingered.
+	startNumber, lingeredAt uint64
 }
 
 func (w *worker) enlist() {
@@ -115,22 +120,25 @@ func (w *worker) run(err error) {
 }
 
 // lock takes the lock with a clock reading that does not count the wait for it.
-func (w *worker) lock(now time.Duration) (contended bool) {
+func (w *worker) lock(now time.Duration) {
 	e := w.e
-	contended = !e.mu.TryLock()
-	if contended {
+	if !e.mu.TryLock() {
 		e.mu.Lock()
 		now = e.recently()
 	}
 	e.now = max(e.now, now)
-	return contended
 }
 
 func (w *worker) begin(error) error {
 	w.lock(w.e.recently())
 	w.e.starting = false
-	if w.listed.Value == nil {
-		w.enlist()
+	w.enlist()
+	return w.seekOrNap()
+}
+
+func (w *worker) seekOrNap() error {
+	if w.isSpare() {
+		return w.nap()
 	}
 	return w.seek()
 }
@@ -157,7 +165,7 @@ func (w *worker) seek() error {
 func (w *worker) start(t *task) error {
 	e := w.e
 	w.task, w.started, w.hasSettled = t, e.now, false
-	w.outcome.Lateness, w.outcome.Attempt = e.markRunning(t)
+	w.outcome.Lateness, w.outcome.Attempt = w.markRunning(t)
 	w.level, w.overloaded = t.spec.queue.level(), false
 	w.beginRun()
 	if s := t.spec.series; s != nil {
@@ -166,8 +174,12 @@ func (w *worker) start(t *task) error {
 	e.unlock()
 	ctx := w.context()
 	w.next = (*worker).ran
-	if t == &w.standIn && e.onRun == nil {
+	switch q := t.spec.queue; {
+	case e.onRun != nil:
+	case t == &w.standIn:
 		return w.runPlainTasks(t.run(ctx))
+	case q != nil && t.spec.extras == &noExtras && w.level == 0:
+		return w.runQueuedTasks(q, t.run(ctx))
 	}
 	return t.run(ctx)
 }
@@ -224,7 +236,7 @@ func (w *worker) judged(err error) error {
 }
 
 func (w *worker) settle(now time.Duration) error {
-	contended := w.lock(now)
+	w.lock(now)
 	if s := w.task.spec.series; s != nil && s.lacksNext {
 		return w.findNext(s)
 	}
@@ -245,10 +257,7 @@ func (w *worker) settle(now time.Duration) error {
 		w.e.inOnError++
 		return w.report(w.task.report(w.outcome.Err), (*worker).reportedFailure)
 	}
-	if e := w.e; contended && w.outcome.Duration < briefTask && e.counts.pending() > longBacklog && e.workers > 1 {
-		return w.yieldToPeer()
-	}
-	return w.seek()
+	return w.seekOrNap()
 }
 
 // report calls OnError. It is called with the lock, and releases it.

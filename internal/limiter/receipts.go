@@ -35,8 +35,8 @@ func TakeNow(g Gate, r *line.Immediate) line.Receipt {
 	rs, ok := r.Spare.(*receipts)
 	if !ok {
 		rs = spareReceipts.Get().(*receipts)
+		r.Spare = rs
 	}
-	r.Spare = rs
 	rs.layers = g.Layers(rs.layers, r.Key, r.Cost)
 	if !r.Describe && len(rs.layers) == 1 && rs.layers[0].takeSmooth(r.Clock, r.Now) {
 		return rs
