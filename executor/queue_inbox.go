@@ -55,7 +55,7 @@ func (q *Queue) isInboxOpen() bool { return q.e.openInboxes.Has(&q.openInboxes) 
 // openInbox does nothing if a task in the inbox could be missed: by a worker, a priority, a bound or a producer that came before it.
 func (q *Queue) openInbox() {
 	c := &q.config
-	if q.hasReadyFlow() && !q.inbox.sawPriority && c.MaxAge == 0 && c.KeyCapacity == 0 && q.producers.Len() == 0 {
+	if q.counts.pending() > shortBacklog && q.hasReadyFlow() && !q.inbox.sawPriority && c.MaxAge == 0 && c.KeyCapacity == 0 && q.producers.Len() == 0 {
 		q.e.openInboxes.Include(&q.openInboxes, true)
 		q.collect()
 	}

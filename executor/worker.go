@@ -149,6 +149,7 @@ func (w *worker) seek() error {
 	for {
 		switch t, found := w.choose(); {
 		case !found:
+			e.dismissSpare()
 			return w.retire()
 		case t == nil:
 			e.unlock() // Any number of tasks may follow that start nothing.
