@@ -45,7 +45,7 @@ func MapSeq[In, Out any](ctx context.Context, items iter.Seq[In], f func(context
 	if items == nil {
 		return nil, errNilIterator
 	}
-	m := &mapping[In, Out]{caller: ctx, progress: c.Progress, early: map[int]Out{}}
+	m := &mapping[In, Out]{caller: ctx, progress: c.Progress, early: map[int]Out{}, total: -1}
 	m.config, m.f, m.ended = StreamConfig[In]{Workers: c.Workers, Gate: c.Gate, Retry: c.Retry, Timeout: c.Timeout}, f, m.collect
 	if c.Cost != nil {
 		m.config.Cost = func(In) int64 { return c.Cost(m.submitted - 1) }
@@ -68,6 +68,8 @@ type mapping[In, Out any] struct {
 	// early holds the results that came before that of an earlier item.
 	early   map[int]Out
 	failure error
+	// total is the number of items, or -1 until the source has ended.
+	total int
 }
 
 // run returns when no call is running.
@@ -81,11 +83,22 @@ func (m *mapping[In, Out]) run(items iter.Seq[In]) error {
 	if err := m.caller.Err(); err != nil { // A source that watches the context has ended early.
 		return err
 	}
-	err := m.executor.Wait(m.calls.ctx)
-	if err == nil && len(m.results) < m.submitted { // Calls have been left out, as their context had ended.
+	m.mu.Lock()
+	m.total = m.submitted
+	m.endIfWhole()
+	m.mu.Unlock()
+	<-m.calls.ctx.Done()
+	m.stop()
+	if len(m.results) < m.total { // Calls have been left out, as their context had ended.
 		return m.calls.ctx.Err()
 	}
-	return err
+	return nil
+}
+
+func (m *mapping[In, Out]) endIfWhole() {
+	if len(m.results) == m.total {
+		m.calls.end()
+	}
 }
 
 // collect keeps the first cause. Later failures are mostly its effects, as are those that follow the end of the caller's context.
@@ -97,7 +110,12 @@ func (m *mapping[In, Out]) collect(it *item[In, Out]) {
 		m.calls.end()
 		return
 	}
-	m.early[it.index] = it.result
+	defer m.endIfWhole()
+	if it.index == len(m.results) {
+		m.results = append(m.results, it.result)
+	} else {
+		m.early[it.index] = it.result
+	}
 	for next, ok := m.early[len(m.results)]; ok; next, ok = m.early[len(m.results)] {
 		delete(m.early, len(m.results))
 		m.results = append(m.results, next)

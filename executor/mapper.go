@@ -3,9 +3,11 @@ package executor
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"runtime"
 	"sync/atomic"
+	"time"
 
 	"github.com/pawl/pawl"
 )
@@ -18,13 +20,13 @@ const (
 	mostMapWorkers = 1 << 16
 )
 
-// mapper runs the items of one call on an executor of their own.
+// mapper runs the items of one call on workers of their own: those of a queue if they need a permit or a retry, and otherwise of a pool.
 type mapper[In, Out any] struct {
-	config   StreamConfig[In]
-	f        func(context.Context, In) (Out, error)
-	calls    scope
-	executor *Executor
-	queue    *Queue
+	config StreamConfig[In]
+	f      func(context.Context, In) (Out, error)
+	calls  scope
+	queue  *Queue
+	pool   *pool[*item[In, Out]]
 	// options are those that all items have. submitted belongs to the one goroutine that submits.
 	options   []Option
 	submitted int
@@ -33,19 +35,27 @@ type mapper[In, Out any] struct {
 }
 
 type item[In, Out any] struct {
-	in     In
-	index  int
-	key    string
-	handle Handle
-	// isTaken is set during a call, and once the item has an outcome. isDone is set when that can be read.
-	isTaken, isDone atomic.Bool
-	hasBegun        bool
-	result          Out
-	failure         *TaskError
+	in       In
+	index    int
+	key      string
+	handle   Handle
+	state    atomic.Uint32
+	hasBegun bool
+	result   Out
+	failure  *TaskError
 }
 
+// The states of an item. Whoever takes it, for a call or for a failure, may write it. Once it is done, anyone may read its outcome.
+const (
+	itemWaits = iota
+	itemIsTaken
+	itemIsDone
+)
+
+func (it *item[In, Out]) isDone() bool { return it.state.Load() == itemIsDone }
+
 // start readies a mapper that has its config, f and ended. Each core may have so many items waiting to be called. End it with stop.
-func (m *mapper[In, Out]) start(ctx context.Context, waiting int) (err error) {
+func (m *mapper[In, Out]) start(ctx context.Context, waiting int) error {
 	c := &m.config
 	if m.f == nil {
 		return fmt.Errorf("%w argument: the function is nil", pawl.ErrInvalid)
@@ -65,20 +75,25 @@ func (m *mapper[In, Out]) start(ctx context.Context, waiting int) (err error) {
 	} else {
 		c.Workers = cores
 	}
-	m.executor, err = New(Config{Workers: c.Workers, OnError: m.fail})
-	if err != nil {
-		return err
-	}
+	// The calls must not settle a task in which the Map itself runs.
+	m.calls.ctx, m.calls.end = context.WithCancel(context.WithValue(ctx, anyRunKey{}, unpaced{}))
 	capacity := waiting * cores
-	if c.Retry != (Backoff{}) { // Items that wait for a retry take up room, and a few must not keep out the rest.
+	switch {
+	case c.Retry != (Backoff{}): // Items that wait for a retry take up room, and a few must not keep out the rest.
 		capacity = max(capacity, c.Workers)
+	case c.Gate == nil:
+		m.pool = newPool(c.Workers, capacity, m.callInPool, m.failItem)
+		context.AfterFunc(m.calls.ctx, m.pool.close)
+		return nil
 	}
-	m.queue, err = m.executor.NewQueue(QueueConfig{Gate: c.Gate, Capacity: capacity})
+	e, err := New(Config{Workers: c.Workers, OnError: func(failure *TaskError) { m.failItem(failure.Tag.(*item[In, Out]), failure.Err) }})
+	if err == nil {
+		m.queue, err = e.NewQueue(QueueConfig{Gate: c.Gate, Capacity: capacity})
+	}
 	if err != nil {
-		return err
+		m.calls.end()
 	}
-	m.calls.ctx, m.calls.end = context.WithCancel(ctx)
-	return nil
+	return err
 }
 
 func (m *mapper[In, Out]) newItem(in In) *item[In, Out] {
@@ -94,21 +109,34 @@ func (m *mapper[In, Out]) submit(it *item[In, Out]) (err error) {
 	if m.config.Key != nil {
 		it.key = m.config.Key(it.in)
 	}
-	options := append(append(make([]Option, 0, 4), Tag(it), Key(it.key)), m.options...)
+	cost := int64(0)
 	if m.config.Cost != nil {
-		options = append(options, Cost(m.config.Cost(it.in)))
+		cost = m.config.Cost(it.in)
 	}
-	it.handle, err = m.queue.SubmitWait(m.calls.ctx, func(context.Context) error { return m.call(it) }, options...)
+	if err := notNegative("option", "Cost", cost); err != nil {
+		return err
+	}
+	if m.pool != nil {
+		m.pool.add(it, true)
+		return m.calls.ctx.Err()
+	}
+	it.handle, err = m.queue.SubmitWait(m.calls.ctx, func(run context.Context) error {
+		return m.call(context.WithValue(m.calls.ctx, anyRunKey{}, run.Value(anyRunKey{})), it)
+	}, append(append(make([]Option, 0, 4), Tag(it), Key(it.key), Cost(cost)), m.options...)...)
 	return err
 }
 
-// call leaves a failure to the queue, which retries it or tells fail.
-func (m *mapper[In, Out]) call(it *item[In, Out]) error {
-	ctx := m.calls.ctx
-	if ctx.Err() != nil || !it.isTaken.CompareAndSwap(false, true) {
+// call leaves a failure to its caller.
+func (m *mapper[In, Out]) call(ctx context.Context, it *item[In, Out]) error {
+	if ctx.Err() != nil || !it.state.CompareAndSwap(itemWaits, itemIsTaken) {
 		return nil
 	}
-	defer func() { it.isTaken.Store(it.isDone.Load()) }()
+	succeeded := false
+	defer func() {
+		if !succeeded {
+			it.state.Store(itemWaits)
+		}
+	}()
 	if m.config.Timeout > 0 {
 		var cancel context.CancelFunc
 		ctx, cancel = context.WithTimeout(ctx, m.config.Timeout)
@@ -117,18 +145,30 @@ func (m *mapper[In, Out]) call(it *item[In, Out]) error {
 	it.hasBegun = true
 	result, err := m.f(ctx, it.in)
 	if err == nil {
-		it.result = result
-		it.isDone.Store(true)
+		it.result, succeeded = result, true
+		it.state.Store(itemIsDone)
 		m.ended(it)
 	}
 	return err
 }
 
-// fail is told of last failures, of the gate's errors, and of the items that it can never admit.
-func (m *mapper[In, Out]) fail(failure *TaskError) {
-	if it := failure.Tag.(*item[In, Out]); it.isTaken.CompareAndSwap(false, true) {
-		it.failure = &TaskError{Key: it.key, Tag: it.index, Err: failure.Err}
-		it.isDone.Store(true)
+func (m *mapper[In, Out]) callInPool(it *item[In, Out]) {
+	err := m.call(m.calls.ctx, it)
+	if err == nil {
+		return
+	}
+	if asked, ok := errors.AsType[putBackError](err); ok {
+		time.AfterFunc(asked.wait, func() { m.pool.add(it, false) })
+	} else {
+		m.failItem(it, err)
+	}
+}
+
+// failItem is told of last failures, of the gate's errors, and of the items that it can never admit.
+func (m *mapper[In, Out]) failItem(it *item[In, Out], err error) {
+	if it.state.CompareAndSwap(itemWaits, itemIsTaken) {
+		it.failure = &TaskError{Key: it.key, Tag: it.index, Err: err}
+		it.state.Store(itemIsDone)
 		m.ended(it)
 	}
 }
@@ -136,5 +176,10 @@ func (m *mapper[In, Out]) fail(failure *TaskError) {
 // stop returns when no call is running.
 func (m *mapper[In, Out]) stop() {
 	m.calls.end()
-	_, _ = m.executor.Stop(context.Background()) // It fails only if its context ends.
+	if m.pool != nil {
+		m.pool.close()
+		m.pool.workers.Wait()
+		return
+	}
+	_, _ = m.queue.e.Stop(context.Background()) // It fails only if its context ends.
 }

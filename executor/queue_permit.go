@@ -143,7 +143,11 @@ func Settle(ctx context.Context, actual int64) error {
 	if err := notNegative("settlement", "the actual cost", actual); err != nil {
 		return err
 	}
-	run, _ := ctx.Value(anyRunKey{}).(*runContext)
+	nearest := ctx.Value(anyRunKey{})
+	if nearest == (unpaced{}) {
+		return nil
+	}
+	run, _ := nearest.(*runContext)
 	receipt, err := run.takeReceipt()
 	if receipt == nil {
 		return err
@@ -151,6 +155,9 @@ func Settle(ctx context.Context, actual int64) error {
 	defer receipt.Recycle()
 	return receipt.SettleCost(ctx, actual)
 }
+
+// unpaced is the value of anyRunKey for a call of a Map that has no queue.
+type unpaced struct{}
 
 // takeReceipt returns nil for a run that has no permit to settle. The run may be nil.
 func (c *runContext) takeReceipt() (receipt line.Receipt, _ error) {

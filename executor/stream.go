@@ -4,9 +4,12 @@ import (
 	"context"
 	"errors"
 	"iter"
+	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/pawl/pawl"
+	"github.com/pawl/pawl/internal/collection"
 )
 
 const (
@@ -60,78 +63,105 @@ func MapStream[In, Out any](ctx context.Context, items iter.Seq[In], f func(cont
 // stream is one loop over MapStream.
 type stream[In, Out any] struct {
 	mapper[In, Out]
-	// items carries those that have been read, in order, until the feeder closes it. The loop has first, and the feeder last, unless they are nil.
-	items       chan *item[In, Out]
-	first, last *item[In, Out]
+	log errorLog
 	// sourceEnd carries nil, or the source's panic. abandoned is closed if the loop has ended without that.
 	sourceEnd chan error
 	abandoned chan struct{}
-	// progress gets a value when an item is done.
-	progress chan struct{}
+
+	mu sync.Mutex
+	// items holds those that have been read and not yielded, in order. The feeder reads no further while they are as many as window.
+	items  collection.FIFO[*item[In, Out]]
+	window int
+	// last is an item that the feeder has yet to pass on, or nil.
+	last *item[In, Out]
+	// hasEnded is set once the source has, and isYielding once the first item has been yielded. awaited is the item for which the loop waits, or nil.
+	hasEnded, isYielding bool
+	awaited              atomic.Pointer[item[In, Out]]
+	hasResult, hasRoom   sync.Cond
 }
 
 func newStream[In, Out any](ctx context.Context, items iter.Seq[In], f func(context.Context, In) (Out, error), c StreamConfig[In]) (*stream[In, Out], error) {
 	if items == nil {
 		return nil, errNilIterator
 	}
-	s := &stream[In, Out]{sourceEnd: make(chan error), abandoned: make(chan struct{}), progress: make(chan struct{}, 1)}
+	s := &stream[In, Out]{sourceEnd: make(chan error), abandoned: make(chan struct{})}
 	s.config, s.f, s.ended = c, f, s.signal
 	if err := s.start(ctx, aheadPerWorker); err != nil {
 		return nil, err
 	}
-	s.items = make(chan *item[In, Out], aheadPerWorker*s.config.Workers-2)
+	s.window, s.hasResult.L, s.hasRoom.L = aheadPerWorker*s.config.Workers, &s.mu, &s.mu
+	context.AfterFunc(s.calls.ctx, s.wakeAll)
 	go guard(func() { s.feed(items) }, s.endFeeding)
 	return s, nil
 }
 
-func (s *stream[In, Out]) signal(*item[In, Out]) {
-	select {
-	case s.progress <- struct{}{}:
-	default:
+func (s *stream[In, Out]) signal(it *item[In, Out]) {
+	if s.awaited.Load() == it {
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		s.hasResult.Signal()
 	}
+}
+
+func (s *stream[In, Out]) wakeAll() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.hasResult.Signal()
+	s.hasRoom.Signal()
 }
 
 func (s *stream[In, Out]) feed(items iter.Seq[In]) {
-	ctx := s.calls.ctx
 	for in := range items {
 		it := s.newItem(in)
 		s.last = it
-		err := s.submit(it)
-		if ctx.Err() != nil {
-			return
+		if err := s.submit(it); err != nil && s.calls.ctx.Err() == nil {
+			s.failItem(it, err)
 		}
-		if err != nil {
-			s.fail(&TaskError{Tag: it, Err: err})
-		}
-		select {
-		case s.items <- it:
-			s.last = nil
-		case <-ctx.Done():
-		}
-		if ctx.Err() != nil {
+		if !s.passOn(it) {
 			return
 		}
 	}
 }
 
+// passOn gives an item to the loop, and waits until another may be read. It reports false once the calls have ended.
+func (s *stream[In, Out]) passOn(it *item[In, Out]) bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.calls.ctx.Err() != nil {
+		return false
+	}
+	s.last = nil
+	s.items.Push(it)
+	if s.items.Len() == 1 {
+		s.awaited.Store(it)
+		if it.isDone() {
+			s.hasResult.Signal()
+		}
+	}
+	for s.items.Len() >= s.window && s.calls.ctx.Err() == nil {
+		s.hasRoom.Wait()
+	}
+	return s.calls.ctx.Err() == nil
+}
+
 func (s *stream[In, Out]) endFeeding(interrupted error) {
-	close(s.items)
+	s.mu.Lock()
+	s.hasEnded = true
+	s.mu.Unlock()
+	s.wakeAll()
 	select {
 	case s.sourceEnd <- interrupted:
 	case <-s.abandoned:
-		s.executor.log.callbackFailed("the source of a stream that has ended", interrupted)
+		s.log.callbackFailed("the source of a stream that has ended", interrupted)
 		if s.last != nil && s.config.Unfinished == nil {
-			s.executor.log.write("executor: an item of a stream is lost", errLateItem)
+			s.log.write("executor: an item of a stream is lost", errLateItem)
 		}
-		s.handBack(<-s.items) // The feeder may have been held up between its look at the context and its send.
 		s.handBack(s.last)
 	}
 }
 
 func (s *stream[In, Out]) yieldAll(ctx context.Context, yield func(Out, error) bool) {
-	for s.awaitFirst() {
-		it := s.first
-		s.first = nil
+	for it := s.awaitFirst(); it != nil; it = s.awaitFirst() {
 		var err error
 		if it.failure != nil {
 			it.handle.Cancel() // After an error of the gate, the queue would ask again.
@@ -146,20 +176,33 @@ func (s *stream[In, Out]) yieldAll(ctx context.Context, yield func(Out, error) b
 	}
 }
 
-// awaitFirst reports whether the next item is done. It is false at the end of the items or of the context.
-func (s *stream[In, Out]) awaitFirst() bool {
-	ctx := s.calls.ctx
-	select {
-	case s.first = <-s.items:
-	case <-ctx.Done():
-	}
-	for s.first != nil && !s.first.isDone.Load() && ctx.Err() == nil {
-		select {
-		case <-s.progress:
-		case <-ctx.Done():
+// awaitFirst lets go of the item that was last yielded, and returns the next once it is done. It is nil at the end of the items or of the context.
+func (s *stream[In, Out]) awaitFirst() *item[In, Out] {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.dropYielded()
+	for s.calls.ctx.Err() == nil && (s.items.Len() > 0 || !s.hasEnded) {
+		if s.items.Len() > 0 {
+			first := s.items.Values()[0]
+			if !first.isDone() {
+				s.awaited.Store(first)
+			}
+			s.isYielding = first.isDone()
+			if s.isYielding {
+				return first
+			}
 		}
+		s.hasResult.Wait()
 	}
-	return s.first != nil && ctx.Err() == nil
+	return nil
+}
+
+func (s *stream[In, Out]) dropYielded() {
+	if s.isYielding {
+		s.isYielding = false
+		s.items.Pop()
+		s.hasRoom.Signal()
+	}
 }
 
 // close passes on a panic of the source, unless that would hide one of the loop's body.
@@ -173,15 +216,17 @@ func (s *stream[In, Out]) close(mayPanic bool) {
 	case <-time.After(sourcePatience):
 		defer close(s.abandoned)
 	}
-	s.handBack(s.first)
-	for len(s.items) > 0 {
-		s.handBack(<-s.items)
+	s.mu.Lock()
+	s.dropYielded()
+	s.mu.Unlock() // The feeder passes on no more, as the calls have ended.
+	for _, it := range s.items.Values() {
+		s.handBack(it)
 	}
 	s.handBack(last)
 	if interrupted != nil && mayPanic {
 		panic(interrupted)
 	}
-	s.executor.log.callbackFailed("the source of a stream that has ended", interrupted)
+	s.log.callbackFailed("the source of a stream that has ended", interrupted)
 }
 
 func (s *stream[In, Out]) handBack(it *item[In, Out]) {
