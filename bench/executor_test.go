@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/alitto/pond/v2"
+	"github.com/go-co-op/gocron/v2"
 	"github.com/panjf2000/ants/v2"
 	"golang.org/x/time/rate"
 
@@ -238,6 +239,43 @@ func BenchmarkScaleStream(b *testing.B) {
 			r := <-done
 			yield(r.n, r.err)
 		}
+	})
+}
+
+// BenchmarkPeriodic100k has 100,000 tasks that each run once a second, for five seconds.
+func BenchmarkPeriodic100k(b *testing.B) {
+	const count, period, span = 100_000, time.Second, 5 * time.Second
+	periodic := func(name string, start func(task func()) (stop func())) {
+		impl(b, name, func(b *testing.B) {
+			var runs atomic.Int64
+			peak, cpu, counted := watchMemory(), time.Duration(0), int64(0)
+			for range b.N {
+				stop := start(func() { runs.Add(1) })
+				before, runsBefore := cpuTime(), runs.Load()
+				time.Sleep(span)
+				cpu, counted = cpu+cpuTime()-before, counted+runs.Load()-runsBefore
+				stop()
+			}
+			b.ReportMetric(float64(cpu)/float64(counted), "cpu-ns/task")
+			b.ReportMetric(float64(counted)/float64(b.N)/span.Seconds(), "tasks/s")
+			b.ReportMetric(float64(peak()), "peak-B")
+			noTime(b)
+		})
+	}
+	periodic("pawl", func(run func()) func() {
+		e := check.Must(executor.New(executor.Config{}))
+		for range count {
+			check.Must(e.Every(period, func(context.Context) error { run(); return nil }))
+		}
+		return func() { check.Must(0, e.Shutdown(context.Background())) }
+	})
+	periodic("gocron", func(run func()) func() {
+		s := check.Must(gocron.NewScheduler(gocron.WithStopTimeout(time.Minute)))
+		for range count {
+			check.Must(s.NewJob(gocron.DurationJob(period), gocron.NewTask(run)))
+		}
+		s.Start()
+		return func() { check.Must(0, s.Shutdown()) }
 	})
 }
 

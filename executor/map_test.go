@@ -143,3 +143,17 @@ func TestMapKeepsItsRateWhileItemsWaitForARetry(t *testing.T) {
 		}
 	})
 }
+
+func TestItemThatIsPutBackTakesNoWorker(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		start, wasPutBack := time.Now(), false
+		ends := check.Must(executor.Map(t.Context(), []bool{true, false}, func(_ context.Context, waits bool) (time.Duration, error) {
+			if waits && !wasPutBack {
+				wasPutBack = true
+				return 0, executor.PutBack(time.Second)
+			}
+			return time.Since(start), nil
+		}, executor.MapConfig{Workers: 1}))
+		check.Same(t, "ends", ends, time.Second, 0)
+	})
+}

@@ -28,9 +28,11 @@ type job struct {
 	cancelled                   bool
 	started, wasPutBack         atomic.Bool
 	// queue and key are set for a queued task. order counts the jobs before it.
-	queue *executor.Queue
-	key   string
-	order int
+	queue   *executor.Queue
+	key, id string
+	order   int
+	// isDelayed is set if the job joins its key later, and so out of its order.
+	isDelayed bool
 }
 
 // FuzzExecutor mixes every operation, and checks that each task ends in exactly one way and that no bound is passed.
@@ -50,7 +52,8 @@ func FuzzExecutor(f *testing.F) {
 			c := executor.QueueConfig{
 				Gate: x.gate(), Capacity: int(choice.OneOf(s, 0, s.Below(8))), Concurrency: int(s.Below(3)),
 				MaxAge: choice.OneOf(s, 0, 0, x.span()), Overflow: executor.Overflow(s.Below(3) / 2),
-				PerKey: int(s.Below(3)), Ordered: s.Below(3) == 0,
+				PerKey: int(s.Below(3)), Ordered: s.Below(3) == 0, KeyCapacity: int(choice.OneOf(s, 0, 0, s.Below(4))),
+				Weight: choice.OneOf(s, nil, nil, func(key string) int { return int(key[0]-'a') + 1 }),
 			}
 			q := check.Must(x.executor.NewQueue(c))
 			x.queues, x.configs[q] = append(x.queues, q), c
@@ -86,7 +89,7 @@ type mix struct {
 	keys    map[queueKey]*keyRuns
 }
 
-// queueKey with the empty key stands for the whole queue.
+// queueKey with the empty key stands for the whole queue, and with one that begins with # for an ID.
 type queueKey struct {
 	queue *executor.Queue
 	key   string
@@ -94,7 +97,7 @@ type queueKey struct {
 
 type keyRuns struct{ running, latest int }
 
-var fuzzKeys = []string{"a", "b", "c"}
+var fuzzKeys, fuzzIDs = []string{"a", "b", "c"}, []string{"x", "y"}
 
 // enter checks the bounds of a queued task that starts, and returns what to call at its end.
 func (x *mix) enter(j *job) (leave func()) {
@@ -102,13 +105,16 @@ func (x *mix) enter(j *job) (leave func()) {
 		x.mu.Lock()
 		defer x.mu.Unlock()
 		c := x.configs[j.queue]
-		for key, most := range map[string]int{"": c.Concurrency, j.key: c.PerKey} {
+		for key, most := range map[string]int{"": c.Concurrency, j.key: c.PerKey, "#" + j.id: len(j.id)} {
 			k := cmp.Or(x.keys[queueKey{j.queue, key}], new(keyRuns))
 			k.running += delta
-			if most > 0 && k.running > most || key != "" && c.Ordered && (k.running > 1 || j.order < k.latest) {
+			if most > 0 && k.running > most || key == j.key && c.Ordered && (k.running > 1 || !j.isDelayed && j.order < k.latest) {
 				x.t.Errorf("job %d ran as one of %d, after job %d, under %+v", j.order, k.running, k.latest, c)
 			}
-			k.latest, x.keys[queueKey{j.queue, key}] = j.order, k
+			x.keys[queueKey{j.queue, key}] = k
+			if !j.isDelayed {
+				k.latest = j.order
+			}
 		}
 	}
 	count(1)
@@ -143,7 +149,15 @@ func (x *mix) older() *job {
 // control uses a verb that accepts no task.
 func (x *mix) control(span time.Duration) {
 	s, old, q, key := x.s, x.older(), choice.OneOf(x.s, x.queues...), choice.OneOf(x.s, fuzzKeys...)
-	switch s.Below(8) {
+	switch s.Below(10) {
+	case 8:
+		q.CancelID(choice.OneOf(s, fuzzIDs...))
+	case 9:
+		ctx, cancel := context.WithTimeout(x.t.Context(), span)
+		defer cancel()
+		if q.Wait(ctx) == nil {
+			check.Equal(x.t, "tasks after Queue.Wait", q.Stats().Pending+q.Stats().Running, 0)
+		}
 	case 0:
 		q.Pause(key)
 	case 1:
@@ -188,6 +202,7 @@ func (x *mix) gate() pawl.Gate {
 func (x *mix) task(j *job) executor.Task {
 	takes, ending := choice.OneOf(x.s, 0, x.span()/4), x.s.Below(6)
 	awaited, patience := choice.OneOf(x.s, nil, nil, new(job), x.older()), x.span()
+	trueCost := x.s.Below(8)
 	var subtask executor.Handle
 	if awaited != nil {
 		subtask = awaited.handle
@@ -203,6 +218,10 @@ func (x *mix) task(j *job) executor.Task {
 			x.t.Error("a task started beyond Workers, beside itself, or early")
 		}
 		time.Sleep(takes)
+		if trueCost < 4 {
+			err := executor.Settle(ctx, trueCost)
+			check.Equal(x.t, "only the task of a queue can settle", errors.Is(err, pawl.ErrInvalid), j.queue == nil)
+		}
 		if awaited != nil {
 			x.await(ctx, cmp.Or(subtask, *x.newest.Load()), patience)
 		}
@@ -230,7 +249,15 @@ func (x *mix) step() {
 	opts := []executor.Option{executor.Tag(j), executor.Retry(executor.Backoff{Attempts: int(s.Scaled(3)), Base: span})}
 	queued := append(slices.Clip(opts), executor.Key(j.key), executor.Cost(s.Scaled(3)), executor.Priority(int(x.priorities*s.Below(3))))
 	var err error
-	switch s.Below(18) {
+	verb := s.Below(20)
+	if s.Below(4) == 0 && (verb == 3 || verb > 11) {
+		j.id = choice.OneOf(s, fuzzIDs...)
+		queued = append(queued, executor.ID(j.id))
+	}
+	switch verb {
+	case 18, 19:
+		j.queue, j.isDelayed, j.notBefore = choice.OneOf(s, x.queues...), true, time.Now().Add(span/2)
+		j.handle, err = j.queue.At(time.Now().Add(span), task, append(queued, executor.Jitter(choice.OneOf(s, 0, span/2)))...)
 	case 0:
 		j.handle, err = e.Submit(task, opts...)
 	case 7, 8:
@@ -288,7 +315,7 @@ func (x *mix) stop(ctx context.Context) (running map[*job]bool) {
 			x.untagged.Add(1)
 		}
 		if tagged {
-			check.Equal(x.t, "it is handed back in order", j.order >= latest[u.Queue] && u.Queue == j.queue, true)
+			check.Equal(x.t, "it is handed back in order", j.order >= latest[u.Queue] && u.Queue == j.queue && u.ID == j.id, true)
 			latest[u.Queue] = j.order
 		}
 	}
@@ -316,13 +343,18 @@ func (x *mix) finish() {
 		check.Is(x.t, err, executor.ErrClosed)
 	}
 	var successes, reports, cancels int64
+	cancelledWithID := 0
 	for _, j := range x.jobs {
 		result := j.handle.Wait(x.t.Context())
 		anyDropped = anyDropped || !j.periodic && errors.Is(result, executor.ErrClosed)
 		switch {
 		case errors.Is(result, executor.ErrCancelled) && !j.cancelled:
 			j.cancelled = true
-			x.cancelledByKey--
+			if j.id == "" {
+				x.cancelledByKey--
+			} else {
+				cancelledWithID++
+			}
 		case result == nil || j.cancelled:
 		case j.periodic && errors.Is(result, executor.ErrClosed):
 			j.cancelled = true
@@ -345,7 +377,8 @@ func (x *mix) finish() {
 	if len(x.jobs)%3 != 0 && ctx.Err() == nil {
 		check.Equal(x.t, "Shutdown tells of a drop", hasDropped, anyDropped)
 	}
-	check.Same(x.t, "untagged reports and cancellations that no handle explains", []int{int(x.untagged.Load()), x.cancelledByKey}, 0, 0)
+	check.Equal(x.t, "untagged reports that no handle explains", x.untagged.Load(), 0)
+	check.Equal(x.t, "the handles explain the cancellations by key", x.cancelledByKey >= 0 && x.cancelledByKey <= cancelledWithID, true)
 	s := x.executor.Stats()
 	check.Same(x.t, "counts", []int64{s.Succeeded, s.Failed + s.Dropped, s.Cancelled, s.Pending + s.Running}, successes, reports, cancels, 0)
 }

@@ -22,8 +22,10 @@ func FuzzKeysOfAQueue(f *testing.F) {
 		users := pawl.KeyedGate(check.Must(pawl.NewKeyed[string](pawl.Unlimited())))
 		gate := choice.OneOf[pawl.Gate](s, limit, check.Must(pawl.Join(pawl.Part{Gate: users}, pawl.Part{Gate: limit})), &remoteGate{limit: limit, named: true})
 		c := executor.QueueConfig{Gate: gate, PerKey: int(s.Below(3)), Ordered: s.Below(2) == 0}
+		heaviest := 1 + int(s.Below(3))
+		c.Weight = func(key string) int { return max(map[string]int{"a": heaviest}[key], 1) }
 		e := check.Must(executor.New(executor.Config{Tick: time.Microsecond, OnError: func(*executor.TaskError) {}}))
-		m := &keyModels{t: t, queue: check.Must(e.NewQueue(c)), config: c, limit: limit, witness: check.Must(pawl.New(policy)), keys: map[string]*keyModel{}}
+		m := &keyModels{t: t, queue: check.Must(e.NewQueue(c)), config: c, heaviest: heaviest, limit: limit, witness: check.Must(pawl.New(policy)), keys: map[string]*keyModel{}}
 		for _, key := range fuzzKeys {
 			m.keys[key] = new(keyModel)
 		}
@@ -56,6 +58,8 @@ type keyModels struct {
 	queue          *executor.Queue
 	config         executor.QueueConfig
 	limit, witness *pawl.Limiter
+	// heaviest is the weight of the key "a". The others have 1.
+	heaviest int
 
 	mu   sync.Mutex
 	keys map[string]*keyModel
@@ -125,10 +129,9 @@ func (m *keyModels) start(k *keyModel) {
 		m.t.Errorf("%+v started a task out of turn or over the limit, under %+v", *k, m.config)
 	}
 	k.waiting, k.running, k.passedOver = k.waiting-1, k.running+1, 0
-	// Under a bare limiter with no cap for each key, tasks start in the order in which they came.
-	most := 2 * len(m.keys) * max(m.config.PerKey, 1)
+	most := len(m.keys) * m.heaviest
 	for _, other := range m.keys {
-		if other != k && m.couldStart(other) && (m.config.Gate != m.limit || m.config.PerKey > 0 || m.config.Ordered) {
+		if other != k && m.couldStart(other) {
 			other.passedOver++
 			check.Equal(m.t, "a key has its turn in time", other.passedOver <= most, true)
 		}

@@ -1,0 +1,61 @@
+package executor_test
+
+import (
+	"context"
+	"testing"
+	"time"
+
+	"github.com/pawl/pawl/executor"
+	"github.com/pawl/pawl/internal/testkit/check"
+)
+
+func TestOnlyTheWaitThatClosesADeadlockFails(t *testing.T) {
+	for _, c := range []struct {
+		executor.QueueConfig
+		places int
+	}{{executor.QueueConfig{Concurrency: 1}, 1}, {executor.QueueConfig{Ordered: true}, 1}, {executor.QueueConfig{Concurrency: 3}, 3}, {executor.QueueConfig{PerKey: 3}, 3}} {
+		for _, workers := range []int{3, 0} {
+			bubble(t, executor.Config{Workers: workers}, func(t *testing.T, r *rig) {
+				q := r.queue(c.QueueConfig)
+				for i := range c.places {
+					check.Must(q.Submit(func(ctx context.Context) error {
+						time.Sleep(time.Duration(1+i) * ms)
+						return r.submit(q, 0, "a").Wait(ctx)
+					}, executor.Key("a")))
+				}
+				r.drain()
+				check.Same(t, "deadlocks, successes and milliseconds", []int{r.reported(executor.ErrDeadlock), int(q.Stats().Succeeded), int(r.elapsed() / ms)}, 1, 2*c.places-1, c.places)
+			})
+		}
+	}
+}
+
+func TestDeadlockIsFoundThroughOtherTasks(t *testing.T) {
+	bubble(t, executor.Config{}, func(t *testing.T, r *rig) {
+		first, second := r.queue(executor.QueueConfig{Ordered: true}), r.queue(executor.QueueConfig{Concurrency: 1})
+		outer := check.Must(first.Submit(func(ctx context.Context) error {
+			check.Is(t, r.submit(first, 0, "b").Wait(ctx), nil)
+			return check.Must(second.Submit(func(ctx context.Context) error {
+				time.Sleep(ms)
+				return check.Must(r.Submit(func(ctx context.Context) error {
+					time.Sleep(ms)
+					return r.submit(first, 0, "a").Wait(ctx)
+				})).Wait(ctx)
+			})).Wait(ctx)
+		}, executor.Key("a")))
+		check.Is(t, outer.Wait(t.Context()), executor.ErrDeadlock)
+		own := make(chan executor.Handle, 1)
+		self := check.Must(r.Submit(func(ctx context.Context) error { return (<-own).Wait(ctx) }))
+		own <- self
+		check.Is(t, self.Wait(t.Context()), executor.ErrDeadlock)
+	})
+}
+
+func TestLoanRunsTheEarlierTasksOfAnOrderedKey(t *testing.T) {
+	bubble(t, executor.Config{Workers: 1}, func(_ *testing.T, r *rig) {
+		q := r.queue(executor.QueueConfig{Ordered: true, Gate: limiter("100/s burst 1")})
+		check.Must(r.Submit(func(ctx context.Context) error { return r.submit(q, ms, "b", "a0", "a1", "a2").Wait(ctx) }))
+		r.drain()
+		r.wantStarts("a0@0 a1@10 a2@20 b@30")
+	})
+}
