@@ -58,7 +58,7 @@ type QueueConfig struct {
 // Queue holds tasks until its Gate and a worker are ready for them. Its keys take turns, and so does the queue with all others who wait for the same limit.
 // It takes a permit only when that is due and a task can start, so tasks that leave cost nothing, and a stall is not followed by a flood.
 //
-// A waiting task costs 48 bytes, or 144 with options. Its key costs about 300 bytes, and 1 kB more if it has had to wait for a limit of its own.
+// A waiting task costs 48 bytes, or 144 to 176 with options other than Key. Its key costs about 400 bytes, and 1 kB more if it has had to wait for a limit of its own.
 // Make one with [Executor.NewQueue]. It needs no closing.
 type Queue struct {
 	e *Executor

@@ -68,10 +68,13 @@ func timers(ctx context.Context, broken func(string, ...any)) string {
 var errUnlucky = errors.New("unlucky")
 
 func tasks(ctx context.Context, broken func(string, ...any)) string {
-	var accepted, succeeded, cancelled, reported, ticking atomic.Int64
+	var accepted, succeeded, reported, ticking atomic.Int64
 	e := check.Must(executor.New(executor.Config{Workers: 16, MaxPending: 20_000, OnError: func(*executor.TaskError) { reported.Add(1) }}))
 	perKey := pawl.KeyedGate(check.Must(pawl.NewKeyed[string](pawl.GCRA(pawl.PerSecond(200), 10))))
 	paced := check.Must(e.NewQueue(executor.QueueConfig{Gate: perKey, Capacity: 5000, MaxAge: longestDelay, Overflow: executor.DropOldest}))
+	shared := check.Must(e.NewQueue(executor.QueueConfig{
+		Gate: check.Must(pawl.New(pawl.GCRA(pawl.PerSecond(20_000), 100))), Capacity: 5000, KeyCapacity: 40, Weight: func(key string) int { return len(key) },
+	}))
 	task := func(context.Context) error {
 		switch rand.N(1000) {
 		case 0:
@@ -90,11 +93,22 @@ func tasks(ctx context.Context, broken func(string, ...any)) string {
 		ticking.Add(-1)
 		return nil
 	}))
+	var running [2000]atomic.Int32
 	submissions := []func() (executor.Handle, error){
 		func() (executor.Handle, error) { return e.Submit(task) },
 		func() (executor.Handle, error) { return e.After(rand.N(longestDelay), task) },
 		func() (executor.Handle, error) {
 			return paced.Submit(task, executor.Key(strconv.Itoa(rand.N(100))), executor.Priority(rand.N(3)), executor.Retry(executor.Backoff{Attempts: 2}))
+		},
+		func() (executor.Handle, error) {
+			id := rand.N(len(running))
+			return shared.At(time.Now().Add(rand.N(longestDelay)-longestDelay/2), func(ctx context.Context) error {
+				defer running[id].Add(-1)
+				if err := executor.Settle(ctx, rand.N[int64](3)); running[id].Add(1) > 1 || err != nil {
+					broken("a task ran beside its twin, or could not settle: %v", err)
+				}
+				return task(ctx)
+			}, executor.ID(strconv.Itoa(id)), executor.Key(strconv.Itoa(rand.N(100))))
 		},
 	}
 	hammer(ctx, func() {
@@ -104,8 +118,8 @@ func tasks(ctx context.Context, broken func(string, ...any)) string {
 		}
 		check.Must(handle, err)
 		accepted.Add(1)
-		if rand.N(10) == 0 && handle.Cancel() {
-			cancelled.Add(1)
+		if rand.N(10) == 0 {
+			handle.Cancel()
 		}
 		if rand.N(100) > 0 {
 			return
@@ -117,8 +131,10 @@ func tasks(ctx context.Context, broken func(string, ...any)) string {
 	periodic.Cancel()
 	patience, cancel := context.WithTimeout(context.Background(), 30*time.Second)
 	defer cancel()
-	if err := errors.Join(e.Wait(patience), e.Shutdown(patience)); err != nil || accepted.Load() != succeeded.Load()+cancelled.Load()+reported.Load() {
-		broken("%d tasks were accepted, %d succeeded, %d were cancelled and %d reported: %v", accepted.Load(), succeeded.Load(), cancelled.Load(), reported.Load(), err)
+	err := errors.Join(e.Wait(patience), e.Shutdown(patience))
+	cancelled := e.Stats().Cancelled - 1 // One is the periodic task.
+	if err != nil || accepted.Load() != succeeded.Load()+cancelled+reported.Load() {
+		broken("%d tasks were accepted, %d succeeded, %d were cancelled and %d reported: %v", accepted.Load(), succeeded.Load(), cancelled, reported.Load(), err)
 	}
 	return fmt.Sprintf("tasks: accepted %d, of which %d failed or were dropped", accepted.Load(), reported.Load())
 }
