@@ -8,7 +8,6 @@ import (
 	"sync/atomic"
 
 	"github.com/pawl/pawl"
-	"github.com/pawl/pawl/internal/secret"
 )
 
 var logPolicy = pawl.GCRA(pawl.PerSecond(1), 10)
@@ -22,7 +21,7 @@ type errorLog struct {
 }
 
 func (l *errorLog) report(failure *TaskError) {
-	l.write("executor: task error", failure.Err, slog.String("key", secret.Hide(failure.Key)))
+	l.write("executor: task error", failure.Err, slog.String("key", pawl.RedactKey(failure.Key)))
 }
 
 // callbackFailed logs the panic or Goexit of a callback, if there was one. OnError cannot be trusted with it.

@@ -6,7 +6,6 @@ import (
 	"runtime/debug"
 
 	"github.com/pawl/pawl"
-	"github.com/pawl/pawl/internal/secret"
 )
 
 var (
@@ -46,7 +45,7 @@ func (e *TaskError) Error() string {
 	if e.Key == "" {
 		return fmt.Sprintf("task: %v", e.Err)
 	}
-	return fmt.Sprintf("task with key %q: %v", secret.Hide(e.Key), e.Err)
+	return fmt.Sprintf("task with key %q: %v", pawl.RedactKey(e.Key), e.Err)
 }
 
 // Unwrap returns Err.

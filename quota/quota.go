@@ -8,6 +8,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -35,7 +36,7 @@ type Balance struct {
 type Store func(Config) (Ledger, error)
 
 // Ledger is an open [Store]. It does what the methods of [Quota] say, and is safe for concurrent use.
-// The quota has checked each amount and ID, and gives only tiers that are in force.
+// If it is an io.Closer, [Quota.Close] closes it. The quota has checked each amount and ID, and gives only tiers that are in force.
 type Ledger interface {
 	pawl.Gate
 	Balance(ctx context.Context, account string) (Balance, error)
@@ -48,7 +49,7 @@ type Ledger interface {
 }
 
 // Quota never lets an account spend more than its allowance and its credit, nor all accounts more than the shared capacity.
-// Make one with [New]. It needs no closing.
+// Make one with [New]. In memory it needs no closing.
 type Quota struct {
 	described
 	ledger Ledger
@@ -80,6 +81,15 @@ func New(c Config) (*Quota, error) {
 	}
 	q.describe()
 	return q, nil
+}
+
+// Close closes the quota's store. One on Redis first gives back what it has taken for callers who have left, and has an error if it could not.
+// In memory, Close does nothing.
+func (q *Quota) Close() error {
+	if closer, ok := q.store().(io.Closer); ok {
+		return closer.Close()
+	}
+	return nil
 }
 
 func (q *Quota) store() Ledger {

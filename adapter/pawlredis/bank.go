@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"hash/maphash"
+	"math"
 	"math/rand/v2"
 	"strings"
 	"sync"
@@ -19,9 +20,7 @@ const (
 	// The nodes hold one token in prepaidShare at most, as verbs.lua has it.
 	prepaidShare = 10
 	sweepGap     = blockLife / 4
-	// maxReturns blocks are handed back at once.
-	maxReturns = 1024
-	eraCount   = 1024
+	eraCount     = 1024
 )
 
 // bank keeps the wallets of a prepaid limiter. It buys their blocks, and hands back what they do not spend in time.
@@ -34,12 +33,14 @@ type bank struct {
 	// An era ends when this node has altered one of the keys that share it. Blocks that were asked for in it are then not spent.
 	eras [eraCount]atomic.Uint32
 
+	// retiring keeps Close from passing over a wallet that the sweeper is looking at.
+	retiring sync.Mutex
+
 	mu sync.Mutex
 	// sweeping is set while the sweeper runs, which is whenever there are wallets.
 	sweeping bool
-	// closed is closed under mu, after which nothing joins work.
+	// closed is closed under mu, after which nothing is bought.
 	closed chan struct{}
-	work   sync.WaitGroup
 }
 
 func newBank(l *Limiter) *bank { return &bank{limiter: l, closed: make(chan struct{})} }
@@ -73,7 +74,7 @@ func (b *bank) wallet(key string, q question) *wallet {
 	}
 	if !b.sweeping {
 		b.sweeping = true
-		b.work.Go(b.sweep)
+		go b.sweep()
 	}
 	return w.(*wallet)
 }
@@ -114,13 +115,13 @@ type purchase struct {
 
 func (b *bank) await(ctx context.Context, p *purchase, q question) (verdict, error) {
 	l := b.limiter
-	since := l.batcher.Now()
+	since := l.user.Now()
 	select {
 	case <-p.done:
 		return p.verdict, p.err
 	case <-ctx.Done():
 	}
-	err := keyError(q.key, l.batcher.Explain(ctx, q.key, since))
+	err := keyError(q.key, l.user.Explain(ctx, q.key, since))
 	if !l.config.failsOpen() || !isOutage(ctx, err) {
 		b.settle(p, q)
 	}
@@ -130,7 +131,7 @@ func (b *bank) await(ctx context.Context, p *purchase, q question) (verdict, err
 // settle gives the caller's own tokens back at the second of the purchase's two events.
 func (b *bank) settle(p *purchase, q question) {
 	if p.halfOver.Swap(true) && p.verdict.Allowed && p.verdict.Delay == 0 {
-		b.limiter.batcher.Post(b.limiter.target(q.key, q.policy), giveBack(q.cost, p.verdict.answer))
+		b.limiter.user.GiveBack(b.limiter.target(q.key, q.policy), giveBack(q.cost, p.verdict.answer), nil)
 	}
 }
 
@@ -159,11 +160,13 @@ func (b *bank) beginPurchase(ctx context.Context, w *wallet, q question) *purcha
 		return nil
 	}
 	p := &purchase{done: make(chan struct{})}
-	var terms batcher.Terms
-	if o.unspent == 0 { // A call that hands tokens back is not refused for overload.
+	terms := batcher.Terms{Stands: true}
+	if o.unspent == 0 { // A call that hands tokens back is not refused, for overload or by a Close.
 		terms = b.limiter.config.decisionTerms(ctx, 1)
 	}
-	b.work.Go(func() {
+	b.limiter.user.Hold()
+	go func() {
+		defer b.limiter.user.Release()
 		p.verdict, p.err = b.limiter.run(context.WithoutCancel(ctx), w.key, q.policy, o, terms)
 		if p.err == nil && numberAt(p.verdict.answer.Text, boughtAt) > 0 {
 			size := numberAt(p.verdict.answer.Text, boughtAt)
@@ -176,7 +179,13 @@ func (b *bank) beginPurchase(ctx context.Context, w *wallet, q question) *purcha
 		b.settle(p, q)
 		w.busy.Store(false)
 		close(p.done)
-	})
+		if p.err != nil && o.unspent > 0 {
+			b.limiter.user.Lose(w.key, fmt.Errorf("prepaid permits were not handed back: %w", p.err))
+		}
+		if b.isClosed() && w.busy.CompareAndSwap(false, true) { // Close has found the wallet busy.
+			b.handBack(w)
+		}
+	}()
 	return p
 }
 
@@ -191,9 +200,7 @@ func (b *bank) sweep() {
 		case <-b.closed:
 			return
 		}
-		if err := b.retire(b.limiter.now() - blockLife); err != nil {
-			b.limiter.config.onError(err)
-		}
+		b.retireIdle(b.limiter.now() - blockLife)
 		b.mu.Lock()
 		more = b.count.Load() > 0
 		b.sweeping = more
@@ -201,47 +208,38 @@ func (b *bank) sweep() {
 	}
 }
 
-// retire drops the wallets that have not been to the server since the given time, and hands their blocks back.
-func (b *bank) retire(idleSince time.Duration) error {
-	var returns sync.WaitGroup
-	var failure atomic.Pointer[error]
-	room := make(chan struct{}, maxReturns)
+// retireIdle drops the wallets that have not been to the server since the given time.
+func (b *bank) retireIdle(since time.Duration) {
+	b.retiring.Lock()
+	defer b.retiring.Unlock()
 	for name, value := range b.wallets.Range {
 		w := value.(*wallet)
 		if !w.busy.CompareAndSwap(false, true) {
 			continue
 		}
-		if w.since > idleSince {
+		if w.since > since {
 			w.busy.Store(false)
 			continue
 		}
 		// The wallet stays busy, so whoever still has it buys no more.
 		b.wallets.Delete(name)
 		b.count.Add(-1)
-		held := w.block.Load()
-		if id, unspent := w.surrender(); unspent > 0 {
-			room <- struct{}{}
-			returns.Go(func() {
-				defer func() { <-room }()
-				defer b.limiter.refusals.forget(w.key)
-				handBack := op{verb: verbPeek, returned: id, unspent: unspent}
-				if _, err := b.limiter.run(context.Background(), w.key, held.policy, handBack, batcher.Terms{}); err != nil {
-					failure.Store(&err)
-				}
-			})
-		}
+		b.handBack(w)
 	}
-	returns.Wait()
-	if err := failure.Load(); err != nil {
-		return fmt.Errorf("prepaid permits were not handed back: %w", *err)
-	}
-	return nil
 }
 
-func (b *bank) close() error {
+// handBack is for a wallet that the caller has made busy.
+func (b *bank) handBack(w *wallet) {
+	l, held := b.limiter, w.block.Load()
+	if id, unspent := w.surrender(); unspent > 0 {
+		o := op{verb: verbPeek, returned: id, unspent: unspent}
+		l.user.GiveBack(l.target(w.key, held.policy), o.pack(), func() { l.refusals.forget(w.key) })
+	}
+}
+
+func (b *bank) close() {
 	b.mu.Lock()
 	close(b.closed)
 	b.mu.Unlock()
-	b.work.Wait()
-	return b.retire(b.limiter.now())
+	b.retireIdle(math.MaxInt64)
 }

@@ -37,7 +37,7 @@ func (*Limiter) Joins(ctx context.Context, own, other pawl.Check) bool {
 		return false
 	}
 	key, otherKey := a.redisKey(own.Key), b.redisKey(other.Key)
-	return key == otherKey || a.batcher.Together(ctx, key, otherKey)
+	return key == otherKey || a.user.Together(ctx, key, otherKey)
 }
 
 // step is checks that are decided in one script. Its slices share their indexes.
@@ -133,10 +133,10 @@ func newStep(checks []pawl.Check, maxWait time.Duration) (*step, error) {
 		s.plans[i], s.layers[i] = p, layer{policy: p.policy, key: p.limiter.redisKey(c.Key), cost: c.Cost}
 		s.maxWait = min(s.maxWait, p.policy.maxWait)
 		switch key := s.layers[i].key; {
-		case p.limiter.closed.Load():
+		case p.limiter.user.IsClosed():
 			return nil, ErrClosed
 		case slices.ContainsFunc(s.layers[:i], func(l layer) bool { return l.key == key }):
-			return nil, fmt.Errorf("%w checks: two have the same limiter and key, %s", pawl.ErrInvalid, key)
+			return nil, fmt.Errorf("%w checks: two have the same limiter and key, %s", pawl.ErrInvalid, redactKeys(key))
 		}
 	}
 	return s, nil
@@ -169,7 +169,7 @@ func (s *step) recall(spent []memory, decisions []pawl.Decision, paced bool) (re
 
 func (s *step) settle(ctx context.Context, a *layersAnswer, i int, actual int64) error {
 	l, layer := s.plans[i].limiter, s.layers[i]
-	if l.closed.Load() {
+	if l.user.IsClosed() {
 		return ErrClosed
 	}
 	defer l.refusals.forget(layer.key)

@@ -40,14 +40,17 @@ type Leases struct {
 	origin  uint64
 	serial  atomic.Uint64
 	refused atomic.Int64
-	held    heldLeases
+	keeper  keeper
+	// open ends with Close, and with it the waits of all callers.
+	open     context.Context
+	endWaits context.CancelFunc
 }
 
-// NewLeases returns the limit of the given name, which may be any bytes. It does not contact the server, and never closes the client.
+// NewLeases returns the limit of the given name, which may be any bytes. It shares its client as [New] does.
 // It takes [LeaseTime], [Timeout], [FailOpen], [FailClosed] and [OnError]. Its error wraps [pawl.ErrInvalid].
 func NewLeases(c redis.UniversalClient, name string, limit int, opts ...Option) (*Leases, error) {
 	l := &Leases{prefix: keyPrefix(leaseKeys, name), limit: limit, origin: rand.Uint64()}
-	err := l.init(c, opts)
+	err := l.configure(c, opts)
 	switch {
 	case err != nil:
 		return nil, err
@@ -57,11 +60,13 @@ func NewLeases(c redis.UniversalClient, name string, limit int, opts ...Option) 
 		return nil, fmt.Errorf("%w option: NewLeases has no Prepaid, GroupBy or FallBack", pawl.ErrInvalid)
 	}
 	l.config.leaseTime = cmp.Or(l.config.leaseTime, defaultLeaseTime)
-	l.header, l.held.owner = string(pack(nil, float64(microsUp(l.config.leaseTime)))), l
+	l.header, l.keeper.owner = string(pack(nil, float64(microsUp(l.config.leaseTime)))), l
 	l.local, err = inflight.NewKeyed(inflight.Config{Limit: limit})
 	if err != nil {
 		return nil, err
 	}
+	l.open, l.endWaits = context.WithCancel(context.Background())
+	l.connect()
 	return l, nil
 }
 
@@ -74,70 +79,102 @@ func (l *Leases) Admit(ctx context.Context, r inflight.Request) (inflight.Permit
 	if l.local == nil {
 		panic("pawlredis: the zero Leases is not usable: make one with pawlredis.NewLeases")
 	}
-	if l.held.isClosed() {
+	if l.user.IsClosed() {
 		return inflight.Permit{}, ErrClosed
 	}
+	waiting := ctx
+	if r.MaxWait > 0 {
+		var cancel context.CancelFunc
+		waiting, cancel = context.WithCancel(ctx)
+		defer cancel()
+		defer context.AfterFunc(l.open, cancel)()
+	}
+	permit, err := l.admit(ctx, waiting, r)
+	if errors.Is(err, context.Canceled) && ctx.Err() == nil {
+		err = ErrClosed
+	}
+	return permit, err
+}
+
+// admit asks Redis under ctx, and waits under a context that Close ends too.
+func (l *Leases) admit(ctx, waiting context.Context, r inflight.Request) (_ inflight.Permit, err error) {
 	began := time.Now()
-	place, err := l.local.Admit(ctx, r)
+	place, err := l.local.Admit(waiting, r)
 	if err != nil {
 		return inflight.Permit{}, err
 	}
-	id := binary.LittleEndian.AppendUint64(binary.LittleEndian.AppendUint64(nil, l.origin), l.serial.Add(1))
-	wanted := &lease{key: l.prefix + keyPart(r.Key), id: string(id)}
-	err = l.await(ctx, wanted, cmp.Or(max(r.Limit, 0), l.limit), max(r.MaxWait, 0)-time.Since(began))
-	if err != nil {
-		place.Release()
+	var held *lease
+	defer func() { // OnError may panic.
+		if held == nil {
+			place.Release()
+		}
 		if errors.Is(err, inflight.ErrRefused) {
 			l.refused.Add(1)
 		}
-		return inflight.Permit{}, err
-	}
-	return inflight.NewPermit(func() {
-		l.held.release(wanted)
-		place.Release() // Its time includes the wait for other nodes.
-	}), nil
-}
-
-func (l *Leases) await(ctx context.Context, wanted *lease, limit int, patience time.Duration) error {
-	for began, poll := time.Now(), firstPoll; ; poll = min(2*poll, lastPoll) {
-		granted, err := l.held.take(wanted, func() (bool, error) { return l.take(ctx, wanted, limit) })
-		left := patience - time.Since(began)
-		switch {
-		case err != nil || granted:
-			return err
+	}()
+	for poll := firstPoll; ; poll = min(2*poll, lastPoll) {
+		held, err = l.take(ctx, l.prefix+keyPart(r.Key), cmp.Or(max(r.Limit, 0), l.limit))
+		switch left := max(r.MaxWait, 0) - time.Since(began); {
+		case err != nil:
+			return inflight.Permit{}, err
+		case held != nil:
+			return inflight.NewPermit(func() {
+				l.keeper.release(held)
+				place.Release() // Its time includes the wait for other nodes.
+			}), nil
 		case left <= 0:
-			return inflight.ErrRefused
-		}
-		select {
-		case <-time.After(min(poll/2+rand.N(poll), left)):
-		case <-ctx.Done():
-			return ctx.Err()
+			return inflight.Permit{}, inflight.ErrRefused
+		default:
+			select {
+			case <-time.After(min(poll/2+rand.N(poll), left)):
+			case <-waiting.Done():
+				return inflight.Permit{}, waiting.Err()
+			}
 		}
 	}
 }
 
-// take also releases a lease of the key whose own release is still under way, as the two calls could overtake each other.
-func (l *Leases) take(ctx context.Context, wanted *lease, limit int) (granted bool, _ error) {
-	wanted.writtenAt = l.now()
-	op := leaseOp{released: l.held.takeEnded(wanted.key), limit: limit, taken: wanted.id}
-	answer, err := l.run(ctx, wanted.key, &op, l.config.decisionTerms(ctx, 1))
-	if err == nil {
-		return isGranted(answer), nil
+// take returns nil if the key has no place. It also releases a lease of the key whose own release is still under way, as the two calls could overtake each other.
+func (l *Leases) take(ctx context.Context, key string, limit int) (held *lease, _ error) {
+	id := binary.LittleEndian.AppendUint64(binary.LittleEndian.AppendUint64(nil, l.origin), l.serial.Add(1))
+	wanted := &lease{key: key, id: string(id), writtenAt: l.now()}
+	op := leaseOp{released: l.keeper.takeEnded(key), limit: limit, taken: wanted.id}
+	l.user.Hold()
+	defer l.user.Release()
+	answer, err := l.call(ctx, l.target(key), op.pack(), l.config.decisionTerms(ctx, 1))
+	granted := err == nil && isGranted(answer)
+	mayExist := granted || err != nil && batcher.MayHaveRun(err)
+	defer func() {
+		if held == nil && mayExist {
+			l.keeper.release(wanted)
+		}
+	}()
+	if err != nil {
+		d, err := substitute{config: &l.config, limit: 1}.decide(ctx, pawl.Request{}, err)
+		if err != nil {
+			return nil, err
+		}
+		if !d.Allowed {
+			return nil, fmt.Errorf("%w: the limit could not be checked", inflight.ErrRefused)
+		}
+		granted = true
 	}
-	d, err := substitute{config: &l.config, limit: 1}.decide(ctx, pawl.Request{}, err)
-	if err == nil && !d.Allowed {
-		return false, fmt.Errorf("%w: the limit could not be checked", inflight.ErrRefused)
+	switch {
+	case !granted:
+		return nil, nil //nolint:nilnil // That is no error: the caller may ask again.
+	case !l.keeper.hold(wanted):
+		return nil, ErrClosed
 	}
-	return d.Allowed, err
+	return wanted, nil
 }
 
-func (l *Leases) run(ctx context.Context, key string, op *leaseOp, terms batcher.Terms) (batcher.Answer, error) {
-	return l.call(ctx, batcher.Target{Script: l.scripts.leases, Key: key, Header: l.header}, op.pack(), terms)
+func (l *Leases) target(key string) batcher.Target {
+	return batcher.Target{Script: l.scripts.leases, Key: key, Header: l.header}
 }
 
 // InFlight returns the number of a key's leases, on all nodes.
 func (l *Leases) InFlight(ctx context.Context, key string) (int, error) {
-	answer, err := l.run(ctx, l.prefix+keyPart(key), new(leaseOp), batcher.Terms{})
+	answer, err := l.call(ctx, l.target(l.prefix+keyPart(key)), new(leaseOp).pack(), batcher.Terms{})
 	if err != nil {
 		return 0, err
 	}
@@ -151,9 +188,18 @@ func (l *Leases) Stats() inflight.Stats {
 	return s
 }
 
-// Close gives up all the node's leases, and waits until Redis has heard of that or has failed, which goes to [OnError].
-// Later calls of Admit fail with [ErrClosed]. The result is always nil.
+// Close gives up all the node's leases, and waits until Redis has heard of that, or has answered nothing for the [Timeout].
+// Its error says that some may stay taken until they lapse. Those who wait in Admit fail with [ErrClosed], as later calls do.
 func (l *Leases) Close() error {
-	l.held.close()
-	return nil
+	if l.user.IsClosed() {
+		return nil
+	}
+	err := l.close(func() {
+		l.endWaits()
+		l.keeper.close()
+	})
+	if l.keeper.stop() && err == nil {
+		return fmt.Errorf("pawlredis: some leases have not been given back: %w", redis.ErrClosed)
+	}
+	return err
 }

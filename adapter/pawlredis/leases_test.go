@@ -33,6 +33,12 @@ func leasesAt(s *redistest.Server, key string) func() int64 {
 	return func() int64 { return s.Admin.ZCard(ctx, "pawl:leases:test:"+key).Val() }
 }
 
+func (k *keeper) freshCount() int64 {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	return int64(k.fresh.Len())
+}
+
 func TestFleetKeepsToALimitInFlightAndUsesIt(t *testing.T) {
 	s := redistest.Start(t)
 	var nodes []*Leases
@@ -84,8 +90,8 @@ func TestLiveNodeKeepsItsLeasesAndADeadOneLosesThem(t *testing.T) {
 		if round == 4 {
 			s.Do("del", "pawl:leases:test:k") // As in a failover.
 		}
-		holder.held.renew()
-		holder.held.calls.Wait()
+		holder.keeper.renew()
+		becomes(t, "renewed leases", holder.keeper.freshCount, 1)
 		check.Is(t, check.Error(leaseOf(other, "k")), inflight.ErrRefused)
 		check.Equal(t, "the key's life", s.expiresIn("pawl:leases:test:k"), time.Hour)
 	}

@@ -3,7 +3,6 @@ package pawlredis
 import (
 	"cmp"
 	"context"
-	"sync"
 	"sync/atomic"
 	"time"
 
@@ -13,7 +12,7 @@ import (
 	"github.com/pawl/pawl/adapter/pawlredis/internal/batcher"
 )
 
-// ErrClosed is the error of a call on a closed [Limiter].
+// ErrClosed is the error of a call on a [Limiter], a quota or [Leases] that is closed.
 var ErrClosed = batcher.ErrClosed
 
 // Limiter enforces one policy for each key, across all nodes that use its name on the same servers. A key decides as
@@ -34,17 +33,15 @@ type Limiter struct {
 	hasTickets atomic.Bool
 	// bank is nil unless the limiter is prepaid.
 	bank *bank
-
-	closed  atomic.Bool
-	closing sync.Once
 }
 
-// New returns the limiter of the given name, which may be any bytes. It does not contact the server, and never closes the client.
+// New returns the limiter of the given name, which may be any bytes. All limits of one client share its round trips and connections.
+// The first has it connect in the background, and none closes it.
 //
 // Its error wraps [pawl.ErrInvalid] for a policy beyond what Lua's numbers hold exactly, and [errors.ErrUnsupported] for a WarmUp.
 func New(c redis.UniversalClient, name string, p pawl.Policy, opts ...Option) (*Limiter, error) {
 	l := &Limiter{prefix: keyPrefix(limiterKeys, name)}
-	if err := l.init(c, opts); err != nil {
+	if err := l.configure(c, opts); err != nil {
 		return nil, err
 	}
 	if l.config.leaseTime != 0 {
@@ -60,6 +57,7 @@ func New(c redis.UniversalClient, name string, p pawl.Policy, opts ...Option) (*
 	if l.config.prepaid {
 		l.bank = newBank(l)
 	}
+	l.connect()
 	return l, nil
 }
 
@@ -191,7 +189,7 @@ func (l *Limiter) alter(ctx context.Context, policy *compiled, key string, o op)
 }
 
 func (l *Limiter) usable(ctx context.Context) error {
-	if l.closed.Load() {
+	if l.user.IsClosed() {
 		return ErrClosed
 	}
 	return ctx.Err()
@@ -210,15 +208,13 @@ func (l *Limiter) run(ctx context.Context, redisKey string, policy *compiled, o 
 	return verdict{Decision: o.decision(a, policy.limit), answer: a}, nil
 }
 
-// Close hands back the prepaid permits that the node holds, and waits for the calls under way. Its error says that some
-// could not be handed back, and stay spent. Later calls fail with [ErrClosed], and a later Close does nothing.
-func (l *Limiter) Close() (err error) {
-	l.closing.Do(func() {
-		l.closed.Store(true)
+// Close hands back the prepaid permits that the node holds and the tokens of callers who have left, and waits for the calls under way.
+// It gives up once Redis has answered none of those for the [Timeout]. Its error says that some tokens may have stayed spent.
+// Later calls fail with [ErrClosed], and a later Close does nothing. Call it before the client's.
+func (l *Limiter) Close() error {
+	return l.close(func() {
 		if l.bank != nil {
-			err = l.bank.close()
+			l.bank.close()
 		}
-		l.batcher.Close()
 	})
-	return err
 }

@@ -15,7 +15,7 @@ import (
 type node struct {
 	client  redis.UniversalClient
 	config  config
-	batcher *batcher.Batcher
+	user    *batcher.User
 	scripts *scripts
 	// now is a monotonic clock. It only ages what the node remembers: the server never hears of it.
 	now func() time.Duration
@@ -24,24 +24,45 @@ type node struct {
 	rivalry rivalry
 }
 
-func (n *node) init(client redis.UniversalClient, opts []Option) (err error) {
+// configure checks the options. Once all else is valid too, the caller calls connect.
+func (n *node) configure(client redis.UniversalClient, opts []Option) (err error) {
 	n.config, err = configure(client, opts)
-	if err != nil {
-		return err
-	}
-	n.client, n.batcher, n.scripts = client, batcher.New(client, n.config.timeout), usualScripts
-	n.now, n.date = n.batcher.Now, time.Now
-	return nil
+	n.client, n.scripts, n.date = client, usualScripts, time.Now
+	return err
+}
+
+func (n *node) connect() {
+	lost := func(key string, err error) { n.config.onError(keyError(key, err)) }
+	n.user = batcher.NewUser(n.client, n.config.timeout, lost, n.scripts.limiter, n.scripts.layers[1], n.scripts.account, n.scripts.leases)
+	n.now = n.user.Now
 }
 
 func (n *node) call(ctx context.Context, target batcher.Target, op string, terms batcher.Terms) (batcher.Answer, error) {
-	a, err := n.batcher.Do(ctx, target, op, terms)
+	a, err := n.user.Do(ctx, target, op, terms)
 	if err != nil && !errors.Is(err, batcher.ErrBusy) { // A flood of those must be cheap.
 		err = keyError(target.Key, err)
 	}
 	return a, err
 }
 
-func keyError(redisKey string, err error) error {
-	return fmt.Errorf("pawlredis: key %s: %w", redisKey, err)
+// close is as in batcher.User.
+func (n *node) close(last func()) error {
+	if err := n.user.Close(last); err != nil {
+		return &redactedError{"pawlredis: some tokens or leases may not have been given back", err}
+	}
+	return nil
 }
+
+func keyError(redisKey string, err error) error {
+	return &redactedError{"pawlredis: key " + redisKey, err}
+}
+
+// redactedError shows no more of a key than pawl.RedactKey does, also where the server has quoted one.
+type redactedError struct {
+	subject string
+	cause   error
+}
+
+func (e *redactedError) Error() string { return redactKeys(fmt.Sprint(e.subject, ": ", e.cause)) }
+
+func (e *redactedError) Unwrap() error { return e.cause }

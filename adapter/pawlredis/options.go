@@ -123,7 +123,7 @@ func (c *config) setMode(mode failureMode) error {
 func (c *config) failsOpen() bool { return c.mode == failOpen }
 
 // OnError has f called with each error that no caller gets: those that [FailOpen], [FailClosed] or [FallBack] hide,
-// a failure to hand prepaid permits back, and, once, that another policy has been in use under the same name for ten minutes.
+// a failure to give back tokens or leases or to renew those, and, once, that another policy has been in use under the same name for ten minutes.
 // It may run concurrently, and must not call Close.
 // The default logs one in ten seconds to log/slog.
 func OnError(f func(error)) Option {

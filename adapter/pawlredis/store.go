@@ -17,14 +17,14 @@ import (
 )
 
 // Store returns the store that keeps the accounts of the named quota in Redis, for all nodes that use the name.
-// It takes every option but [Prepaid], [GroupBy] and [LeaseTime], and every client but a ring, and needs no closing.
+// It takes every option but [Prepaid], [GroupBy] and [LeaseTime], and every client but a ring. Close the quota before the client: that is as [Limiter.Close].
 //
 // An account's key has no expiry while it has credit, or has been moved to a tier. A decision is one round trip,
 // or three under a Shared limit: accounts and the shared capacity are separate keys, so that a cluster can spread them.
 func Store(c redis.UniversalClient, name string, opts ...Option) quota.Store {
 	return func(plan quota.Config) (quota.Ledger, error) {
 		l := &ledger{prefix: keyPrefix(accountKeys, name), sharedKey: keyPrefix(sharedKeys, name), defaultTier: plan.Default}
-		err := l.init(c, opts)
+		err := l.configure(c, opts)
 		if err != nil {
 			return nil, err
 		}
@@ -41,7 +41,11 @@ func Store(c redis.UniversalClient, name string, opts ...Option) quota.Store {
 		if err != nil {
 			return nil, fmt.Errorf("quota: Shared: %w", err)
 		}
-		return l, l.SetTiers(plan.Tiers)
+		if err := l.SetTiers(plan.Tiers); err != nil {
+			return nil, err
+		}
+		l.connect()
+		return l, nil
 	}
 }
 
@@ -64,6 +68,9 @@ type tier struct {
 	rule            rule
 	limit, headroom int64
 }
+
+// Close serves [quota.Quota.Close].
+func (l *ledger) Close() error { return l.close(func() {}) }
 
 // substitute has the gate of FallBack as it was given: an account's tier is not known without Redis.
 func (l *ledger) substitute() substitute {
@@ -133,6 +140,8 @@ func (l *ledger) Refund(ctx context.Context, account string, n int64) error {
 
 // adjust runs an op on an account, and then charges the shared capacity n tokens, or refunds them if n is negative.
 func (l *ledger) adjust(ctx context.Context, account string, o accountOp, n int64, terms batcher.Terms) error {
+	l.user.Hold()
+	defer l.user.Release()
 	_, err := l.ask(ctx, account, o, terms)
 	if len(l.shared.rules) == 0 || err != nil && !terms.Stands {
 		return l.substitute().adjust(ctx, account, n, err)

@@ -99,6 +99,8 @@ func (s *spending) decide(ctx context.Context, charge bool) (d pawl.Decision, er
 		s.spent, err = s.ask(ctx, s.account, o, s.config.decisionTerms(ctx, 1))
 		return s.spent.decision(unlimited), err
 	}
+	s.user.Hold()
+	defer s.user.Release()
 	quote, err := s.ask(ctx, s.account, o, s.config.decisionTerms(ctx, 3))
 	if err != nil {
 		return pawl.Decision{}, err
@@ -108,7 +110,7 @@ func (s *spending) decide(ctx context.Context, charge bool) (d pawl.Decision, er
 	terms := batcher.Terms{Leads: charge, StandsInOutage: s.config.failsOpen()}
 	s.capacity, err = s.askLayers(ctx, []layer{capacity}, charge, 0, terms)
 	if err != nil || !s.capacity.charged {
-		s.batcher.Forgo(s.prefix+keyPart(s.account), 1)
+		s.user.Forgo(s.prefix+keyPart(s.account), 1)
 	}
 	if err != nil {
 		return pawl.Decision{}, err
@@ -135,6 +137,8 @@ func (s *spending) settle(ctx context.Context, _ int, actual int64) error {
 	if more := actual - s.cost; more > 0 {
 		return s.adjust(ctx, s.account, accountOp{verb: accountCharge, n: min(more, maxExact)}, more, stands)
 	}
+	s.user.Hold()
+	defer s.user.Release()
 	// The receipt names its allowance by an index into the tiers of that time.
 	refund := refundOf(s.spent.answer, s.cost, 1, s.spent.answer.Later, s.cost-actual)
 	_, err := s.askUnder(ctx, s.spent.tiers, s.account, refund, stands)

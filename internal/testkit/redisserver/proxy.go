@@ -17,8 +17,9 @@ import (
 type Proxy struct {
 	Addr string
 	// DropNext has the next reply discarded and its connection closed. The server has run the command by then.
-	DropNext  atomic.Bool
-	roundTrip atomic.Int64
+	DropNext   atomic.Bool
+	roundTrip  atomic.Int64
+	takesTurns atomic.Bool
 
 	// mu guards the rest. busyUntil is when the keys that have come so far, on any connection, have had their keyTime.
 	mu        sync.Mutex
@@ -60,14 +61,30 @@ func (p *Proxy) SetCapacity(keys int) {
 	p.keyTime = time.Second / time.Duration(keys)
 }
 
-// waitForTurn returns how long the capacity holds up a piece of a request.
+// TakeTurns has connections share the capacity as on a real server, which reads a little from each in turn. Otherwise all keys go in the order in which they came.
+func (p *Proxy) TakeTurns() { p.takesTurns.Store(true) }
+
+// waitForTurn returns how long the capacity holds up a piece of a request. When connections take turns, it waits for that itself.
 func (p *Proxy) waitForTurn(data []byte) time.Duration {
+	const keysInTurn = 16
+	keys := bytes.Count(data, []byte("pawl:"))
+	if !p.takesTurns.Load() {
+		return p.book(keys)
+	}
+	for ; keys > 0; keys -= keysInTurn {
+		precise.Sleep(context.Background(), p.book(min(keys, keysInTurn)))
+	}
+	return 0
+}
+
+// book returns how long it is until the server has had the time for so many more keys.
+func (p *Proxy) book(keys int) time.Duration {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if p.keyTime == 0 {
 		return 0
 	}
-	wait := max(time.Until(p.busyUntil), 0) + time.Duration(bytes.Count(data, []byte("pawl:")))*p.keyTime
+	wait := max(time.Until(p.busyUntil), 0) + time.Duration(keys)*p.keyTime
 	p.busyUntil = time.Now().Add(wait)
 	return wait
 }
@@ -90,6 +107,7 @@ func (p *Proxy) relay(from, to net.Conn, drop *atomic.Bool, delay func([]byte) t
 	}()
 	buffer := make([]byte, 1<<16)
 	for n, err := from.Read(buffer); err == nil && !drop.Swap(false); n, err = from.Read(buffer) {
-		wire <- piece{bytes.Clone(buffer[:n]), time.Now().Add(time.Duration(p.roundTrip.Load()/2) + delay(buffer[:n]))}
+		held := delay(buffer[:n])
+		wire <- piece{bytes.Clone(buffer[:n]), time.Now().Add(time.Duration(p.roundTrip.Load()/2) + held)}
 	}
 }

@@ -7,21 +7,20 @@ import (
 
 // batch is the calls that share one round trip. It grows under its lane's lock until it leaves.
 type batch struct {
-	keys []*keyBatch
+	track *track
+	keys  []*keyBatch
 	// byKey has the latest keyBatch of each key. It is made for the second call.
 	byKey map[string]*keyBatch
 	// calls counts the callers, and requests what the server has to do for them. placeholders are the requests that only keep a place, as in Terms.Leads.
 	calls, requests, placeholders int
 	// values is the context of the first caller, whose values the client's hooks see if it is the only one.
 	values context.Context
+	posts  []*post
 
 	leftAt time.Duration
 	// load is the requests that were outstanding when the batch left, and backlog those that the server had to answer with or before it.
 	load, backlog int
-	// handedOut is the pool's count of that name when the batch left for a distant server, or at poolMovedAt if it has moved since.
-	handedOut   uint32
-	poolMovedAt time.Duration
-	trip        trip
+	trip          trip
 	// done is closed once the requests have their answers, or err is set.
 	done chan struct{}
 	err  error
@@ -30,7 +29,8 @@ type batch struct {
 // keyBatch is the calls for one key that a script is given as one.
 type keyBatch struct {
 	Target
-	lane *lane
+	// user is nil for a probe.
+	user *User
 	// repeats is set if the batch has the key under another target too. A run must not have it twice.
 	repeats bool
 	// first begins the list of the requests, and last ends it. byOp has those after the first.
@@ -40,27 +40,27 @@ type keyBatch struct {
 	body  []byte
 }
 
-// find returns the batch's calls for a target, and its request for an op. Either may be nil.
-func (b *batch) find(target *Target, op string) (*keyBatch, *request) {
+// find returns the batch's calls for the target of a call, and its request for the op. Either may be nil.
+func (b *batch) find(c *call) (*keyBatch, *request) {
 	if b == nil {
 		return nil, nil
 	}
 	k := b.keys[0]
 	if b.byKey != nil {
-		k = b.byKey[target.Key]
+		k = b.byKey[c.target.Key]
 	}
 	switch {
-	case k == nil || k.Target != *target:
+	case k == nil || k.user != c.user || k.Target != *c.target:
 		return nil, nil
-	case k.first.op == op:
+	case k.first.op == c.op:
 		return k, &k.first
 	}
-	return k, k.byOp[op]
+	return k, k.byOp[c.op]
 }
 
 // addKey returns the first request of a new keyBatch.
-func (b *batch) addKey(l *lane, target *Target, op string) *request {
-	k := &keyBatch{Target: *target, lane: l}
+func (b *batch) addKey(user *User, target *Target, op string) *request {
+	k := &keyBatch{Target: *target, user: user}
 	k.first.key, k.first.op, k.last = k, op, &k.first
 	if len(b.keys) == 1 {
 		b.byKey = make(map[string]*keyBatch, cap(b.keys))
@@ -102,6 +102,13 @@ func (b *batch) pack() []*keyBatch {
 		}
 	}
 	return wanted
+}
+
+// fail is for a batch that will not be sent.
+func (b *batch) fail(err error) {
+	for _, k := range b.keys {
+		k.deliver("", err)
+	}
 }
 
 // deliver hands a key's reply, or its error, to its requests.

@@ -1,41 +1,52 @@
 package batcher
 
 import (
+	"cmp"
+	"context"
+	"strconv"
 	"sync"
-	"time"
 
 	"github.com/redis/go-redis/v9"
 )
 
-// regrowth is the time after a batch has had to wait for a connection until the lane tries one more.
-const regrowth = 5 * time.Second
+const (
+	// So many round trips are under way at once. For a near server, that is so that it has work while the client reads replies.
+	// For a distant one, they leave at even gaps, and a call waits for one gap at most.
+	nearSenders, distantSenders = 4, 8
+	// bypassSenders are besides those. With them a lane has as many connections as go-redis keeps for pipelines by default.
+	bypassSenders = 2
+	// warmUpKeys find nearly every server of a cluster of a hundred.
+	warmUpKeys = 512
+)
 
-// connections is how many of the client's connections a lane to a distant server uses. To open one takes several round trips,
-// so probes do that while batches keep to those that are open. Other limiters may share the client's pool, so a lane whose
-// batch has had to wait for a connection makes do with fewer. The lane's lock guards it.
+// connections is how many of the client's connections a lane uses. To open one takes several round trips,
+// so at a distance probes do that while batches keep to those that are open. The lane's lock guards it.
 type connections struct {
-	// server is nil if the lane's client is not known.
-	server *redis.Client
-	usable int
-	// connecting is set while the probes are out.
-	connecting bool
-	// changedAt is when usable was last cut or has since grown, or 0.
-	changedAt time.Duration
-	// waits is the pool's count of waits for a connection, as last seen.
-	waits uint32
+	// most is for the main track and mostForBypass for the other, so that neither waits for the client's pool. open counts those of the first that are.
+	most, mostForBypass, open int
+	// isConnecting is set while the probes are out.
+	isConnecting bool
 }
 
-// connect has the client open more connections, by probes that are out together.
-func (l *lane) connect(key string) {
-	more := distantSenders - l.usable
-	if l.changedAt != 0 {
-		more = min(more, int((l.batcher.Now()-l.changedAt)/regrowth))
+// connectionsOf is given the client of one server, or nil if that is not known.
+func connectionsOf(server redis.UniversalClient) connections {
+	pool := distantSenders + bypassSenders
+	if client, ok := server.(interface{ Options() *redis.Options }); ok {
+		o := client.Options()
+		pool = min(o.PoolSize, cmp.Or(o.MaxActiveConns, o.PoolSize)) + max(cmp.Or(o.PipelinePoolSize, redis.DefaultPipelinePoolSize), 0)
 	}
-	if l.connecting || more <= 0 {
+	bypass := min(max(pool/4, 1), bypassSenders)
+	return connections{most: min(max(pool-bypass, 1), distantSenders), mostForBypass: bypass, open: 1}
+}
+
+// connect has the client open the lane's other connections, by probes that are out together.
+func (l *lane) connect(key string) {
+	more := l.most + l.mostForBypass - l.open
+	if l.isConnecting || l.open >= l.most {
 		return
 	}
-	l.connecting = l.batcher.start(func(finished func()) {
-		defer finished()
+	l.isConnecting = true
+	go func() {
 		var probes sync.WaitGroup
 		for range more {
 			probes.Go(func() { l.probe(key) })
@@ -43,43 +54,19 @@ func (l *lane) connect(key string) {
 		probes.Wait()
 		l.mu.Lock()
 		defer l.mu.Unlock()
-		l.usable, l.connecting = l.usable+more, false
-		if l.changedAt != 0 {
-			l.changedAt = l.batcher.Now()
+		l.open, l.isConnecting = l.most, false
+	}()
+}
+
+// warmUp opens a connection to each server, measures its round trip and loads the scripts. A failure is left for the first call to meet.
+func (b *Batcher) warmUp(scripts []*Script) {
+	_ = b.routes.await(context.Background()) // Only its context can fail it.
+	seen := map[*lane]bool{}
+	for i := range warmUpKeys {
+		key := "pawl:probe:" + strconv.Itoa(i)
+		if l, _ := b.routes.laneOf(key); !seen[l] {
+			seen[l] = true
+			go l.probe(key, scripts...)
 		}
-	})
-}
-
-// noteConnecting takes the time for which a batch has waited for its connection.
-func (l *lane) noteConnecting(b *batch, took time.Duration) {
-	if l.gap() > 0 && l.usable > 1 && b.leftAt > l.changedAt && took > l.gauge.roundTrip/2+jitter && l.poolWasShort() {
-		share := time.Duration(l.usable) * l.gauge.roundTrip / (l.gauge.roundTrip + took)
-		l.usable, l.changedAt = max(min(l.usable/2, int(share)), 1), l.batcher.Now()
 	}
-}
-
-// poolWasShort reports whether anyone may have waited for a connection since the last call. If not, a slow batch has only opened one.
-func (c *connections) poolWasShort() bool {
-	if c.server == nil {
-		return true
-	}
-	stats, before := c.server.PoolStats(), c.waits
-	c.waits = stats.WaitCount
-	if stats.PipelineStats != nil {
-		c.waits += stats.PipelineStats.WaitCount
-	}
-	return c.waits != before
-}
-
-// handedOut counts the times that the client has handed out an open connection. The count stands still while the server is silent,
-// as no connection is then returned.
-func (c *connections) handedOut() uint32 {
-	if c.server == nil {
-		return 0
-	}
-	stats := c.server.PoolStats()
-	if stats.PipelineStats != nil {
-		return stats.Hits + stats.PipelineStats.Hits
-	}
-	return stats.Hits
 }

@@ -27,8 +27,8 @@ const (
 type gauge struct {
 	// roundTrip follows the replies under a light load. It is 0 until there has been one.
 	roundTrip time.Duration
-	// outstanding counts the requests that have not been answered, and calls those that they stand for.
-	outstanding, calls int
+	// outstanding counts the requests that have not been answered.
+	outstanding int
 	// busy and answered are sums of nanoseconds and of requests, in which older batches fade. The latest ended at measuredAt.
 	busy, answered float64
 	measuredAt     time.Duration

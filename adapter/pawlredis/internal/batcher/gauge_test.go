@@ -63,18 +63,23 @@ func TestLaneWithFewConnectionsLetsInOnlyWhatTheyCanCarryInTime(t *testing.T) {
 		sinceLastBatch      time.Duration
 		hasRoom             bool
 	}{{8, 3000, 0, true}, {8, 4000, 0, false}, {1, 400, 0, true}, {1, 1000, 0, false}, {1, 1000, 150 * ms, true}, {1, 1500, 150 * ms, false}} {
-		l := &lane{leftAt: now - c.sinceLastBatch, connections: connections{usable: c.usable}}
+		l := &lane{main: track{leftAt: now - c.sinceLastBatch}, connections: connections{open: c.usable}}
 		l.gauge = gauge{roundTrip: 200 * ms, busy: float64(1000 * cost), answered: 1000, measuredAt: now, outstanding: c.outstanding}
-		check.Equal(t, fmt.Sprintf("room within 500 ms for %+v", c), l.hasRoom(nil, nil, now, 500*ms), c.hasRoom)
+		check.Equal(t, fmt.Sprintf("room within 500 ms for %+v", c), l.hasRoom(&l.main, nil, nil, &call{now: now, left: 500 * ms}), c.hasRoom)
 	}
 }
 
-func TestLaneKeepsItsConnectionsIfABatchHasOnlyOpenedOne(t *testing.T) {
-	client := redis.NewClient(&redis.Options{Network: "unix", Addr: filepath.Join(t.TempDir(), "unused")})
-	defer func() { check.Is(t, client.Close(), nil) }()
-	l := &lane{batcher: New(client, time.Second), connections: connections{server: client, usable: 8}, gauge: gauge{roundTrip: 200 * ms}}
-	l.noteConnecting(&batch{leftAt: 1}, 600*ms)
-	check.Equal(t, "usable connections", l.usable, 8)
+func TestLaneKeepsWithinItsClientsPools(t *testing.T) {
+	for want, options := range map[connections]*redis.Options{
+		{most: 8, mostForBypass: 2, open: 1}: {PoolSize: 2},
+		{most: 3, mostForBypass: 1, open: 1}: {PoolSize: 4, PipelinePoolSize: -1},
+		{most: 1, mostForBypass: 1, open: 1}: {MaxActiveConns: 1, PipelinePoolSize: -1},
+	} {
+		options.Network, options.Addr = "unix", filepath.Join(t.TempDir(), "unused")
+		client := redis.NewClient(options)
+		check.Equal(t, "connections", connectionsOf(client), want)
+		check.Is(t, client.Close(), nil)
+	}
 }
 
 func TestLaneTellsSilenceFromSlowness(t *testing.T) {
@@ -85,13 +90,15 @@ func TestLaneTellsSilenceFromSlowness(t *testing.T) {
 		serving       bool
 	}{
 		"silent since the call":             {asked, asked + 200*ms, 1, false},
-		"an answer while the call waited":   {asked + 70*ms, asked + 500*ms, 1, true},
+		"an answer while the call waited":   {asked + 300*ms, asked + 500*ms, 1, true},
 		"a deadline just over a round trip": {asked - time.Second/2, asked + 60*ms, 1, true},
 		"a heavy batch":                     {asked, asked + time.Second, 4000, true},
 		"a heavy batch, for too long":       {asked, asked + 2*time.Second, 4000, false},
 	} {
-		l := &lane{gauge: gauge{roundTrip: 50 * ms, servedAt: c.servedAt, outstanding: c.load}}
-		l.underWay = []*batch{{leftAt: asked, load: c.load, backlog: c.load}}
-		check.Equal(t, name, l.isServing(c.now, asked, false), c.serving)
+		l := &lane{gauge: gauge{roundTrip: 50 * ms, outstanding: c.load}, health: health{heardAt: c.servedAt}}
+		l.underWay = []*batch{{leftAt: asked, load: c.load, backlog: c.load, trip: trip{sentAt: asked}}}
+		check.Equal(t, name, !l.isSilent(c.now, c.now-asked), c.serving)
+		l.underWay[0].trip.sentAt = 0
+		check.Equal(t, name+", but in a handshake", l.isSilent(c.now, c.now-asked), false)
 	}
 }

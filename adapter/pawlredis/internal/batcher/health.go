@@ -4,77 +4,141 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"os"
+	"runtime"
 	"time"
+
+	"github.com/redis/go-redis/v9"
 )
+
+// This file tells an outage from overload.
+//
+// A server's silence is how long it has answered nothing while it has owed an answer that it has had the time for.
+// A call that runs out of time has met an outage if the silence covers half of its wait. A handshake takes several round trips,
+// and is no silence. But once either has lasted a whole timeout, or two batches in a row are lost, the server is down: calls fail at once until a probe is answered.
 
 const (
 	probeGap = 100 * time.Millisecond
 	// A lane that nobody has asked for this long stops probing, and lets the next call find out.
 	probeLife = 10 * time.Second
+	// A server that says that it is not ready is asked again for retryTime, after pauses from firstRetry to lastRetry.
+	firstRetry, lastRetry, retryTime = 2 * time.Millisecond, 50 * time.Millisecond, 250 * time.Millisecond
 )
 
 var (
-	probeScript = NewScript("return {struct.pack('<d', 1)}", 0, func(string, Answer, int) string { return "" })
+	probeScript = NewScript("return {struct.pack('<d', 1)}", 0, nil)
 	errNoProbe  = errors.New("a probe got no reply")
-	errSilent   = fmt.Errorf("earlier calls have had no reply: %w", os.ErrDeadlineExceeded)
 )
 
 // health is what a lane knows of the state of its server. The lane's lock guards it.
 type health struct {
-	// failed is set if the last batch got no reply, and unready if it got only errors.
-	failed, unready bool
-	// down is what calls fail with, at once, while the server is taken for dead. refusedAt is when the last one did.
+	// heardAt is when the server last replied, or 0. unreadyAt is since when it has replied only with errors, or 0.
+	heardAt, unreadyAt time.Duration
+	// hasLostBatch is set if the last one got no reply.
+	hasLostBatch bool
+	// down is what calls fail with while the server is. refusedAt is when the last one did.
 	down      error
 	refusedAt time.Duration
-	// measuring is set while the probe of measure is out.
-	measuring bool
+	// isMeasuring is set while the probe of measure is out.
+	isMeasuring bool
 }
 
-// isServing reports whether the server is at work, for a caller who has waited in vain since the given time. It needs the lock.
-// refused is set for a call that is not sent at all. It counts as an outage only if an earlier call has had no reply since that time.
-func (l *lane) isServing(now, since time.Duration, refused bool) bool {
-	g := &l.gauge
-	switch {
-	case g.servedAt == 0:
-		// The first connection may still be on its way. A crowd must not be told of an outage that the timeout has yet to show.
-		return g.calls >= light || refused
-	case len(l.underWay) == 0 || g.servedAt > since+min(g.roundTrip+jitter, (now-since)/2):
-		return true // Nothing has been asked, or something answered since the call could have reached the server.
-	}
-	oldest := l.underWay[0]
-	askedAt := oldest.trip.firstSent()
-	if askedAt == 0 {
-		// It waits for a connection. That is no silence while others keep being done with theirs.
-		if g.roundTrip > near {
-			if count := l.handedOut(); count != oldest.handedOut {
-				oldest.handedOut, oldest.poolMovedAt = count, now
-			}
+// silence counts from when the oldest batch was sent. With handshakes, it counts from when that set out to get a connection.
+func (l *lane) silence(now time.Duration, withHandshakes bool) time.Duration {
+	for _, b := range l.underWay {
+		askedAt := b.trip.firstSent()
+		if askedAt == 0 && withHandshakes {
+			askedAt = b.leftAt
 		}
-		askedAt = max(oldest.leftAt, oldest.poolMovedAt)
+		if askedAt != 0 && now >= l.gauge.excusedUntil(b) {
+			return now - max(askedAt, l.heardAt)
+		} else if askedAt != 0 {
+			break
+		}
 	}
-	if refused && askedAt > since {
-		return true
-	}
-	return now < g.excusedUntil(oldest) || now-max(askedAt, g.servedAt) < max(g.patience(), (now-since)/2)
+	return 0
 }
 
-// isReady is false while retries have not helped, as when the server is loading a large file. Calls then fail without them.
-func (l *lane) isReady() bool {
+// isSilent reports whether a caller who has waited so long in vain has met an outage. Until the round trip is known, only the timeout can tell.
+func (l *lane) isSilent(now, waited time.Duration) bool {
+	return l.down != nil || l.gauge.roundTrip > 0 && l.silence(now, false) >= max(l.gauge.patience(), waited/2)
+}
+
+// isDownFor reports whether the server is down by the given timeout, which may be shorter than that of the batches.
+func (l *lane) isDownFor(now, timeout time.Duration) bool {
+	return l.silence(now, true) >= max(timeout, l.gauge.patience())
+}
+
+// explain returns the error for a caller whose context has ended, and who has waited since the given time.
+func (l *lane) explain(ctx context.Context, since time.Duration) error {
+	for yielded := false; errors.Is(ctx.Err(), context.DeadlineExceeded); yielded = true {
+		l.mu.Lock()
+		now := l.batcher.now()
+		isSilent := l.isSilent(now, now-since)
+		l.mu.Unlock()
+		if !isSilent {
+			return &lateError{ctx.Err()}
+		}
+		if yielded {
+			break
+		}
+		runtime.Gosched() // In a process that is short of CPU, a reply may have come and its sender not yet have run.
+	}
+	return ctx.Err()
+}
+
+// timeLeft returns how much longer a call has by its own timeout, which each step of its batch has whole, or else its error.
+func (l *lane) timeLeft(b *batch, since, timeout time.Duration) (time.Duration, error) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	return !l.unready
+	now := l.batcher.now()
+	if left := max(b.trip.stepBegan(), since) + timeout - now; left > 0 {
+		return left, nil
+	}
+	return 0, l.overdueError(now, timeout)
+}
+
+// overdueError is that of a call which has had no reply within the timeout. If others get through, or it was too much to ask, that is overload.
+func (l *lane) overdueError(now, timeout time.Duration) error {
+	if l.isDownFor(now, timeout/2) {
+		return errOverdue(timeout)
+	}
+	return &lateError{errOverdue(timeout)}
+}
+
+// pauseAfter returns the pause before another try at a call that has failed after so long, or else the call's error.
+// A slot that migrates is no outage, so its calls try for the whole timeout. Otherwise they do not once retries have not helped.
+func (l *lane) pauseAfter(err error, waited, timeout time.Duration) (time.Duration, error) {
+	if !isNotNow(err) {
+		return 0, err
+	}
+	l.mu.Lock()
+	isHopeless := l.unreadyAt != 0 && l.batcher.now()-l.unreadyAt >= min(retryTime, timeout/4)
+	l.mu.Unlock()
+	switch migrates := redis.IsTryAgainError(err); {
+	case migrates && waited >= timeout:
+		return 0, &lateError{err}
+	case !migrates && (isHopeless || waited >= min(retryTime, timeout/4)):
+		return 0, err
+	}
+	return min(max(waited/2, firstRetry), lastRetry), nil
 }
 
 // noteOutcome needs the lock. One lost connection is no outage, but a second in a row is.
 func (l *lane) noteOutcome(key string, o *outcome) {
-	if o.silence != nil && l.failed {
+	now := l.batcher.now()
+	switch {
+	case o.silence != nil && l.hasLostBatch:
 		l.markDown(key, o.silence)
-	}
-	l.failed, l.unready = o.silence != nil, o.silence == nil && !o.served
-	if o.served {
+	case o.served:
+		l.heardAt, l.unreadyAt = now, 0
 		l.batcher.routes.refreshIfUnknown()
+	case o.silence == nil:
+		l.heardAt = now
+		if l.unreadyAt == 0 {
+			l.unreadyAt = now
+		}
 	}
+	l.hasLostBatch = o.silence != nil
 }
 
 // markDown needs the lock. key is one of the server's.
@@ -82,58 +146,53 @@ func (l *lane) markDown(key string, err error) {
 	if l.down != nil {
 		return
 	}
-	l.down, l.refusedAt = fmt.Errorf("the server is taken for down until it answers again: %w", err), l.batcher.Now()
-	l.failPending(l.down)
-	l.batcher.start(func(finished func()) {
-		defer finished()
-		l.awaitLife(key)
-	})
-}
-
-// awaitLife probes in the background until the lane may be used again.
-func (l *lane) awaitLife(key string) {
-	for !l.reopen(l.probe(key)) {
-		l.batcher.routes.refresh() // A replica may have taken over.
-		select {
-		case <-time.After(probeGap):
-		case <-l.batcher.closed:
-			return
+	l.down, l.refusedAt = fmt.Errorf("%w: %w", errDown, err), l.batcher.now()
+	for _, t := range []*track{&l.main, &l.bypass} {
+		if t.pending != nil {
+			l.end(t.pending, l.down)
+			go t.pending.fail(l.down)
+			t.pending = nil
 		}
 	}
+	go func() {
+		for !l.reopen(l.probe(key)) {
+			l.batcher.routes.refresh() // A replica may have taken over.
+			time.Sleep(probeGap)
+		}
+	}()
 }
 
 func (l *lane) reopen(alive bool) bool {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if !alive && l.batcher.Now()-l.refusedAt < probeLife {
+	if !alive && l.batcher.now()-l.refusedAt < probeLife && l.batcher.users.Load() > 0 {
 		return false
 	}
-	l.down, l.failed = nil, !alive
+	l.down, l.hasLostBatch = nil, !alive
 	return true
 }
 
-// measure sends a probe, whose reply corrects the gauge. If neither it nor any other call is answered, the server is taken for down.
-// It needs the lock.
+// measure sends a probe, whose reply corrects the gauge. If neither it nor any other call is answered, the server is down. It needs the lock.
 func (l *lane) measure(key string) {
-	if l.measuring {
+	if l.isMeasuring {
 		return
 	}
-	l.measuring = l.batcher.start(func(finished func()) {
-		defer finished()
-		askedAt := l.batcher.Now()
+	l.isMeasuring = true
+	go func() {
+		askedAt := l.batcher.now()
 		alive := l.probe(key)
 		l.mu.Lock()
 		defer l.mu.Unlock()
-		l.measuring = false
-		if !alive && l.gauge.servedAt < askedAt {
+		l.isMeasuring = false
+		if !alive && l.heardAt < askedAt {
 			l.markDown(key, errNoProbe)
 		}
-	})
+	}()
 }
 
-// probe reports whether the server of a key replies to a script that does nothing.
+// probe reports whether the server of a key replies to a script that does nothing. It loads the given scripts on the way.
 // It is also true if the key has gone to another lane. This one's next call then finds out.
-func (l *lane) probe(key string) bool {
+func (l *lane) probe(key string, load ...*Script) bool {
 	current, server := l.batcher.routes.laneOf(key)
 	if current != l {
 		return true
@@ -141,12 +200,16 @@ func (l *lane) probe(key string) bool {
 	alive := make(chan bool, 1)
 	go func() {
 		b := new(batch)
-		b.addKey(l, &Target{Script: probeScript, Key: firstOf(key), Header: "probe"}, "").join()
-		t := &trip{batcher: l.batcher, overdue: func(error) { alive <- false }}
-		o := t.travel(context.Background(), server, b.pack(), false)
+		b.addKey(nil, &Target{Script: probeScript, Key: firstOf(key), Header: "probe"}, "").join()
+		for _, script := range load {
+			b.addKey(nil, &Target{Script: script, Key: firstOf(key)}, "").join()
+		}
+		t := &trip{batcher: l.batcher, isProbe: true, overdue: func() { alive <- false }}
+		o := t.travel(context.Background(), server, b.pack())
 		if o.served {
 			l.mu.Lock()
-			l.gauge.observe(b, l.batcher.Now(), o.roundTrip)
+			l.heardAt = l.batcher.now()
+			l.gauge.observe(b, l.heardAt, o.roundTrip)
 			l.mu.Unlock()
 		}
 		if o.inTime {

@@ -90,8 +90,8 @@ func (k *keyspace) record(whole bool, err error) {
 
 // Together reports whether one script can have two keys. On a plain client it goes by the last survey, however old that is.
 // It waits for the first, for half of the time that the call has.
-func (b *Batcher) Together(ctx context.Context, key, other string) bool {
-	k := &b.keyspace
+func (u *User) Together(ctx context.Context, key, other string) bool {
+	k := &u.batcher.keyspace
 	if k.client == nil {
 		return hashTag(key) == hashTag(other)
 	}
@@ -100,7 +100,7 @@ func (b *Batcher) Together(ctx context.Context, key, other string) bool {
 		return whole
 	}
 	k.mu.Lock()
-	patience := b.timeout - time.Since(k.begunAt)
+	patience := u.timeout - time.Since(k.begunAt)
 	k.mu.Unlock()
 	if deadline, ok := ctx.Deadline(); ok {
 		patience = min(patience, time.Until(deadline)/2)

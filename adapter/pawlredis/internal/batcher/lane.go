@@ -11,9 +11,6 @@ import (
 )
 
 const (
-	// So many round trips are under way at once. For a near server, that is so that it has work while the client reads replies.
-	// For a distant one, they leave at even gaps, and a call waits for one gap at most.
-	nearSenders, distantSenders = 4, 8
 	// near is the longest round trip of a near server. A gap below shortestGap is not worth a timer.
 	near, shortestGap = time.Millisecond, time.Millisecond
 	// ownWeight is how much more a key's own requests count against it than those of others, so that its flood is refused first.
@@ -23,105 +20,140 @@ const (
 // lane carries the calls for one server, so that a dead one delays no other's.
 //
 // All calls that wait form one batch, however many they are, and the next free sender takes it whole.
-// So the calls that a lane can carry in a second do not depend on the round trip.
+// So the calls that a lane can carry in a second depend neither on the round trip, nor on how many limits make them.
 type lane struct {
 	batcher *Batcher
 
 	mu sync.Mutex
-	// pending is the batch that has not left, or nil.
-	pending *batch
+	// bypass takes the calls of quiet users past the flood of another. A server takes turns between connections, so they do not wait for that.
+	main, bypass track
 	// underWay is the batches that have left and not ended, oldest first.
 	underWay []*batch
-	senders  int
 	connections
-	// fetching is set while a sender is on its way to take pending.
-	fetching bool
-	gauge    gauge
-	// lastSize is the number of keys in the batch that left last, and a guess at the next. shared is set if it had several calls.
-	lastSize int
-	shared   bool
-	leftAt   time.Duration
+	gauge gauge
 	health
 }
 
-// newLane is given the client of the server, if that is known.
-func (b *Batcher) newLane(server *redis.Client) *lane {
-	return &lane{batcher: b, connections: connections{server: server, usable: 1}}
+// track is a succession of batches.
+type track struct {
+	// pending is the batch that has not left, or nil.
+	pending *batch
+	senders int
+	// isFetching is set while a sender is on its way to take pending.
+	isFetching bool
+	// outstanding counts the requests that have not been answered.
+	outstanding int
+	// lastSize is the number of keys in the batch that left last, and a guess at the next. wasShared is set if it had several calls.
+	lastSize  int
+	wasShared bool
+	leftAt    time.Duration
 }
 
-// enqueue puts a call in the next batch, unless that would not be answered within the time left.
-func (l *lane) enqueue(ctx context.Context, target *Target, op string, now, left time.Duration, terms *Terms) (*batch, *request, error) {
+// newLane is given the client of the server, if that is known.
+func (b *Batcher) newLane(server redis.UniversalClient) *lane {
+	return &lane{batcher: b, connections: connectionsOf(server)}
+}
+
+// enqueue puts a call in the next batch, unless that would not be answered in time.
+func (l *lane) enqueue(ctx context.Context, c *call) (*batch, *request, error) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if l.down != nil && !terms.posted {
-		l.refusedAt = now
-		return nil, nil, l.down
+	if err := l.refuseIfDown(c); err != nil {
+		return nil, nil, err
 	}
-	k, r := l.pending.find(target, op)
-	if !l.hasRoom(k, r, now, left) {
-		if !l.isServing(now, now-min(left, l.batcher.timeout), true) {
+	t := l.trackFor(c)
+	k, r := t.pending.find(c)
+	if !l.hasRoom(t, k, r, c) {
+		if l.isSilent(c.now, 2*min(c.left, c.user.timeout)) {
 			return nil, nil, errSilent
 		}
-		if l.senders == 0 { // Nothing else would correct the gauge.
-			l.measure(target.Key)
+		if l.main.senders == 0 { // Nothing else would correct the gauge.
+			l.measure(c.target.Key)
 		}
 		return nil, nil, ErrBusy
 	}
-	if l.pending == nil {
-		l.pending = &batch{keys: make([]*keyBatch, 0, l.lastSize), values: ctx, done: make(chan struct{})}
-		if !l.callSender(target.Key) {
-			l.pending = nil
-			return nil, nil, ErrClosed
-		}
+	if t.pending == nil {
+		t.pending = &batch{track: t, keys: make([]*keyBatch, 0, t.lastSize), values: ctx, done: make(chan struct{})}
+		l.callSender(t, c.target.Key)
 	}
-	b := l.pending
-	if r == nil || terms.Leads {
+	b := t.pending
+	if r == nil || c.Leads {
 		b.requests++
+		t.outstanding++
 		l.gauge.outstanding++
-		l.gauge.promise(now, terms.announces())
+		l.gauge.promise(c.now, c.announces())
 	}
 	switch {
 	case k == nil:
-		r = b.addKey(l, target, op)
+		r = b.addKey(c.user, c.target, c.op)
 	case r == nil:
-		r = k.addRequest(op)
-	case terms.Leads:
+		r = k.addRequest(c.op)
+	case c.Leads:
 		b.placeholders++
 	}
 	b.calls++
-	l.gauge.calls++
 	r.join()
+	if p := c.post; p != nil {
+		p.request, b.posts = r, append(b.posts, p)
+		if len(b.posts) == 1 {
+			go l.awaitPosts(b)
+		}
+	}
 	return b, r, nil
 }
 
-// hasRoom is given what the pending batch has for the call already.
-func (l *lane) hasRoom(k *keyBatch, r *request, now, left time.Duration) bool {
+func (l *lane) refuseIfDown(c *call) error {
+	switch {
+	case c.post != nil && c.post.insists:
+	case l.down != nil:
+		l.refusedAt = c.now
+		return l.down
+	case c.user.timeout < l.batcher.timeout() && l.isDownFor(c.now, c.user.timeout):
+		return errSilent
+	}
+	return nil
+}
+
+// trackFor chooses the bypass for a user who has little part in a backlog that would delay it.
+func (l *lane) trackFor(c *call) *track {
+	g := &l.gauge
+	if g.outstanding > light && c.post == nil && l.bypass.outstanding < light && int(c.user.callers.Load()) <= min(light, g.outstanding/8) &&
+		g.backlog(c.now, l.overlap()) > g.roundTrip/2 {
+		return &l.bypass
+	}
+	return &l.main
+}
+
+// hasRoom is given what the track's pending batch has for the call already. What is given back follows an answer, and so needs no bound.
+func (l *lane) hasRoom(t *track, k *keyBatch, r *request, c *call) bool {
 	g, ahead := &l.gauge, 0
 	if k != nil && r == nil {
 		ahead = ownWeight * len(k.byOp)
 	}
 	switch {
+	case c.Stands:
+		return true
+	case t == &l.bypass || g.outstanding+ahead <= light:
+		return g.roundTrip <= c.left
 	case r == nil && g.outstanding >= maxOutstanding:
 		return false
-	case g.outstanding+ahead <= light:
-		return g.roundTrip <= left
 	}
 	// A call waits until the next batch may leave. Its later trips wait too, so count at least the gap of a lane with all its connections.
-	away := g.roundTrip + max(min(l.gap(), g.roundTrip/distantSenders), l.leftAt+l.gap()-now)
-	backlog := g.backlog(now, l.overlap()) + time.Duration(ahead)*g.cost(now)
+	away := g.roundTrip + max(min(l.gap(), g.roundTrip/distantSenders), t.leftAt+l.gap()-c.now)
+	backlog := g.backlog(c.now, l.overlap()) + time.Duration(ahead)*g.cost(c.now)
 	if r == nil {
 		// A call that adds work lets the backlog take half of the time that there is. The other half is for what the gauge gets wrong.
 		backlog *= 2
 	}
-	return away+backlog <= left
+	return away+backlog <= c.left
 }
 
-// gap returns the least time between two batches that are under way together.
+// gap returns the least time between two batches of the main track that are under way together.
 func (l *lane) gap() time.Duration {
 	if l.gauge.roundTrip < distantSenders*shortestGap {
 		return 0
 	}
-	return l.gauge.roundTrip / time.Duration(l.usable)
+	return l.gauge.roundTrip / time.Duration(l.open)
 }
 
 // overlap returns the part of a call's time on the wire in which the server can work on other batches. With one connection there is none.
@@ -130,41 +162,39 @@ func (l *lane) overlap() time.Duration {
 		return l.gauge.roundTrip
 	}
 	most := l.gauge.roundTrip + l.gauge.roundTrip/distantSenders
-	return most * time.Duration(l.usable-1) / (distantSenders - 1)
+	return most * time.Duration(l.open-1) / (distantSenders - 1)
 }
 
-func (l *lane) mostSenders() int {
+func (l *lane) mostSenders(t *track) int {
 	switch {
+	case t == &l.bypass:
+		return l.mostForBypass
 	case 0 < l.gauge.roundTrip && l.gauge.roundTrip <= near:
-		return nearSenders
+		return min(nearSenders, l.most)
 	case l.gap() > 0:
-		return l.usable
+		return l.open
 	}
-	return distantSenders
+	return l.most
 }
 
-// callSender sees to it that a sender will take the pending batch. It reports false if there is none, and the batcher is closed.
-func (l *lane) callSender(key string) bool {
-	if l.gap() > 0 && len(l.underWay) >= l.usable {
+// callSender sees to it that a sender will take a track's pending batch.
+func (l *lane) callSender(t *track, key string) {
+	if l.gap() > 0 && len(l.underWay) >= l.open {
 		l.connect(key)
 	}
-	if !l.fetching && l.senders < l.mostSenders() && l.batcher.start(l.sendAll) {
-		l.senders++
-		l.fetching = true
+	if !t.isFetching && t.senders < l.mostSenders(t) {
+		t.senders++
+		t.isFetching = true
+		go l.sendAll(t)
 	}
-	return l.senders > 0
 }
 
-// sendAll is a sender. It calls finished when it has no more to do, or is given up on.
-func (l *lane) sendAll(finished func()) {
+// sendAll is a sender. It ends when it has no more to do, or is given up on.
+func (l *lane) sendAll(t *track) {
 	growStack(0)
-	for b := l.next(true); b != nil; b = l.next(false) {
+	for b := l.next(t, true); b != nil; b = l.next(t, false) {
 		key := b.keys[0].Key
-		t := &b.trip
-		t.overdue = func(err error) {
-			l.giveUp(b, key, err)
-			finished()
-		}
+		b.trip.overdue = func() { l.giveUp(b, key) }
 		ctx := context.Background()
 		if b.calls == 1 {
 			ctx = context.WithoutCancel(b.values)
@@ -172,7 +202,7 @@ func (l *lane) sendAll(finished func()) {
 		o := outcome{inTime: true}
 		keys := b.pack()
 		if len(keys) > 0 {
-			o = t.travel(ctx, l.batcher.client, keys, l.isReady())
+			o = b.trip.travel(ctx, l.batcher.client, keys)
 		}
 		if !o.inTime {
 			l.noteLate(&o)
@@ -180,11 +210,10 @@ func (l *lane) sendAll(finished func()) {
 		}
 		l.complete(b, key, &o, len(keys) > 0)
 	}
-	finished()
 }
 
-// growStack gives a new goroutine the stack that the client needs, while there is little to copy. Growing it in steps, deep in
-// the client, took a tenth of the CPU of a lone call. The index keeps the compiler from dropping the frame.
+// growStack gives a new goroutine the stack that the client needs, while there is little to copy. To grow it in steps, deep in
+// the client, is much of the cost of a lone call. The index keeps the compiler from dropping the frame.
 //
 //go:noinline
 func growStack(index int) byte {
@@ -193,41 +222,38 @@ func growStack(index int) byte {
 }
 
 // next returns the batch for a sender, once that may leave, or nil if the sender is to end.
-func (l *lane) next(isNew bool) *batch {
+func (l *lane) next(t *track, isNew bool) *batch {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if !isNew && (l.fetching || l.senders > l.mostSenders()) {
-		l.senders--
+	if !isNew && (t.isFetching || t.senders > l.mostSenders(t)) {
+		t.senders--
 		return nil
 	}
-	l.fetching = true
-	pause := l.leftAt + l.gap() - l.batcher.Now()
-	if l.senders > 1 && pause > 0 && l.pending != nil {
+	t.isFetching = true
+	pause := t.leftAt + l.gap() - l.batcher.now()
+	if t.senders > 1 && pause > 0 && t.pending != nil {
 		l.mu.Unlock()
 		time.Sleep(pause)
 		l.mu.Lock()
-	} else if l.shared || l.senders > 1 {
+	} else if t.wasShared || t.senders > 1 {
 		// The callers that a batch has just woken may be about to ask again. Without this, the first would be sent alone.
 		l.mu.Unlock()
 		runtime.Gosched()
 		l.mu.Lock()
 	}
-	b, now := l.pending, l.batcher.Now()
-	l.pending, l.fetching = nil, false
+	b, now := t.pending, l.batcher.now()
+	t.pending, t.isFetching = nil, false
 	if b == nil {
-		l.senders--
+		t.senders--
 		return nil
 	}
 	b.leftAt, b.load, b.backlog = now, l.gauge.outstanding, l.gauge.overdue(now, l.underWay)+b.requests
-	if l.gauge.roundTrip > near {
-		b.handedOut = l.handedOut()
-	}
 	b.trip.batcher, l.underWay = l.batcher, append(l.underWay, b)
 	if l.gauge.roundTrip > 0 && l.gap() == 0 {
 		// Each batch under way has a connection. The lane keeps them if this near server slows down so much that it counts as distant.
-		l.usable = max(l.usable, min(len(l.underWay), distantSenders))
+		l.open = max(l.open, min(len(l.underWay), l.most))
 	}
-	l.leftAt, l.lastSize, l.shared = now, len(b.keys), b.calls > 1
+	t.leftAt, t.lastSize, t.wasShared = now, len(b.keys), b.calls > 1
 	return b
 }
 
@@ -236,9 +262,8 @@ func (l *lane) complete(b *batch, key string, o *outcome, sent bool) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.end(b, o.silence)
-	if o.served {
-		l.gauge.observe(b, l.batcher.Now(), o.roundTrip)
-		l.noteConnecting(b, o.connecting)
+	if o.served && b.track == &l.main { // The other has passed the backlog, and so does not measure it.
+		l.gauge.observe(b, l.batcher.now(), o.roundTrip)
 	}
 	if sent {
 		l.noteOutcome(key, o)
@@ -250,25 +275,27 @@ func (l *lane) noteLate(o *outcome) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if o.served && l.gauge.servedAt != 0 {
-		l.gauge.servedAt = l.batcher.Now()
+		l.heardAt = l.batcher.now()
+		l.gauge.servedAt = l.heardAt
 	}
 }
 
 // giveUp ends a batch that is overdue, and its sender.
-func (l *lane) giveUp(b *batch, key string, err error) {
+func (l *lane) giveUp(b *batch, key string) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	l.senders--
-	if now := l.batcher.Now(); l.gauge.servedAt == 0 && now >= l.gauge.excusedUntil(b) || !l.isServing(now, now-l.batcher.timeout, false) {
-		l.end(b, err)
-		l.markDown(key, err)
-	} else { // Other batches are getting through, or this was too much to ask. So there is no outage yet.
-		l.gauge.noteBusy(b, now, l.batcher.timeout)
-		l.end(b, &lateError{err})
+	now, timeout, t := l.batcher.now(), l.batcher.timeout(), b.track
+	err := l.overdueError(now, timeout)
+	t.senders--
+	l.end(b, err)
+	if IsBusy(err) {
+		l.gauge.noteBusy(b, now, timeout)
 		l.measure(key) // A server takes turns between connections, so one that is merely slow answers that.
+	} else {
+		l.markDown(key, err)
 	}
-	if l.pending != nil && !l.callSender(key) {
-		l.failPending(ErrClosed)
+	if t.pending != nil {
+		l.callSender(t, key)
 	}
 }
 
@@ -276,13 +303,6 @@ func (l *lane) end(b *batch, err error) {
 	b.err = err
 	l.underWay = slices.DeleteFunc(l.underWay, func(other *batch) bool { return other == b })
 	l.gauge.outstanding -= b.requests
-	l.gauge.calls -= b.calls
+	b.track.outstanding -= b.requests
 	close(b.done)
-}
-
-func (l *lane) failPending(err error) {
-	if l.pending != nil {
-		l.end(l.pending, err)
-		l.pending = nil
-	}
 }

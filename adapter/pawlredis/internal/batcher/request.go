@@ -19,6 +19,9 @@ type request struct {
 	answers string
 	taken   int
 	err     error
+	// isOver is set once the request has its answers or its error, or is not to be sent.
+	// isOwed is set while its user's Close waits for that, as a caller has left without knowing. standsUnheard is set if that one's call stands.
+	isOver, isOwed, standsUnheard bool
 }
 
 func (r *request) join() {
@@ -30,8 +33,9 @@ func (r *request) join() {
 // depart returns the number of calls to send.
 func (r *request) depart() int {
 	r.mu.Lock()
-	defer r.mu.Unlock()
+	defer r.unlock()
 	r.sent = r.waiting + r.kept
+	r.isOver = r.sent == 0
 	return r.sent
 }
 
@@ -45,15 +49,15 @@ func (r *request) resolve(reply string) (rest string, ok bool) {
 		return "", false
 	}
 	r.mu.Lock()
-	r.answers = reply[:len(reply)-len(rest)]
+	r.answers, r.isOver = reply[:len(reply)-len(rest)], true
 	r.unlock()
 	return rest, true
 }
 
 func (r *request) fail(err error) {
 	r.mu.Lock()
-	defer r.mu.Unlock()
-	r.err = err
+	defer r.unlock()
+	r.err, r.isOver = err, true
 }
 
 // take is for a caller whose batch has been answered.
@@ -68,12 +72,18 @@ func (r *request) take() (Answer, error) {
 }
 
 // leave is for a caller who will take no answer. Unless its call stands, that is withdrawn or undone.
-func (r *request) leave(stands, standsIfSent bool) {
+// isEarly is set if the caller has not heard of a failure of the batch.
+func (r *request) leave(stands, standsIfSent, isEarly bool) {
 	r.mu.Lock()
 	defer r.unlock()
 	r.waiting--
 	if stands || standsIfSent && r.sent > 0 {
 		r.kept++
+	}
+	r.standsUnheard = r.standsUnheard || stands && isEarly
+	if isEarly && !r.isOwed && (stands || r.sent > 0 && !standsIfSent) {
+		r.isOwed = true
+		r.key.user.Hold()
 	}
 }
 
@@ -89,19 +99,22 @@ func (r *request) nextAnswer() Answer {
 
 // unlock gives back the answers that are left, if nobody can come for them any more.
 func (r *request) unlock() {
-	if r.waiting > 0 || r.answers == "" {
+	if r.waiting > 0 || !r.isOver || r.answers == "" && !r.isOwed {
 		r.mu.Unlock()
 		return
 	}
 	for ; r.kept > 0 && r.answers != ""; r.kept-- {
 		r.nextAnswer()
 	}
-	left, taken := r.answers, r.taken
-	r.answers = ""
+	k, left, taken, err, isOwed, stands := r.key, r.answers, r.taken, r.err, r.isOwed, r.standsUnheard
+	r.answers, r.isOwed = "", false
 	r.mu.Unlock()
-	for script := r.key.Script; left != ""; left, taken = left[script.answerSize:], 0 {
+	for script := k.Script; left != ""; left, taken = left[script.answerSize:], 0 {
 		if op := script.undo(r.op, Answer{Text: left[countSize:script.answerSize]}, countOf(left)-taken); op != "" {
-			r.key.lane.batcher.Post(r.key.Target, op)
+			k.user.GiveBack(k.Target, op, nil)
 		}
+	}
+	if isOwed {
+		k.user.endOwed(k.Key, err, stands)
 	}
 }

@@ -37,16 +37,15 @@ type routes struct {
 	known atomic.Bool
 	slots atomic.Pointer[[slotCount]*lane]
 
-	// tried is closed when the first attempt to learn the servers has ended or is overdue. crowd counts those who wait for that.
+	// tried is closed when the first attempt to learn the servers has ended or is overdue.
 	tried     chan struct{}
 	trying    sync.Once
-	crowd     atomic.Int64
 	learning  atomic.Bool
 	attemptAt atomic.Int64
 }
 
 func (r *routes) init(b *Batcher) {
-	r.batcher, r.rest, r.tried = b, b.newLane(b.keyspace.client), make(chan struct{})
+	r.batcher, r.rest, r.tried = b, b.newLane(b.client), make(chan struct{})
 	switch b.client.(type) {
 	case *redis.Client, ringClient:
 		r.known.Store(true)
@@ -60,20 +59,18 @@ func (r *routes) await(ctx context.Context) error {
 	}
 	r.trying.Do(func() {
 		tried := sync.OnceFunc(func() { close(r.tried) })
-		overdue := time.AfterFunc(r.batcher.timeout, tried)
+		overdue := time.AfterFunc(r.batcher.timeout(), tried)
 		go func() {
 			r.learn()
 			overdue.Stop()
 			tried()
 		}()
 	})
-	r.crowd.Add(1)
-	defer r.crowd.Add(-1)
 	select {
 	case <-r.tried:
 		return nil
 	case <-ctx.Done():
-		if r.crowd.Load() >= light { // As in lane.isServing.
+		if errors.Is(ctx.Err(), context.DeadlineExceeded) { // This is part of the first handshake, which is no outage.
 			return &lateError{ctx.Err()}
 		}
 		return ctx.Err()
@@ -102,7 +99,7 @@ func (r *routes) laneOf(key string) (l *lane, own redis.UniversalClient) {
 	return r.laneAt(server.Options().Addr, server), server
 }
 
-func (r *routes) laneAt(address string, server *redis.Client) *lane {
+func (r *routes) laneAt(address string, server redis.UniversalClient) *lane {
 	l, ok := r.lanes.Load(address)
 	if !ok {
 		l, _ = r.lanes.LoadOrStore(address, r.batcher.newLane(server))
@@ -123,14 +120,14 @@ func (r *routes) refresh() {
 }
 
 func (r *routes) refreshIfUnknown() {
-	if !r.known.Load() && r.batcher.Now()-time.Duration(r.attemptAt.Load()) > unknownGap {
+	if !r.known.Load() && r.batcher.now()-time.Duration(r.attemptAt.Load()) > unknownGap {
 		r.refresh()
 	}
 }
 
 // learn may block for as long as the client's own timeouts allow.
 func (r *routes) learn() {
-	r.attemptAt.Store(int64(r.batcher.Now()))
+	r.attemptAt.Store(int64(r.batcher.now()))
 	ctx := context.Background()
 	if cluster, ok := r.batcher.client.(clusterClient); ok {
 		if _, err := cluster.MasterForKey(ctx, ""); err == nil || errors.Is(err, redis.ErrClusterTopologyUnhealthy) {

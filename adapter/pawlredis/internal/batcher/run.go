@@ -46,7 +46,7 @@ func (t *trip) arrange(keys []*keyBatch, together bool) (runs []*run) {
 			r = open[kind{k.Script, k.Header}]
 		}
 		if r == nil || !together || k.repeats || len(r.keys) == maxKeys {
-			r = &run{keys: keys[i : i+1 : i+1], trip: t}
+			r = &run{keys: keys[i : i+1 : i+1], trip: t, inFull: t.isProbe}
 			runs = append(runs, r)
 		} else {
 			r.keys = append(slices.Grow(r.keys, min(len(keys)-i, maxKeys-len(r.keys))), k)
@@ -108,22 +108,24 @@ func exchange(ctx context.Context, client redis.UniversalClient, runs []*run) {
 	}
 }
 
-// lacksScript reports whether the run is to be sent again in full.
-func (r *run) lacksScript() bool {
-	err := r.cmd.Err()
-	return err != nil && !r.inFull && redis.HasErrorPrefix(err, "NOSCRIPT")
+// lackingScripts returns the runs that are to be sent again, and marks them to go in full.
+func lackingScripts(runs []*run) (again []*run) {
+	for _, r := range runs {
+		if err := r.cmd.Err(); err != nil && !r.inFull && redis.HasErrorPrefix(err, "NOSCRIPT") {
+			r.inFull, again = true, append(again, r)
+		}
+	}
+	return again
 }
 
 // notNow are the replies of a server that has run nothing, and may be ready in a moment.
 var notNow = []string{"LOADING", "CLUSTERDOWN", "MASTERDOWN", "TRYAGAIN", "BUSY ", "READONLY"}
 
-// mayRetry reports whether the run has surely had no effect, and is worth another try.
-func (r *run) mayRetry() bool { return r.cmd.Err() != nil && isNotNow(r.cmd.Err()) }
-
+// isNotNow reports whether a call that has failed has surely had no effect, and is worth another try.
 func isNotNow(err error) bool {
-	return slices.ContainsFunc(notNow, func(word string) bool {
+	return isReply(err) && slices.ContainsFunc(notNow, func(word string) bool {
 		// Redis 6 wraps what a script's command has met.
-		return redis.HasErrorPrefix(err, word) || isReply(err) && strings.Contains(err.Error(), " -"+word)
+		return redis.HasErrorPrefix(err, word) || strings.Contains(err.Error(), " -"+word)
 	})
 }
 

@@ -31,7 +31,7 @@ func NewScript(source string, answerSize int, undo Undo) *Script {
 // Target is all of a call but its op.
 type Target struct {
 	Script *Script
-	// Key may be several keys, with a space between them. They must be on one server: see [Batcher.Together].
+	// Key may be several keys, with a space between them. They must be on one server: see [User.Together].
 	Key, Header string
 }
 

@@ -3,19 +3,10 @@ package batcher
 import (
 	"cmp"
 	"context"
-	"fmt"
-	"os"
-	"slices"
 	"sync"
 	"time"
 
 	"github.com/redis/go-redis/v9"
-)
-
-const (
-	firstRetry = 2 * time.Millisecond
-	// longestRetries bounds the pauses of one trip, whose other calls wait meanwhile.
-	longestRetries = 250 * time.Millisecond
 )
 
 // trip takes some calls to a server and back. Its steps are to get a connection and to get the reply, and both again for
@@ -23,7 +14,9 @@ const (
 type trip struct {
 	batcher *Batcher
 	// overdue is called, on another goroutine, if a step takes too long.
-	overdue func(error)
+	overdue func()
+	// isProbe is set if the scripts are sent in full at once, each on its own.
+	isProbe bool
 
 	mu       sync.Mutex
 	watchdog *time.Timer
@@ -40,55 +33,45 @@ type outcome struct {
 	// served is set if a script ran, and roundTrip is then the time from sending the last exchange to its reply.
 	served    bool
 	roundTrip time.Duration
-	// connecting is how long it took to get the first connection.
-	connecting time.Duration
 	// inTime is false if overdue has been called.
 	inTime bool
 }
 
-// travel sends the calls and delivers their answers. If retries is set, it tries again for a moment when the server is not ready.
-func (t *trip) travel(ctx context.Context, client redis.UniversalClient, keys []*keyBatch, retries bool) (o outcome) {
+// travel sends the calls and delivers their answers. It sends a script in full if the server lacks it.
+func (t *trip) travel(ctx context.Context, client redis.UniversalClient, keys []*keyBatch) (o outcome) {
 	b := t.batcher
 	t.mu.Lock()
-	begunAt := b.Now()
-	t.stepAt, t.watchdog = begunAt, time.AfterFunc(b.timeout, t.watch)
+	t.stepAt, t.watchdog = b.now(), time.AfterFunc(b.timeout(), t.watch)
 	t.mu.Unlock()
 
-	runs := t.arrange(keys, len(keys) > 1 && b.keyspace.isWhole(keys[0].Key))
-	for again, pause := runs, firstRetry; len(again) > 0; {
+	runs := t.arrange(keys, len(keys) > 1 && !t.isProbe && b.keyspace.isWhole(keys[0].Key))
+	for again, over := runs, false; len(again) > 0 && !over; {
 		exchange(ctx, client, again)
-		var over bool
 		o.roundTrip, over = t.nextStep()
-		retry := retries && pause <= min(longestRetries, b.timeout/4)/2 && slices.ContainsFunc(again, (*run).mayRetry)
-		if over || !retry && !slices.ContainsFunc(again, (*run).lacksScript) {
-			break
-		}
-		again = slices.DeleteFunc(slices.Clone(again), func(r *run) bool { return !r.lacksScript() && (!retry || !r.mayRetry()) })
-		for _, r := range again {
-			r.inFull = r.inFull || r.lacksScript()
-		}
-		if retry {
-			b.routes.refresh()
-			time.Sleep(pause)
-			pause *= 2
-		}
+		again = lackingScripts(again)
 	}
 
 	t.mu.Lock()
-	o.inTime, o.connecting, t.over = !t.over, t.sentAt-begunAt, true
+	o.inTime, t.over = !t.over, true
 	t.watchdog.Stop()
 	t.mu.Unlock()
 
-	replied := false
+	replied, isUnready := false, false
 	for _, r := range runs {
 		err := r.deliver()
 		o.served, replied = o.served || err == nil, replied || err == nil || isReply(err)
-		if err != nil {
+		switch {
+		case err == nil:
+		case !isReply(err):
 			o.silence = err
-		}
-		if err != nil && len(r.keys) > 1 && !r.mayRetry() && isReply(err) {
+		case isNotNow(err):
+			isUnready = true
+		case len(r.keys) > 1:
 			b.keyspace.doubt()
 		}
+	}
+	if isUnready {
+		b.routes.refresh()
 	}
 	if replied {
 		o.silence = nil
@@ -101,7 +84,7 @@ func (t *trip) noteSending() bool {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if !t.sending {
-		t.sending, t.stepAt = true, t.batcher.Now()
+		t.sending, t.stepAt = true, t.batcher.now()
 		t.sentAt = cmp.Or(t.sentAt, t.stepAt)
 	}
 	return !t.over
@@ -113,19 +96,25 @@ func (t *trip) firstSent() time.Duration {
 	return t.sentAt
 }
 
+func (t *trip) stepBegan() time.Duration {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return t.stepAt
+}
+
 // nextStep returns how long the step took that has just ended.
 func (t *trip) nextStep() (took time.Duration, over bool) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	now := t.batcher.Now()
+	now := t.batcher.now()
 	took, t.stepAt, t.sending = now-t.stepAt, now, false
 	return took, t.over
 }
 
 func (t *trip) watch() {
-	timeout := t.batcher.timeout
+	timeout := t.batcher.timeout()
 	t.mu.Lock()
-	left := timeout - (t.batcher.Now() - t.stepAt)
+	left := timeout - (t.batcher.now() - t.stepAt)
 	isOverdue := !t.over && left <= 0
 	if !t.over && left > 0 {
 		t.watchdog.Reset(left)
@@ -133,6 +122,6 @@ func (t *trip) watch() {
 	t.over = t.over || isOverdue
 	t.mu.Unlock()
 	if isOverdue {
-		t.overdue(fmt.Errorf("no reply within %v: %w", timeout, os.ErrDeadlineExceeded))
+		t.overdue()
 	}
 }
