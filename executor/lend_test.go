@@ -375,3 +375,22 @@ func TestLoanSeesThatAPermitIsStaleAfterAQuietStall(t *testing.T) {
 		})
 	}
 }
+
+func TestLoanGetsItsPermitThoughAnotherKeyHasFoundNoWorker(t *testing.T) {
+	bubble(t, executor.Config{Workers: 1}, func(t *testing.T, r *rig) {
+		shared := limiter("100/s burst 1")
+		q := r.queue(executor.QueueConfig{Gate: check.Must(pawl.Join(
+			pawl.Part{Gate: shared},
+			pawl.Part{Gate: pawl.KeyedGate(check.Must(pawl.NewKeyed[string](pawl.GCRA(pawl.PerSecond(1000), 10))))},
+		))})
+		r.submit(q, 0, "a0", "a1")
+		r.sleep(ms)
+		check.Must(r.Submit(func(ctx context.Context) error {
+			time.Sleep(15 * ms)
+			check.Is(t, shared.Wait(ctx), nil)
+			return r.submit(q, 0, "b").Wait(ctx)
+		}, executor.Timeout(time.Second)))
+		r.drain()
+		r.wantStarts("a0@0 b@26 a1@36")
+	})
+}

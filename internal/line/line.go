@@ -40,6 +40,7 @@ type party struct {
 	headroom int64
 	places   collection.Heap[*place]
 	// parked is set while the queue has no worker to spare. The party keeps its turn, and the line goes on without it.
+	// It lasts until one of the queue's waiters is not Busy, or another comes: a worker on loan visits only the lane that it is for.
 	parked bool
 	// These are the party's shares of the line's sums.
 	ahead, backlog int64
@@ -161,7 +162,7 @@ func (h *Hub) stand(pl *place, l *Line) {
 			w.queue.parties.Put(l, p)
 		}
 	}
-	pl.party, p.turn = p, min(p.turn, w.seniority())
+	pl.party, p.turn, p.parked = p, min(p.turn, w.seniority()), false
 	h.reorder(pl)
 }
 

@@ -161,12 +161,6 @@ func (h *Hub) refresh(w *Waiter) {
 	if w.turn == 0 {
 		w.turn = h.next()
 	}
-	for i := range w.places {
-		if p := w.places[i].party; p != nil && p.parked {
-			p.parked = false
-			h.update(p)
-		}
-	}
 	if w.remote != nil {
 		w.remote.enter(h, w)
 	} else {
@@ -179,6 +173,12 @@ func (h *Hub) look(w *Waiter) bool {
 	h.leaveConvoy(w)
 	cost, priority, costBehind := w.want.Cost, w.want.Priority, w.want.CostBehind
 	w.want = w.lane.Next(h.now)
+	for i := range w.places {
+		if p := w.places[i].party; p != nil && (p.parked || w.want.State == Busy) {
+			p.parked = w.want.State == Busy
+			h.reorder(&w.places[i])
+		}
+	}
 	switch w.want.State {
 	case Idle:
 		w.turn, w.queuesTurn = 0, 0
@@ -190,12 +190,6 @@ func (h *Hub) look(w *Waiter) bool {
 		}
 	case Busy:
 		w.lag, w.busyAt = h.now-h.at, h.now
-		for i := range w.places {
-			if p := w.places[i].party; p != nil {
-				p.parked = true
-				h.reorder(&w.places[i])
-			}
-		}
 	default:
 		changed := w.want.Cost != cost || w.want.Priority != priority || w.want.CostBehind != costBehind
 		if turn := w.want.Turn; turn != 0 && turn != w.turn {
