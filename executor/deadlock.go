@@ -4,18 +4,25 @@ import "fmt"
 
 var (
 	errWaitsForItself = fmt.Errorf("%w: the task would wait for itself", ErrDeadlock)
-	errNeedsOwnPlace  = fmt.Errorf("%w: the awaited task cannot end before this one has, which it waits for or whose place under Concurrency, PerKey or Ordered it needs", ErrDeadlock)
+	errNeedsOwnPlace  = fmt.Errorf("%w: the awaited task cannot end before this one has, which it waits for or whose place under Concurrency, PerKey, Ordered or an ID it needs", ErrDeadlock)
 )
 
 // deadlockSearch finds out whether a lender's wait can never end. A deadlock is closed by a wait, so each new one is searched from.
 //
-// A running task is stuck if all that it waits for are. A pending one is stuck if stuck tasks have all the places of its key or its queue.
+// A running task is stuck if all that it waits for are. A pending one is stuck if its twin is, or stuck tasks have all the places of its key or its queue.
 // The search stops at the first task that is free, which is nearly always the first.
 type deadlockSearch struct {
 	e      *Executor
 	asking *task
 	// seen has the tasks, flows and queues that count as stuck unless another turns out to be free.
 	seen map[any]bool
+}
+
+// isAskerNeeded reports whether another wait could lead to the asking task. If none can, a chain of waits need not be followed.
+func (s *deadlockSearch) isAskerNeeded() bool {
+	t, q := s.asking, s.asking.spec.queue
+	return t.watched && s.e.watchers.Get(t).waits.Len() > 0 ||
+		q != nil && (q.ids.replacedBy(t) != nil || s.hasOnlyLenders(t.spec.flow) || q.hasOnlyLenders())
 }
 
 func (s *deadlockSearch) isStuck(t *task) bool {
@@ -29,13 +36,18 @@ func (s *deadlockSearch) isStuck(t *task) bool {
 	case q == nil || q.loans.lenders.Len() == 0:
 		return false
 	}
+	if twin := q.ids.running.Get(t.spec.id); twin != nil && s.e.loans.lenders.Get(twin) != nil {
+		return s.isStuck(twin)
+	}
 	if f := q.flows.find(t.spec.key); f != nil && s.hasOnlyLenders(f) {
 		return s.hasSeen(f) || s.areHoldersStuck(f)
 	}
-	if most := q.concurrency.most; most == 0 || q.loans.lenders.Len() < most {
-		return false
-	}
-	return s.hasSeen(q) || s.areLendersStuck(q)
+	return q.hasOnlyLenders() && (s.hasSeen(q) || s.areLendersStuck(q))
+}
+
+// hasOnlyLenders reports whether those have all the places under Concurrency.
+func (q *Queue) hasOnlyLenders() bool {
+	return q.concurrency.most > 0 && q.loans.lenders.Len() >= q.concurrency.most
 }
 
 func (s *deadlockSearch) hasSeen(node any) bool {

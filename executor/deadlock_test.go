@@ -59,3 +59,28 @@ func TestLoanRunsTheEarlierTasksOfAnOrderedKey(t *testing.T) {
 		r.wantStarts("a0@0 a1@10 a2@20 b@30")
 	})
 }
+
+func TestTaskCannotWaitForItsTwin(t *testing.T) {
+	bubble(t, executor.Config{}, func(t *testing.T, r *rig) {
+		q := r.queue(executor.QueueConfig{})
+		first := check.Must(q.Submit(func(ctx context.Context) error {
+			return check.Must(q.Submit(r.task("twin", 0), executor.ID("a"))).Wait(ctx)
+		}, executor.ID("a"), executor.Timeout(time.Second)))
+		check.Is(t, first.Wait(t.Context()), executor.ErrDeadlock)
+		r.drain()
+		r.wantStarts("twin@0")
+	})
+}
+
+func TestWaitThatNobodyDependsOnSearchesNoChain(t *testing.T) {
+	bubble(t, executor.Config{}, func(t *testing.T, r *rig) {
+		last := check.Must(r.Submit(r.task("first", ms)))
+		lengthen := func() {
+			last = check.Must(r.Submit(last.Wait))
+			r.sleep(0)
+		}
+		short := testing.AllocsPerRun(500, lengthen)
+		check.Equal(t, "a longer chain costs more", testing.AllocsPerRun(500, lengthen) > short+1, false)
+		check.Is(t, last.Wait(t.Context()), nil)
+	})
+}

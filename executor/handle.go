@@ -63,7 +63,7 @@ var errZeroHandle = fmt.Errorf("%w Handle: it is the zero Handle, which names no
 // A periodic task ends only by Cancel, Shutdown or Stop, or with its schedule. If ctx ends first, Wait returns ctx's error and the task is not affected.
 //
 // A task that waits with its own context, or one made from that, lends its worker to the awaited task. So tasks can wait for subtasks
-// though all workers are busy. The waiting task keeps its place under Concurrency, PerKey and Ordered.
+// though all workers are busy. The waiting task keeps its place under Concurrency, PerKey, Ordered and its [ID].
 // If the awaited task could never have one for that, or waits for this one in turn, the error wraps [ErrDeadlock] and comes at once.
 func (h Handle) Wait(ctx context.Context) error {
 	e := h.e
@@ -85,7 +85,7 @@ func (h Handle) Wait(ctx context.Context) error {
 	watch := e.watchers.Get(t)
 	if own := run.task(); own != nil {
 		wait := run.worker().lend(watch)
-		if search := (deadlockSearch{e: e, asking: own}); search.isStuck(t) {
+		if search := (deadlockSearch{e: e, asking: own}); search.isAskerNeeded() && search.isStuck(t) {
 			wait.withdraw()
 			e.unlock()
 			return errNeedsOwnPlace
