@@ -83,3 +83,20 @@ func TestQueueWaitIsForItsOwnTasksAndTheirReports(t *testing.T) {
 		check.Equal(t, "elapsed", r.elapsed(), 25*ms)
 	})
 }
+
+func TestTaskThatTakesTheRoomOfAnotherLetsNoProducerIn(t *testing.T) {
+	for _, id := range []string{"same", "other"} {
+		bubble(t, executor.Config{}, func(t *testing.T, r *rig) {
+			q := r.queue(executor.QueueConfig{KeyCapacity: 1, Overflow: executor.DropOldest})
+			q.Pause("")
+			check.Must(q.Submit(r.task("old", 0), executor.ID("same")))
+			go func() { check.Must(q.SubmitWait(t.Context(), r.task("producer", 0))) }()
+			r.sleep(0)
+			check.Must(q.Submit(nothing, executor.ID(id)))
+			check.Equal(t, "pending", q.Stats().Pending, 1)
+			q.Resume("")
+			r.drain()
+			r.wantStarts("producer@0")
+		})
+	}
+}

@@ -101,10 +101,14 @@ func (q *Queue) accept(t *task) error {
 	default:
 		lacksRoom = false
 	}
+	if lacksRoom && (oldest == nil || q.config.Overflow != DropOldest) {
+		return e.reject(t, ErrFull)
+	}
+	if f := t.spec.flow; f != nil && f.producers.Len() > 0 {
+		f.pending++ // The room of a task that this one drops or replaces must not go to a producer too.
+		defer f.releaseRoom()
+	}
 	if lacksRoom {
-		if oldest == nil || q.config.Overflow != DropOldest {
-			return e.reject(t, ErrFull)
-		}
 		q.drop(oldest, ErrFull) // The task takes its room, even if retries have overdrawn the executor's.
 	}
 	q.admit(t)
@@ -200,14 +204,17 @@ func (q *Queue) awaitRoom(ctx context.Context, t *task) error {
 
 // dismiss takes a producer out of its list, and frees any room that its key has kept for it.
 func (q *Queue) dismiss(p *producer) {
-	keptRoom := p.in == &q.producers
+	keptRoom := p.flow != nil && p.in == &q.producers
 	p.moveTo(nil)
-	if f := p.flow; f != nil {
-		if keptRoom {
-			f.pending--
-		}
-		f.refresh()
+	if keptRoom {
+		p.flow.releaseRoom()
 	}
+}
+
+// releaseRoom frees the room that the key has kept for a task, which has now joined it or never will.
+func (f *flow) releaseRoom() {
+	f.pending--
+	f.refresh()
 }
 
 // passProducers keeps the key's free room for its first producers, who go on to wait for room in the queue.
