@@ -48,6 +48,7 @@ func (q *Queue) fallDue(t *task) {
 	q.closeInbox() // Those tasks came first.
 	q.timedList(t).remove(t)
 	if t.isDelayed() {
+		q.e.numberArrival(t)
 		q.join(t)
 		return
 	}

@@ -22,12 +22,15 @@ type Unfinished struct {
 	// Running is set if the task had not returned when Stop's context ended. Its work may have been done, in whole or in part.
 	Running bool
 
+	// joinsAt is 0 unless the task has yet to join its key.
+	joinsAt time.Duration
 	arrival uint64
 }
 
 // Stop is Shutdown for a deploy. It refuses new tasks, starts no more, and waits for those that are running. It returns every one-shot task
 // that has not run or has attempts left, so that they can be saved. They count as dropped and their Handles give [ErrClosed], but OnError does not hear of them.
 // They are in the order in which they were accepted, except that a task without options, which has nothing to save, may come early.
+// One of [Queue.At] counts as accepted at its time, so a key's order holds even if the restart comes after that.
 //
 // If ctx ends first, it cancels the contexts of the running tasks, and returns those too, with ctx's error.
 // No task is handed back twice, or after a Cancel.
@@ -48,7 +51,9 @@ func (e *Executor) Stop(ctx context.Context) ([]Unfinished, error) {
 		left, e.handedBack = e.handedBack, nil
 		e.stopping--
 	})
-	slices.SortStableFunc(left, func(a, b Unfinished) int { return cmp.Compare(a.arrival, b.arrival) })
+	slices.SortStableFunc(left, func(a, b Unfinished) int {
+		return cmp.Or(cmp.Compare(a.joinsAt, b.joinsAt), cmp.Compare(a.arrival, b.arrival))
+	})
 	return left, err
 }
 
@@ -63,6 +68,9 @@ func (e *Executor) handBack(t *task, isRunning bool) {
 	}
 	if t.place == inWheel {
 		u.Due = e.wallTime(t.at)
+	}
+	if s.queue != nil && t.isDelayed() {
+		u.joinsAt = t.at
 	}
 	e.handedBack = append(e.handedBack, u)
 }

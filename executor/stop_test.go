@@ -178,3 +178,21 @@ func TestEveryWebhookIsDeliveredOnceAndInOrderThroughARestart(t *testing.T) {
 		}
 	})
 }
+
+func TestStopHandsBackDelayedTasksInTheOrderInWhichTheyWouldRun(t *testing.T) {
+	bubble(t, executor.Config{}, func(t *testing.T, r *rig) {
+		q := r.queue(executor.QueueConfig{Ordered: true})
+		q.Pause("a")
+		for _, due := range []time.Duration{5, 4, 2, 1} {
+			check.Must(q.At(r.start.Add(due*ms), nothing, executor.Key("a"), executor.Tag(int(due))))
+		}
+		r.sleep(3 * ms)
+		check.Must(q.Submit(nothing, executor.Key("a"), executor.Tag(3)))
+		var order []int
+		for _, task := range check.Must(r.Stop(t.Context())) {
+			order = append(order, task.Tag.(int))
+			r.handedBack++
+		}
+		check.Same(t, "order", order, 1, 2, 3, 4, 5)
+	})
+}

@@ -81,7 +81,7 @@ func (t *task) hasOwnSpec() bool {
 	return s != &plain && (s.flow == nil || s != &s.flow.spec)
 }
 
-// arrival orders the tasks by when they were accepted. It is 0 for one without options.
+// arrival orders the tasks by when they were accepted, or joined their key after a delay. It is 0 for one without options.
 func (t *task) arrival() uint64 {
 	if t.spec.key != "" && !t.hasOwnSpec() {
 		return uint64(t.at)

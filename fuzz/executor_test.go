@@ -315,7 +315,10 @@ func (x *mix) stop(ctx context.Context) (running map[*job]bool) {
 			x.untagged.Add(1)
 		}
 		if tagged {
-			check.Equal(x.t, "it is handed back in order", j.order >= latest[u.Queue] && u.Queue == j.queue && u.ID == j.id, true)
+			check.Equal(x.t, "it has its queue and ID", u.Queue == j.queue && u.ID == j.id, true)
+		}
+		if tagged && !j.isDelayed {
+			check.Equal(x.t, "it is handed back in order", j.order >= latest[u.Queue], true)
 			latest[u.Queue] = j.order
 		}
 	}
