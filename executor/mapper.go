@@ -78,6 +78,9 @@ func (m *mapper[In, Out]) start(ctx context.Context, waiting int) error {
 	// The calls must not settle a task in which the Map itself runs.
 	m.calls.ctx, m.calls.end = context.WithCancel(context.WithValue(ctx, anyRunKey{}, unpaced{}))
 	capacity := waiting * cores
+	if c.Key != nil { // The items of a few keys that must wait would otherwise keep out the rest.
+		capacity = waiting * c.Workers
+	}
 	switch {
 	case c.Retry != (Backoff{}): // Items that wait for a retry take up room, and a few must not keep out the rest.
 		capacity = max(capacity, c.Workers)

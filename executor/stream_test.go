@@ -250,3 +250,15 @@ func TestStreamHandsBackTheItemWhoseKeyOrCostPanics(t *testing.T) {
 		})
 	}
 }
+
+func TestKeyThatWaitsDoesNotFillAStreamWithDefaultWorkers(t *testing.T) {
+	eachKeyedGate(t, "100/s burst 1", executor.Config{}, func(t *testing.T, r *rig, gate pawl.Gate) {
+		var lastStart time.Duration
+		for at := range executor.MapStream(t.Context(), slices.Values(append(slices.Repeat([]string{"a"}, 2000), "b")), func(context.Context, string) (time.Duration, error) {
+			return r.elapsed().Truncate(ms), nil
+		}, executor.StreamConfig[string]{Gate: gate, Key: func(item string) string { return item }}) {
+			lastStart = at
+		}
+		check.Equal(t, "the start of b", lastStart, 0)
+	})
+}
