@@ -60,8 +60,14 @@ func (c *concurrency) set(n int) {
 }
 
 // hasSlotForLoan reports whether one is free besides those set apart. Workers is no bound here, as a loan exceeds it.
-func (c *concurrency) hasSlotForLoan(setApart int) bool {
-	return c.limit == 0 || c.taken+setApart < c.limit
+func (q *Queue) hasSlotForLoan(setApart int) bool {
+	return q.concurrency.limit == 0 || q.concurrency.taken+setApart < q.limitWithLoans()
+}
+
+// limitWithLoans leaves lenders out of an adaptive limit. If they filled it, no task would end, and it would never rise.
+func (q *Queue) limitWithLoans() int {
+	c := &q.concurrency
+	return c.limit + min(q.loans.lenders.Len(), cmp.Or(c.most, math.MaxInt32)-c.limit)
 }
 
 func (q *Queue) freeSlots() int { return q.slots() - q.concurrency.taken }

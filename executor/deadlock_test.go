@@ -5,6 +5,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/pawl/pawl"
 	"github.com/pawl/pawl/executor"
 	"github.com/pawl/pawl/internal/testkit/check"
 )
@@ -83,4 +84,20 @@ func TestWaitThatNobodyDependsOnSearchesNoChain(t *testing.T) {
 		check.Equal(t, "a longer chain costs more", testing.AllocsPerRun(500, lengthen) > short+1, false)
 		check.Is(t, last.Wait(t.Context()), nil)
 	})
+}
+
+func TestWaitingTasksCannotFillAnAdaptiveLimit(t *testing.T) {
+	for _, gate := range []func() pawl.Gate{func() pawl.Gate { return nil }, func() pawl.Gate { return perKey("1000/s burst 1") }} {
+		bubble(t, executor.Config{}, func(t *testing.T, r *rig) {
+			q := r.queue(executor.QueueConfig{Adaptive: true, Gate: gate()})
+			for range 100 {
+				check.Must(q.Submit(func(ctx context.Context) error {
+					time.Sleep(50 * ms)
+					return check.Must(q.Submit(nothing)).Wait(ctx)
+				}, executor.Timeout(time.Minute)))
+			}
+			r.drain()
+			check.Equal(t, "successes", q.Stats().Succeeded, 200)
+		})
+	}
 }

@@ -94,6 +94,7 @@ func (x *wait) include(in bool) {
 	if q := own.spec.queue; q != nil {
 		w.inQueue.Value = w
 		q.loans.lenders.Include(&w.inQueue, w.waits.Len() > 0)
+		q.refresh() // Its limitWithLoans may have changed.
 	}
 	watch.list(w.e)
 	if q := watch.task.spec.queue; q != nil {
@@ -175,7 +176,7 @@ func (f *flow) taskForLoan() *task {
 // taskForLoan is nextTask for when only a loan has a worker. It returns nil if there is none to be had.
 func (l *lane) taskForLoan() (t *task) {
 	q, e := l.queue, l.queue.e
-	for t == nil && e.freeWorkers()+e.loans.lenders.Len() > 0 && q.concurrency.hasSlotForLoan(0) {
+	for t == nil && e.freeWorkers()+e.loans.lenders.Len() > 0 && q.hasSlotForLoan(0) {
 		f := l.flow
 		if f == nil && q.loans.flows.Len() > 0 {
 			f = q.loans.flows.Front().Value
@@ -192,7 +193,7 @@ func (l *lane) taskForLoan() (t *task) {
 func (e *Executor) queueForLoan() *Queue {
 	for queues := &e.loans.queues; queues.Len() > 0; {
 		q := queues.Front().Value
-		if c := &q.concurrency; q.loans.flows.Len() > 0 && q.lane.needsWorker() && c.hasSlotForLoan(c.visits) {
+		if q.loans.flows.Len() > 0 && q.lane.needsWorker() && q.hasSlotForLoan(q.concurrency.visits) {
 			return q
 		}
 		queues.Remove(&q.loans.listed)

@@ -64,8 +64,8 @@ type permits struct {
 func (q *Queue) countUsablePermits() {
 	e, ps := q.e, &q.permits
 	usable := ps.Len()
-	if limit := q.concurrency.limit; limit > 0 {
-		usable = min(usable, max(limit-int(q.counts.running()), 0))
+	if q.concurrency.limit > 0 {
+		usable = min(usable, max(q.limitWithLoans()-int(q.counts.running()), 0))
 	}
 	e.usablePermits += usable - ps.usable
 	ps.usable = usable
