@@ -82,7 +82,7 @@ func TestWorkerIsLentToTheAwaitedTaskOnly(t *testing.T) {
 func TestWaitingTaskKeepsItsPlace(t *testing.T) {
 	for _, c := range []executor.QueueConfig{{Concurrency: 1}, {PerKey: 1}, {Ordered: true}} {
 		for _, workers := range []int{1, 5} {
-			bubble(t, executor.Config{Workers: workers}, func(t *testing.T, r *rig) {
+			bubble(t, executor.Config{Workers: workers}, func(_ *testing.T, r *rig) {
 				q := r.queue(c)
 				check.Must(q.Submit(func(ctx context.Context) error {
 					r.submit(q, 0, "a")

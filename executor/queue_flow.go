@@ -81,11 +81,11 @@ func (f *flow) refresh() {
 	}
 	was := f.state
 	f.state = f.findState()
-	switch {
-	case was == f.state:
-	case was == ready:
+	switch was { //nolint:exhaustive // The other states have no list.
+	case f.state:
+	case ready:
 		q.ready.remove(f)
-	case was == crowded:
+	case crowded:
 		q.e.crowded.Remove((*crowdedFlow)(f))
 	}
 	switch f.state { //nolint:exhaustive // The other states have no list.
