@@ -82,7 +82,7 @@ func TestWorkerIsLentToTheAwaitedTaskOnly(t *testing.T) {
 func TestWaitingTaskKeepsItsPlace(t *testing.T) {
 	for _, c := range []executor.QueueConfig{{Concurrency: 1}, {PerKey: 1}, {Ordered: true}} {
 		for _, workers := range []int{1, 5} {
-			bubble(t, executor.Config{Workers: workers}, func(t *testing.T, r *rig) {
+			bubble(t, executor.Config{Workers: workers}, func(_ *testing.T, r *rig) {
 				q := r.queue(c)
 				check.Must(q.Submit(func(ctx context.Context) error {
 					r.submit(q, 0, "a")
@@ -374,4 +374,23 @@ func TestLoanSeesThatAPermitIsStaleAfterAQuietStall(t *testing.T) {
 			check.Equal(t, "starts at the end of the stall", r.startsAt("11000"), 1)
 		})
 	}
+}
+
+func TestLoanGetsItsPermitThoughAnotherKeyHasFoundNoWorker(t *testing.T) {
+	bubble(t, executor.Config{Workers: 1}, func(t *testing.T, r *rig) {
+		shared := limiter("100/s burst 1")
+		q := r.queue(executor.QueueConfig{Gate: check.Must(pawl.Join(
+			pawl.Part{Gate: shared},
+			pawl.Part{Gate: pawl.KeyedGate(check.Must(pawl.NewKeyed[string](pawl.GCRA(pawl.PerSecond(1000), 10))))},
+		))})
+		r.submit(q, 0, "a0", "a1")
+		r.sleep(ms)
+		check.Must(r.Submit(func(ctx context.Context) error {
+			time.Sleep(15 * ms)
+			check.Is(t, shared.Wait(ctx), nil)
+			return r.submit(q, 0, "b").Wait(ctx)
+		}, executor.Timeout(time.Second)))
+		r.drain()
+		r.wantStarts("a0@0 b@26 a1@36")
+	})
 }
