@@ -2,6 +2,7 @@ package pawl
 
 import (
 	"context"
+	"sync/atomic"
 	"time"
 
 	"github.com/pawl/pawl/internal/gate"
@@ -16,7 +17,8 @@ const maxPausedKeys = 1 << 20
 type Pacer struct {
 	ops gate.Ops
 	// pauses has an unlimited policy.
-	pauses *Keyed[string]
+	pauses    *Keyed[string]
+	hasPaused atomic.Bool
 }
 
 // NewPacer returns a pacer without pauses. Its error wraps [ErrInvalid].
@@ -30,12 +32,18 @@ func NewPacer(g Gate) (*Pacer, error) {
 
 // Wait is [Wait] on the pacer's gate, and then only while the request's Key is not paused.
 func (p *Pacer) Wait(ctx context.Context, r Request) error {
+	if !p.hasPaused.Load() && p.ops.TakeAtOnce(ctx, limiter.Request(r)) {
+		return nil
+	}
 	return p.ops.WaitOutside(ctx, limiter.Request(r), &p.table().core)
 }
 
 // PauseUntil lets no call for the key go before t, not even one that is already waiting. It never shortens a pause.
 // Up to 1<<20 keys can be paused at once; a further pause is not recorded.
-func (p *Pacer) PauseUntil(key string, t time.Time) { p.table().PauseUntil(key, t) }
+func (p *Pacer) PauseUntil(key string, t time.Time) {
+	p.hasPaused.Store(true)
+	p.table().PauseUntil(key, t)
+}
 
 // Resume ends the key's pause now.
 func (p *Pacer) Resume(key string) { p.table().Resume(key) }

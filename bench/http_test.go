@@ -3,9 +3,11 @@
 package bench
 
 import (
+	"fmt"
 	"net"
 	"net/http"
 	"net/http/httptest"
+	"sync"
 	"testing"
 	"time"
 
@@ -13,6 +15,7 @@ import (
 	ulule "github.com/ulule/limiter/v3"
 	ululehttp "github.com/ulule/limiter/v3/drivers/middleware/stdlib"
 	ululememory "github.com/ulule/limiter/v3/drivers/store/memory"
+	"golang.org/x/time/rate"
 
 	"github.com/pawl/pawl"
 	"github.com/pawl/pawl/adapter/pawlhttp"
@@ -87,4 +90,50 @@ func BenchmarkMiddleware(b *testing.B) {
 		return ululehttp.NewMiddleware(ulule.New(ululememory.NewStore(), ulule.Rate{Period: time.Hour, Limit: perKey})).Handler
 	})
 	serve("none", 0, func() func(http.Handler) http.Handler { return func(h http.Handler) http.Handler { return h } })
+}
+
+type transportFunc func(*http.Request) (*http.Response, error)
+
+func (f transportFunc) RoundTrip(r *http.Request) (*http.Response, error) { return f(r) }
+
+// BenchmarkTransport sends requests to a thousand hosts that answer at once, with OpenAI's fields. The peer has a limiter for each host in a map.
+func BenchmarkTransport(b *testing.B) {
+	response := &http.Response{StatusCode: http.StatusOK, Header: http.Header{}}
+	for _, unit := range []string{"requests", "tokens"} {
+		for field, value := range map[string]string{"limit": "1000000", "remaining": "999000", "reset": "60ms"} {
+			response.Header.Set("x-ratelimit-"+field+"-"+unit, value)
+		}
+	}
+	base := transportFunc(func(*http.Request) (*http.Response, error) { return response, nil })
+	requests := keysOf(func(i int) *http.Request {
+		return httptest.NewRequest(http.MethodGet, fmt.Sprint("https://api", i, ".example.com/v1/items"), nil)
+	}, 1000)
+	send := func(name string, transport http.RoundTripper) {
+		i := 0
+		allow(b, name, 1, func() bool {
+			i++
+			_, err := transport.RoundTrip(requests[i%len(requests)]) //nolint:bodyclose // It has none.
+			return err == nil
+		})
+	}
+	ours := func(opts ...pawlhttp.TransportOption) http.RoundTripper {
+		return check.Must(pawlhttp.NewTransport(base, pawl.KeyedGate(check.Must(pawl.NewKeyed[string](keyPolicy))), opts...))
+	}
+	send("pawl", ours())
+	send("pawl-following", ours(pawlhttp.FollowHeaders()))
+	var mu sync.Mutex
+	hosts := map[string]*rate.Limiter{}
+	send("xtime", transportFunc(func(r *http.Request) (*http.Response, error) {
+		mu.Lock()
+		limiter := hosts[r.URL.Host]
+		if limiter == nil {
+			limiter = rate.NewLimiter(10, perKey)
+			hosts[r.URL.Host] = limiter
+		}
+		mu.Unlock()
+		if err := limiter.Wait(r.Context()); err != nil {
+			return nil, err
+		}
+		return base(r)
+	}))
 }

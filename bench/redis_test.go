@@ -4,6 +4,8 @@ package bench
 
 import (
 	"context"
+	"fmt"
+	"hash/crc32"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -16,6 +18,7 @@ import (
 	"github.com/pawl/pawl/adapter/pawlredis"
 	"github.com/pawl/pawl/internal/testkit/check"
 	"github.com/pawl/pawl/internal/testkit/redisserver"
+	"github.com/pawl/pawl/rules"
 )
 
 // At this rate and burst every request passes, and every key is still stored when it is next asked for.
@@ -97,4 +100,29 @@ func BenchmarkRedisLoneCall(b *testing.B) { redisLimiters(b, redisLoad{1, 1, 0},
 
 func BenchmarkRedisDistant(b *testing.B) {
 	redisLimiters(b, redisLoad{1024, 10_000, 2 * time.Millisecond}, false)
+}
+
+// BenchmarkRedisRules has a file of 20 limits, of which one for all paths and one for its own apply to a request.
+// The peer is told which those are, and asks for one after the other.
+func BenchmarkRedisRules(b *testing.B) {
+	const routes = 19
+	load, policy := redisLoad{64, 10_000, 0}, pawl.GCRA(pawl.PerHour(redisPerHour), redisBurst)
+	paths := keysOf(func(i int) string { return fmt.Sprint("/v1/service", i) }, routes)
+	pathOf := func(key string) string { return paths[crc32.ChecksumIEEE([]byte(key))%routes] }
+	onRedis(b, "pawl", load, func(b *testing.B, client *redis.Client) func(context.Context, string) bool {
+		config := rules.Config{Limits: []rules.Limit{{Name: "all", Key: []string{"client"}, Policy: policy}}}
+		for i, path := range paths {
+			config.Limits = append(config.Limits, rules.Limit{Name: fmt.Sprint("route", i), Key: []string{"client"}, When: []rules.Condition{{"path": {path}}}, Policy: policy})
+		}
+		set := check.Must(rules.New(config, rules.Options{NewGate: func(name string, p pawl.Policy) (pawl.Gate, error) { return pawlredis.New(client, name, p) }}))
+		return func(ctx context.Context, key string) bool {
+			return check.Must(set.Decide(ctx, rules.Attributes{"client": key, "path": pathOf(key)})).Allowed
+		}
+	})
+	onRedis(b, "redis_rate", load, func(_ *testing.B, client *redis.Client) func(context.Context, string) bool {
+		l, limit := redis_rate.NewLimiter(client), redis_rate.Limit{Rate: redisPerHour, Period: time.Hour, Burst: redisBurst}
+		return func(ctx context.Context, key string) bool {
+			return check.Must(l.Allow(ctx, key, limit)).Allowed == 1 && check.Must(l.Allow(ctx, pathOf(key)+key, limit)).Allowed == 1
+		}
+	})
 }

@@ -18,6 +18,7 @@ var runs = map[string]struct{ args, input, want string }{
 	"overload":  {args: "-for 1s", want: `without a limit: +\d+ served.*\nwith one: +\d+ served.*\nthe limit that it found: [1-9]`},
 	"pace":      {args: "-tasks 5000", want: `ran 5000 and dropped 0`},
 	"perclient": {args: "-limit 2/hour", input: "ann\nann\nbob\nann\n", want: `^"ann" passes, with 1 left\n"ann" passes, with 0 left\n"bob" passes, with 1 left\n"ann" must wait`},
+	"prompts":   {args: "-prompts 600", want: `600 answers, \d\d? refusals\n$`},
 	"reminders": {want: `^cancelled: true\nto ann: call now\nstopped, with 1 saved\nto bob: the oven is hot\n$`},
 	"tiers":     {want: `vip +500 of  500 passed\nregular +\d+ of 1500 passed`},
 	"webhooks":  {want: `after the restart(\n.* has \[1 2 3 4 5\]){4}\n$`},

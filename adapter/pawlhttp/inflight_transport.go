@@ -17,7 +17,7 @@ import (
 // NewInFlightTransport returns a transport that waits for a place of g, as [inflight.Limiter.Acquire] does, and then sends the request
 // through base, or [http.DefaultTransport] if that is nil. The key is as in [NewTransport]. Its one option is [Classify], whose cost it ignores.
 //
-// The place is free when the response's body has been read or closed. A 429, 503 or 504, or a timeout, is reported as an overload.
+// The place is free when the response's body has been read or closed. A 429, 503, 504 or 529, or a timeout, is reported as an overload.
 // For a rate and pauses as well, make it the base of [NewTransport].
 func NewInFlightTransport(base http.RoundTripper, g inflight.Gate, opts ...TransportOption) (http.RoundTripper, error) {
 	t, err := newTransport(base, opts)
@@ -26,7 +26,7 @@ func NewInFlightTransport(base http.RoundTripper, g inflight.Gate, opts ...Trans
 		return nil, err
 	case misuse.IsNil(g):
 		return nil, errNilGate
-	case t.maxPause != defaultMaxPause || t.pauseOn != nil || t.upstreams.followsHeaders || t.upstreams.findsRate:
+	case t.upstreams.maxPause != defaultMaxPause || t.pauseOn != nil || t.upstreams.learns:
 		return nil, fmt.Errorf("%w option: NewInFlightTransport takes only Classify", pawl.ErrInvalid)
 	}
 	return &inFlightTransport{t, g}, nil
@@ -56,8 +56,7 @@ func (t *inFlightTransport) RoundTrip(r *http.Request) (response *http.Response,
 	case err != nil:
 		body.fail(r.Context(), err)
 	case response == nil || response.StatusCode == http.StatusSwitchingProtocols:
-	case response.StatusCode == http.StatusTooManyRequests || response.StatusCode == http.StatusServiceUnavailable ||
-		response.StatusCode == http.StatusGatewayTimeout:
+	case asksToSlowDown(response.StatusCode) || response.StatusCode == http.StatusGatewayTimeout:
 		body.permit.Overloaded()
 	case response.Body == nil || response.Body == http.NoBody:
 		body.permit.Done()

@@ -27,6 +27,11 @@ func (ops *Ops) WaitOutside(ctx context.Context, r limiter.Request, pauses *limi
 	}
 }
 
+// TakeAtOnce takes a permit if a local gate without hooks has one now, and reports whether it did.
+func (ops *Ops) TakeAtOnce(ctx context.Context, r limiter.Request) bool {
+	return ops.Local != nil && ops.Hooks.Key == nil && ops.Hooks.Observe == nil && ctx.Err() == nil && ops.Local.Try(r.Key, r.Tokens()).Allowed
+}
+
 // Admit is pawl.Admit for a request that has a MaxWait.
 func (ops *Ops) Admit(ctx context.Context, r limiter.Request) (line.Decision, error) {
 	result := ops.await(&line.Call{Context: ctx, MaxWait: r.MaxWait, Describe: true}, &r)

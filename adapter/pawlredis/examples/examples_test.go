@@ -14,6 +14,7 @@ func TestEveryProgramRuns(t *testing.T) {
 		"fleet":    `(node \d: +[1-9]\d* of +\d+ passed\n){4}$`,
 		"gateway":  `acme/bob +5 of 30 served.*\n.*30 of 30 served; "acme" has 965 calls left`,
 		"modelapi": `used 250\n429 over the limit on credit\ncredit left: 1000\n$`,
+		"prompts":  `(?s)(worker \d: 200 answers.*){3}`,
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()

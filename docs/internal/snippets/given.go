@@ -37,7 +37,7 @@ import (
 var (
 	ctx                                              context.Context
 	account, addr, address, host, target, user, plan string
-	urls                                             []string
+	urls, prompts                                    []string
 	estimate, actual                                 int64
 	gate, users                                      pawl.Gate
 	limiter, requests, tokens                        *pawl.Limiter
@@ -46,6 +46,9 @@ var (
 	queue                                            *executor.Queue
 	task, crawl                                      executor.Task
 	fetch                                            func(context.Context, string) ([]byte, error)
+	ask                                              func(context.Context, *http.Client, string) (string, error)
+	complete                                         func(context.Context, string) (string, int64, error)
+	transport                                        http.RoundTripper
 	hostOf                                           func(url string) string
 	rateOf                                           func(key string) pawl.Policy
 	save                                             func(key string, tag any, attempts int, due time.Time)

@@ -84,5 +84,5 @@ func run(ctx context.Context, client redis.UniversalClient) error {
 	}
 	balance, err := credit.Balance(ctx, "acme")
 	fmt.Println("credit left:", balance.Credit)
-	return err
+	return errors.Join(err, credit.Close())
 }

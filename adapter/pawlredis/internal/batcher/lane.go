@@ -114,11 +114,10 @@ func (l *lane) refuseIfDown(c *call) error {
 	return nil
 }
 
-// trackFor chooses the bypass for a user who has little part in a backlog that would delay it.
+// trackFor chooses the bypass for a user who has little part in a backlog. It does not ask how long that is, as the gauge learns of a flood only from its first replies.
 func (l *lane) trackFor(c *call) *track {
 	g := &l.gauge
-	if g.outstanding > light && c.post == nil && l.bypass.outstanding < light && int(c.user.callers.Load()) <= min(light, g.outstanding/8) &&
-		g.backlog(c.now, l.overlap()) > g.roundTrip/2 {
+	if g.outstanding > light && c.post == nil && l.bypass.outstanding < light && int(c.user.callers.Load()) <= min(light, g.outstanding/8) {
 		return &l.bypass
 	}
 	return &l.main
