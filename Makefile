@@ -9,12 +9,12 @@ SOAKTIME ?= 2m
 # $(call each,COMMAND,MODULES) runs a command in each of the modules, by default in all.
 each = set -e; for module in $(or $(2),$(MODULES)); do (cd $$module && $(1)); done
 
-.PHONY: test race vet lint fuzz soak platforms api-check api-record install-check bench bench-cores bench-compare bench-report docs redis redis-long
+.PHONY: test race vet lint fuzz soak platforms api-check api-record install-check bench bench-cores bench-compare bench-report docs redis postgres redis-long jobs-long
 
-test: redis ## Run the tests of every module.
+test: redis postgres ## Run the tests of every module.
 	@$(call each,go test ./...)
 
-race: redis ## Run them with smaller loads under the race detector, which needs a C compiler.
+race: redis postgres ## Run them with smaller loads under the race detector, which needs a C compiler.
 	@$(call each,go test -race -short ./...,$(PUBLISHED))
 
 vet:
@@ -36,7 +36,10 @@ soak: ## Check the promises under mixed load for SOAKTIME.
 redis-long: redis ## Flood Redis at several distances. It needs an idle machine.
 	cd adapter/pawlredis && PAWL_TEST_LONG=1 go test -count 1 -timeout 30m -v -run 'TestLong' .
 
-platforms: redis ## On Linux on amd64 with qemu-user: test without assembly, on 386 and on arm64, and build for darwin and windows.
+jobs-long: redis postgres ## Work off large backlogs on asynq and River, and kill a worker. It takes 20 minutes.
+	@$(call each,PAWL_TEST_LONG=1 go test -count 1 -timeout 30m -v -run 'TestBacklog|TestKill' .,adapter/pawlasynq adapter/pawlriver)
+
+platforms: redis postgres ## On Linux on amd64 with qemu-user: test without assembly, on 386 and on arm64, and build for darwin and windows.
 	go test -tags purego ./...
 	@$(call each,GOARCH=386 go test ./...,$(PUBLISHED))
 	@$(call each,GOARCH=arm64 PAWL_TEST_EXEC=qemu-aarch64 go test -exec qemu-aarch64 ./...,$(PUBLISHED))
@@ -68,7 +71,10 @@ docs: ## Regenerate the picture of the policies, and the charts and tables that 
 	cd bench && go test ./cmd/report -run 'TestGoodputUnderOverload|TestDraw' -v -draw
 
 redis:
-	@scripts/need-redis
+	@scripts/need-server redis-server redis-server $(PAWL_REDIS_SERVER)
+
+postgres:
+	@scripts/need-server postgresql initdb /usr/lib/postgresql/*/bin/initdb
 
 # conda-forge's build saves minutes of compiling.
 $(LINT):

@@ -51,9 +51,9 @@ jobs:
       fail-fast: false
       matrix:
         include:
-          - {os: macos-latest, go: 1.26.x, install: brew install redis}
+          - {os: macos-latest, go: 1.26.x, install: brew install redis postgresql}
           - {os: windows-latest, go: 1.26.x} # The tests that need Redis are built for Unix only.
-          - {os: ubuntu-latest, go: stable, install: make redis}
+          - {os: ubuntu-latest, go: stable, install: make redis postgres}
     defaults:
       run:
         shell: bash

@@ -5,6 +5,7 @@ package snippets
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"log"
@@ -16,15 +17,20 @@ import (
 	"testing/synctest"
 	"time"
 
+	"github.com/hibiken/asynq"
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/redis/go-redis/v9"
+	"github.com/riverqueue/river"
+	"github.com/riverqueue/river/rivertype"
 	"google.golang.org/grpc"
 
 	"github.com/pawl/pawl"
+	"github.com/pawl/pawl/adapter/pawlasynq"
 	"github.com/pawl/pawl/adapter/pawlgrpc"
 	"github.com/pawl/pawl/adapter/pawlhttp"
 	"github.com/pawl/pawl/adapter/pawlprom"
 	"github.com/pawl/pawl/adapter/pawlredis"
+	"github.com/pawl/pawl/adapter/pawlriver"
 	"github.com/pawl/pawl/cron"
 	"github.com/pawl/pawl/executor"
 	"github.com/pawl/pawl/inflight"
@@ -58,6 +64,7 @@ var (
 	passwordMatches                                  func(account, password string) bool
 	cors                                             func(http.Handler) http.Handler
 	handler                                          http.Handler
+	riverConfig                                      *river.Config
 	credentials                                      grpc.DialOption
 	client                                           *redis.Client
 	set                                              *rules.Set
@@ -67,3 +74,5 @@ var (
 var _, _, _, _, _, _, _, _, _ = log.Print, strings.ToLower, time.Now, prometheus.Register, pawlgrpc.Cost, pawlhttp.Cost, pawlprom.Queue, pawlredis.New, timerwheel.NewScheduler
 
 var _, _, _, _, _, _, _ = math.Abs, errors.New, fmt.Errorf, synctest.Test, inflight.New, cron.Parse, slices.Values[[]string]
+
+var _, _, _, _, _ = json.Unmarshal, asynq.NewTask, rivertype.ErrNotFound, pawlasynq.NewServer, pawlriver.Paced

@@ -1,0 +1,104 @@
+//go:build unix
+
+package pawlasynq_test
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/hibiken/asynq"
+	"github.com/redis/go-redis/v9"
+
+	"github.com/pawl/pawl"
+	"github.com/pawl/pawl/adapter/pawlasynq"
+	"github.com/pawl/pawl/adapter/pawlredis"
+	"github.com/pawl/pawl/internal/testkit/check"
+	"github.com/pawl/pawl/internal/testkit/fleet"
+	"github.com/pawl/pawl/internal/testkit/program"
+	"github.com/pawl/pawl/internal/testkit/redisserver"
+)
+
+func connect(address string) *redis.Client { return redis.NewClient(&redis.Options{Addr: address}) }
+
+var engine = fleet.Engine{
+	Start: func(t *testing.T) (string, func([]string)) {
+		address := redisserver.Start(t).Addr
+		client := asynq.NewClientFromRedisClient(connect(address))
+		return address, func(jobs []string) {
+			for _, job := range jobs {
+				check.Must(client.Enqueue(asynq.NewTask(job, nil)))
+			}
+		}
+	},
+	NewGate: func(address string, p pawl.Policy) pawl.Gate {
+		return check.Must(pawlredis.New(connect(address), "jobs", p))
+	},
+	StartWorkers: func(address string, checks func(string) []pawl.Check, run, fail func(string)) {
+		config := asynq.Config{Concurrency: fleet.Workers, ErrorHandler: asynq.ErrorHandlerFunc(func(_ context.Context, task *asynq.Task, _ error) { fail(task.Type()) })}
+		server := check.Must(pawlasynq.NewServer(connect(address), config, func(_ context.Context, task *asynq.Task) ([]pawl.Check, error) {
+			return checks(task.Type()), nil
+		}))
+		check.Must(0, server.Start(asynq.HandlerFunc(func(ctx context.Context, task *asynq.Task) error {
+			if retried, _ := asynq.GetRetryCount(ctx); retried > 0 {
+				fail(task.Type())
+			}
+			run(task.Type())
+			return nil
+		})))
+	},
+}
+
+func TestMain(m *testing.M)    { engine.Main(m) }
+func TestBacklog(t *testing.T) { engine.TestBacklog(t) }
+func TestOutage(t *testing.T)  { engine.TestOutage(t) }
+func TestKill(t *testing.T)    { engine.TestKill(t) }
+
+func TestTaskWithoutRetriesIsPutBackAndStillRunsOnce(t *testing.T) {
+	t.Parallel()
+	const count = 30
+	client, gate := connect(redisserver.Start(t).Addr), check.Must(pawl.New(pawl.GCRA(pawl.PerSecond(10), 10)))
+	for i := range count {
+		check.Must(asynq.NewClientFromRedisClient(client).Enqueue(asynq.NewTask(fmt.Sprint(i%3), nil), asynq.MaxRetry(0), asynq.Timeout(time.Hour)))
+	}
+	var runs, copies, failures atomic.Int64
+	server := check.Must(pawlasynq.NewServer(client, asynq.Config{
+		Concurrency: 1, LogLevel: asynq.FatalLevel,
+		RetryDelayFunc: func(int, error, *asynq.Task) time.Duration { return 0 },
+		ErrorHandler:   asynq.ErrorHandlerFunc(func(context.Context, *asynq.Task, error) { failures.Add(1) }),
+	}, func(context.Context, *asynq.Task) ([]pawl.Check, error) { return []pawl.Check{{Gate: gate}}, nil }))
+	check.Must(0, server.Start(asynq.HandlerFunc(func(ctx context.Context, task *asynq.Task) error {
+		runs.Add(1)
+		if task.Headers()[pawlasynq.OriginalIDHeader] != "" {
+			copies.Add(1)
+		}
+		deadline, _ := ctx.Deadline()
+		check.Equal(t, "it has its timeout", time.Until(deadline) > 50*time.Minute, true)
+		if task.Type() == "2" {
+			panic("it fails badly")
+		}
+		return map[string]error{"1": errors.New("it fails")}[task.Type()]
+	})))
+	defer server.Shutdown()
+	check.Eventually(t, func() error {
+		if queue, err := asynq.NewInspectorFromRedisClient(client).GetQueueInfo("default"); err != nil || queue.Size != 2*count/3 || queue.Archived != queue.Size {
+			return errors.Join(err, fmt.Errorf("want only the failed ones, archived: %+v", queue))
+		}
+		return nil
+	})
+	check.Equal(t, "runs", runs.Load(), count)
+	check.Equal(t, "failures", failures.Load(), 2*count/3)
+	check.Equal(t, "some were copied", copies.Load() > 0, true)
+}
+
+func TestNewServerNeedsItsArguments(t *testing.T) {
+	check.Is(t, check.Error(pawlasynq.NewServer(nil, asynq.Config{}, nil)), pawl.ErrInvalid, "a client and checks")
+}
+
+func TestExampleRuns(t *testing.T) {
+	t.Parallel()
+	program.Run(t, "examples/tenants", []string{"-redis", redisserver.Start(t).Addr}, "", `(?s)small is done.*large is done`)
+}

@@ -1,0 +1,152 @@
+// Package jobs paces the jobs of an engine that keeps them itself, such as asynq or River. The adapters for those are built on it.
+//
+// A job that a limit refuses must not hold its worker for long, or one tenant would take them all. Nor can it simply go back for
+// its RetryAfter: a backlog would return all at once, and be refused again. So a job waits only for a moment, and only while
+// workers are free. Otherwise it goes back with a time of its own, behind the others of its keys, spread at the limit's rate.
+package jobs
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"sync"
+	"time"
+
+	"github.com/pawl/pawl"
+)
+
+const (
+	// backlogWait is a little over a second, as engines hand out the jobs of a whole second together.
+	// A job whose flow has no backlog may wait for longer, and so gets through a line that another's keeps full.
+	backlogWait, longestWait = 1200 * time.Millisecond, 1800 * time.Millisecond
+	// waitersPerFreeWorker bounds the jobs that wait for one limit, so that others find a worker. It is twice that for a flow without a backlog.
+	waitersPerFreeWorker = 4
+	// A gate's errors are logged once in logEvery.
+	logEvery = 10 * time.Second
+)
+
+// Pacer paces the jobs that one pool of workers runs. Make one with [NewPacer]. It needs no closing.
+type Pacer struct {
+	workers int
+
+	mu sync.Mutex
+	// busy counts the calls of Run.
+	busy     int
+	schedule schedule
+	loggedAt time.Time
+}
+
+// NewPacer is given the most jobs that the engine runs at once. Its error wraps [pawl.ErrInvalid].
+func NewPacer(workers int) (*Pacer, error) {
+	if workers < 1 {
+		return nil, fmt.Errorf("%w argument: a pacer has %d workers, want at least 1", pawl.ErrInvalid, workers)
+	}
+	return &Pacer{workers: workers}, nil
+}
+
+// PutBack is the error by which [Pacer.Run] says that a job has not run, and is to come again. That is no attempt, and no failure.
+type PutBack struct {
+	// After is how long the job is to stay away. It is at most an hour.
+	After time.Duration
+}
+
+func (p *PutBack) Error() string { return fmt.Sprint("put back by a rate limit for ", p.After) }
+
+// Run calls job if all checks admit it, as [pawl.DecideAll] would, at once or after a short wait. It then returns the job's error.
+//
+// Otherwise it returns a [*PutBack], and does so too if a gate fails or ctx ends. Only checks that can never pass are an error
+// of the job's, which wraps [pawl.ErrInvalid] or [pawl.ErrNever].
+func (p *Pacer) Run(ctx context.Context, checks []pawl.Check, job func(context.Context) error) error {
+	p.countBusy(1)
+	defer p.countBusy(-1)
+	if len(checks) == 0 {
+		return job(ctx)
+	}
+	ticket, err := pawl.DecideAll(ctx, checks...)
+	if errors.Is(err, pawl.ErrInvalid) {
+		return err
+	}
+	keys := flowKeyOf(checks)
+	if err == nil && !ticket.Allowed && !ticket.Never {
+		ticket, err = p.wait(ctx, keys, checks, &ticket)
+	}
+	switch {
+	case err != nil:
+		return p.putBackAfterError(ctx, err)
+	case ticket.Never:
+		return fmt.Errorf("check %d of the job: %w", ticket.Refuser, pawl.ErrNever)
+	}
+	p.mu.Lock()
+	if !ticket.Allowed {
+		defer p.mu.Unlock()
+		return &PutBack{p.schedule.putBack(keys, time.Now(), ticket.RetryAfter)}
+	}
+	p.schedule.noteAdmission(checks, time.Now())
+	p.mu.Unlock()
+	return job(context.WithValue(ctx, ticketKey{}, &ticket))
+}
+
+func (p *Pacer) countBusy(delta int) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.busy += delta
+}
+
+// wait has a refused job stand in line, if that is for a moment and leaves workers free. It returns the last answer.
+func (p *Pacer) wait(ctx context.Context, keys flowKey, checks []pawl.Check, refusal *pawl.Ticket) (pawl.Ticket, error) {
+	p.mu.Lock()
+	now := time.Now()
+	f := p.schedule.noteRefusal(keys, checks[max(refusal.Refuser, 0)], &refusal.Decision, now)
+	l, patience, room := f.limit, backlogWait, waitersPerFreeWorker*(p.workers-p.busy)
+	if !f.lastAt.After(now) {
+		patience, room = longestWait, 2*room
+	}
+	if deadline, ok := ctx.Deadline(); ok { // The job needs most of its time for itself.
+		patience = min(patience, deadline.Sub(now)/4)
+	}
+	mayWait := refusal.RetryAfter <= patience && l.waiting < room
+	if mayWait {
+		l.waiting++
+	}
+	p.mu.Unlock()
+	if !mayWait {
+		return *refusal, nil
+	}
+	defer func() {
+		p.mu.Lock()
+		defer p.mu.Unlock()
+		l.waiting--
+	}()
+	ticket, err := pawl.AdmitAll(ctx, patience, checks...)
+	ticket.RetryAfter = min(ticket.RetryAfter, patience) // The rest is for those who were in line, of whom the schedule knows.
+	return ticket, err
+}
+
+func (p *Pacer) putBackAfterError(ctx context.Context, err error) error {
+	if ctx.Err() != nil {
+		return &PutBack{}
+	}
+	p.mu.Lock()
+	now := time.Now()
+	after, logs := p.schedule.putBackInOutage(now), now.Sub(p.loggedAt) >= logEvery
+	if logs {
+		p.loggedAt = now
+	}
+	p.mu.Unlock()
+	if logs {
+		slog.WarnContext(ctx, "pawl: jobs are put back, as their limit gives no answer", "error", err)
+	}
+	return &PutBack{after}
+}
+
+type ticketKey struct{}
+
+// Settle corrects the cost of the running job's check of that index, as [pawl.Ticket.Settle] does. ctx is the job's.
+func Settle(ctx context.Context, check int, actual int64) error {
+	ticket, ok := ctx.Value(ticketKey{}).(*pawl.Ticket)
+	if !ok {
+		return fmt.Errorf("%w context: it is not that of a job with checks", pawl.ErrInvalid)
+	}
+	return ticket.Settle(ctx, check, actual)
+}

@@ -1,0 +1,187 @@
+package jobs_test
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/pawl/pawl"
+	"github.com/pawl/pawl/internal/testkit/check"
+	"github.com/pawl/pawl/jobs"
+	"github.com/pawl/pawl/quota"
+)
+
+// engine hands out jobs in order, and those that were put back at the start of the second in which they are due, as asynq does.
+type engine struct {
+	ready   chan job
+	pending sync.WaitGroup
+
+	mu       sync.Mutex
+	dequeues int
+	// lastStart has the time at which each tenant's latest job began.
+	lastStart map[string]time.Time
+}
+
+type job struct {
+	tenant string
+	id     int
+}
+
+func startEngine(t *testing.T, processes, workers int, checks func(job) []pawl.Check) *engine {
+	e := &engine{ready: make(chan job, 1<<16), lastStart: map[string]time.Time{}}
+	t.Cleanup(func() { close(e.ready) })
+	for range processes {
+		pacer := check.Must(jobs.NewPacer(workers))
+		for range workers {
+			go func() {
+				for j := range e.ready {
+					time.Sleep(5 * time.Millisecond)
+					e.run(t, pacer, j, checks(j))
+				}
+			}()
+		}
+	}
+	return e
+}
+
+func (e *engine) run(t *testing.T, pacer *jobs.Pacer, j job, checks []pawl.Check) {
+	err := pacer.Run(context.Background(), checks, func(context.Context) error { return nil })
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	e.dequeues++
+	if back, ok := errors.AsType[*jobs.PutBack](err); ok {
+		time.AfterFunc(max(time.Until(time.Now().Add(back.After).Truncate(time.Second)), 100*time.Millisecond), func() { e.ready <- j })
+		return
+	}
+	check.Is(t, err, nil)
+	e.lastStart[j.tenant] = time.Now()
+	e.pending.Done()
+}
+
+func (e *engine) enqueue(tenant string, count int) {
+	e.pending.Add(count)
+	for id := range count {
+		e.ready <- job{tenant, id}
+	}
+}
+
+func (e *engine) startOf(tenant string) time.Time {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	return e.lastStart[tenant]
+}
+
+func keyed(policy string) pawl.Gate {
+	return pawl.KeyedGate(check.Must(pawl.NewKeyed[string](check.Must(pawl.ParsePolicy(policy)))))
+}
+
+type gateFunc func(context.Context, pawl.Request) (pawl.Decision, error)
+
+func (f gateFunc) Decide(ctx context.Context, r pawl.Request) (pawl.Decision, error) {
+	return f(ctx, r)
+}
+
+func TestBacklogGetsItsRateAndSparesOthers(t *testing.T) {
+	byTenant := func(g pawl.Gate) func(job) []pawl.Check {
+		return func(j job) []pawl.Check { return []pawl.Check{{Gate: g, Key: j.tenant}} }
+	}
+	policy := func(text string) func() func(job) []pawl.Check {
+		return func() func(job) []pawl.Check { return byTenant(keyed(text)) }
+	}
+	for name, c := range map[string]struct {
+		checks    func() func(job) []pawl.Check
+		count     int
+		perSecond float64
+	}{
+		"a bucket":            {policy("20/s burst 20"), 10_000, 20},
+		"no burst":            {policy("20/s burst 1"), 10_000, 20},
+		"a window":            {policy("fixed-window 600/min"), 5000, 10},
+		"a slow limit":        {policy("6/min burst 1"), 200, 0.1},
+		"a gate of one's own": {func() func(job) []pawl.Check { return byTenant(gateFunc(keyed("20/s burst 20").Decide)) }, 10_000, 20},
+		"a quota": {func() func(job) []pawl.Check {
+			return byTenant(check.Must(quota.New(quota.Config{Tiers: []quota.Tier{{Name: "all", Allowance: pawl.GCRA(pawl.PerSecond(20), 20)}}})))
+		}, 10_000, 20},
+		"one limit for all": {func() func(job) []pawl.Check {
+			all, each := keyed("20/s burst 20"), keyed("100/s")
+			return func(j job) []pawl.Check { return []pawl.Check{{Gate: all}, {Gate: each, Key: j.tenant}} }
+		}, 10_000, 20},
+		"a key for each job too": {func() func(job) []pawl.Check {
+			tenants, each := keyed("20/s burst 20"), keyed("1/s")
+			return func(j job) []pawl.Check {
+				return []pawl.Check{{Gate: tenants, Key: j.tenant}, {Gate: each, Key: fmt.Sprint(j)}}
+			}
+		}, 10_000, 20},
+	} {
+		for _, processes := range []int{1, 3} {
+			t.Run(fmt.Sprint(name, "/", processes), func(t *testing.T) {
+				synctest.Test(t, func(t *testing.T) {
+					e, start := startEngine(t, processes, 30, c.checks()), time.Now()
+					e.enqueue("busy", c.count)
+					time.Sleep(30 * time.Second)
+					e.enqueue("other", 1)
+					time.Sleep(2 * time.Second)
+					check.Equal(t, "the other tenant's job has begun", !e.startOf("other").IsZero(), true)
+					e.pending.Wait()
+					used, dequeues := float64(c.count)/c.perSecond/e.startOf("busy").Sub(start).Seconds(), float64(e.dequeues)/float64(c.count)
+					t.Logf("%.1f%% used, %.2f dequeues a job", 100*used, dequeues)
+					// Which worker gets which job is up to the scheduler, so the figures vary by a few in a hundred.
+					most := cmp.Or(map[string]float64{"a window": 3.5, "a slow limit": 7}[name], 3.15)
+					if used < 0.9 || dequeues > most {
+						t.Errorf("want 90%% used, and %v dequeues at most", most)
+					}
+				})
+			})
+		}
+	}
+}
+
+func TestJobsOutlastAnOutage(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		inner, start := keyed("100/s"), time.Now()
+		failing := gateFunc(func(ctx context.Context, r pawl.Request) (pawl.Decision, error) {
+			if time.Since(start) < 2*time.Minute {
+				return pawl.Decision{}, errors.New("down")
+			}
+			return inner.Decide(ctx, r)
+		})
+		e := startEngine(t, 1, 10, func(j job) []pawl.Check { return []pawl.Check{{Gate: failing, Key: j.tenant}} })
+		e.enqueue("a", 2000)
+		time.Sleep(2*time.Minute - time.Second)
+		check.Equal(t, "none has run", e.startOf("a").IsZero(), true)
+		e.pending.Wait()
+		check.Equal(t, fmt.Sprint("dequeues: ", e.dequeues), e.dequeues < 20_000, true)
+		check.Equal(t, "all have run within a minute", time.Since(start) < 3*time.Minute, true)
+	})
+}
+
+func TestJobSettlesItsCost(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		pacer, g := check.Must(jobs.NewPacer(1)), keyed("100/h burst 100")
+		check.Is(t, pacer.Run(t.Context(), []pawl.Check{{Gate: g, Cost: 80}}, func(ctx context.Context) error { return jobs.Settle(ctx, 0, 30) }), nil)
+		check.Equal(t, "left", check.Must(pawl.Peek(t.Context(), g, "")).Remaining, 70)
+		check.Is(t, pacer.Run(t.Context(), nil, func(ctx context.Context) error { return jobs.Settle(ctx, 0, 30) }), pawl.ErrInvalid, "job with checks")
+	})
+}
+
+func TestChecksThatCannotPassAreAnError(t *testing.T) {
+	pacer, unreached := check.Must(jobs.NewPacer(4)), func(context.Context) error { return errors.New("it has run") }
+	check.Is(t, pacer.Run(t.Context(), []pawl.Check{{Gate: keyed("5/s burst 5"), Cost: 6}}, unreached), pawl.ErrNever, "check 0")
+	check.Is(t, pacer.Run(t.Context(), []pawl.Check{{}}, unreached), pawl.ErrInvalid, "nil")
+	check.Is(t, check.Error(jobs.NewPacer(0)), pawl.ErrInvalid, "0 workers")
+}
+
+func TestJobWhoseWorkerStopsIsPutBack(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		pacer, checks, job := check.Must(jobs.NewPacer(4)), []pawl.Check{{Gate: keyed("1/s burst 1")}}, func(context.Context) error { return nil }
+		ctx, stop := context.WithCancel(t.Context())
+		time.AfterFunc(time.Second/2, stop)
+		check.Is(t, pacer.Run(ctx, checks, job), nil)
+		_, isPutBack := errors.AsType[*jobs.PutBack](pacer.Run(ctx, checks, job))
+		check.Equal(t, "put back", isPutBack, true)
+	})
+}

@@ -1,0 +1,226 @@
+package jobs
+
+import (
+	"hash/maphash"
+	"math"
+	"math/rand/v2"
+	"time"
+
+	"github.com/pawl/pawl"
+	"github.com/pawl/pawl/internal/collection"
+	"github.com/pawl/pawl/internal/line"
+)
+
+// This file chooses when a job comes back.
+//
+// A flow is the jobs that have the same keys. Its jobs return one behind the other, and the flows at one limit share that evenly,
+// so a tenant's first job is not behind another's backlog. Each process spreads its jobs at the share of the rate that it has
+// been getting, as the others spread theirs too. It errs on the fast side: a job that is early costs one more
+// trip through the engine, but a permit for which no job has come is lost.
+
+const (
+	// surplus is how much faster than its share a process has jobs return.
+	surplus, leastShare = 1.35, 1.0 / 64
+	// A share begins at 1, with the weight of firstJobs, and follows the last shareMemory or so.
+	firstJobs, shareMemory = 32, 200
+	// longestGap is in permits: see noteAdmission.
+	longestGap = 8
+	// longestDelay lets a job hear of a limit that has been raised.
+	longestDelay = time.Hour
+	// A flow is remembered for flowLife after its last job is due. Beyond mostFlows, the one that ends first goes.
+	flowLife, mostFlows = 10 * time.Second, 1 << 18
+	// During an outage jobs return outageGap apart, after outageDelay at least and within outageSpread.
+	outageGap, outageDelay, outageSpread = 10 * time.Millisecond, time.Second, 30 * time.Second
+)
+
+// flowKey and limitKey are hashes, so that keys of any length take no room. Two that collide only share a schedule.
+type (
+	flowKey  uint64
+	limitKey uint64
+)
+
+var seed = maphash.MakeSeed()
+
+// flowKeyOf leaves out the gates, which may be made for each job.
+func flowKeyOf(checks []pawl.Check) (key flowKey) {
+	for _, c := range checks {
+		key = flowKey(maphash.Comparable(seed, [2]uint64{uint64(key), maphash.String(seed, c.Key)}))
+	}
+	return key
+}
+
+func limitKeyOf(c pawl.Check) limitKey {
+	return limitKey(maphash.Comparable(seed, [2]string{line.Identify(c.Gate), c.Key}))
+}
+
+type schedule struct {
+	flows  collection.Map[flowKey, *flow]
+	limits collection.Map[limitKey, *limit]
+	byEnd  collection.Heap[*flow]
+	// outageAt is when the last job that met a gate's error returns.
+	outageAt time.Time
+}
+
+type flow struct {
+	collection.Position
+	key flowKey
+	// limit has refused it last, and a job had that cost there.
+	limit *limit
+	cost  float64
+	// lastAt is when its last job returns, and endsAt when it is forgotten.
+	lastAt, endsAt time.Time
+}
+
+func (f *flow) Before(other *flow) bool { return f.endsAt.Before(other.endsAt) }
+
+// limit is one key of a gate.
+type limit struct {
+	key limitKey
+	// flows counts those that it has refused last, and waiting their jobs that stand in line.
+	flows, waiting int
+	// rate is in tokens a second, for all processes together.
+	rate float64
+	// This process has got so many jobs' worth of the offered, until admittedAt. Both fade.
+	got, offered float64
+	admittedAt   time.Time
+	// nextAt is when a job returns for the limit's next permit.
+	nextAt time.Time
+	// lastAt is when the last job would return if all were one flow.
+	lastAt time.Time
+}
+
+// noteRefusal returns the flow of a job that a check has refused.
+func (s *schedule) noteRefusal(key flowKey, by pawl.Check, d *pawl.Decision, now time.Time) *flow {
+	s.forget(now)
+	f := s.flows.Get(key)
+	if f == nil {
+		f = &flow{key: key}
+		s.flows.Put(key, f)
+	}
+	name := limitKeyOf(by)
+	if f.limit == nil || f.limit.key != name {
+		s.leaveLimit(f)
+		f.limit = s.limits.Get(name)
+		if f.limit == nil {
+			f.limit = &limit{key: name, got: firstJobs, offered: firstJobs, admittedAt: now}
+			s.limits.Put(name, f.limit)
+		}
+		f.limit.flows++
+	}
+	f.cost = float64(max(by.Cost, 1))
+	f.limit.learnRate(by.Gate, d, f.cost)
+	s.keep(f, now)
+	return f
+}
+
+// learnRate reads a refusal, which has the time in which the limit regains what is in use. That gives too high a rate if a token is
+// nearly there, or a window nearly over, so the lowest counts, and rises slowly. The refusal of a limit with a line includes the line.
+func (l *limit) learnRate(g pawl.Gate, d *pawl.Decision, cost float64) {
+	const rise = 1.01
+	if l.waiting > 0 {
+		return
+	}
+	rate := cost / max(d.RetryAfter, outageGap).Seconds()
+	if used := float64(d.Limit - d.Remaining); d.ResetAfter > 0 && used > 0 {
+		rate = used / d.ResetAfter.Seconds()
+	}
+	if l.rate > 0 {
+		rate = min(rate, rise*l.rate)
+	}
+	policy, _ := pawl.PolicyOf(g)
+	slowest, fastest := math.Inf(1), 0.0
+	for _, rule := range policy.Rules() {
+		if own := float64(rule.Rate.Count) / rule.Rate.Per.Seconds(); own > 0 {
+			slowest, fastest = min(slowest, own), max(fastest, own)
+		}
+	}
+	if fastest > 0 {
+		rate = min(max(rate, slowest), fastest)
+	}
+	l.rate = rate
+}
+
+func (s *schedule) keep(f *flow, now time.Time) {
+	f.endsAt = later(f.lastAt, now).Add(flowLife)
+	s.byEnd.Place(f)
+}
+
+func (s *schedule) forget(now time.Time) {
+	for f := s.byEnd.First(); f != nil && (s.byEnd.Len() >= mostFlows || f.endsAt.Before(now)); f = s.byEnd.First() {
+		s.byEnd.Remove(f)
+		s.flows.Delete(f.key)
+		s.leaveLimit(f)
+	}
+}
+
+func (s *schedule) leaveLimit(f *flow) {
+	if l := f.limit; l != nil {
+		l.flows--
+		if l.flows == 0 {
+			s.limits.Delete(l.key)
+		}
+	}
+}
+
+// noteAdmission measures the process's share of those limits of a job that have lately refused another.
+func (s *schedule) noteAdmission(checks []pawl.Check, now time.Time) {
+	const kept = 1 - 1.0/shareMemory
+	s.forget(now)
+	if s.limits.Len() == 0 {
+		return
+	}
+	for _, c := range checks {
+		if l := s.limits.Get(limitKeyOf(c)); l != nil {
+			perSecond := l.rate / float64(max(c.Cost, 1))
+			// A long gap is a lull or the rest of a window, and says nothing of other processes.
+			offered := min(now.Sub(l.admittedAt).Seconds()*perSecond, max(2*longestWait.Seconds()*perSecond, longestGap))
+			l.got, l.offered, l.admittedAt = kept*l.got+1, kept*l.offered+offered, now
+		}
+	}
+}
+
+// putBack returns how long a job is to stay away, whose limit has no permit before retryAfter.
+func (s *schedule) putBack(key flowKey, now time.Time, retryAfter time.Duration) time.Duration {
+	retryAfter = min(retryAfter, longestDelay)
+	f := s.flows.Get(key)
+	if f == nil { // It has been pushed out while the job waited.
+		return retryAfter
+	}
+	l, soonest := f.limit, now.Add(retryAfter)
+	// The permit of a slow limit is too far off to wait for, so one job comes back for just that.
+	if retryAfter > longestWait && soonest.Sub(l.nextAt) > longestWait {
+		l.nextAt, f.lastAt = soonest, later(f.lastAt, soonest)
+		s.keep(f, now)
+		return retryAfter
+	}
+	share := min(max(surplus*l.got/l.offered, leastShare), 1)
+	behind := func(last time.Time, jobs int) time.Duration {
+		gap := min(float64(jobs)*f.cost/(share*l.rate), longestDelay.Seconds())
+		return later(last, soonest).Sub(now) + time.Duration(gap*float64(time.Second))
+	}
+	behindAll := behind(l.lastAt, 1)
+	after := min(behind(f.lastAt, l.flows), behindAll)
+	l.lastAt = now.Add(min(behindAll, longestDelay))
+	if after > longestDelay {
+		return longestDelay - rand.N(longestDelay/2)
+	}
+	f.lastAt = now.Add(after)
+	s.keep(f, now)
+	return after
+}
+
+func (s *schedule) putBackInOutage(now time.Time) time.Duration {
+	after := later(s.outageAt, now.Add(outageDelay)).Sub(now) + outageGap
+	if after > outageSpread {
+		return outageDelay + rand.N(outageSpread-outageDelay)
+	}
+	s.outageAt = now.Add(after)
+	return after
+}
+
+func later(a, b time.Time) time.Time {
+	if a.After(b) {
+		return a
+	}
+	return b
+}
