@@ -167,9 +167,11 @@ func BenchmarkOrderedQueue(b *testing.B) {
 // BenchmarkComputingQueue has tasks that compute for 20 µs, on two workers.
 func BenchmarkComputingQueue(b *testing.B) {
 	w := keyedWork(func(context.Context) error {
-		for start := time.Now(); time.Since(start) < 20*time.Microsecond; {
+		for start := time.Now(); ; {
+			if time.Since(start) >= 20*time.Microsecond {
+				return nil
+			}
 		}
-		return nil
 	})
 	w.ours(b, "pawl", 2, executor.QueueConfig{})
 	w.channels(b, 2, false)

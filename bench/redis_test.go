@@ -109,7 +109,7 @@ func BenchmarkRedisRules(b *testing.B) {
 	load, policy := redisLoad{64, 10_000, 0}, pawl.GCRA(pawl.PerHour(redisPerHour), redisBurst)
 	paths := keysOf(func(i int) string { return fmt.Sprint("/v1/service", i) }, routes)
 	pathOf := func(key string) string { return paths[crc32.ChecksumIEEE([]byte(key))%routes] }
-	onRedis(b, "pawl", load, func(b *testing.B, client *redis.Client) func(context.Context, string) bool {
+	onRedis(b, "pawl", load, func(_ *testing.B, client *redis.Client) func(context.Context, string) bool {
 		config := rules.Config{Limits: []rules.Limit{{Name: "all", Key: []string{"client"}, Policy: policy}}}
 		for i, path := range paths {
 			config.Limits = append(config.Limits, rules.Limit{Name: fmt.Sprint("route", i), Key: []string{"client"}, When: []rules.Condition{{"path": {path}}}, Policy: policy})
