@@ -55,8 +55,13 @@ func Paced(config *river.Config, checks Checks) (*river.Config, error) {
 		return err
 	})
 	paced := *config
-	// It is the outermost, so that the others see only jobs that run.
-	paced.Middleware = slices.Concat([]rivertype.Middleware{pace}, config.Middleware)
+	// It is the outermost, so that the others see only jobs that run. River puts Plugins outside it.
+	//nolint:staticcheck // River refuses Middleware beside its two older fields.
+	if len(config.WorkerMiddleware)+len(config.JobInsertMiddleware) > 0 {
+		paced.WorkerMiddleware = slices.Concat([]rivertype.WorkerMiddleware{pace}, config.WorkerMiddleware)
+	} else {
+		paced.Middleware = slices.Concat([]rivertype.Middleware{pace}, config.Middleware)
+	}
 	paced.FetchCooldown = cmp.Or(config.FetchCooldown, min(cooldown, cmp.Or(config.FetchPollInterval, cooldown)))
 	paced.FetchPollInterval = cmp.Or(config.FetchPollInterval, max(pollInterval, paced.FetchCooldown))
 	for _, queue := range config.Queues { // River refuses a cooldown that is longer than the interval.

@@ -5,6 +5,8 @@ package pawlriver_test
 import (
 	"context"
 	"encoding/json"
+	"fmt"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -93,4 +95,46 @@ func TestRiverTakesEveryPacedConfig(t *testing.T) {
 func TestExampleRuns(t *testing.T) {
 	t.Parallel()
 	program.Run(t, "examples/tenants", []string{"-postgres", startPostgres(t)}, "", `(?s)small is done.*large is done`)
+}
+
+func TestConfigMayHaveTheOlderMiddlewareFields(t *testing.T) {
+	none := func(context.Context, *rivertype.JobRow) ([]pawl.Check, error) { return nil, nil }
+	workers := river.NewWorkers()
+	river.AddWorker(workers, river.WorkFunc(func(context.Context, *river.Job[named]) error { return nil }))
+	for _, own := range []*river.Config{
+		{WorkerMiddleware: []rivertype.WorkerMiddleware{river.WorkerMiddlewareFunc(nil)}},          //nolint:staticcheck // River still takes it.
+		{JobInsertMiddleware: []rivertype.JobInsertMiddleware{river.JobInsertMiddlewareFunc(nil)}}, //nolint:staticcheck // River still takes it.
+	} {
+		own.Workers, own.Queues = workers, map[string]river.QueueConfig{"a": {MaxWorkers: 1}}
+		check.Is(t, check.Error(river.NewClient(connect("postgres://127.0.0.1:1/unused"), check.Must(pawlriver.Paced(own, none)))), nil)
+	}
+}
+
+func TestJobOnItsOnlyAttemptOutlastsAStop(t *testing.T) {
+	t.Parallel()
+	const count = 8
+	driver, gate, workers := connect(startPostgres(t)), check.Must(pawl.New(pawl.GCRA(pawl.PerSecond(2), 1))), river.NewWorkers()
+	check.Must(check.Must(rivermigrate.New(driver, nil)).Migrate(t.Context(), rivermigrate.DirectionUp, nil))
+	var asked, runs atomic.Int64
+	river.AddWorker(workers, river.WorkFunc(func(context.Context, *river.Job[named]) error { runs.Add(1); return nil }))
+	client := check.Must(river.NewClient(driver, check.Must(pawlriver.Paced(&river.Config{
+		Workers: workers, Queues: map[string]river.QueueConfig{river.QueueDefault: {MaxWorkers: 10}},
+	}, func(context.Context, *rivertype.JobRow) ([]pawl.Check, error) {
+		asked.Add(1)
+		return []pawl.Check{{Gate: gate}}, nil
+	}))))
+	for range count {
+		check.Must(client.Insert(t.Context(), named{}, &river.InsertOpts{MaxAttempts: 1}))
+	}
+	for _, counter := range []*atomic.Int64{&asked, &runs} {
+		check.Must(0, client.Start(t.Context()))
+		check.Eventually(t, func() error {
+			if n := counter.Load(); n < count {
+				return fmt.Errorf("%d of %d jobs", n, count)
+			}
+			return nil
+		})
+		check.Must(0, client.StopAndCancel(t.Context()))
+	}
+	check.Equal(t, "runs", runs.Load(), count)
 }
