@@ -93,16 +93,14 @@ func (s *Server) paced(handler asynq.Handler) asynq.Handler {
 		return nil // asynq says so.
 	}
 	return asynq.HandlerFunc(func(ctx context.Context, task *asynq.Task) error {
-		return asLastAttempt(task, func() error {
-			checks, err := s.checks(ctx, task)
-			if err != nil {
-				return err
-			}
-			err = s.pacer.Run(ctx, checks, func(ctx context.Context) error { return handler.ProcessTask(ctx, task) })
-			if back, ok := errors.AsType[*jobs.PutBack](err); ok && hasNoRetry(ctx) {
-				return s.copier.putBack(ctx, task, back)
-			}
+		checks, err := s.checks(ctx, task)
+		if err != nil {
 			return err
-		})
+		}
+		err = s.pacer.Run(ctx, checks, func(ctx context.Context) error { return handler.ProcessTask(ctx, task) })
+		if back, ok := errors.AsType[*jobs.PutBack](err); ok && hasNoRetry(ctx) {
+			return s.copier.putBack(ctx, task, back)
+		}
+		return err
 	})
 }

@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -101,4 +102,75 @@ func TestNewServerNeedsItsArguments(t *testing.T) {
 func TestExampleRuns(t *testing.T) {
 	t.Parallel()
 	program.Run(t, "examples/tenants", []string{"-redis", redisserver.Start(t).Addr}, "", `(?s)small is done.*large is done`)
+}
+
+// putBackOnce starts a server that puts each task back the first time that it sees its type.
+func putBackOnce(t *testing.T, config asynq.Config, handler asynq.HandlerFunc) (*asynq.Client, *asynq.Inspector) {
+	t.Helper()
+	client := connect(redisserver.Start(t).Addr)
+	var seen sync.Map
+	config.LogLevel, config.RetryDelayFunc = asynq.FatalLevel, func(int, error, *asynq.Task) time.Duration { return 0 }
+	server := check.Must(pawlasynq.NewServer(client, config, func(_ context.Context, task *asynq.Task) ([]pawl.Check, error) {
+		if _, again := seen.LoadOrStore(task.Type(), true); again {
+			return nil, nil
+		}
+		spent := check.Must(pawl.New(pawl.GCRA(pawl.Every(2*time.Second), 1)))
+		spent.Allow()
+		return []pawl.Check{{Gate: spent}}, nil
+	}))
+	check.Must(0, server.Start(handler))
+	t.Cleanup(server.Shutdown)
+	return asynq.NewClientFromRedisClient(client), asynq.NewInspectorFromRedisClient(client)
+}
+
+func TestTasksThatReuseAnIDAllRun(t *testing.T) {
+	t.Parallel()
+	var runs atomic.Int64
+	client, _ := putBackOnce(t, asynq.Config{}, func(_ context.Context, task *asynq.Task) error {
+		check.Equal(t, "its first ID", task.Headers()[pawlasynq.OriginalIDHeader], "report")
+		runs.Add(1)
+		return nil
+	})
+	for _, name := range []string{"first", "second"} {
+		check.Eventually(t, func() error {
+			return check.Error(client.Enqueue(asynq.NewTask(name, nil), asynq.TaskID("report"), asynq.MaxRetry(0)))
+		})
+	}
+	check.Eventually(t, func() error {
+		if n := runs.Load(); n != 2 {
+			return fmt.Errorf("%d of 2 have run", n)
+		}
+		return nil
+	})
+}
+
+func TestCopyIsOnItsLastAttempt(t *testing.T) {
+	t.Parallel()
+	var runs, panics atomic.Int64
+	client, inspector := putBackOnce(t, asynq.Config{ErrorHandler: asynq.ErrorHandlerFunc(func(ctx context.Context, _ *asynq.Task, err error) {
+		retried, _ := asynq.GetRetryCount(ctx)
+		most, _ := asynq.GetMaxRetry(ctx)
+		check.Equal(t, "retries left", most-retried, 0)
+		if asynq.IsPanicError(err) {
+			panics.Add(1)
+		}
+	})}, func(_ context.Context, task *asynq.Task) error {
+		runs.Add(1)
+		if task.Type() == "panics" {
+			panic("it fails badly")
+		}
+		<-t.Context().Done()
+		return nil
+	})
+	for _, name := range []string{"panics", "times out"} {
+		check.Must(client.Enqueue(asynq.NewTask(name, nil), asynq.MaxRetry(0), asynq.Timeout(2*time.Second)))
+	}
+	check.Eventually(t, func() error {
+		if queue, err := inspector.GetQueueInfo("default"); err != nil || queue.Archived != 2 {
+			return errors.Join(err, fmt.Errorf("want both archived: %+v", queue))
+		}
+		return nil
+	})
+	check.Equal(t, "runs", runs.Load(), 2)
+	check.Equal(t, "panics", panics.Load(), 1)
 }
