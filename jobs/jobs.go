@@ -67,24 +67,44 @@ func (p *Pacer) Run(ctx context.Context, checks []pawl.Check, job func(context.C
 	if errors.Is(err, pawl.ErrInvalid) {
 		return err
 	}
-	keys := flowKeyOf(checks)
-	if err == nil && !ticket.Allowed && !ticket.Never {
-		ticket, err = p.wait(ctx, keys, checks, &ticket)
+	var key flowKey
+	if err == nil && !ticket.Allowed && !ticket.Never && !ticket.Full {
+		refuser, state := refuserOf(ctx, checks[max(ticket.Refuser, 0)], ticket.Decision)
+		key = flowKeyOf(checks, refuser.limit)
+		ticket, err = p.wait(ctx, key, refuser, &state, checks, &ticket)
 	}
 	switch {
 	case err != nil:
 		return p.putBackAfterError(ctx, err)
 	case ticket.Never:
 		return fmt.Errorf("check %d of the job: %w", ticket.Refuser, pawl.ErrNever)
+	case !ticket.Allowed:
+		return p.putBack(key, &ticket.Decision)
 	}
-	p.mu.Lock()
-	if !ticket.Allowed {
-		defer p.mu.Unlock()
-		return &PutBack{p.schedule.putBack(keys, time.Now(), ticket.RetryAfter)}
-	}
-	p.schedule.noteAdmission(checks, time.Now())
-	p.mu.Unlock()
+	p.noteAdmission(checks)
 	return job(context.WithValue(ctx, ticketKey{}, &ticket))
+}
+
+func (p *Pacer) putBack(key flowKey, refusal *pawl.Decision) error {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if refusal.Full { // That tells of no rate, and meets the jobs of all keys alike.
+		return &PutBack{max(p.schedule.putBackInOutage(time.Now()), min(refusal.RetryAfter, longestDelay))}
+	}
+	return &PutBack{p.schedule.putBack(key, time.Now(), refusal.RetryAfter)}
+}
+
+func (p *Pacer) noteAdmission(checks []pawl.Check) {
+	p.mu.Lock()
+	hasRefused := p.schedule.limits.Len() > 0
+	p.mu.Unlock()
+	if !hasRefused {
+		return
+	}
+	demands := demandsOf(checks...)
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.schedule.noteAdmission(demands, time.Now())
 }
 
 func (p *Pacer) countBusy(delta int) {
@@ -94,10 +114,10 @@ func (p *Pacer) countBusy(delta int) {
 }
 
 // wait has a refused job stand in line, if that is for a moment and leaves workers free. It returns the last answer.
-func (p *Pacer) wait(ctx context.Context, keys flowKey, checks []pawl.Check, refusal *pawl.Ticket) (pawl.Ticket, error) {
+func (p *Pacer) wait(ctx context.Context, key flowKey, refuser demand, state *pawl.Decision, checks []pawl.Check, refusal *pawl.Ticket) (pawl.Ticket, error) {
 	p.mu.Lock()
 	now := time.Now()
-	f := p.schedule.noteRefusal(keys, checks[max(refusal.Refuser, 0)], &refusal.Decision, now)
+	f := p.schedule.noteRefusal(key, refuser, state, now)
 	l, patience, room := f.limit, backlogWait, waitersPerFreeWorker*(p.workers-p.busy)
 	if !f.lastAt.After(now) {
 		patience, room = longestWait, 2*room

@@ -140,6 +140,76 @@ func TestBacklogGetsItsRateAndSparesOthers(t *testing.T) {
 	}
 }
 
+func TestBacklogIsSpreadHoweverItsLimitIsReached(t *testing.T) {
+	policy := pawl.GCRA(pawl.PerSecond(20), 20)
+	planned := func(g pawl.Gate) pawl.Gate {
+		return check.Must(pawl.WithPolicyByKey(g, func(string) pawl.Policy { return policy }))
+	}
+	// Each gives jobs 20 a second in all, from a table that has that rate for each key.
+	for name, start := range map[string]func(*pawl.Keyed[string]) func(job) pawl.Check{
+		"one key at two gates": func(*pawl.Keyed[string]) func(job) pawl.Check {
+			gates := []pawl.Gate{keyed("10/s burst 10"), keyed("10/s burst 10")}
+			return func(j job) pawl.Check { return pawl.Check{Gate: gates[j.id%2], Key: j.tenant} }
+		},
+		"a wrapper for each job": func(k *pawl.Keyed[string]) func(job) pawl.Check {
+			return func(j job) pawl.Check {
+				return pawl.Check{Gate: pawl.Wrap(pawl.KeyedGate(k), pawl.Hooks{Key: func(string) string { return j.tenant }}), Key: fmt.Sprint(j.id)}
+			}
+		},
+		"plans for each job": func(k *pawl.Keyed[string]) func(job) pawl.Check {
+			return func(j job) pawl.Check { return pawl.Check{Gate: planned(pawl.KeyedGate(k)), Key: j.tenant} }
+		},
+		"a joint for each job": func(k *pawl.Keyed[string]) func(job) pawl.Check {
+			wide := keyed("1000/s burst 1000")
+			return func(j job) pawl.Check {
+				return pawl.Check{Gate: check.Must(pawl.Join(pawl.Part{Gate: pawl.KeyedGate(k)}, pawl.Part{Gate: wide})), Key: j.tenant}
+			}
+		},
+		"a joint with a part for all tenants": func(k *pawl.Keyed[string]) func(job) pawl.Check {
+			g := check.Must(pawl.Join(pawl.Part{Gate: pawl.KeyedGate(k)}, pawl.Part{Gate: check.Must(pawl.New(policy))}))
+			return func(j job) pawl.Check { return pawl.Check{Gate: g, Key: fmt.Sprint(j.id % 100)} }
+		},
+		"a joint with a paused part": func(k *pawl.Keyed[string]) func(job) pawl.Check {
+			k.PauseUntil("a", time.Now().Add(10*time.Second))
+			g := check.Must(pawl.Join(pawl.Part{Gate: keyed("1000/s burst 1000")}, pawl.Part{Gate: pawl.KeyedGate(k), Cost: 1}))
+			return func(j job) pawl.Check { return pawl.Check{Gate: g, Key: j.tenant, Cost: 10} }
+		},
+		"a limiter that ignores keys": func(*pawl.Keyed[string]) func(job) pawl.Check {
+			all := check.Must(pawl.New(policy))
+			return func(j job) pawl.Check { return pawl.Check{Gate: all, Key: fmt.Sprint(j.id)} }
+		},
+		"a paused key with a plan": func(k *pawl.Keyed[string]) func(job) pawl.Check {
+			k.PauseUntil("a", time.Now().Add(10*time.Second))
+			g := planned(pawl.KeyedGate(k))
+			return func(j job) pawl.Check { return pawl.Check{Gate: g, Key: j.tenant} }
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				const count = 2000
+				checkOf, begin := start(check.Must(pawl.NewKeyed[string](policy))), time.Now()
+				e := startEngine(t, 1, 10, func(j job) []pawl.Check { return []pawl.Check{checkOf(j)} })
+				e.enqueue("a", count)
+				e.pending.Wait()
+				if took := e.startOf("a").Sub(begin); took > 2*time.Minute || e.dequeues > 3*count {
+					t.Errorf("%d jobs took %v and %d dequeues", count, took, e.dequeues)
+				}
+			})
+		})
+	}
+}
+
+func TestJobsAtAFullTableAreSpread(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		const count = 2000
+		g := pawl.KeyedGate(check.Must(pawl.NewKeyed[string](pawl.GCRA(pawl.Every(5*time.Second), 1), pawl.MaxKeys(100))))
+		e := startEngine(t, 1, 10, func(j job) []pawl.Check { return []pawl.Check{{Gate: g, Key: fmt.Sprint(j.id)}} })
+		e.enqueue("a", count)
+		e.pending.Wait()
+		check.Equal(t, fmt.Sprint("dequeues: ", e.dequeues), e.dequeues < 8*count, true)
+	})
+}
+
 func TestJobsOutlastAnOutage(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		inner, start := keyed("100/s"), time.Now()

@@ -8,15 +8,14 @@ import (
 
 	"github.com/pawl/pawl"
 	"github.com/pawl/pawl/internal/collection"
-	"github.com/pawl/pawl/internal/line"
 )
 
 // This file chooses when a job comes back.
 //
-// A flow is the jobs that have the same keys. Its jobs return one behind the other, and the flows at one limit share that evenly,
-// so a tenant's first job is not behind another's backlog. Each process spreads its jobs at the share of the rate that it has
-// been getting, as the others spread theirs too. It errs on the fast side: a job that is early costs one more
-// trip through the engine, but a permit for which no job has come is lost.
+// A flow is the jobs that have the same keys, and that the same limit refuses. Its jobs return one behind the other, and the flows
+// at one limit share that evenly, so a tenant's first job is not behind another's backlog.
+// Each process spreads its jobs at the share of the rate that it has been getting, as the others spread theirs too.
+// It errs on the fast side: a job that is early costs one more trip through the engine, but a permit for which no job has come is lost.
 
 const (
 	// surplus is how much faster than its share a process has jobs return.
@@ -41,30 +40,28 @@ type (
 
 var seed = maphash.MakeSeed()
 
-// flowKeyOf leaves out the gates, which may be made for each job.
-func flowKeyOf(checks []pawl.Check) (key flowKey) {
+func flowKeyOf(checks []pawl.Check, refuser limitKey) flowKey {
+	key := uint64(refuser)
 	for _, c := range checks {
-		key = flowKey(maphash.Comparable(seed, [2]uint64{uint64(key), maphash.String(seed, c.Key)}))
+		key = mix(key, maphash.String(seed, c.Key))
 	}
-	return key
+	return flowKey(key)
 }
 
-func limitKeyOf(c pawl.Check) limitKey {
-	return limitKey(maphash.Comparable(seed, [2]string{line.Identify(c.Gate), c.Key}))
-}
+func mix(a, b uint64) uint64 { return maphash.Comparable(seed, [2]uint64{a, b}) }
 
 type schedule struct {
 	flows  collection.Map[flowKey, *flow]
 	limits collection.Map[limitKey, *limit]
 	byEnd  collection.Heap[*flow]
-	// outageAt is when the last job that met a gate's error returns.
+	// outageAt is when the last job that met a gate's error, or a full gate, returns.
 	outageAt time.Time
 }
 
 type flow struct {
 	collection.Position
 	key flowKey
-	// limit has refused it last, and a job had that cost there.
+	// limit refuses its jobs, of which the last had that cost there.
 	limit *limit
 	cost  float64
 	// lastAt is when its last job returns, and endsAt when it is forgotten.
@@ -76,7 +73,7 @@ func (f *flow) Before(other *flow) bool { return f.endsAt.Before(other.endsAt) }
 // limit is one key of a gate.
 type limit struct {
 	key limitKey
-	// flows counts those that it has refused last, and waiting their jobs that stand in line.
+	// flows counts those that it refuses, and waiting their jobs that stand in line.
 	flows, waiting int
 	// rate is in tokens a second, for all processes together.
 	rate float64
@@ -90,32 +87,27 @@ type limit struct {
 }
 
 // noteRefusal returns the flow of a job that a check has refused.
-func (s *schedule) noteRefusal(key flowKey, by pawl.Check, d *pawl.Decision, now time.Time) *flow {
+func (s *schedule) noteRefusal(key flowKey, by demand, d *pawl.Decision, now time.Time) *flow {
 	s.forget(now)
 	f := s.flows.Get(key)
 	if f == nil {
-		f = &flow{key: key}
+		f = &flow{key: key, limit: s.limits.Get(by.limit)}
 		s.flows.Put(key, f)
-	}
-	name := limitKeyOf(by)
-	if f.limit == nil || f.limit.key != name {
-		s.leaveLimit(f)
-		f.limit = s.limits.Get(name)
 		if f.limit == nil {
-			f.limit = &limit{key: name, got: firstJobs, offered: firstJobs, admittedAt: now}
-			s.limits.Put(name, f.limit)
+			f.limit = &limit{key: by.limit, got: firstJobs, offered: firstJobs, admittedAt: now}
+			s.limits.Put(by.limit, f.limit)
 		}
 		f.limit.flows++
 	}
-	f.cost = float64(max(by.Cost, 1))
-	f.limit.learnRate(by.Gate, d, f.cost)
+	f.cost = by.cost
+	f.limit.learnRate(by.policy, d, f.cost)
 	s.keep(f, now)
 	return f
 }
 
 // learnRate reads a refusal, which has the time in which the limit regains what is in use. That gives too high a rate if a token is
 // nearly there, or a window nearly over, so the lowest counts, and rises slowly. The refusal of a limit with a line includes the line.
-func (l *limit) learnRate(g pawl.Gate, d *pawl.Decision, cost float64) {
+func (l *limit) learnRate(policy pawl.Policy, d *pawl.Decision, cost float64) {
 	const rise = 1.01
 	if l.waiting > 0 {
 		return
@@ -127,7 +119,6 @@ func (l *limit) learnRate(g pawl.Gate, d *pawl.Decision, cost float64) {
 	if l.rate > 0 {
 		rate = min(rate, rise*l.rate)
 	}
-	policy, _ := pawl.PolicyOf(g)
 	slowest, fastest := math.Inf(1), 0.0
 	for _, rule := range policy.Rules() {
 		if own := float64(rule.Rate.Count) / rule.Rate.Per.Seconds(); own > 0 {
@@ -149,29 +140,20 @@ func (s *schedule) forget(now time.Time) {
 	for f := s.byEnd.First(); f != nil && (s.byEnd.Len() >= mostFlows || f.endsAt.Before(now)); f = s.byEnd.First() {
 		s.byEnd.Remove(f)
 		s.flows.Delete(f.key)
-		s.leaveLimit(f)
-	}
-}
-
-func (s *schedule) leaveLimit(f *flow) {
-	if l := f.limit; l != nil {
-		l.flows--
-		if l.flows == 0 {
-			s.limits.Delete(l.key)
+		f.limit.flows--
+		if f.limit.flows == 0 {
+			s.limits.Delete(f.limit.key)
 		}
 	}
 }
 
 // noteAdmission measures the process's share of those limits of a job that have lately refused another.
-func (s *schedule) noteAdmission(checks []pawl.Check, now time.Time) {
+func (s *schedule) noteAdmission(demands []demand, now time.Time) {
 	const kept = 1 - 1.0/shareMemory
 	s.forget(now)
-	if s.limits.Len() == 0 {
-		return
-	}
-	for _, c := range checks {
-		if l := s.limits.Get(limitKeyOf(c)); l != nil {
-			perSecond := l.rate / float64(max(c.Cost, 1))
+	for _, d := range demands {
+		if l := s.limits.Get(d.limit); l != nil {
+			perSecond := l.rate / d.cost
 			// A long gap is a lull or the rest of a window, and says nothing of other processes.
 			offered := min(now.Sub(l.admittedAt).Seconds()*perSecond, max(2*longestWait.Seconds()*perSecond, longestGap))
 			l.got, l.offered, l.admittedAt = kept*l.got+1, kept*l.offered+offered, now
