@@ -4,11 +4,14 @@ package pawlredis
 
 import (
 	"context"
+	"errors"
 	"os"
+	"runtime"
 	"strconv"
 	"sync/atomic"
 	"testing"
 	"time"
+	"weak"
 
 	"github.com/redis/go-redis/v9"
 
@@ -92,6 +95,20 @@ func TestCloseSaysWhenTokensMayBeLost(t *testing.T) {
 		check.Is(t, q.Close(), want, "given back")
 		s.Thaw()
 	}
+}
+
+func TestClosedLeasesAreCollected(t *testing.T) {
+	l := check.Must(NewLeases(redistest.Start(t).Admin, "test", 1, LeaseTime(time.Hour), Timeout(20*time.Second)))
+	check.Must(leaseOf(l, "key"))
+	check.Is(t, l.Close(), nil)
+	closed := weak.Make(l)
+	check.Eventually(t, func() error {
+		runtime.GC()
+		if closed.Value() != nil {
+			return errors.New("they are still in memory")
+		}
+		return nil
+	})
 }
 
 // afterReply is a hook that is told of each reply to a script before its callers are.

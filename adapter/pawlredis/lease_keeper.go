@@ -238,6 +238,9 @@ func (k *keeper) close() {
 	k.mu.Lock()
 	defer k.mu.Unlock()
 	k.isClosed = true
+	if k.timer != nil { // It would keep the node, and its client, in memory until the next look.
+		k.timer.Stop()
+	}
 	all := make([]*lease, 0, len(k.held))
 	for l := range k.held {
 		k.end(l)
