@@ -53,8 +53,10 @@ type budget struct {
 	// sample is the one that is believed. It lasts until the time until.
 	sample
 	until time.Duration
-	// capacity is the limit, or the most that has been seen to remain.
+	// capacity is the limit, or the most that two samples in a row have had left, so that one absurd count is soon forgotten.
 	capacity int64
+	// span is the longest that a sample has lasted.
+	span time.Duration
 	// pending is the requests that have a turn and no answer.
 	// untold is those since the sample whose answers did not tell of the budget, though they may have drawn on it.
 	pending, untold load
@@ -119,13 +121,17 @@ func (b *budget) allowedAt(now time.Duration, size int64, unknown load) (at time
 			return max(b.closedUntil, b.countedAt()+time.Duration(wait)), false
 		}
 	}
+	if b.pending.count > 0 && b.limit > 0 && b.cost(b.pending)+need > float64(b.limit) {
+		// Not even a whole budget has room for one more, until those under way have come back to it.
+		return max(b.closedUntil, b.until, tick.Add(b.lastAt, b.span)), true
+	}
 	return max(b.closedUntil, b.until), true
 }
 
 // heed takes in a sample, from the answer to a request that has taken so much.
 func (b *budget) heed(s sample, taken load, maxPause time.Duration) {
 	isFirst := b.capacity == 0
-	b.capacity = max(b.capacity, s.limit, s.remaining, 1)
+	b.capacity = max(b.capacity, s.limit, min(b.remaining, s.remaining), 1)
 	b.refill.heed(&s)
 	expected := float64(b.remaining) + b.refill.rate()*(s.countedAt()-b.countedAt()).Seconds()
 	// Requests that overlap can arrive in any order, so the lowest count is the last, unless it is that of an earlier window.
@@ -143,9 +149,10 @@ func (b *budget) heed(s sample, taken load, maxPause time.Duration) {
 	if b.refill.rate() == 0 { // A bucket's rate is not exact, and the errors cancel.
 		fall = max(fall, 0)
 	}
-	b.price.add(s.toldAt, fall, b.measure(taken), float64(taken.count))
+	b.price.add(s.toldAt, min(fall, float64(b.capacity)), b.measure(taken), float64(taken.count))
 	if isLast {
 		b.sample, b.until, b.untold = s, tick.Add(s.toldAt, min(s.reset.wait, maxPause)), load{}
+		b.span = max(b.span, b.until-s.toldAt)
 	}
 }
 

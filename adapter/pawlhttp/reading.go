@@ -95,9 +95,14 @@ func first(h http.Header, name string) string {
 	return ""
 }
 
+func isCached(h http.Header) bool {
+	age, _ := parseNumber(first(h, "Age"), time.Second)
+	return age > 0
+}
+
 // appendReadings reads the answer to a request for a path. One from a cache tells of the past, and has none.
 func appendReadings(all []reading, h http.Header, path string) []reading {
-	if age, _ := parseNumber(first(h, "Age"), time.Second); age > 0 {
+	if isCached(h) {
 		return all
 	}
 	all = appendStandard(all, h)

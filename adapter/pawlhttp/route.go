@@ -154,12 +154,17 @@ func (r *route) budgets() []*budget {
 	return r.draws
 }
 
-// learn notes that an answer to a target has told of some budgets. It is whole unless the answer is an error, which may leave some out.
+// learn notes that an answer to a target has told of some budgets. It is whole unless the answer is an error, a redirect
+// or from a cache, which may leave some out.
 func (us *upstreams) learn(t *target, told []*budget, depth int, isWhole bool, now time.Duration) {
 	r := us.find(t, now)
 	isTold := func(b *budget) bool { return slices.Contains(told, b) }
 	isKnown := func(b *budget) bool { return slices.Contains(r.draws, b) }
 	hasNew, lacksSome := !all(told, isKnown), !all(r.draws, isTold)
+	isOver := func(b *budget) bool { return isWhole && b.until <= now }
+	if len(told) == 0 && slices.ContainsFunc(r.draws, isOver) { // Only this path is known to be free of it.
+		depth = routeDepth
+	}
 	if differs := len(told) > 0 && len(r.draws) > 0 && (hasNew || lacksSome && isWhole); r.depth < routeDepth && (differs || r.depth < depth) {
 		r.isSplit, r.answered = true, true
 		us.learn(t, told, depth, isWhole, now)
@@ -167,7 +172,7 @@ func (us *upstreams) learn(t *target, told []*budget, depth int, isWhole bool, n
 	}
 	if hasNew || lacksSome && isWhole {
 		// A budget that is no longer told of holds until its reset.
-		kept := slices.DeleteFunc(slices.Clone(r.draws), func(b *budget) bool { return isTold(b) || isWhole && b.until <= now })
+		kept := slices.DeleteFunc(slices.Clone(r.draws), func(b *budget) bool { return isTold(b) || isOver(b) })
 		r.draws = slices.Concat(told, kept[:min(len(kept), mostReadings)])
 	}
 	if p := r.parent; !r.answered && p != nil {

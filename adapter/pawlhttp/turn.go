@@ -135,8 +135,16 @@ func (t *turn) heed(readings []reading, a *answer, now time.Duration) (isExplain
 			b.untold = b.untold.plus(taken)
 		}
 	}
+	if len(told) == 0 && us.followsHeaders {
+		if a.status >= http.StatusInternalServerError { // It may be a gateway's, which knows nothing of the route.
+			return false
+		}
+		if t.route.draws == nil { // That this route has no budgets says nothing of the host's others.
+			depth = familyDepth
+		}
+	}
 	if a.status != 0 {
-		us.learn(&t.target, told, depth, a.status < http.StatusBadRequest, now)
+		us.learn(&t.target, told, depth, a.status < http.StatusMultipleChoices && !isCached(a.header), now)
 	}
 	return isExplained
 }
