@@ -199,6 +199,7 @@ func TestQueueWaitsForBudgetsWithoutGoroutines(t *testing.T) {
 		check.Equal(t, "tasks that hold a worker while their host is spent", e.Stats().Running, 0)
 		submit("b.test", 50)
 		time.Sleep(10 * time.Second)
+		synctest.Wait()
 		check.Equal(t, "passed at the other host", apis["b.test"].passed["core"], 50)
 		check.Is(t, e.Shutdown(t.Context()), nil)
 		check.Equal(t, "passed", apis["a.test"].passed["core"], 500)

@@ -38,12 +38,14 @@ func sixtyAMinute() *api {
 }
 
 func TestFirstAnswerWithoutFieldsStartsNoFlood(t *testing.T) {
-	inBubble(t, "a gateway's error", func(t *testing.T) {
-		a := sixtyAMinute()
-		client := interrupted(a, func(n int64, _ *http.Request) *http.Response { return bareIf(n == 1, http.StatusBadGateway, nil) })
-		check.Must(askAll(t.Context(), client, make([]int, 300), nil))
-		check.Equal(t, "refused", a.refused, 0)
-	})
+	for _, status := range []int{http.StatusTemporaryRedirect, http.StatusBadRequest, http.StatusBadGateway} {
+		inBubble(t, http.StatusText(status), func(t *testing.T) {
+			a := sixtyAMinute()
+			client := interrupted(a, func(n int64, _ *http.Request) *http.Response { return bareIf(n == 1, status, nil) })
+			check.Must(askAll(t.Context(), client, make([]int, 300), nil))
+			check.Equal(t, "refused", a.refused, 0)
+		})
+	}
 	inBubble(t, "a route without limits", func(t *testing.T) {
 		a := sixtyAMinute()
 		client := interrupted(a, func(n int64, _ *http.Request) *http.Response { return bareIf(n == 1, http.StatusOK, nil) })
@@ -51,6 +53,19 @@ func TestFirstAnswerWithoutFieldsStartsNoFlood(t *testing.T) {
 		check.Must(askAll(t.Context(), client, make([]int, 300), nil))
 		check.Equal(t, "refused", a.refused, 0)
 	})
+}
+
+func TestHostWithoutFieldsIsNotHeldBack(t *testing.T) {
+	for _, status := range []int{http.StatusOK, http.StatusFound, http.StatusNotFound} {
+		inBubble(t, http.StatusText(status), func(t *testing.T) {
+			var sent atomic.Int64
+			hammer(interrupted(nil, func(int64, *http.Request) *http.Response {
+				sent.Add(1)
+				return bareIf(true, status, nil)
+			}), 10, 5*time.Second, "http://api.test/#")
+			check.Equal(t, fmt.Sprint(sent.Load(), " are 90% of 1,000"), sent.Load() >= 900, true)
+		})
+	}
 }
 
 func TestBudgetOutlastsAnswersWithoutFields(t *testing.T) {

@@ -13,6 +13,9 @@ import (
 // mostExplained is how many refusals in quick succession a budget can explain. After that, its fields are plainly not the whole truth.
 const mostExplained = 3
 
+// mostBlanks is how many client errors, redirects and cached answers without fields are passed over, before one shows that a route has no budgets.
+const mostBlanks = 3
+
 // turn is a request that its host has let go, until its answer. A transport that learns nothing has nil for one.
 type turn struct {
 	upstreams *upstreams
@@ -135,16 +138,20 @@ func (t *turn) heed(readings []reading, a *answer, now time.Duration) (isExplain
 			b.untold = b.untold.plus(taken)
 		}
 	}
-	if len(told) == 0 && us.followsHeaders {
-		if a.status >= http.StatusInternalServerError { // It may be a gateway's, which knows nothing of the route.
-			return false
-		}
-		if t.route.draws == nil { // That this route has no budgets says nothing of the host's others.
-			depth = familyDepth
-		}
+	h, isWhole := t.route.host, a.status < http.StatusMultipleChoices && !isCached(a.header)
+	switch {
+	case a.status == 0:
+		return false
+	case len(told) > 0 || !us.followsHeaders:
+		h.blanks = 0
+	case a.status >= http.StatusInternalServerError: // It may be a gateway's, which knows nothing of the route.
+		return false
+	case !isWhole && h.blanks < mostBlanks:
+		h.blanks++
+		return false
+	case t.route.draws == nil: // That this route has no budgets says nothing of the host's others.
+		depth = familyDepth
 	}
-	if a.status != 0 {
-		us.learn(&t.target, told, depth, a.status < http.StatusMultipleChoices && !isCached(a.header), now)
-	}
+	us.learn(&t.target, told, depth, isWhole, now)
 	return isExplained
 }

@@ -59,6 +59,8 @@ type host struct {
 	// So many refusals in a row have each followed the last within a second. The latest came at refusedAt.
 	refusals  int
 	refusedAt time.Duration
+	// blanks counts the answers that have been passed over, up to mostBlanks, since one had fields.
+	blanks int
 }
 
 // UpstreamGate returns a gate that admits a task when a request of its could be sent at once, so that a queue or a Map waits for what
