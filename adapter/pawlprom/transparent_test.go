@@ -46,7 +46,7 @@ func story(t *testing.T, wrap func(*pawl.Limiter) pawl.Gate) (told []string) {
 func TestObservedGateBehavesAsTheBareOne(t *testing.T) {
 	want := []string{
 		"0 0s <nil>", "4 0s pawl: no room to wait", "1 0s context canceled", "2 1s <nil>", "3 1m0s <nil>",
-		"a 1m1s <nil>", "a 1m2s <nil>", "b 1m3s <nil>", "c 1m4s <nil>",
+		"a 1m1s <nil>", "b 1m2s <nil>", "c 1m3s <nil>", "a 1m4s <nil>",
 	}
 	var observed pawlprom.Gate
 	check.Same(t, "bare", story(t, func(l *pawl.Limiter) pawl.Gate { return l }), want...)
