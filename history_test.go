@@ -56,8 +56,30 @@ func TestBadTimesAreErrors(t *testing.T) {
 	check.Is(t, check.Error(pawl.DecideAllAt(t.Context(), now, at(l, "", 1), at(accounts("1/s", "1/s"), "k", 1))), errors.ErrUnsupported, "check 1")
 	ticket := check.Must(pawl.DecideAllAt(t.Context(), now, at(l, "", 1)))
 	check.Equal(t, "admitted after all that", ticket.Allowed, true)
-	check.Is(t, ticket.Settle(t.Context(), 0, 0), errors.ErrUnsupported)
 	check.Equal(t, "a start in the future", limiter("1/h", pawl.StartAt(now.Add(time.Hour))).Allow(), true)
+}
+
+func TestTicketOfAGivenTimeIsSettledAsOfThen(t *testing.T) {
+	start := time.Date(2020, 1, 1, 0, 0, 0, 0, time.UTC)
+	for _, text := range []string{"100/h", "fixed-window 100/h", "sliding-window 100/h", "100/h and 1000/day", "calendar 100/day in UTC"} {
+		for _, gate := range []pawl.Gate{limiter(text, pawl.StartAt(start)), table(text, pawl.KeysStartAt(start)), under(table("1/h", pawl.KeysStartAt(start)), text)} {
+			decide := func(cost int64) *pawl.Ticket {
+				return new(check.Must(pawl.DecideAllAt(t.Context(), start.Add(time.Second), at(gate, "k", cost))))
+			}
+			refunded := decide(50)
+			check.Is(t, refunded.Settle(t.Context(), 0, 10), nil)
+			check.Is(t, refunded.Settle(t.Context(), 0, 0), pawl.ErrInvalid, "already")
+			check.Is(t, decide(1).Settle(t.Context(), 0, 20), nil)
+			check.Equal(t, text+": left after 10, 20 and 1", decide(1).Remaining, 69)
+			check.Is(t, decide(1).Settle(t.Context(), 0, 500), nil)
+			check.Equal(t, text+": admitted in debt", decide(1).Allowed, false)
+		}
+	}
+	l := limiter("10/s", pawl.StartAt(start))
+	early := check.Must(pawl.DecideAllAt(t.Context(), start, at(l, "", 10)))
+	l.TakeAt(start.Add(time.Hour), 10)
+	check.Is(t, early.Settle(t.Context(), 0, 0), nil)
+	check.Equal(t, "tokens that were regained come back", l.TakeAt(start.Add(time.Hour), 1).Allowed, false)
 }
 
 func TestLookingDoesNotEndAReplay(t *testing.T) {

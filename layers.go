@@ -52,7 +52,8 @@ func DecideAll(ctx context.Context, checks ...Check) (t Ticket, err error) {
 }
 
 // DecideAllAt is [DecideAll] at a time of the caller's choosing, as [Limiter.TakeAt] is. It takes only local limiters, tables and joints,
-// and no time before one of them starts: see [StartAt] and [KeysStartAt]. Its ticket cannot be settled.
+// and no time before one of them starts: see [StartAt] and [KeysStartAt].
+// Its ticket is settled as of the same time, and gets no refund from a limit that has been used since.
 func DecideAllAt(ctx context.Context, now time.Time, checks ...Check) (t Ticket, err error) {
 	if now.IsZero() {
 		return Ticket{Refuser: -1}, fmt.Errorf("%w time: it is the zero Time", ErrInvalid)

@@ -9,6 +9,7 @@ import (
 
 	"github.com/pawl/pawl"
 	"github.com/pawl/pawl/inflight"
+	"github.com/pawl/pawl/internal/layers"
 	"github.com/pawl/pawl/internal/limiter"
 	"github.com/pawl/pawl/internal/once"
 )
@@ -217,6 +218,9 @@ func (v *Verdict) askShadows(ctx context.Context, at time.Time) {
 		default:
 			t, err := pawl.DecideAllAt(ctx, at, pawl.Check{Gate: e.Gate, Key: e.Key, Cost: e.Cost})
 			s.decision, s.asked = t.Decision, err == nil
+			if t.Allowed {
+				s.timed = new(layers.Of(&t).Keep())
+			}
 		}
 	}
 }

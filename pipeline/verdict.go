@@ -49,6 +49,8 @@ type side struct {
 	permit   inflight.Permit
 	// settled has one flag, for a rate that has been charged.
 	settled once.Flags
+	// timed is the ticket of a shadow that has admitted the request at a given time.
+	timed *layers.Kept
 }
 
 func (v *Verdict) entries() []entry {
@@ -166,7 +168,12 @@ func (v *Verdict) settle(ctx context.Context, actual int64, chosen func(*Limit) 
 
 // adjust settles a rate that is not enforced, and so gives no error.
 func (v *Verdict) adjust(ctx context.Context, e *entry, actual int64) {
-	if s := &v.sides()[e.side]; s.settled != (once.Flags{}) && s.settled.Raise(0) {
+	switch s := &v.sides()[e.side]; {
+	case s.timed != nil:
+		var t layers.Ticket
+		s.timed.Restore(&t)
+		_ = t.Settle(ctx, 0, actual)
+	case s.settled != (once.Flags{}) && s.settled.Raise(0):
 		_ = pawl.Adjust(ctx, e.Gate, e.Key, actual-max(e.Cost, 1))
 	}
 }

@@ -32,7 +32,7 @@ func (t *Ticket) Decide(ctx context.Context, at *time.Time, d *limiter.Decision)
 		a = limiter.Decide(t.layers(), &limiter.Question{Ticketed: at == nil, At: at})
 		t.admitted = a.Allowed
 	}
-	if t.admitted && at == nil {
+	if t.admitted {
 		t.settled = once.New(t.Checks())
 	}
 	switch {

@@ -128,14 +128,16 @@ func (t *Ticket) Settle(ctx context.Context, check int, actual int64) (err error
 		return fmt.Errorf("%w settlement: there is no check %d among the %d", misuse.ErrInvalid, check, t.checks)
 	case actual < 0:
 		return fmt.Errorf("%w settlement: the actual cost is %d, want at least 0", misuse.ErrInvalid, actual)
-	case t.timed:
-		return fmt.Errorf("pawl: a ticket of a given time cannot be settled: give the true cost at once: %w", errors.ErrUnsupported)
 	case !t.settled.Raise(check):
 		return fmt.Errorf("%w settlement: check %d has been settled already", misuse.ErrInvalid, check)
 	}
 	layers, remotes := t.layersOf(check), t.remotes()
 	for i := range layers {
-		if l := &layers[i]; l.FixedCost() == 0 {
+		switch l := &layers[i]; {
+		case l.FixedCost() != 0:
+		case t.timed:
+			l.SettleAtItsTime(actual)
+		default:
 			err = join(err, l.Settle(actual))
 		}
 	}

@@ -92,8 +92,8 @@ type Answer struct {
 
 // Decide charges every layer or none, and fills in their outcomes. There are 1 to MaxLayers, of which no two are [Layer.SameLimit].
 func Decide(layers []Layer, q *Question) Answer {
-	if q.At == nil && len(layers) <= FewLayers {
-		if v, slowest := decideAtOnce(layers, q.Verb.takes(), q.Ticketed); v.settles(q.MaxWait) {
+	if len(layers) <= FewLayers {
+		if v, slowest := decideAtOnce(layers, q.Verb.takes(), q.Ticketed, q.At); v.settles(q.MaxWait) {
 			return Answer{Allowed: v == admitted, Slowest: slowest}
 		}
 	}
@@ -103,7 +103,7 @@ func Decide(layers []Layer, q *Question) Answer {
 // Try is a take that is the first step of a wait. It reports false, and decides nothing, if a line is in the way.
 func Try(layers []Layer, ticketed bool) (decided bool) {
 	if len(layers) <= FewLayers {
-		if v, _ := decideAtOnce(layers, true, ticketed); v != undecided {
+		if v, _ := decideAtOnce(layers, true, ticketed, nil); v != undecided {
 			return true
 		}
 	}

@@ -40,7 +40,8 @@ type sighting struct {
 }
 
 // decideAtOnce answers a request of up to FewLayers that cannot wait. For a refusal, it also returns the layer that needs the longest.
-func decideAtOnce(layers []Layer, takes, ticketed bool) (v verdict, slowest int) {
+// given is as Question.At.
+func decideAtOnce(layers []Layer, takes, ticketed bool, given *time.Time) (v verdict, slowest int) {
 	var storage [FewLayers]sighting
 	var clk *clock.Clock
 	sightings, last := storage[:len(layers)], 0
@@ -64,11 +65,20 @@ func decideAtOnce(layers []Layer, takes, ticketed bool) (v verdict, slowest int)
 			clk = at.clock
 		}
 		l.policy, s.word, s.extra, s.offset = at.policy, at.word, at.extra, clk.Since(at.clock)
+		if given != nil { // The bounds are then 0, and the offset is the whole time.
+			if at.policy.Shape == policy.MultiWord {
+				return undecided, 0
+			}
+			s.offset = sinceEpoch(*given, at.clock.Epoch())
+		}
 		if s.word != nil {
 			s.seen = latch.Load(s.word)
 		}
 	}
-	early, late := clk.Bounds()
+	var early, late time.Duration
+	if given == nil {
+		early, late = clk.Bounds()
+	}
 	for {
 		if takes && mayAdmit(layers, sightings, early, late) && charge(layers, sightings, last, late-early) {
 			return admitted, 0

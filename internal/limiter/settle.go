@@ -45,6 +45,26 @@ func (l *Layer) Settle(actual int64) error {
 	return l.Store.giveBack(*l, l.Cost-actual)
 }
 
+// SettleAtItsTime is Settle for a take at a time of the caller's, and acts as of that time.
+// It refunds nothing once the state has moved on, as it cannot tell which tokens have been regained since.
+func (l *Layer) SettleAtItsTime(actual int64) {
+	o := op{verb: verbCharge, n: actual - l.Cost, hasTime: true, now: l.at}
+	if o.n == 0 || l.policy.Shape == policy.Stateless {
+		return
+	}
+	if o.n < 0 {
+		o.verb, o.n = verbRefund, -o.n
+	}
+	h := l.Store.hold(l.Key, o.access(tick.Max), l.at)
+	defer h.release()
+	h.enter(l.at)
+	marks := l.marks
+	h.Mark(&marks)
+	if o.verb == verbCharge || h.Policy == l.policy && marks == l.marks {
+		o.runOnHeld(&h)
+	}
+}
+
 // giveBackTo refunds up to n tokens of the layer's take to a state whose count is returns, and returns how many.
 // A state that SetPolicy has converted cannot tell which tokens have been regained, and so gets none.
 func (l *Layer) giveBackTo(s *policy.State, returns Returns, now, bookedUntil time.Duration, n int64) int64 {

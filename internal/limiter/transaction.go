@@ -160,13 +160,13 @@ func (t *transaction) take(c *cell, now, act time.Duration, ahead bool) {
 	c.held.charged(max(c.op.now, 0), c.op.n)
 }
 
-// end gives each layer the decision of its cell and, if it is ticketed, a receipt for a take at the op's time. It releases the states.
+// end gives each layer the decision of its cell and, if it is charged, a receipt for a take at the op's time. It releases the states.
 func (t *transaction) end(charged, ticketed bool) {
 	for i := range t.cells {
 		c := &t.cells[i]
 		for j := range t.layers {
 			if j == c.layer || c.twins>>j&1 != 0 {
-				t.layers[j].record(c, charged && ticketed)
+				t.layers[j].record(c, charged, ticketed)
 			}
 		}
 		c.held.release()
@@ -178,16 +178,20 @@ func (t *transaction) end(charged, ticketed bool) {
 	}
 }
 
-func (l *Layer) record(c *cell, withReceipt bool) {
+func (l *Layer) record(c *cell, charged, ticketed bool) {
 	l.policy, l.remaining, l.resetAfter = c.held.Policy, c.op.Remaining, c.op.ResetAfter
 	l.setVerdict(&c.op.Decision)
 	if l.Terms&isAccount != 0 {
 		l.marks[spareMark] = uint64(c.op.spare)
 	}
-	if withReceipt {
+	if !charged {
+		return
+	}
+	l.at = c.op.now
+	c.held.Mark(&l.marks)
+	if ticketed {
 		returns := l.Store.returnsOf(l.Key)
-		l.at, l.series, l.returned = c.op.now, returns.Series, returns.Total
-		c.held.Mark(&l.marks)
+		l.series, l.returned = returns.Series, returns.Total
 	}
 }
 
