@@ -4,6 +4,7 @@ import (
 	"context"
 	"hash/maphash"
 	"math"
+	"slices"
 
 	"github.com/pawl/pawl"
 	"github.com/pawl/pawl/internal/gate"
@@ -23,6 +24,10 @@ type demand struct {
 	cost float64
 	// policy is zero if the gate tells of none.
 	policy pawl.Policy
+}
+
+func (d demand) hasQueue() bool {
+	return slices.ContainsFunc(d.policy.Rules(), func(r pawl.Rule) bool { return r.Kind == pawl.KindLeakyBucket })
 }
 
 func demandsOf(checks ...pawl.Check) (all []demand) {

@@ -2,7 +2,7 @@
 //
 // A job that a limit refuses must not hold its worker for long, or one tenant would take them all. Nor can it simply go back for
 // its RetryAfter: a backlog would return all at once, and be refused again. So a job waits only for a moment, and only while
-// workers are free. Otherwise it goes back with a time of its own, behind the others of its keys, spread at the limit's rate.
+// that spares others. Otherwise it goes back with a time of its own, behind the others of its keys, spread at the limit's rate.
 package jobs
 
 import (
@@ -16,23 +16,13 @@ import (
 	"github.com/pawl/pawl"
 )
 
-const (
-	// backlogWait is a little over a second, as engines hand out the jobs of a whole second together.
-	// A job whose flow has no backlog may wait for longer, and so gets through a line that another's keeps full.
-	backlogWait, longestWait = 1200 * time.Millisecond, 1800 * time.Millisecond
-	// waitersPerFreeWorker bounds the jobs that wait for one limit, so that others find a worker. It is twice that for a flow without a backlog.
-	waitersPerFreeWorker = 4
-	// A gate's errors are logged once in logEvery.
-	logEvery = 10 * time.Second
-)
+// A gate's errors are logged once in logEvery.
+const logEvery = 10 * time.Second
 
 // Pacer paces the jobs that one pool of workers runs. Make one with [NewPacer]. It needs no closing.
 type Pacer struct {
-	workers int
-
-	mu sync.Mutex
-	// busy counts the calls of Run.
-	busy     int
+	mu       sync.Mutex
+	pool     pool
 	schedule schedule
 	loggedAt time.Time
 }
@@ -42,7 +32,7 @@ func NewPacer(workers int) (*Pacer, error) {
 	if workers < 1 {
 		return nil, fmt.Errorf("%w argument: a pacer has %d workers, want at least 1", pawl.ErrInvalid, workers)
 	}
-	return &Pacer{workers: workers}, nil
+	return &Pacer{pool: pool{workers: workers}}, nil
 }
 
 // PutBack is the error by which [Pacer.Run] says that a job has not run, and is to come again. That is no attempt, and no failure.
@@ -58,8 +48,8 @@ func (p *PutBack) Error() string { return fmt.Sprint("put back by a rate limit f
 // Otherwise it returns a [*PutBack], and does so too if a gate fails or ctx ends. Only checks that can never pass are an error
 // of the job's, which wraps [pawl.ErrInvalid] or [pawl.ErrNever].
 func (p *Pacer) Run(ctx context.Context, checks []pawl.Check, job func(context.Context) error) error {
-	p.countBusy(1)
-	defer p.countBusy(-1)
+	p.note(p.pool.enter)
+	defer p.note(p.pool.leave)
 	if len(checks) == 0 {
 		return job(ctx)
 	}
@@ -68,7 +58,7 @@ func (p *Pacer) Run(ctx context.Context, checks []pawl.Check, job func(context.C
 		return err
 	}
 	var key flowKey
-	if err == nil && !ticket.Allowed && !ticket.Never && !ticket.Full {
+	if err == nil && isMatterOfTime(&ticket) {
 		refuser, state := refuserOf(ctx, checks[max(ticket.Refuser, 0)], ticket.Decision)
 		key = flowKeyOf(checks, refuser.limit)
 		ticket, err = p.wait(ctx, key, refuser, &state, checks, &ticket)
@@ -107,41 +97,45 @@ func (p *Pacer) noteAdmission(checks []pawl.Check) {
 	p.schedule.noteAdmission(demands, time.Now())
 }
 
-func (p *Pacer) countBusy(delta int) {
+func (p *Pacer) note(event func(now time.Time)) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	p.busy += delta
+	event(time.Now())
 }
 
-// wait has a refused job stand in line, if that is for a moment and leaves workers free. It returns the last answer.
+// wait has a refused job stand in line, if that is for a moment and spares others. It returns the last answer.
 func (p *Pacer) wait(ctx context.Context, key flowKey, refuser demand, state *pawl.Decision, checks []pawl.Check, refusal *pawl.Ticket) (pawl.Ticket, error) {
 	p.mu.Lock()
 	now := time.Now()
 	f := p.schedule.noteRefusal(key, refuser, state, now)
-	l, patience, room := f.limit, backlogWait, waitersPerFreeWorker*(p.workers-p.busy)
-	if !f.lastAt.After(now) {
-		patience, room = longestWait, 2*room
-	}
+	l, patience := f.limit, p.pool.patience(f, now)
 	if deadline, ok := ctx.Deadline(); ok { // The job needs most of its time for itself.
 		patience = min(patience, deadline.Sub(now)/4)
 	}
-	mayWait := refusal.RetryAfter <= patience && l.waiting < room
-	if mayWait {
-		l.waiting++
-	}
-	p.mu.Unlock()
-	if !mayWait {
+	// A leaky bucket turns away those for whom its queue has no room. They ask again, unless too many are ahead.
+	hasQueue := refuser.hasQueue()
+	if refusal.RetryAfter > patience || hasQueue && f.line() > patience {
+		p.mu.Unlock()
 		return *refusal, nil
 	}
-	defer func() {
-		p.mu.Lock()
-		defer p.mu.Unlock()
-		l.waiting--
-	}()
-	ticket, err := pawl.AdmitAll(ctx, patience, checks...)
-	ticket.RetryAfter = min(ticket.RetryAfter, patience) // The rest is for those who were in line, of whom the schedule knows.
-	return ticket, err
+	l.waiting++
+	p.mu.Unlock()
+	defer p.note(func(time.Time) { l.waiting-- })
+	for end := now.Add(patience); ; {
+		ticket, err := pawl.AdmitAll(ctx, time.Until(end), checks...)
+		if err != nil || !hasQueue || !isMatterOfTime(&ticket) || ticket.RetryAfter >= time.Until(end) {
+			ticket.RetryAfter = min(ticket.RetryAfter, patience) // The rest is for those who were in line, of whom the schedule knows.
+			return ticket, err
+		}
+		select {
+		case <-ctx.Done():
+			return ticket, ctx.Err()
+		case <-time.After(ticket.RetryAfter):
+		}
+	}
 }
+
+func isMatterOfTime(t *pawl.Ticket) bool { return !t.Allowed && !t.Never && !t.Full }
 
 func (p *Pacer) putBackAfterError(ctx context.Context, err error) error {
 	if ctx.Err() != nil {

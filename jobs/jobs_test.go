@@ -76,6 +76,16 @@ func (e *engine) startOf(tenant string) time.Time {
 	return e.lastStart[tenant]
 }
 
+// checkFigures leaves a margin, as which worker gets which job is up to the scheduler.
+func (e *engine) checkFigures(t *testing.T, used float64, count int, leastUsed, mostDequeues float64) {
+	t.Helper()
+	dequeues := float64(e.dequeues) / float64(count)
+	t.Logf("%.1f%% used, %.2f dequeues a job", 100*used, dequeues)
+	if used < leastUsed || dequeues > mostDequeues {
+		t.Errorf("want %.0f%% used, and %v dequeues at most", 100*leastUsed, mostDequeues)
+	}
+}
+
 func keyed(policy string) pawl.Gate {
 	return pawl.KeyedGate(check.Must(pawl.NewKeyed[string](check.Must(pawl.ParsePolicy(policy)))))
 }
@@ -127,13 +137,95 @@ func TestBacklogGetsItsRateAndSparesOthers(t *testing.T) {
 					time.Sleep(2 * time.Second)
 					check.Equal(t, "the other tenant's job has begun", !e.startOf("other").IsZero(), true)
 					e.pending.Wait()
-					used, dequeues := float64(c.count)/c.perSecond/e.startOf("busy").Sub(start).Seconds(), float64(e.dequeues)/float64(c.count)
-					t.Logf("%.1f%% used, %.2f dequeues a job", 100*used, dequeues)
-					// Which worker gets which job is up to the scheduler, so the figures vary by a few in a hundred.
 					most := cmp.Or(map[string]float64{"a window": 3.5, "a slow limit": 7}[name], 3.15)
-					if used < 0.9 || dequeues > most {
-						t.Errorf("want 90%% used, and %v dequeues at most", most)
+					e.checkFigures(t, float64(c.count)/c.perSecond/e.startOf("busy").Sub(start).Seconds(), c.count, 0.93, most)
+				})
+			})
+		}
+	}
+}
+
+func TestFewWorkersUseTheRateAndSpareOthers(t *testing.T) {
+	for name, c := range map[string]struct {
+		policy    string
+		costs     []int64
+		perSecond float64
+	}{
+		"no burst":       {"20/s burst 1", []int64{1}, 20},
+		"a leaky bucket": {"leaky-bucket 20/s queue 5", []int64{1}, 20},
+		"mixed costs":    {"100/s burst 100", []int64{1, 1, 1, 1, 96}, 5},
+	} {
+		for _, size := range [][2]int{{1, 1}, {1, 2}, {1, 10}, {1, 30}, {3, 2}, {3, 10}} {
+			t.Run(fmt.Sprint(name, "/", size[0], "x", size[1]), func(t *testing.T) {
+				synctest.Test(t, func(t *testing.T) {
+					const count = 3000
+					g, start := keyed(c.policy), time.Now()
+					e := startEngine(t, size[0], size[1], func(j job) []pawl.Check {
+						return []pawl.Check{{Gate: g, Key: j.tenant, Cost: c.costs[j.id%len(c.costs)]}}
+					})
+					e.enqueue("busy", count)
+					time.Sleep(20 * time.Second)
+					for i := range 40 { // They come at all times of a second.
+						other := fmt.Sprint("other", i)
+						e.enqueue(other, 1)
+						time.Sleep(1970 * time.Millisecond)
+						check.Equal(t, other+" has begun", !e.startOf(other).IsZero(), true)
 					}
+					e.pending.Wait()
+					// With several processes the last jobs come slowly, which weighs more in so short a run.
+					least := map[int]float64{1: 0.94, 3: 0.8}[size[0]]
+					e.checkFigures(t, count/c.perSecond/e.startOf("busy").Sub(start).Seconds(), count, least, 3.5)
+				})
+			})
+		}
+	}
+}
+
+func TestFreshBacklogLeavesTheReadyListAtFullSpeed(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		g := keyed("20/s burst 1")
+		e := startEngine(t, 1, 2, func(j job) []pawl.Check { return []pawl.Check{{Gate: g, Key: j.tenant}} })
+		for _, other := range []string{"behind the first", "behind one that joins it"} {
+			e.enqueue("busy", 1000) // One worker takes 5 s to put these back.
+			e.enqueue(other, 1)
+			time.Sleep(7 * time.Second)
+			check.Equal(t, other, !e.startOf(other).IsZero(), true)
+			time.Sleep(10 * time.Second)
+		}
+		e.pending.Wait()
+	})
+}
+
+// A process whose workers stood in line would get little of a backlog, and leave the others to spread too much of it.
+func TestMostWorkersSendAFreshBacklogBack(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		g := keyed("20/s burst 20")
+		e := startEngine(t, 1, 30, func(j job) []pawl.Check { return []pawl.Check{{Gate: g, Key: j.tenant}} })
+		e.enqueue("busy", 4000) // 20 workers take a second for these.
+		e.enqueue("other", 1)
+		time.Sleep(time.Second)
+		check.Equal(t, "the job behind it has begun", !e.startOf("other").IsZero(), true)
+		e.pending.Wait()
+	})
+}
+
+func TestManySlowTenantsGetTheirRates(t *testing.T) {
+	for _, burst := range []int{1, 6} {
+		for _, size := range [][2]int{{1, 2}, {1, 10}, {1, 30}, {3, 10}} {
+			t.Run(fmt.Sprint("burst ", burst, "/", size[0], "x", size[1]), func(t *testing.T) {
+				synctest.Test(t, func(t *testing.T) {
+					const tenants, count = 100, 60
+					g, start := keyed(fmt.Sprint("6/min burst ", burst)), time.Now()
+					e := startEngine(t, size[0], size[1], func(j job) []pawl.Check { return []pawl.Check{{Gate: g, Key: j.tenant}} })
+					for i := range tenants {
+						e.enqueue(fmt.Sprint(i), count)
+					}
+					e.pending.Wait()
+					var took time.Duration
+					for i := range tenants {
+						took += e.startOf(fmt.Sprint(i)).Sub(start) / tenants
+					}
+					e.checkFigures(t, float64(count-burst)*10/took.Seconds(), tenants*count, 0.93, map[int]float64{1: 3, 3: 7}[size[0]])
 				})
 			})
 		}

@@ -20,6 +20,9 @@ import (
 const (
 	// surplus is how much faster than its share a process has jobs return.
 	surplus, leastShare = 1.35, 1.0 / 64
+	// A process that sends many jobs back may get few permits by chance, and would then spread its jobs far beyond the others'.
+	// So its share is at least sentWeight of what it sends. That counts up to mostSent times the rate, as a fresh backlog goes at any speed.
+	sentWeight, mostSent = 0.65, 3
 	// A share begins at 1, with the weight of firstJobs, and follows the last shareMemory or so.
 	firstJobs, shareMemory = 32, 200
 	// longestGap is in permits: see noteAdmission.
@@ -70,16 +73,23 @@ type flow struct {
 
 func (f *flow) Before(other *flow) bool { return f.endsAt.Before(other.endsAt) }
 
+// line is about how long the jobs that wait for its limit take.
+func (f *flow) line() time.Duration { return f.limit.timeFor(float64(f.limit.waiting) * f.cost) }
+
 // limit is one key of a gate.
 type limit struct {
 	key limitKey
+	// since is when it began to refuse jobs.
+	since time.Time
 	// flows counts those that it refuses, and waiting their jobs that stand in line.
 	flows, waiting int
 	// rate is in tokens a second, for all processes together.
 	rate float64
-	// This process has got so many jobs' worth of the offered, until admittedAt. Both fade.
-	got, offered float64
-	admittedAt   time.Time
+	// Until admittedAt, this process has got so many of the offered tokens, and sent back jobs for so many. All three fade.
+	got, offered, sent float64
+	admittedAt         time.Time
+	// sentLately is what it has sent back since then.
+	sentLately float64
 	// nextAt is when a job returns for the limit's next permit.
 	nextAt time.Time
 	// lastAt is when the last job would return if all were one flow.
@@ -94,7 +104,7 @@ func (s *schedule) noteRefusal(key flowKey, by demand, d *pawl.Decision, now tim
 		f = &flow{key: key, limit: s.limits.Get(by.limit)}
 		s.flows.Put(key, f)
 		if f.limit == nil {
-			f.limit = &limit{key: by.limit, got: firstJobs, offered: firstJobs, admittedAt: now}
+			f.limit = &limit{key: by.limit, got: firstJobs * by.cost, offered: firstJobs * by.cost, admittedAt: now, since: now}
 			s.limits.Put(by.limit, f.limit)
 		}
 		f.limit.flows++
@@ -131,6 +141,11 @@ func (l *limit) learnRate(policy pawl.Policy, d *pawl.Decision, cost float64) {
 	l.rate = rate
 }
 
+// timeFor is how long the limit takes to give so many tokens, or longestDelay.
+func (l *limit) timeFor(tokens float64) time.Duration {
+	return time.Duration(min(tokens/l.rate, longestDelay.Seconds()) * float64(time.Second))
+}
+
 func (s *schedule) keep(f *flow, now time.Time) {
 	f.endsAt = later(f.lastAt, now).Add(flowLife)
 	s.byEnd.Place(f)
@@ -153,10 +168,10 @@ func (s *schedule) noteAdmission(demands []demand, now time.Time) {
 	s.forget(now)
 	for _, d := range demands {
 		if l := s.limits.Get(d.limit); l != nil {
-			perSecond := l.rate / d.cost
 			// A long gap is a lull or the rest of a window, and says nothing of other processes.
-			offered := min(now.Sub(l.admittedAt).Seconds()*perSecond, max(2*longestWait.Seconds()*perSecond, longestGap))
-			l.got, l.offered, l.admittedAt = kept*l.got+1, kept*l.offered+offered, now
+			offered := min(now.Sub(l.admittedAt).Seconds()*l.rate, max(2*longestWait.Seconds()*l.rate, longestGap*d.cost))
+			l.sent, l.sentLately = kept*l.sent+min(l.sentLately, mostSent*offered), 0
+			l.got, l.offered, l.admittedAt = kept*l.got+d.cost, kept*l.offered+offered, now
 		}
 	}
 }
@@ -175,10 +190,10 @@ func (s *schedule) putBack(key flowKey, now time.Time, retryAfter time.Duration)
 		s.keep(f, now)
 		return retryAfter
 	}
-	share := min(max(surplus*l.got/l.offered, leastShare), 1)
+	l.sentLately += f.cost
+	share := min(max(surplus*l.got/l.offered, sentWeight*l.sent/l.offered, leastShare), 1)
 	behind := func(last time.Time, jobs int) time.Duration {
-		gap := min(float64(jobs)*f.cost/(share*l.rate), longestDelay.Seconds())
-		return later(last, soonest).Sub(now) + time.Duration(gap*float64(time.Second))
+		return later(last, soonest).Sub(now) + l.timeFor(float64(jobs)*f.cost/share)
 	}
 	behindAll := behind(l.lastAt, 1)
 	after := min(behind(f.lastAt, l.flows), behindAll)
