@@ -10,14 +10,19 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"math/rand/v2"
 	"sync"
 	"time"
 
 	"github.com/pawl/pawl"
 )
 
-// A gate's errors are logged once in logEvery.
-const logEvery = 10 * time.Second
+const (
+	// Warnings are logged once in logEvery.
+	logEvery = 10 * time.Second
+	// Jobs at a limit that time does not refill come back after spentDelay at least, and within spentSpread.
+	spentDelay, spentSpread = time.Minute, 5 * time.Minute
+)
 
 // Pacer paces the jobs that one pool of workers runs. Make one with [NewPacer]. It needs no closing.
 type Pacer struct {
@@ -36,8 +41,9 @@ func NewPacer(workers int) (*Pacer, error) {
 }
 
 // PutBack is the error by which [Pacer.Run] says that a job has not run, and is to come again. That is no attempt, and no failure.
+// A job, or its function of checks, may return one too.
 type PutBack struct {
-	// After is how long the job is to stay away. It is at most an hour.
+	// After is how long the job is to stay away. A pacer's is at most an hour.
 	After time.Duration
 }
 
@@ -45,17 +51,33 @@ func (p *PutBack) Error() string { return fmt.Sprint("put back by a rate limit f
 
 // Run calls job if all checks admit it, as [pawl.DecideAll] would, at once or after a short wait. It then returns the job's error.
 //
-// Otherwise it returns a [*PutBack], and does so too if a gate fails or ctx ends. Only checks that can never pass are an error
-// of the job's, which wraps [pawl.ErrInvalid] or [pawl.ErrNever].
+// Otherwise it returns a [*PutBack], and does so too if a gate fails or ctx ends. Only an invalid check, or a cost that its policy
+// cannot hold, is an error of the job's, which wraps [pawl.ErrInvalid] or [pawl.ErrNever].
 func (p *Pacer) Run(ctx context.Context, checks []pawl.Check, job func(context.Context) error) error {
 	p.note(p.pool.enter)
 	defer p.note(p.pool.leave)
 	if len(checks) == 0 {
 		return job(ctx)
 	}
+	ticket, err := p.admit(ctx, checks)
+	if err != nil {
+		return err
+	}
+	p.noteAdmission(checks)
+	return job(context.WithValue(ctx, ticketKey{}, &ticket))
+}
+
+// admit returns a ticket that is allowed, or the error for Run.
+func (p *Pacer) admit(job context.Context, checks []pawl.Check) (pawl.Ticket, error) {
+	ctx := job
+	if deadline, ok := job.Deadline(); ok { // An engine fails a job at its deadline, so a gate that hangs is left before.
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithTimeout(job, time.Until(deadline)/2)
+		defer cancel()
+	}
 	ticket, err := pawl.DecideAll(ctx, checks...)
 	if errors.Is(err, pawl.ErrInvalid) {
-		return err
+		return ticket, err
 	}
 	var key flowKey
 	if err == nil && isMatterOfTime(&ticket) {
@@ -64,15 +86,27 @@ func (p *Pacer) Run(ctx context.Context, checks []pawl.Check, job func(context.C
 		ticket, err = p.wait(ctx, key, refuser, &state, checks, &ticket)
 	}
 	switch {
+	case err != nil && job.Err() != nil:
+		return ticket, &PutBack{}
 	case err != nil:
-		return p.putBackAfterError(ctx, err)
+		return ticket, p.putBackAfterError(job, err)
 	case ticket.Never:
-		return fmt.Errorf("check %d of the job: %w", ticket.Refuser, pawl.ErrNever)
+		return ticket, p.afterNever(ctx, checks, &ticket)
 	case !ticket.Allowed:
-		return p.putBack(key, &ticket.Decision)
+		return ticket, p.putBack(key, &ticket.Decision)
 	}
-	p.noteAdmission(checks)
-	return job(context.WithValue(ctx, ticketKey{}, &ticket))
+	return ticket, nil
+}
+
+// afterNever keeps a job that a top-up or a new rate would let run.
+func (p *Pacer) afterNever(ctx context.Context, checks []pawl.Check, refusal *pawl.Ticket) error {
+	c := checks[max(refusal.Refuser, 0)]
+	refuser, state := refuserOf(ctx, c, refusal.Decision)
+	if c.Cost < 0 || len(refuser.policy.Rules()) > 0 && state.Limit > 0 && refuser.cost > float64(state.Limit) {
+		return fmt.Errorf("check %d of the job: %w", refusal.Refuser, pawl.ErrNever)
+	}
+	p.warn(ctx, "pawl: jobs are put back, as their limit is spent and time does not refill it", "key", pawl.RedactKey(c.Key))
+	return &PutBack{spentDelay + rand.N(spentSpread-spentDelay)}
 }
 
 func (p *Pacer) putBack(key flowKey, refusal *pawl.Decision) error {
@@ -110,7 +144,7 @@ func (p *Pacer) wait(ctx context.Context, key flowKey, refuser demand, state *pa
 	f := p.schedule.noteRefusal(key, refuser, state, now)
 	l, patience := f.limit, p.pool.patience(f, now)
 	if deadline, ok := ctx.Deadline(); ok { // The job needs most of its time for itself.
-		patience = min(patience, deadline.Sub(now)/4)
+		patience = min(patience, deadline.Sub(now)/2)
 	}
 	// A leaky bucket turns away those for whom its queue has no room. They ask again, unless too many are ahead.
 	hasQueue := refuser.hasQueue()
@@ -138,20 +172,22 @@ func (p *Pacer) wait(ctx context.Context, key flowKey, refuser demand, state *pa
 func isMatterOfTime(t *pawl.Ticket) bool { return !t.Allowed && !t.Never && !t.Full }
 
 func (p *Pacer) putBackAfterError(ctx context.Context, err error) error {
-	if ctx.Err() != nil {
-		return &PutBack{}
-	}
+	p.warn(ctx, "pawl: jobs are put back, as their limit gives no answer", "error", err.Error())
 	p.mu.Lock()
-	now := time.Now()
-	after, logs := p.schedule.putBackInOutage(now), now.Sub(p.loggedAt) >= logEvery
+	defer p.mu.Unlock()
+	return &PutBack{p.schedule.putBackInOutage(time.Now())}
+}
+
+func (p *Pacer) warn(ctx context.Context, message, name, value string) {
+	p.mu.Lock()
+	logs := time.Since(p.loggedAt) >= logEvery
 	if logs {
-		p.loggedAt = now
+		p.loggedAt = time.Now()
 	}
 	p.mu.Unlock()
 	if logs {
-		slog.WarnContext(ctx, "pawl: jobs are put back, as their limit gives no answer", "error", err)
+		slog.WarnContext(ctx, message, name, value)
 	}
-	return &PutBack{after}
 }
 
 type ticketKey struct{}

@@ -333,6 +333,7 @@ func TestJobSettlesItsCost(t *testing.T) {
 func TestChecksThatCannotPassAreAnError(t *testing.T) {
 	pacer, unreached := check.Must(jobs.NewPacer(4)), func(context.Context) error { return errors.New("it has run") }
 	check.Is(t, pacer.Run(t.Context(), []pawl.Check{{Gate: keyed("5/s burst 5"), Cost: 6}}, unreached), pawl.ErrNever, "check 0")
+	check.Is(t, pacer.Run(t.Context(), []pawl.Check{{Gate: keyed("5/s burst 5"), Cost: -1}}, unreached), pawl.ErrNever, "check 0")
 	check.Is(t, pacer.Run(t.Context(), []pawl.Check{{}}, unreached), pawl.ErrInvalid, "nil")
 	check.Is(t, check.Error(jobs.NewPacer(0)), pawl.ErrInvalid, "0 workers")
 }
@@ -345,5 +346,49 @@ func TestJobWhoseWorkerStopsIsPutBack(t *testing.T) {
 		check.Is(t, pacer.Run(ctx, checks, job), nil)
 		_, isPutBack := errors.AsType[*jobs.PutBack](pacer.Run(ctx, checks, job))
 		check.Equal(t, "put back", isPutBack, true)
+	})
+}
+
+func TestJobsOutlastALimitThatIsSpent(t *testing.T) {
+	for name, start := range map[string]func(*testing.T) (g pawl.Gate, cure func() error){
+		"a rate of 0": func(*testing.T) (pawl.Gate, func() error) {
+			l := check.Must(pawl.New(pawl.GCRA(pawl.PerSecond(0), 3)))
+			l.Allow()
+			return l, func() error { return l.SetPolicy(pawl.GCRA(pawl.PerSecond(300), 300)) }
+		},
+		"a cost above the allowance, and no credit": func(t *testing.T) (pawl.Gate, func() error) {
+			q := check.Must(quota.New(quota.Config{Tiers: []quota.Tier{{Name: "all", Allowance: pawl.GCRA(pawl.PerSecond(1), 2)}}}))
+			return q, func() error { return q.TopUp(t.Context(), "a", 300, "order") }
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				const count = 100
+				g, cure := start(t)
+				e := startEngine(t, 1, 4, func(j job) []pawl.Check { return []pawl.Check{{Gate: g, Key: j.tenant, Cost: 3}} })
+				e.enqueue("a", count)
+				time.Sleep(time.Hour)
+				check.Equal(t, "none has run", e.startOf("a").IsZero(), true)
+				curedAt := time.Now()
+				check.Is(t, cure(), nil)
+				e.pending.Wait()
+				check.Equal(t, "all have run within 5 minutes", time.Since(curedAt) < 301*time.Second, true)
+				check.Equal(t, fmt.Sprint("dequeues: ", e.dequeues), e.dequeues < 25*count, true)
+			})
+		})
+	}
+}
+
+func TestJobAtAGateThatHangsIsPutBackBeforeItsDeadline(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		hanging := gateFunc(func(ctx context.Context, _ pawl.Request) (pawl.Decision, error) {
+			<-ctx.Done()
+			return pawl.Decision{}, ctx.Err()
+		})
+		ctx, stop := context.WithTimeout(t.Context(), time.Minute)
+		defer stop()
+		_, isPutBack := errors.AsType[*jobs.PutBack](check.Must(jobs.NewPacer(1)).Run(ctx, []pawl.Check{{Gate: hanging}}, nil))
+		check.Equal(t, "put back", isPutBack, true)
+		check.Is(t, ctx.Err(), nil)
 	})
 }

@@ -74,8 +74,17 @@ func hidingPutBacks(config asynq.Config) asynq.Config {
 			own.ErrorHandler.HandleError(ctx, task, err)
 		}
 	})
+	// asynq fails a task whose context ends, even one that has only waited. So the end of the base is passed on by Server.process.
+	if own.BaseContext != nil {
+		config.BaseContext = func() context.Context {
+			base := own.BaseContext()
+			return context.WithValue(context.WithoutCancel(base), baseKey{}, base)
+		}
+	}
 	return config
 }
+
+type baseKey struct{}
 
 func isPutBack(err error) bool {
 	var back *jobs.PutBack
@@ -93,14 +102,30 @@ func (s *Server) paced(handler asynq.Handler) asynq.Handler {
 		return nil // asynq says so.
 	}
 	return asynq.HandlerFunc(func(ctx context.Context, task *asynq.Task) error {
-		checks, err := s.checks(ctx, task)
-		if err != nil {
-			return err
-		}
-		err = s.pacer.Run(ctx, checks, func(ctx context.Context) error { return handler.ProcessTask(ctx, task) })
+		err := s.process(ctx, task, handler)
 		if back, ok := errors.AsType[*jobs.PutBack](err); ok && hasNoRetry(ctx) {
 			return s.copier.putBack(ctx, task, back)
 		}
 		return err
 	})
+}
+
+func (s *Server) process(ctx context.Context, task *asynq.Task, handler asynq.Handler) error {
+	if base, ok := ctx.Value(baseKey{}).(context.Context); ok {
+		if base.Err() != nil {
+			return &jobs.PutBack{After: time.Second}
+		}
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithCancel(ctx)
+		defer cancel()
+		defer context.AfterFunc(base, cancel)()
+	}
+	checks, err := s.checks(ctx, task)
+	switch {
+	case err != nil && errors.Is(ctx.Err(), context.Canceled):
+		return &jobs.PutBack{}
+	case err != nil:
+		return err
+	}
+	return s.pacer.Run(ctx, checks, func(ctx context.Context) error { return handler.ProcessTask(ctx, task) })
 }

@@ -21,6 +21,7 @@ import (
 	"github.com/pawl/pawl/internal/testkit/fleet"
 	"github.com/pawl/pawl/internal/testkit/program"
 	"github.com/pawl/pawl/internal/testkit/redisserver"
+	"github.com/pawl/pawl/jobs"
 )
 
 func connect(address string) *redis.Client { return redis.NewClient(&redis.Options{Addr: address}) }
@@ -173,4 +174,65 @@ func TestCopyIsOnItsLastAttempt(t *testing.T) {
 	})
 	check.Equal(t, "runs", runs.Load(), 2)
 	check.Equal(t, "panics", panics.Load(), 1)
+}
+
+func TestTasksOutlastTheEndOfTheBaseContext(t *testing.T) {
+	t.Parallel()
+	client, gate := connect(redisserver.Start(t).Addr), check.Must(pawl.New(pawl.GCRA(pawl.PerSecond(1), 1)))
+	base, stop := context.WithCancel(t.Context())
+	defer stop()
+	var asked, failures atomic.Int64
+	server := check.Must(pawlasynq.NewServer(client, asynq.Config{
+		Concurrency: 10, LogLevel: asynq.FatalLevel, BaseContext: func() context.Context { return base },
+		ErrorHandler: asynq.ErrorHandlerFunc(func(context.Context, *asynq.Task, error) { failures.Add(1) }),
+	}, func(_ context.Context, task *asynq.Task) ([]pawl.Check, error) {
+		if task.Type() != "waits" {
+			return nil, nil
+		}
+		asked.Add(1)
+		gate.Allow()
+		time.AfterFunc(50*time.Millisecond, stop)
+		return []pawl.Check{{Gate: gate}}, nil
+	}))
+	enqueue := func(name string, retries int) {
+		check.Must(asynq.NewClientFromRedisClient(client).Enqueue(asynq.NewTask(name, nil), asynq.MaxRetry(retries)))
+	}
+	check.Must(0, server.Start(asynq.HandlerFunc(func(ctx context.Context, task *asynq.Task) error {
+		check.Equal(t, "the task that runs", task.Type(), "runs")
+		enqueue("waits", 0)
+		enqueue("waits", 1)
+		<-ctx.Done()
+		enqueue("comes later", 0)
+		return ctx.Err()
+	})))
+	defer server.Shutdown()
+	enqueue("runs", 0)
+	check.Eventually(t, func() error {
+		queue, err := asynq.NewInspectorFromRedisClient(client).GetQueueInfo("default")
+		if err != nil || asked.Load() == 0 || queue.Processed < 7 || queue.Size != 4 || queue.Archived != 1 {
+			return errors.Join(err, fmt.Errorf("want three tasks to keep coming, and the one that ran archived: %+v", queue))
+		}
+		return nil
+	})
+	check.Equal(t, "failures", failures.Load(), 1)
+}
+
+func TestTaskPutsItselfBack(t *testing.T) {
+	t.Parallel()
+	client := connect(redisserver.Start(t).Addr)
+	var asked, runs atomic.Int64
+	server := check.Must(pawlasynq.NewServer(client, asynq.Config{LogLevel: asynq.FatalLevel}, func(context.Context, *asynq.Task) ([]pawl.Check, error) {
+		return nil, map[int64]error{1: &jobs.PutBack{}}[asked.Add(1)]
+	}))
+	check.Must(asynq.NewClientFromRedisClient(client).Enqueue(asynq.NewTask("only", nil), asynq.MaxRetry(0)))
+	check.Must(0, server.Start(asynq.HandlerFunc(func(context.Context, *asynq.Task) error {
+		return map[int64]error{1: fmt.Errorf("not yet: %w", &jobs.PutBack{After: -time.Second})}[runs.Add(1)]
+	})))
+	defer server.Shutdown()
+	check.Eventually(t, func() error {
+		if n := runs.Load(); n != 2 {
+			return fmt.Errorf("it has run %d times, want 2", n)
+		}
+		return nil
+	})
 }

@@ -45,12 +45,11 @@ func Paced(config *river.Config, checks Checks) (*river.Config, error) {
 	}
 	pace := river.WorkerMiddlewareFunc(func(ctx context.Context, job *rivertype.JobRow, work func(context.Context) error) error {
 		limits, err := checks(ctx, job)
-		if err != nil {
-			return err
+		if err == nil {
+			err = cmp.Or(pacers[job.Queue], forOthers).Run(ctx, limits, work)
 		}
-		err = cmp.Or(pacers[job.Queue], forOthers).Run(ctx, limits, work)
 		if back, ok := errors.AsType[*jobs.PutBack](err); ok {
-			return river.JobSnooze(back.After)
+			return river.JobSnooze(max(back.After, 0))
 		}
 		return err
 	})

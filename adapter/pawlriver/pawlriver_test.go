@@ -23,6 +23,7 @@ import (
 	"github.com/pawl/pawl/internal/testkit/check"
 	"github.com/pawl/pawl/internal/testkit/fleet"
 	"github.com/pawl/pawl/internal/testkit/program"
+	"github.com/pawl/pawl/jobs"
 )
 
 type named struct{ Name string }
@@ -102,8 +103,8 @@ func TestConfigMayHaveTheOlderMiddlewareFields(t *testing.T) {
 	workers := river.NewWorkers()
 	river.AddWorker(workers, river.WorkFunc(func(context.Context, *river.Job[named]) error { return nil }))
 	for _, own := range []*river.Config{
-		{WorkerMiddleware: []rivertype.WorkerMiddleware{river.WorkerMiddlewareFunc(nil)}},          //nolint:staticcheck // River still takes it.
-		{JobInsertMiddleware: []rivertype.JobInsertMiddleware{river.JobInsertMiddlewareFunc(nil)}}, //nolint:staticcheck // River still takes it.
+		{WorkerMiddleware: []rivertype.WorkerMiddleware{river.WorkerMiddlewareFunc(nil)}},
+		{JobInsertMiddleware: []rivertype.JobInsertMiddleware{river.JobInsertMiddlewareFunc(nil)}},
 	} {
 		own.Workers, own.Queues = workers, map[string]river.QueueConfig{"a": {MaxWorkers: 1}}
 		check.Is(t, check.Error(river.NewClient(connect("postgres://127.0.0.1:1/unused"), check.Must(pawlriver.Paced(own, none)))), nil)
@@ -137,4 +138,28 @@ func TestJobOnItsOnlyAttemptOutlastsAStop(t *testing.T) {
 		check.Must(0, client.StopAndCancel(t.Context()))
 	}
 	check.Equal(t, "runs", runs.Load(), count)
+}
+
+func TestJobPutsItselfBack(t *testing.T) {
+	t.Parallel()
+	driver, workers := connect(startPostgres(t)), river.NewWorkers()
+	check.Must(check.Must(rivermigrate.New(driver, nil)).Migrate(t.Context(), rivermigrate.DirectionUp, nil))
+	var asked, runs atomic.Int64
+	river.AddWorker(workers, river.WorkFunc(func(context.Context, *river.Job[named]) error {
+		return map[int64]error{1: fmt.Errorf("not yet: %w", &jobs.PutBack{After: -time.Second})}[runs.Add(1)]
+	}))
+	client := check.Must(river.NewClient(driver, check.Must(pawlriver.Paced(&river.Config{
+		Workers: workers, Queues: map[string]river.QueueConfig{river.QueueDefault: {MaxWorkers: 1}},
+	}, func(context.Context, *rivertype.JobRow) ([]pawl.Check, error) {
+		return nil, map[int64]error{1: &jobs.PutBack{}}[asked.Add(1)]
+	}))))
+	check.Must(client.Insert(t.Context(), named{}, &river.InsertOpts{MaxAttempts: 1}))
+	check.Must(0, client.Start(t.Context()))
+	check.Eventually(t, func() error {
+		if n := runs.Load(); n != 2 {
+			return fmt.Errorf("it has run %d times, want 2", n)
+		}
+		return nil
+	})
+	check.Must(0, client.Stop(t.Context()))
 }
