@@ -1,10 +1,12 @@
 package pipeline
 
 import (
+	"cmp"
 	"encoding/base64"
 	"fmt"
 	"net/netip"
 	"slices"
+	"strconv"
 	"strings"
 
 	"github.com/pawl/pawl"
@@ -88,6 +90,19 @@ func canonicalCredentials(value string) string {
 		return value
 	}
 	return scheme + " " + secret
+}
+
+// ParseCost reads a whole number that is not negative, also as spreadsheets write one. No text is 0.
+func ParseCost(text string) (int64, error) {
+	digits := cmp.Or(text, "0")
+	if point := strings.IndexAny(text, ".,"); point > 0 && strings.Trim(text[point+1:], "0") == "" && len(text)-point != len(".000") {
+		digits = text[:point]
+	}
+	cost, err := strconv.ParseInt(digits, 10, 64)
+	if err != nil || cost < 0 {
+		return 0, fmt.Errorf("it is %.40q, want a whole number that is not negative, without separators", pawl.RedactKey(text))
+	}
+	return cost, nil
 }
 
 // addressPrefix begins the key of a request that lacks its layer's KeyAttribute.

@@ -180,7 +180,7 @@ func (b *book) price(l *limit, cost string) (err error) {
 		return errors.New("it is 0, want unless for requests that are free")
 	case l.isCap():
 	case cost == "" || strings.ContainsAny(cost[:1], "0123456789+-."):
-		l.fixedCost, err = parseCost(cost)
+		l.fixedCost, err = pipeline.ParseCost(cmp.Or(cost, "1"))
 	default:
 		l.cost, err = b.attribute(cost)
 	}

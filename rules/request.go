@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"fmt"
 	"slices"
-	"strconv"
 	"strings"
 	"sync"
 	"time"
@@ -188,27 +187,11 @@ func (r *request) costAt(l *limit) (cost int64, _ error) {
 		return l.fixedCost, nil
 	}
 	for _, reading := range r.readings(l.cost) {
-		own, err := parseCost(reading.loose)
+		own, err := pipeline.ParseCost(reading.loose)
 		if err != nil {
 			return 0, fmt.Errorf("%w: the cost in its attribute %q: %w", pipeline.ErrMalformed, l.cost.name, err)
 		}
-		cost = max(cost, own)
+		cost = max(cost, own, 1)
 	}
 	return cost, nil
-}
-
-// parseCost reads a whole number, also as spreadsheets write one. A cost of 0, or none, is 1.
-func parseCost(text string) (int64, error) {
-	if text == "" {
-		return 1, nil
-	}
-	digits := text
-	if point := strings.IndexAny(text, ".,"); point > 0 && strings.Trim(text[point+1:], "0") == "" && len(text)-point != len(".000") {
-		digits = text[:point]
-	}
-	cost, err := strconv.ParseInt(digits, 10, 64)
-	if err != nil || cost < 0 {
-		return 0, fmt.Errorf("it is %.40q, want a whole number that is not negative, without separators", text)
-	}
-	return max(cost, 1), nil
 }

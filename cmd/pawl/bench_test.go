@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"io"
 	"math/rand/v2"
+	"slices"
+	"sync"
 	"testing"
 	"time"
 
@@ -35,13 +37,21 @@ func busyLog(format string, lines, clients int) []byte {
 
 func BenchmarkReplay(b *testing.B) {
 	const lines = 1_000_000
-	for _, format := range []string{"access", "csv", "jsonl"} {
+	for _, format := range []string{"access", "shuffled", "csv", "jsonl"} {
 		for _, clients := range []int{1000, 50_000} {
-			log := busyLog(format, lines, clients)
+			log := sync.OnceValue(func() []byte {
+				if format != "shuffled" {
+					return busyLog(format, lines, clients)
+				}
+				all := slices.Collect(bytes.Lines(busyLog("access", lines, clients)))
+				rand.New(rand.NewPCG(1, 2)).Shuffle(lines, func(i, j int) { all[i], all[j] = all[j], all[i] })
+				return bytes.Join(all, nil)
+			})
 			for _, args := range [][]string{{"replay", "-policy", "30/min burst 10"}, {"replay", "-rules", "sample/limits.yaml"}} {
 				b.Run(fmt.Sprint(format, "/", clients, "/", args[1][1:]), func(b *testing.B) {
+					args := append(slices.Clip(args), file(b, string(log())))
 					for b.Loop() {
-						check.Equal(b, "the status", run(args, streams{bytes.NewReader(log), io.Discard, io.Discard}), 0)
+						check.Equal(b, "the status", run(args, streams{nil, io.Discard, io.Discard}), 0)
 					}
 					b.ReportMetric(lines*float64(b.N)/b.Elapsed().Seconds(), "lines/s")
 				})

@@ -1,23 +1,28 @@
 package main
 
 import (
+	"context"
 	"errors"
-	"flag"
 	"fmt"
 	"io"
 	"strings"
+
+	"github.com/dustin/go-humanize/english"
+	"github.com/urfave/cli/v3"
 
 	"github.com/pawl/pawl/cmd/pawl/internal/show"
 	"github.com/pawl/pawl/rules"
 )
 
-func runCheck(args []string, s streams) error {
-	flags := flag.NewFlagSet("pawl check", flag.ContinueOnError)
-	strict := flags.Bool("strict", false, "fail on a warning too")
-	paths, err := parseFlags(flags, args, s)
-	if err != nil {
-		return err
+func checkCommand() *cli.Command {
+	return &cli.Command{
+		Name: "check", Usage: "Validate rules, and warn of likely mistakes", ArgsUsage: "FILE...", Action: runCheck,
+		Flags: []cli.Flag{&cli.BoolFlag{Name: "strict", Usage: "fail on a warning too"}},
 	}
+}
+
+func runCheck(_ context.Context, command *cli.Command) error {
+	paths := command.Args().Slice()
 	if len(paths) == 0 {
 		return usageError{errors.New("check needs a file of rules")}
 	}
@@ -32,24 +37,18 @@ func runCheck(args []string, s streams) error {
 		for _, warning := range warnings {
 			fmt.Fprintln(&text, show.Plain(path+": warning: "+warning))
 		}
-		fmt.Fprintf(&text, "%s: valid, with %s and %s\n", show.Plain(path), counted(len(c.Limits), "limit"), counted(len(warnings), "warning"))
+		fmt.Fprintf(&text, "%s: valid, with %s and %s\n", show.Plain(path),
+			english.Plural(len(c.Limits), "limit", ""), english.Plural(len(warnings), "warning", ""))
 		if attributes := c.Attributes(); attributes != nil {
 			fmt.Fprintln(&text, "It uses the attributes", show.Plain(strings.Join(attributes, ", ")))
 		}
-		if _, err := io.WriteString(s.out, text.String()); err != nil {
+		if _, err := io.WriteString(command.Writer, text.String()); err != nil {
 			return err
 		}
 		warned = warned || warnings != nil
 	}
-	if warned && *strict {
+	if warned && command.Bool("strict") {
 		return errors.New("there are warnings")
 	}
 	return nil
-}
-
-func counted(n int, noun string) string {
-	if n != 1 {
-		noun += "s"
-	}
-	return fmt.Sprint(n, " ", noun)
 }

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"flag"
 	"fmt"
 	"io"
 	"net/url"
@@ -17,6 +16,7 @@ import (
 
 	"github.com/redis/go-redis/v9"
 	"github.com/redis/go-redis/v9/logging"
+	"github.com/urfave/cli/v3"
 
 	"github.com/pawl/pawl"
 	"github.com/pawl/pawl/adapter/pawlredis"
@@ -28,33 +28,26 @@ import (
 // redisPatience is the Timeout of each call. A person can wait longer than a server.
 const redisPatience = 5 * time.Second
 
-// runOnRedis is explain and reset. A reset shows the limits as it has left them.
-func runOnRedis(command string, args []string, s streams) error {
-	flags := flag.NewFlagSet("pawl "+command, flag.ContinueOnError)
-	file := flags.String("rules", "", "the `file` of rules that the servers have")
-	address := flags.String("redis", "", "the `URL` of their Redis, by default $REDIS_URL. Add ?master_name=NAME for Sentinel")
-	isCluster := flags.Bool("cluster", false, "Redis is a cluster")
-	prefix := flags.String("prefix", "", "the `text` that the servers put before a limit's name when they make its gate")
-	var limits []string
-	if command == "reset" {
-		flags.Func("limit", "reset only the limit of this `name`, whether or not it applies. Repeat it for several", func(name string) error {
-			limits = append(limits, name)
-			return nil
-		})
+// redisCommand is explain or reset. A reset shows the limits as it has left them.
+func redisCommand(name, usage string, own ...cli.Flag) *cli.Command {
+	return &cli.Command{Name: name, Usage: usage, ArgsUsage: "NAME=VALUE...", Action: runOnRedis, Flags: append([]cli.Flag{
+		&cli.StringFlag{Name: "rules", Usage: "the `file` of rules that the servers have"},
+		&cli.StringFlag{Name: "redis", Usage: "the `URL` of their Redis, by default $REDIS_URL. Add ?master_name=NAME for Sentinel"},
+		&cli.BoolFlag{Name: "cluster", Usage: "Redis is a cluster"},
+		&cli.StringFlag{Name: "prefix", Usage: "the `text` that the servers put before a limit's name when they make its gate"},
+	}, own...)}
+}
+
+func runOnRedis(ctx context.Context, c *cli.Command) error {
+	address, prefix, limits := cmp.Or(c.String("redis"), os.Getenv("REDIS_URL")), c.String("prefix"), c.StringSlice("limit")
+	if c.String("rules") == "" || address == "" {
+		return usageError{fmt.Errorf("%s needs -rules and -redis", c.Name)}
 	}
-	pairs, err := parseFlags(flags, args, s)
+	config, err := rules.ReadFile(c.String("rules"))
 	if err != nil {
 		return err
 	}
-	*address = cmp.Or(*address, os.Getenv("REDIS_URL"))
-	if *file == "" || *address == "" {
-		return usageError{fmt.Errorf("%s needs -rules and -redis", command)}
-	}
-	config, err := rules.ReadFile(*file)
-	if err != nil {
-		return err
-	}
-	request, err := parseRequest(pairs, config.Attributes())
+	request, err := parseRequest(c.Args().Slice(), config.Attributes())
 	if err != nil {
 		return usageError{err}
 	}
@@ -62,25 +55,24 @@ func runOnRedis(command string, args []string, s streams) error {
 		return usageError{err}
 	}
 	logging.Disable() // The error of the call says it once.
-	client, err := connect(*address, *isCluster)
+	client, err := connect(address, c.Bool("cluster"))
 	if err != nil {
 		return usageError{err}
 	}
 	defer client.Close() //nolint:errcheck // Every call has been answered by then.
 	set, err := rules.New(config, rules.Options{
 		NewGate: func(name string, p pawl.Policy) (pawl.Gate, error) {
-			return pawlredis.New(client, *prefix+name, p, pawlredis.Timeout(redisPatience))
+			return pawlredis.New(client, prefix+name, p, pawlredis.Timeout(redisPatience))
 		},
 		NewInFlight: func(name string, limit int) (inflight.Gate, error) {
-			return pawlredis.NewLeases(client, *prefix+name, limit, pawlredis.Timeout(redisPatience))
+			return pawlredis.NewLeases(client, prefix+name, limit, pawlredis.Timeout(redisPatience))
 		},
 	})
 	if err != nil {
 		return err
 	}
-	ctx := context.Background()
 	outcomes, err := set.Explain(ctx, request)
-	if err == nil && command == "reset" {
+	if err == nil && c.Name == "reset" {
 		err = reset(ctx, set, request, outcomes, limits)
 		if err == nil {
 			outcomes, err = set.Explain(ctx, request)
@@ -89,7 +81,7 @@ func runOnRedis(command string, args []string, s streams) error {
 	if err != nil {
 		return err
 	}
-	return writeOutcomes(s.out, outcomes)
+	return writeOutcomes(c.Writer, outcomes)
 }
 
 // aimAt has the named limits apply whatever their conditions, so that they are shown. It refuses a request that lacks a part of their keys:
@@ -114,14 +106,14 @@ func aimAt(limits []rules.Limit, names []string, request rules.Attributes) error
 // reset leaves out the limits that the request shares with others for want of a key, unless they are named.
 // One slip would otherwise reset a limit for everybody.
 func reset(ctx context.Context, set *rules.Set, request rules.Attributes, outcomes []rules.Outcome, limits []string) error {
-	if limits == nil {
+	if len(limits) == 0 {
 		for _, o := range outcomes {
 			if !o.InFlight && strings.Trim(o.Key, "|") != "" && !slices.Contains(limits, o.Name) {
 				limits = append(limits, o.Name)
 			}
 		}
 	}
-	if limits == nil {
+	if len(limits) == 0 {
 		return errors.New("the request has no key of its own at any limit that applies: give more of its attributes, or name a limit with -limit")
 	}
 	return set.Reset(ctx, request, limits...)

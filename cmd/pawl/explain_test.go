@@ -31,7 +31,7 @@ func onRedis(t *testing.T, address, path string, opts ...pawlredis.Option) *rule
 		},
 		NewInFlight: func(name string, n int) (inflight.Gate, error) {
 			leases, err := pawlredis.NewLeases(client, "shop/"+name, n, opts...)
-			t.Cleanup(func() { check.Is(t, leases.Close(), nil) })
+			t.Cleanup(func() { _ = leases.Close() }) // It fails where a test has killed the server.
 			return leases, err
 		},
 	}))

@@ -6,27 +6,17 @@
 package main
 
 import (
+	"context"
 	"errors"
-	"flag"
 	"fmt"
 	"io"
 	"os"
+	_ "time/tzdata" // A bare container has no zones.
+
+	"github.com/urfave/cli/v3"
 
 	"github.com/pawl/pawl/cmd/pawl/internal/show"
 )
-
-const usage = `Usage:
-  pawl check FILE...                     Validate rules, and warn of likely mistakes.
-  pawl replay -rules FILE [LOG]          Show what the rules would have done to a log.
-  pawl replay -policy "60/min" [LOG]     The same for one limit on each client.
-  pawl explain -rules FILE -redis URL NAME=VALUE...
-                                         Show the limits of a request with those attributes, and what is left of each.
-  pawl reset -rules FILE -redis URL [-limit NAME]... NAME=VALUE...
-                                         Start its keys afresh.
-
-A log is an access log of nginx or Apache, CSV or JSON Lines, plain or gzipped. Without one, or with -, it is standard input.
-For the options of a command, give it -h.
-`
 
 // streams is those of the process, or of a test.
 type streams struct {
@@ -41,49 +31,38 @@ func main() { os.Exit(run(os.Args[1:], streams{os.Stdin, os.Stdout, os.Stderr}))
 
 // run returns the exit status: 1 for a fault in a file, and 2 for one in the command line.
 func run(args []string, s streams) int {
-	if len(args) == 0 {
-		s.complain(usage)
-		return 2
+	root := &cli.Command{
+		Name: "pawl", Usage: "Check rules, try them on logs, and look at their limits on Redis", Action: refuseCommand,
+		Commands: []*cli.Command{
+			checkCommand(),
+			replayCommand(),
+			redisCommand("explain", "Show the limits of a request with those attributes, and what is left of each"),
+			redisCommand("reset", "Start the keys of such a request afresh",
+				&cli.StringSliceFlag{Name: "limit", Usage: "reset only the limit of this `name`, whether or not it applies"}),
+		},
+		Reader: s.in, Writer: s.out, ErrWriter: s.err,
+		ExitErrHandler: func(context.Context, *cli.Command, error) {}, // The default exits.
 	}
-	var err error
-	switch args[0] {
-	case "check":
-		err = runCheck(args[1:], s)
-	case "replay":
-		err = runReplay(args[1:], s)
-	case "explain", "reset":
-		err = runOnRedis(args[0], args[1:], s)
-	case "help", "-h", "-help", "--help":
-		_, err = io.WriteString(s.out, usage)
-	default:
-		err = usageError{fmt.Errorf("there is no command %q, want check, replay, explain or reset", args[0])}
+	for _, c := range append(root.Commands, root) {
+		c.DisableSliceFlagSeparator, c.HideHelpCommand = true, c != root
+		c.OnUsageError = func(_ context.Context, _ *cli.Command, err error, _ bool) error { return usageError{err} }
 	}
-	if err == nil || errors.Is(err, flag.ErrHelp) {
+	err := root.Run(context.Background(), append([]string{root.Name}, args...))
+	if err == nil {
 		return 0
 	}
-	s.complain("pawl: " + show.Plain(err.Error()) + "\n")
+	_, _ = fmt.Fprintln(s.err, "pawl:", show.Plain(err.Error())) // There is nowhere else to tell of a failure.
 	if _, ok := errors.AsType[usageError](err); ok {
 		return 2
 	}
 	return 1
 }
 
-func (s streams) complain(text string) { _, _ = io.WriteString(s.err, text) } // There is nowhere else to tell of a failure.
-
-// parseFlags takes flags before and after the other arguments, which it returns.
-func parseFlags(flags *flag.FlagSet, args []string, s streams) (others []string, _ error) {
-	flags.SetOutput(io.Discard)
-	for {
-		switch err := flags.Parse(args); {
-		case errors.Is(err, flag.ErrHelp):
-			flags.SetOutput(s.out)
-			flags.Usage()
-			return nil, err
-		case err != nil:
-			return nil, usageError{err}
-		case flags.NArg() == 0:
-			return others, nil
-		}
-		others, args = append(others, flags.Arg(0)), flags.Args()[1:]
+func refuseCommand(_ context.Context, root *cli.Command) error {
+	problem := fmt.Sprintf("there is no command %q", root.Args().First())
+	if !root.Args().Present() {
+		problem, root.Writer = "the command is missing", root.ErrWriter
+		_ = cli.ShowRootCommandHelp(root) // The error below says enough without it.
 	}
+	return usageError{errors.New(problem + ", want check, replay, explain or reset")}
 }

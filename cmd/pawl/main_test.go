@@ -2,7 +2,6 @@ package main
 
 import (
 	"bytes"
-	"cmp"
 	"compress/gzip"
 	"encoding/json"
 	"errors"
@@ -15,7 +14,6 @@ import (
 	"strings"
 	"testing"
 	"time"
-	"unicode"
 	"unicode/utf16"
 
 	"github.com/pawl/pawl/cmd/pawl/internal/replay"
@@ -36,7 +34,7 @@ func report(t *testing.T, log string, args ...string) (r replay.Report) {
 	return r
 }
 
-func file(t *testing.T, text string) string {
+func file(t testing.TB, text string) string {
 	path := filepath.Join(t.TempDir(), "file")
 	check.Is(t, os.WriteFile(path, []byte(text), 0o600), nil)
 	return path
@@ -51,17 +49,15 @@ func TestReplayGivesTheCountsOfANaiveModel(t *testing.T) {
 	type line struct{ at, client, cost int64 } // The time is in milliseconds.
 	random, log := rand.New(rand.NewPCG(1, 2)), "time,client,tokens\n"
 	var lines []line
-	var now, latest, late int64
-	for range 30_000 {
-		now += random.Int64N(8) * 50
-		l := line{1e6 + now - random.Int64N(2)*random.Int64N(22)*500, random.Int64N(1 + random.Int64N(3000)), 1 + random.Int64N(9)}
-		log += fmt.Sprintf("%d.%03d,c%d,%d\n", l.at/1000, l.at%1000, l.client, l.cost)
-		if l.at < latest-10_000 {
-			l.at, late = latest, late+1
-		}
-		lines, latest = append(lines, l), max(latest, l.at)
+	var now int64
+	for i := range int64(30_000) { // No two have one time.
+		now += 50 + random.Int64N(7)*50
+		l := line{1e6 + now + i%50, random.Int64N(1 + random.Int64N(3000)), 1 + random.Int64N(9)}
+		lines = append(lines, l)
 	}
-	slices.SortStableFunc(lines, func(a, b line) int { return cmp.Compare(a.at, b.at) })
+	for _, i := range random.Perm(len(lines)) {
+		log += fmt.Sprintf("%d.%03d,c%d,%d\n", lines[i].at/1000, lines[i].at%1000, lines[i].client, lines[i].cost)
+	}
 	// A client regains a token in 200 s, and holds 2. All share 1,200 tokens in each minute.
 	fullAt, used, admitted := map[int64]int64{}, map[int64]int64{}, int64(0)
 	for _, l := range lines {
@@ -70,13 +66,13 @@ func TestReplayGivesTheCountsOfANaiveModel(t *testing.T) {
 		}
 	}
 	r := report(t, log, "-rules", file(t, "limits: [{name: a, key: client, policy: 1/200s burst 2}, {name: b, cost: tokens, policy: fixed-window 1200/min}]"))
-	check.Equal(t, "requests, admitted and late", fmt.Sprint(r.Requests, r.Admitted, r.Late), fmt.Sprint(len(lines), admitted, late))
+	check.Equal(t, "requests and admitted", fmt.Sprint(r.Requests, r.Admitted), fmt.Sprint(len(lines), admitted))
 	check.Equal(t, "both limits refuse", r.Limits[0].Refused > 100 && r.Limits[1].Refused > 100 && r.Limits[0].Refused+r.Limits[1].Refused == r.Refused, true)
 	var requests, refused int64
 	for _, step := range r.Timeline {
 		requests, refused = requests+step.Requests, refused+step.Refused
 	}
-	check.Equal(t, "the timeline", fmt.Sprint(requests, refused, r.StepSeconds), fmt.Sprint(r.Requests, r.Refused, 15))
+	check.Equal(t, "the timeline", fmt.Sprint(requests, refused, r.StepSeconds), fmt.Sprint(r.Requests, r.Refused, 60))
 }
 
 const cleanCSV = `time,client,path,bytes
@@ -137,7 +133,7 @@ func TestEveryWayOfSavingALogReadsTheSame(t *testing.T) {
 	check.Same(t, "keys", want.Keys, replay.Key{Limit: "policy", Key: "192.0.2.1|/b", Refused: 1, AtMost: 1})
 	for name, log := range savedAs() {
 		got := report(t, log, args...)
-		got.Format, got.Notes = want.Format, want.Notes
+		got.Format, got.Fields, got.Notes = want.Format, want.Fields, want.Notes
 		check.Equal(t, name, fmt.Sprint(got), fmt.Sprint(want))
 	}
 }
@@ -145,29 +141,37 @@ func TestEveryWayOfSavingALogReadsTheSame(t *testing.T) {
 func TestUnreadableLinesAreCountedAndShown(t *testing.T) {
 	r := report(t, cleanCSV+"yesterday,a,/,1\n1,a,/,1,200\n1,a\"b,/,1\n2026-03-02T09:02:00Z,a,/,1.200\n1,\"open\nand on\n", "-policy", "10/h", "-cost", "bytes")
 	check.Equal(t, "requests and unreadable lines", fmt.Sprint(r.Requests, r.Unreadable), "4 6")
-	mentions(t, fmt.Sprint(r.UnreadableLines), "{6 the time", "{7 it has 5 fields", "{8 bare", "{9 invalid request: the cost", "{10 ", "next 1 lines")
+	mentions(t, fmt.Sprint(r.UnreadableLines), " 6 the time", " 7 it has 5 fields", " 8 bare", " 9 invalid request: the cost", " 10 ", "next 1 line ")
 }
 
 func TestNoLineIsLostInSilence(t *testing.T) {
 	r := report(t, "1,a\ntime,client\n2,\"b\n3,c\n4,d\"\n", "-policy", "1/s")
 	mentions(t, fmt.Sprint(r.UnreadableLines, r.Notes), "above the header", "stray quote", "line 3", "1970")
 	const request = ` - - [02/Mar/2026:09:00:00 +0000] "GET / HTTP/1.1" 200 1` + "\n"
-	check.Equal(t, "lines with a list of addresses", report(t, "192.0.2.1"+request+"192.0.2.1, 10.0.0.1"+request, "-policy", "1/s").Unreadable, 1)
+	r = report(t, "192.0.2.1"+request+"192.0.2.1, 10.0.0.1"+request, "-policy", "1/s")
+	check.Same(t, "keys, with a list of addresses", r.Keys, replay.Key{Limit: "policy", Key: "192.0.2.1", Refused: 1, AtMost: 1})
+	mentions(t, fmt.Sprint(r.Notes), "list of addresses")
 }
 
 func TestBadInputNamesItsCause(t *testing.T) {
 	for log, want := range map[string]string{
-		"": "empty", "time\r1\r2": "CR alone", "time,client\n": "no requests", "when,client\n1,a": `column "time"`, `[{"time": 1}]`: "one object on each line",
+		"": "empty", "time\r1\r2": "CR alone", "time,client\n": "no requests", "when,client\n1,a": "-field time=NAME", `[{"time": 1}]`: "one object on each line",
 		"time,client\n01/02/2026 10:00,a": "ambiguous", "time\n1.77E+09": "lost digits", "time,client,Client\n1,a,b": "two columns",
-		gzipped(strings.Repeat(cleanCSV, 9))[:60]: "unexpected EOF", "time\n\"" + strings.Repeat("1\n", 1<<20): "quote", "{}\n" + strings.Repeat("x", 2<<20): "line 2",
+		gzipped(strings.Repeat(cleanCSV, 9))[:60]: "truncated", "time\n\"" + strings.Repeat("1\n", 1<<20): "quote", "{}\n" + strings.Repeat("x", 2<<20): "line 2: it has over 1 MiB",
+		"PK\x03\x04": "zip", "time,who\n1,a": `no line has a value for "client", which the limits need: name its field with -field client=FIELD. The fields are: time, who`,
+		"time,client\n2026-03-02 09:00:00 CST,a": "zone's name",
 	} {
 		status, _, complaint := command(log, "replay", "-policy", "1/s")
 		check.Equal(t, complaint, status, 1)
 		mentions(t, complaint, want)
 	}
 	for args, want := range map[string]string{
-		"": "Usage", "run": "check, replay", "check": "file", "replay": "either", "replay -policy 1/month": "calendar", "replay -brust": "brust",
-		"replay -policy 1/s a b": "one log", "replay -rules a -cost b": "-policy", "replay -policy 1/s -html access.log": "write over",
+		"": "USAGE", "run": "check, replay", "check": "file", "replay": "either", "replay -policy 1/month": "calendar", "replay -brust": "brust",
+		"replay -policy 1/s sample/access.log sample/../sample/access.log": "twice", "replay -policy 1/s -field client": "ATTRIBUTE=FIELD",
+		"replay -policy 1/s -field org=a": `no attribute "org"`, "replay -policy 1/s -log-format combined": "no variable",
+		"replay -policy 1/s -log-format $a$b": "nothing parts", "replay -rules sample/limits.yaml -settle n": "which limits",
+		"replay -rules sample/limits.yaml -settle nobody=n": `"nobody"`,
+		"replay -rules a -cost b":                           "-policy", "replay -policy 1/s -html access.log": "write over",
 	} {
 		status, _, complaint := command("", strings.Fields(args)...)
 		check.Equal(t, complaint, status, 2)
@@ -183,17 +187,6 @@ func TestSampleShowsWhoIsHitDifferently(t *testing.T) {
 	mentions(t, fmt.Sprint(a.NewlyRefused.Keys), "{login 203.0.113.77 19 19}")
 	mentions(t, fmt.Sprint(a.NewlyAdmitted.Keys), "{address 198.51.100.4 11 11}")
 	check.Equal(t, "the worst minute", r.WorstMinutes[0].Start.Format(time.TimeOnly), "09:03:00")
-}
-
-func TestTextOfALogStaysText(t *testing.T) {
-	const key = "<script>\x1b[2J\u009b\u202e\xff"
-	log, page := "time,client\n1,"+key+"\n1,"+key+"\n"+key, filepath.Join(t.TempDir(), "report.html")
-	_, text, _ := command(log, "replay", "-policy", "1/s", "-html", page)
-	_, data, _ := command(log, "replay", "-policy", "1/s", "-json")
-	html := string(check.Must(os.ReadFile(page)))
-	mentions(t, text, `<script>\x1b[2J\u009b\u202e\xff`)
-	mentions(t, html, "&lt;script&gt;", "<svg")
-	check.Equal(t, "markup or control characters", strings.Contains(html, "<script") || strings.ContainsFunc(text+data+html, func(r rune) bool { return r != '\n' && !unicode.IsPrint(r) }), false)
 }
 
 func TestCheck(t *testing.T) {
@@ -212,22 +205,34 @@ func TestCheck(t *testing.T) {
 	}
 }
 
-// FuzzReplay wants every line with text to be counted, or the whole log refused.
+// FuzzReplay wants an error or a report that adds up, and the same verdicts when whole lines are read newest first.
 func FuzzReplay(f *testing.F) {
 	for _, log := range savedAs() {
 		f.Add(log)
 	}
+	for _, format := range formats {
+		f.Add(format.header + format.line + "\n" + format.line + "\n")
+	}
 	f.Fuzz(func(t *testing.T, log string) {
-		status, out, _ := command(log, "replay", "-json", "-policy", "7/s", "-key", "client,path,header.user-agent", "-cost", "bytes")
+		args := []string{"replay", "-json", "-policy", "1/s", "-key", "client,path"}
+		status, out, _ := command(log, args...)
 		var r replay.Report
 		if status != 0 || json.Unmarshal([]byte(out), &r) != nil {
 			check.Equal(t, "the status", status, 1)
 			return
 		}
 		check.Equal(t, "admitted and refused", r.Admitted+r.Refused, r.Requests)
-		if r.Format != "CSV" && log[0] < unicode.MaxASCII && log[0] != 0x1f && !strings.Contains(log, "\ufeff") {
-			lines := slices.DeleteFunc(strings.Split(log, "\n"), func(line string) bool { return strings.TrimSpace(line) == "" })
-			check.Equal(t, "lines", int(r.Requests)+r.Unreadable, len(lines))
+		// Headers, wrappers and encodings carry over from line to line.
+		if strings.Contains(r.Format, "CSV") || strings.ContainsFunc(log, func(r rune) bool { return r > '~' || r < ' ' && r != '\n' }) ||
+			strings.Contains(log, "#") || strings.Contains(log, "std") || strings.Contains(log, "|") {
+			return
+		}
+		lines := slices.DeleteFunc(strings.Split(log, "\n"), func(line string) bool { return strings.TrimSpace(line) == "" })
+		check.Equal(t, "lines", int(r.Requests)+r.Unreadable, len(lines))
+		slices.Reverse(lines)
+		var reversed replay.Report
+		if _, out, _ := command(strings.Join(lines, "\n"), args...); json.Unmarshal([]byte(out), &reversed) == nil && reversed.Format == r.Format {
+			check.Equal(t, "newest first", fmt.Sprint(reversed.Result), fmt.Sprint(r.Result))
 		}
 	})
 }

@@ -2,116 +2,182 @@ package main
 
 import (
 	"bytes"
+	"context"
 	"errors"
-	"flag"
 	"fmt"
 	"io"
 	"os"
+	"path/filepath"
+	"slices"
 	"strings"
 
+	"github.com/urfave/cli/v3"
+
 	"github.com/pawl/pawl"
+	"github.com/pawl/pawl/cmd/pawl/internal/logs"
 	"github.com/pawl/pawl/cmd/pawl/internal/replay"
 	"github.com/pawl/pawl/cmd/pawl/internal/show"
 	"github.com/pawl/pawl/rules"
 )
 
-type replayOptions struct {
-	rules, policy, key, cost, against, page string
-	json                                    bool
+func replayCommand() *cli.Command {
+	return &cli.Command{
+		Name: "replay", Usage: "Show what rules, or one policy, would have done to the requests of some logs", ArgsUsage: "[LOG...]", Action: runReplay,
+		Description: "The logs may be in any order, plain or gzipped. Without one, or with -, it reads standard input.\n" +
+			"It knows those of nginx, Apache, Caddy, Traefik, Envoy, HAProxy, ALB, Cloudflare, CloudFront and IIS, and CSV and JSON Lines.",
+		Flags: []cli.Flag{
+			&cli.StringFlag{Name: "rules", Usage: "the `file` of rules"},
+			&cli.StringFlag{Name: "policy", Usage: "one `policy` in place of rules, such as \"60/min burst 20\""},
+			&cli.StringFlag{Name: "key", Value: "client", Usage: "with -policy, the `attributes` of the key, with commas between; empty for one limit on all"},
+			&cli.StringFlag{Name: "cost", Usage: "with -policy, the `attribute` that has the cost"},
+			&cli.StringSliceFlag{Name: "settle", Usage: "the `attribute` that has the true cost, or NAME=ATTRIBUTE for the limits of that name or cost"},
+			&cli.StringFlag{Name: "against", Usage: "a second `file` of rules, such as those in force, to show who is hit differently"},
+			&cli.StringSliceFlag{Name: "field", Usage: "`ATTRIBUTE=FIELD` names the log's field for an attribute, or for time"},
+			&cli.StringFlag{Name: "log-format", Usage: "the `format` of the lines, as nginx's log_format has it"},
+			&cli.StringFlag{Name: "html", Usage: "also write the report as a page to this `file`"},
+			&cli.BoolFlag{Name: "json", Usage: "print JSON in place of tables"},
+		},
+	}
 }
 
-func runReplay(args []string, s streams) error {
-	var o replayOptions
-	flags := flag.NewFlagSet("pawl replay", flag.ContinueOnError)
-	flags.StringVar(&o.rules, "rules", "", "the `file` of rules")
-	flags.StringVar(&o.policy, "policy", "", "one `policy` in place of rules, such as \"60/min burst 20\"")
-	flags.StringVar(&o.key, "key", "client", "with -policy, the `attributes` of the key, with commas between; empty for one limit on all")
-	flags.StringVar(&o.cost, "cost", "", "with -policy, the `attribute` that has the cost")
-	flags.StringVar(&o.against, "against", "", "a second `file` of rules, such as those in force, to show who is hit differently")
-	flags.StringVar(&o.page, "html", "", "also write the report as a page to this `file`")
-	flags.BoolVar(&o.json, "json", false, "print JSON in place of tables")
-	paths, err := parseFlags(flags, args, s)
-	if err != nil {
-		return err
-	}
-	switch {
-	case (o.rules == "") == (o.policy == ""):
+func runReplay(_ context.Context, c *cli.Command) error {
+	switch page := c.String("html"); {
+	case (c.String("rules") == "") == (c.String("policy") == ""):
 		return usageError{errors.New("replay needs either -rules or -policy")}
-	case o.rules != "" && (o.key != "client" || o.cost != ""):
+	case c.String("rules") != "" && (c.String("key") != "client" || c.String("cost") != ""):
 		return usageError{errors.New("-key and -cost go with -policy: rules have their own")}
-	case len(paths) > 1:
-		return usageError{errors.New("replay reads one log: for several, pipe them in, oldest first")}
-	case o.page != "" && !strings.HasSuffix(strings.ToLower(o.page), ".html") && !strings.HasSuffix(strings.ToLower(o.page), ".htm"):
-		return usageError{fmt.Errorf("-html would write over %q, want a file whose name ends in .html", o.page)}
+	case page != "" && !slices.Contains([]string{".html", ".htm"}, strings.ToLower(filepath.Ext(page))):
+		return usageError{fmt.Errorf("-html would write over %q, want a file whose name ends in .html", page)}
 	}
-	sets, err := o.sets()
+	o := replay.Options{Fields: c.StringSlice("field"), Settle: c.StringSlice("settle")}
+	var err error
+	if c.IsSet("log-format") {
+		o.Format, err = logs.ParseFormat(c.String("log-format"))
+		if err != nil {
+			return usageError{fmt.Errorf("-log-format: %w", err)}
+		}
+	}
+	o.Rules, err = rulesOf(c)
 	if err != nil {
 		return err
 	}
-	report, err := replayLog(append(paths, "-")[0], sets, s)
+	r, err := replay.New(o)
+	if err != nil {
+		return usageError{err}
+	}
+	defer r.Close()
+	if err := readLogs(c, r); err != nil {
+		return err
+	}
+	bar := newBar(c.ErrWriter, "Replaying", r.Len())
+	report, err := r.Play(func(done int64) { _ = bar.Set64(done) })
+	_ = bar.Finish() // A bar that cannot be drawn is no loss.
 	if err != nil {
 		return err
 	}
-	return o.write(report, s.out)
+	return writeReport(c, report)
 }
 
-func (o *replayOptions) sets() (sets []replay.Rules, _ error) {
-	if o.policy != "" {
-		policy, err := pawl.ParsePolicy(o.policy)
+func rulesOf(c *cli.Command) (sets []replay.Rules, _ error) {
+	if text := c.String("policy"); text != "" {
+		policy, err := pawl.ParsePolicy(text)
 		if err != nil {
 			return nil, usageError{fmt.Errorf("-policy: %s", strings.TrimPrefix(err.Error(), "pawl: "))}
 		}
-		key := strings.FieldsFunc(o.key, func(r rune) bool { return r == ',' })
-		sets = append(sets, replay.Rules{Name: policy.String(), Config: rules.Config{Limits: []rules.Limit{{Name: "policy", Key: key, Cost: o.cost, Policy: policy}}}})
+		key := strings.FieldsFunc(c.String("key"), func(r rune) bool { return r == ',' })
+		limit := rules.Limit{Name: "policy", Key: key, Cost: c.String("cost"), Policy: policy}
+		sets = append(sets, replay.Rules{Name: policy.String(), Config: rules.Config{Limits: []rules.Limit{limit}}})
 	}
-	for _, path := range []string{o.rules, o.against} {
+	for _, path := range []string{c.String("rules"), c.String("against")} {
 		if path == "" {
 			continue
 		}
-		c, err := rules.ReadFile(path)
+		config, err := rules.ReadFile(path)
 		if err != nil {
 			return nil, err
 		}
-		sets = append(sets, replay.Rules{Name: path, Config: c})
+		sets = append(sets, replay.Rules{Name: path, Config: config})
 	}
 	return sets, nil
 }
 
-func replayLog(path string, sets []replay.Rules, s streams) (*replay.Report, error) {
-	name, log := "standard input", s.in
-	if path != "-" {
-		file, err := os.Open(path)
-		if err != nil {
-			return nil, err
-		}
-		defer file.Close() //nolint:errcheck // It was only read.
-		name, log = path, file
+const standardInput = "-"
+
+// readLogs looks for every file before it reads the first.
+func readLogs(c *cli.Command, r *replay.Replay) error {
+	paths := c.Args().Slice()
+	if len(paths) == 0 {
+		paths = []string{standardInput}
 	}
-	if isTerminal(s.err) && !isTerminal(log) {
-		bar := newProgress(log, s)
-		defer bar.erase()
-		log = bar
-	}
-	report, err := replay.Run(name, log, sets...)
+	size, err := sizeOf(paths)
 	if err != nil {
-		return nil, fmt.Errorf("%s: %w", name, err)
+		return err
 	}
-	return report, nil
+	bar := newBar(c.ErrWriter, "Reading", size)
+	defer bar.Finish() //nolint:errcheck // A bar that cannot be drawn is no loss.
+	read := func(name string, log io.Reader) error {
+		if !isTerminal(log) {
+			log = io.TeeReader(log, writerFunc(func(p []byte) { _ = bar.Add(len(p)) })) // It fails for a file that has grown.
+		}
+		return r.Read(name, log)
+	}
+	for _, path := range paths {
+		if path == standardInput {
+			err = read("standard input", c.Reader)
+		} else if file, failure := os.Open(path); failure == nil {
+			err = errors.Join(read(path, file), file.Close())
+		} else {
+			err = failure
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
-// write prints the report first, so that it is not lost if the page cannot be saved.
-func (o *replayOptions) write(report *replay.Report, out io.Writer) (err error) {
-	if o.json {
-		err = show.JSON(out, report)
-	} else {
-		err = show.Text(out, report)
+type writerFunc func([]byte)
+
+func (f writerFunc) Write(p []byte) (int, error) {
+	f(p)
+	return len(p), nil
+}
+
+// sizeOf returns the bytes of some files, or -1 if one is a pipe. It refuses one that is there twice, as two patterns may both match it.
+func sizeOf(paths []string) (size int64, _ error) {
+	bySize, hasPipe := map[int64][]os.FileInfo{}, false
+	for _, path := range paths {
+		if path == standardInput {
+			hasPipe = true
+			continue
+		}
+		info, err := os.Stat(path)
+		if err != nil {
+			return 0, err
+		}
+		if slices.ContainsFunc(bySize[info.Size()], func(other os.FileInfo) bool { return os.SameFile(info, other) }) {
+			return 0, usageError{fmt.Errorf("%s is given twice, and its requests would count twice", path)}
+		}
+		bySize[info.Size()], size, hasPipe = append(bySize[info.Size()], info), size+info.Size(), hasPipe || !info.Mode().IsRegular()
 	}
-	if err != nil || o.page == "" {
+	if hasPipe {
+		return -1, nil
+	}
+	return size, nil
+}
+
+// writeReport prints it first, so that it is not lost if the page cannot be saved.
+func writeReport(c *cli.Command, report *replay.Report) error {
+	write := show.Text
+	if c.Bool("json") {
+		write = show.JSON
+	}
+	if err := write(c.Writer, report); err != nil || c.String("html") == "" {
 		return err
 	}
 	var page bytes.Buffer
 	if err := show.Page(&page, report); err != nil {
 		return err
 	}
-	return os.WriteFile(o.page, page.Bytes(), 0o666)
+	return os.WriteFile(c.String("html"), page.Bytes(), 0o666)
 }

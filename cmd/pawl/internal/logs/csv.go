@@ -28,28 +28,33 @@ func newCSV(text io.Reader, separator rune) *csv.Reader {
 	return rows
 }
 
-// findHeader looks for the first line that has a field "time" with a likely time below it, or else with any time, or else the first with such a field.
+// findHeader looks for the first line that names a time and has a likely one below it, or else any time, or else for the first that names one.
 // It gives up at a line of another format.
-func findHeader(lines []string) (found layout, ok bool) {
-	last, column, titles, hasTimes := layout{separator: ','}, -1, 0, false
-	for i, line := range lines {
-		if titles > mostTitles || strings.HasPrefix(strings.TrimSpace(line), "{") || isAccessLine(line) {
+func findHeader(head string, o Options) (found layout, ok bool) {
+	r, isOther := NewReader(o), false
+	r.unfinished, r.Request = map[string]string{}, func(*Request) error { isOther = true; return nil }
+	var columns []*field
+	last, titles, hasTimes := layout{separator: ','}, 0, false
+	for i, line := range strings.Split(head, "\n") {
+		_ = r.readLine(line) // Only a request tells.
+		if titles > mostTitles || isOther || r.w3c != nil || strings.HasPrefix(strings.TrimSpace(line), "{") {
 			break
 		}
 		if strings.Trim(line, separators+" \r") == "" {
 			continue
 		}
 		titles++
-		switch below := timeIn(fieldsOf(line, last.separator), column); {
-		case below >= leastLikelyTime:
+		switch below, err := r.timeIn(fieldsOf(line, last.separator), columns); {
+		case err == nil && below >= leastLikelyTime:
 			return last, true
-		case below >= 0 && !hasTimes:
+		case err == nil && !hasTimes:
 			found, hasTimes = last, true
 		}
 		most := 0
 		for _, separator := range separators {
-			if fields := fieldsOf(line, separator); len(fields) > most && slices.ContainsFunc(fields, isTimeName) {
-				last, column, most = layout{i, separator}, slices.IndexFunc(fields, isTimeName), len(fields)
+			if fields := fieldsOf(line, separator); len(fields) > most && slices.ContainsFunc(fields, r.row.isTimeName) {
+				last, most = layout{i, separator}, len(fields)
+				columns, _ = r.columnsOf(fields) // Its error comes again if this is the header.
 			}
 		}
 		if most > 0 && !ok {
@@ -67,19 +72,18 @@ func fieldsOf(line string, separator rune) []string {
 // leastLikelyTime is in 1973. A smaller number under a title is more likely a count.
 const leastLikelyTime = 1e17
 
-// timeIn returns -1 if the column has no time.
-func timeIn(row []string, column int) (nanos int64) {
-	if column < 0 || column >= len(row) {
-		return -1
+// timeIn sets the fields of a row, and returns its time.
+func (r *Reader) timeIn(row []string, columns []*field) (nanos int64, _ error) {
+	r.row.begin()
+	for i, f := range columns {
+		if i < len(row) {
+			r.row.set(f, row[i])
+		} else {
+			r.row.set(f, "")
+		}
 	}
-	nanos, err := new(timeParser).parse(row[column])
-	if err != nil {
-		return -1
-	}
-	return nanos
+	return r.times.parse(r.row.time(false))
 }
-
-func hasTime(row []string, column int) bool { return timeIn(row, column) >= 0 }
 
 var errLongRow = errors.New("the row is too long")
 
@@ -98,30 +102,35 @@ func (g *rowGuard) Read(p []byte) (n int, err error) {
 	return n, err
 }
 
-// columns says where the time and each attribute are in a row. An attribute that has none has -1.
-type columns struct {
-	header     []string
-	time       int
-	attributes []int
-}
-
-func (r *Reader) columnsOf(header []string) (c columns, _ error) {
-	c.header = slices.Clone(withoutEmptyEnd(header))
-	for _, name := range append([]string{"time"}, r.Attributes...) {
-		is := func(column string) bool { return sameName(column, name) }
-		at := slices.IndexFunc(header, is)
-		if slices.ContainsFunc(header[at+1:], is) {
-			return c, fmt.Errorf("two columns have the name %q, want one renamed", name)
+// columnsOf refuses a header in which two columns have an equal claim to an attribute.
+func (r *Reader) columnsOf(header []string) (columns []*field, _ error) {
+	best, rivals := map[int]int{}, map[int][]string{}
+	for _, name := range withoutEmptyEnd(header) {
+		f := r.row.field(strings.TrimSpace(name))
+		columns = append(columns, f)
+		for _, u := range f.uses {
+			if rank, ok := best[u.slot]; !ok || u.rank < rank {
+				best[u.slot], rivals[u.slot] = u.rank, nil
+			}
+			if u.rank == best[u.slot] {
+				rivals[u.slot] = append(rivals[u.slot], f.name)
+			}
 		}
-		c.attributes = append(c.attributes, at)
 	}
-	c.time, c.attributes = c.attributes[0], c.attributes[1:]
-	return c, nil
+	for slot := range r.row.timeSlot() + 1 {
+		if names := rivals[slot]; len(names) > 1 {
+			return columns, fmt.Errorf("two columns have the names %q and %q, want one renamed", names[0], names[1])
+		}
+	}
+	return columns, nil
 }
 
-// isOtherName tells a header from a row in which some value happens to be "time".
-func (c *columns) isOtherName(field string) bool {
-	return len(c.header) == 1 || !isTimeName(field) && slices.ContainsFunc(c.header, func(name string) bool { return sameName(field, strings.TrimSpace(name)) })
+// isHeader tells a further one, as in files that have been joined, from a row in which some value happens to be "time".
+func (r *Reader) isHeader(row []string, columns []*field) bool {
+	isOtherName := func(name string) bool {
+		return !r.row.isTimeName(name) && slices.ContainsFunc(columns, func(f *field) bool { return fold(f.name) == fold(name) })
+	}
+	return slices.ContainsFunc(row, r.row.isTimeName) && (len(columns) == 1 || slices.ContainsFunc(row, isOtherName))
 }
 
 func withoutEmptyEnd(row []string) []string {
@@ -142,16 +151,21 @@ func (r *Reader) readCSV(text *bufio.Reader, l layout) error {
 	if err != nil {
 		return fmt.Errorf("line %d: %w", l.line+1, err)
 	}
-	c, err := r.columnsOf(header)
+	columns, err := r.columnsOf(header)
 	if err != nil {
 		return fmt.Errorf("line %d: %w", l.line+1, err)
 	}
 	for i, title := range titles {
-		if row := fieldsOf(title, l.separator); len(withoutEmptyEnd(row)) == len(c.header) && len(c.header) > 1 && hasTime(row, c.time) {
-			r.Unreadable(Unreadable{i + 1, 1, "it stands above the header", strings.TrimSpace(title)})
+		row := withoutEmptyEnd(fieldsOf(title, l.separator))
+		if len(row) != len(columns) || len(row) == 1 {
+			continue
+		}
+		if _, err := r.timeIn(row, columns); err == nil {
+			r.request.Line = i + 1
+			r.leaveOut(1, errors.New("it stands above the header"), strings.TrimSpace(title))
 		}
 	}
-	for line := l.line + 1; ; {
+	for r.request.Line = l.line + 1; r.failure == nil; {
 		guard.sinceRow = 0
 		row, err := rows.Read()
 		broken, isBroken := errors.AsType[*csv.ParseError](err)
@@ -159,48 +173,42 @@ func (r *Reader) readCSV(text *bufio.Reader, l layout) error {
 		case errors.Is(err, io.EOF):
 			return nil
 		case errors.Is(err, errLongRow) || guard.sinceRow > MaxLine:
-			return fmt.Errorf("the row after line %d has over %d MiB: a quote may not be closed", line, MaxLine>>20)
+			return fmt.Errorf("the row after line %d has over %d MiB: a quote may not be closed", r.request.Line, MaxLine>>20)
 		case isBroken:
-			line = l.line + broken.Line
-			r.Unreadable(Unreadable{l.line + broken.StartLine, broken.Line - broken.StartLine + 1, broken.Err.Error(), strings.Join(row, string(l.separator))})
+			r.request.Line = l.line + broken.StartLine
+			r.leaveOut(broken.Line-broken.StartLine+1, broken.Err, strings.Join(row, string(l.separator)))
 		case err != nil:
 			return err
 		default:
-			line, _ = rows.FieldPos(0)
-			line += l.line
+			line, _ := rows.FieldPos(0)
+			r.request.Line = l.line + line
 			if slices.ContainsFunc(row, func(field string) bool { return strings.IndexByte(field, '\n') >= 0 }) {
-				r.Spanning, r.FirstSpanning = r.Spanning+1, cmp.Or(r.FirstSpanning, line)
+				r.findings.Spanning++
+				r.findings.FirstSpanning = cmp.Or(r.findings.FirstSpanning, r.request.Place)
 			}
-			if err := r.takeRow(line, withoutEmptyEnd(row), &c); err != nil {
-				r.Unreadable(Unreadable{line, 1, err.Error(), strings.Join(row, string(l.separator))})
+			if err := r.takeRow(withoutEmptyEnd(row), &columns); err != nil {
+				r.leaveOut(1, err, strings.Join(row, string(l.separator)))
 			}
 		}
 	}
+	return r.failure
 }
 
-// takeRow passes over an empty row, and takes a further header where files have been joined.
-func (r *Reader) takeRow(line int, row []string, c *columns) error {
+// takeRow passes over an empty row, and takes a further header.
+func (r *Reader) takeRow(row []string, columns *[]*field) error {
 	if len(row) == 0 {
 		return nil
 	}
 	row[0] = strings.TrimPrefix(row[0], "\ufeff")
-	switch {
-	case slices.ContainsFunc(row, isTimeName) && !hasTime(row, c.time) && slices.ContainsFunc(row, c.isOtherName):
+	switch _, err := r.timeIn(row, *columns); {
+	case err != nil && r.isHeader(row, *columns):
 		next, err := r.columnsOf(row)
 		if err == nil {
-			*c = next
+			*columns = next
 		}
 		return err
-	case len(row) > len(c.header):
-		return fmt.Errorf("it has %d fields and the header %d: want quotes around a value that has the separator in it", len(row), len(c.header))
-	case len(row) <= c.time:
-		return errors.New("it has no time")
+	case len(row) > len(*columns):
+		return fmt.Errorf("it has %d fields and the header %d: want quotes around a value that has the separator in it", len(row), len(*columns))
 	}
-	values := r.newValues()
-	for i, column := range c.attributes {
-		if column >= 0 && column < len(row) {
-			values[i] = row[column]
-		}
-	}
-	return r.emit(line, row[c.time], values)
+	return r.emit(formatName{format: csvName})
 }

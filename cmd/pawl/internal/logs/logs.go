@@ -1,14 +1,18 @@
-// Package logs reads requests from access logs, CSV and JSON Lines, plain or gzipped, and puts them in the order of their times.
+// Package logs reads requests from logs, and puts them in the order of their times.
+//
+// Every format comes down to fields with names: the variables of a template (formats.go), the members of a JSON object,
+// or the columns of a header. One vocabulary then says which field gives which attribute (vocabulary.go).
+// Only a header carries over from one line to the next, so the order of the lines does not change how they are read.
 package logs
 
 import (
 	"bufio"
-	"bytes"
 	"compress/gzip"
 	"errors"
 	"fmt"
 	"io"
-	"net/url"
+	"regexp"
+	"slices"
 	"strings"
 
 	"golang.org/x/text/encoding/unicode"
@@ -18,48 +22,127 @@ import (
 const (
 	// MaxLine is the most bytes of a line, or of a row of CSV.
 	MaxLine = 1 << 20
-	// headSize is how much of a log is looked at to tell its format.
+	// headSize is how much of a log is searched for a header.
 	headSize = 64 << 10
-	// slabSize is how many values one allocation has room for.
-	slabSize = 1024
 )
+
+// Place is a line of one of several logs, which count from 0.
+type Place struct{ Log, Line int }
 
 // Request is one line of a log.
 type Request struct {
-	Line int
+	Place
 	// Time is in Unix nanoseconds.
 	Time int64
-	// Values has the attributes that were asked for, in that order. One that the line lacks is empty.
+	// Values has the attributes that were asked for, in that order. One that the line lacks is empty. The slice is used again.
 	Values []string
 }
 
 // Unreadable is a line, or several of one row, from which no request could be read.
 type Unreadable struct {
-	Line, Lines  int
+	Place
+	Lines        int
 	Reason, Text string
 }
 
-// Reader has what is known of a log, besides its requests.
-type Reader struct {
-	// Attributes names those that are wanted. Request and Unreadable are called for each line that is not empty.
+// Options say what is to be read.
+type Options struct {
+	// Attributes names those that are wanted.
 	Attributes []string
-	Request    func(Request)
-	Unreadable func(Unreadable)
-
-	// Read sets these. Zoneless is set if a time has had no zone, and was taken for UTC.
-	Format   string
-	Zoneless bool
-	// Spanning counts the rows of CSV that have several lines. FirstSpanning is the line of the first.
-	Spanning, FirstSpanning int
-
-	slab  []string
-	times timeParser
-	// path is the index of that attribute, or -1.
-	path int
+	// Fields names the field of an attribute, or of "time", in place of the usual ones.
+	Fields map[string]string
+	// Format, unless it is nil, is that of every line.
+	Format *Format
 }
 
-// Read goes through a whole log.
+// Findings is what a reader has seen besides requests. Each of its lists is sorted.
+type Findings struct {
+	Formats []string
+	// Fields names all that there were, and Sources those that have given each attribute, and "time".
+	Fields  []string
+	Sources map[string][]string
+	// Lacking counts the requests without each attribute.
+	Lacking map[string]int64
+	// Zoneless is set if a time has been taken for UTC, and Coarse if one has had no seconds.
+	Zoneless, Coarse bool
+	// AddressLists counts the requests whose client was the first of several.
+	AddressLists int64
+	// Spanning counts the rows of CSV that have several lines. FirstSpanning is where the first begins.
+	Spanning      int
+	FirstSpanning Place
+}
+
+// Reader reads one log after another. Make one with [NewReader].
+type Reader struct {
+	// Request and Unreadable are called for each line that is not empty. An error ends the reading.
+	Request    func(*Request) error
+	Unreadable func(Unreadable)
+
+	options   Options
+	row       *row
+	templates *matcher
+	times     timeParser
+	request   Request
+	// formats has few, so a search is quick.
+	formats  []formatName
+	findings Findings
+	// failure is the first error of Request.
+	failure error
+
+	// The rest is of the present log. w3c has the columns of its latest #Fields, and unfinished the start of a line of each stream.
+	w3c        []*field
+	unfinished map[string]string
+}
+
+// formatName has the outermost wrapper, if there is one.
+type formatName struct{ format, wrapper string }
+
+// NewReader returns one whose Request and Unreadable are still to be set.
+func NewReader(o Options) *Reader {
+	r := &Reader{options: o, row: newRow(o.Attributes, o.Fields), request: Request{Place: Place{Log: -1}}}
+	if o.Format != nil {
+		r.templates = newMatcher(r.row, o.Format.template)
+	} else {
+		r.templates = newMatcher(r.row, usualTemplates()...)
+	}
+	return r
+}
+
+// Findings returns those of all logs so far.
+func (r *Reader) Findings() Findings {
+	f := r.findings
+	for _, name := range r.formats {
+		f.Formats = append(f.Formats, strings.TrimSuffix(name.format+" in "+name.wrapper, " in "))
+	}
+	slices.Sort(f.Formats)
+	f.Zoneless, f.Coarse = r.times.zoneless, r.times.coarse
+	r.row.describe(&f)
+	return f
+}
+
+// Read goes through a whole log, which may be empty.
 func (r *Reader) Read(source io.Reader) error {
+	r.request.Place, r.w3c, r.unfinished = Place{Log: r.request.Log + 1}, nil, map[string]string{}
+	err := r.read(source)
+	if errors.Is(err, io.ErrUnexpectedEOF) {
+		return fmt.Errorf("the archive is truncated: %w", err)
+	}
+	return err
+}
+
+// notLogs has the starts of files that people take for logs.
+var notLogs = []struct {
+	start *regexp.Regexp
+	why   string
+}{
+	{regexp.MustCompile(`^\s*(\[\s*\{|\{\s*\n)`), "it looks like one JSON document, want one object on each line, as jq -c '.[]' writes"},
+	{regexp.MustCompile(`^PK\x03\x04`), "it is a zip file or a workbook, want it unpacked or saved as CSV"},
+	{regexp.MustCompile(`^(BZh\d1AY|.7zXZ|\(./.[\x00-\x7f]?\x00|\(\x{fffd}/\x{fffd})`), "it is packed, but not with gzip: unpack it into a pipe"},
+	{regexp.MustCompile(`^[^\x00]{1,100}\x00(?s:.){0,256}ustar[ \x00]`), "it is a tar archive, want the files in it"},
+	{regexp.MustCompile(`^[^\n]*\r[^\r\n][^\n]*(\r[^\n]|$)`), "its lines end in CR alone, want it saved with LF or CRLF"},
+}
+
+func (r *Reader) read(source io.Reader) error {
 	text, err := decode(source)
 	if err != nil {
 		return err
@@ -68,137 +151,50 @@ func (r *Reader) Read(source io.Reader) error {
 	if err != nil && !errors.Is(err, io.EOF) {
 		return err
 	}
-	r.path = r.indexOf("path")
-	defer func() { r.Zoneless = r.times.zoneless }()
-	lines := strings.Split(string(head), "\n")
-	if strings.Count(strings.TrimSpace(lines[0]), "\r") >= len(lines) {
-		return errors.New("its lines end in CR alone, want it saved with LF or CRLF")
-	}
-	if layout, ok := findHeader(lines); ok {
-		r.Format = "CSV"
-		return r.readCSV(text, layout)
-	}
-	for _, line := range lines {
-		switch line := strings.TrimSpace(line); {
-		case strings.HasPrefix(line, "{") && (strings.HasSuffix(line, "}") || len(line) > headSize/2):
-			r.Format = "JSON Lines"
-			return r.readLines(text, newJSONParser(r).parse)
-		case isAccessLine(line):
-			r.Format = "access log"
-			return r.readLines(text, newAccessParser(r).parse)
+	for _, other := range notLogs {
+		if other.start.Match(head) {
+			return errors.New(other.why)
 		}
 	}
-	return unknownFormat(bytes.TrimSpace(head))
-}
-
-func unknownFormat(head []byte) error {
-	switch {
-	case len(head) == 0:
-		return errors.New("the log is empty")
-	case head[0] == '[' || head[0] == '{':
-		return errors.New("the log looks like one JSON document, want one object on each line, as jq -c '.[]' writes")
-	case bytes.HasPrefix(head, []byte("PK")):
-		return errors.New("the log is a zip file or a workbook, want it saved as CSV")
+	if r.options.Format == nil {
+		if layout, ok := findHeader(string(head), r.options); ok {
+			return r.readCSV(text, layout)
+		}
 	}
-	first, _, _ := bytes.Cut(head, []byte("\n"))
-	return fmt.Errorf(`the log begins with %.80q, want an access log, JSON Lines, or CSV with a column "time"`, first)
+	return r.readLines(text)
 }
 
 // decode unpacks gzip, and turns text that has a byte-order mark into UTF-8.
 func decode(source io.Reader) (*bufio.Reader, error) {
 	raw := bufio.NewReaderSize(source, headSize)
+	magic, err := raw.Peek(2)
+	if err != nil && !errors.Is(err, io.EOF) {
+		return nil, err
+	}
 	source = raw
-	if magic, _ := raw.Peek(2); string(magic) == "\x1f\x8b" {
-		unpacked, err := gzip.NewReader(raw)
+	if string(magic) == "\x1f\x8b" {
+		source, err = gzip.NewReader(raw)
 		if err != nil {
-			return nil, fmt.Errorf("gzip: %w", err)
+			return nil, err
 		}
-		source = unpacked
 	}
 	return bufio.NewReaderSize(transform.NewReader(source, unicode.BOMOverride(transform.Nop)), headSize), nil
 }
 
-// sameName ignores the case, and spaces around a name.
-func sameName(a, b string) bool { return strings.EqualFold(strings.TrimSpace(a), b) }
-
-func isTimeName(name string) bool { return sameName(name, "time") }
-
-func (r *Reader) indexOf(name string) int {
-	for i, attribute := range r.Attributes {
-		if sameName(name, attribute) {
-			return i
-		}
-	}
-	return -1
-}
-
-// newValues returns room for those of one request.
-func (r *Reader) newValues() []string {
-	n := len(r.Attributes)
-	if len(r.slab) < n {
-		r.slab = make([]string, max(n, slabSize))
-	}
-	values := r.slab[:n:n]
-	r.slab = r.slab[n:]
-	return values
-}
-
-// A lineParser fills in the values of a line, and returns the text of its time.
-type lineParser func(line string, values []string) (time string, _ error)
-
-func (r *Reader) readLines(text io.Reader, parse lineParser) error {
-	lines := bufio.NewScanner(text)
-	lines.Buffer(make([]byte, headSize), MaxLine)
-	number := 0
-	for lines.Scan() {
-		number++
-		line := strings.TrimSpace(strings.TrimPrefix(lines.Text(), "\ufeff")) // Files that have been joined have further marks.
-		if line == "" {
-			continue
-		}
-		values := r.newValues()
-		time, err := parse(line, values)
-		if err == nil {
-			err = r.emit(number, time, values)
-		}
-		if err != nil {
-			r.Unreadable(Unreadable{number, 1, err.Error(), line})
-		}
-	}
-	if errors.Is(lines.Err(), bufio.ErrTooLong) {
-		return fmt.Errorf("line %d has over %d MiB", number+1, MaxLine>>20)
-	}
-	return lines.Err()
-}
-
-func (r *Reader) emit(line int, time string, values []string) error {
-	nanos, err := r.times.parse(time)
+// emit passes on the request whose fields have been set. Its error is the line's.
+func (r *Reader) emit(name formatName) (err error) {
+	r.request.Time, err = r.times.parse(r.row.time(name.format == w3cName))
 	if err != nil {
 		return err
 	}
-	if r.path >= 0 {
-		values[r.path] = pathOf(values[r.path])
+	if !slices.Contains(r.formats, name) {
+		r.formats = append(r.formats, name)
 	}
-	for i, name := range r.Attributes { // Names that differ only in case have the same column.
-		if values[i] == "" && i > 0 {
-			values[i] = values[r.indexOf(name)]
-		}
-	}
-	r.Request(Request{line, nanos, values})
+	r.request.Values = r.row.finish()
+	r.failure = r.Request(&r.request)
 	return nil
 }
 
-// pathOf returns the path that a server makes of a request's target.
-func pathOf(target string) string {
-	target, _, _ = strings.Cut(target, "?")
-	if target != "" && target[0] != '/' {
-		if _, rest, isURL := strings.Cut(target, "://"); isURL {
-			_, rest, _ = strings.Cut(rest, "/")
-			target = "/" + rest
-		}
-	}
-	if decoded, err := url.PathUnescape(target); err == nil {
-		return decoded
-	}
-	return target
+func (r *Reader) leaveOut(lines int, reason error, text string) {
+	r.Unreadable(Unreadable{r.request.Place, lines, reason.Error(), text})
 }

@@ -10,27 +10,40 @@ import (
 	"time"
 )
 
-const accessLayout = "02/Jan/2006:15:04:05 -0700"
+// layouts has each spelling of a time with each of a zone, and with none. A fraction may follow the seconds.
+var layouts = func() (all []string) {
+	for _, start := range []string{
+		"2006-01-02T15:04:05", "02/Jan/2006:15:04:05", "2006-01-02 15:04:05", "2006/01/02 15:04:05", "2006-01-02T15:04", "2006-01-02 15:04",
+		"2006/01/02 15:04", "2006-01-02 3:04:05 PM", "20060102T150405", "20060102150405", "2.1.2006 15:04:05", "2.1.2006 15:04",
+		"Jan 2, 2006 @ 15:04:05", "Jan 2, 2006 15:04:05", "Jan 2, 2006 3:04:05 PM", "Jan 2, 2006, 3:04:05 PM", "January 2, 2006 15:04:05",
+		"Mon, 2 Jan 2006 15:04:05", "Mon Jan _2 15:04:05 2006", "2 Jan 2006 15:04:05", "2-Jan-2006 15:04:05", "02/Jan/2006 15:04:05",
+	} {
+		// The name of any other zone is ambiguous, and time.Parse would take it for UTC.
+		for _, zone := range []string{"Z07:00", " Z0700", "", "Z0700", "Z07", " Z07:00", " Z07", " UTC", " GMT", " -0700 MST"} {
+			all = append(all, start+zone)
+		}
+	}
+	return append(all, "Mon Jan _2 15:04:05 UTC 2006")
+}()
 
 var (
-	zonedLayouts    = []string{time.RFC3339, "2006-01-02T15:04:05Z0700", "2006-01-02T15:04:05 Z0700", "2006-01-02T15:04:05Z07", "2006-01-02T15:04:05 Z07:00"}
-	zonelessLayouts = []string{"2006-01-02T15:04:05", "2006/01/02T15:04:05"}
-	dayOrMonthFirst = regexp.MustCompile(`^\d\d?[/.-]\d\d?[/.-]\d\d`)
-	exponent        = regexp.MustCompile(`^[\d.,]+[eE]\+?\d+$`)
+	dayOrMonthFirst = regexp.MustCompile(`^\d\d?[/-]\d\d?[/-]\d\d`)
+	zoneName        = regexp.MustCompile(`\d [A-Z]{3,5}$`)
+	exponent        = regexp.MustCompile(`^(\d)[.,]?(\d*)[eE]\+?(\d\d?)$`)
 )
 
-// timeParser remembers the last time, which most lines of a busy log repeat.
+// timeParser remembers the last time, which most lines of a busy log repeat, and its layout.
 type timeParser struct {
-	last     string
-	nanos    int64
-	zoneless bool
+	last             string
+	nanos            int64
+	layout           int
+	zoneless, coarse bool
 }
 
 func (p *timeParser) parse(text string) (nanos int64, err error) {
-	text = strings.TrimSpace(text)
 	switch text {
-	case "":
-		return 0, errors.New("it has no time")
+	case "", "-":
+		return 0, errors.New("it has no time: name its field with -field time=NAME")
 	case p.last:
 		return p.nanos, nil
 	}
@@ -47,7 +60,7 @@ func (p *timeParser) parse(text string) (nanos int64, err error) {
 // parseUnix tells seconds from milliseconds, microseconds and nanoseconds by their digits. A decimal comma is read only where it cannot mark thousands.
 func parseUnix(text string) (nanos int64, ok bool) {
 	digits := 0
-	for digits < len(text) && text[digits]-'0' <= 9 {
+	for digits < len(text) && isDigit(text[digits]) {
 		digits++
 	}
 	whole, fraction := text[:digits], text[digits:]
@@ -64,7 +77,7 @@ func parseUnix(text string) (nanos int64, ok bool) {
 	}
 	nanos = count * unit
 	for i := 1; i < len(fraction); i++ {
-		if fraction[i]-'0' > 9 {
+		if !isDigit(fraction[i]) {
 			return 0, false
 		}
 		unit /= 10
@@ -74,44 +87,48 @@ func parseUnix(text string) (nanos int64, ok bool) {
 }
 
 func (p *timeParser) parseDate(text string) (int64, error) {
-	t, err := p.tryLayouts(text)
-	switch {
-	case err == nil && t.Unix() >= 0 && t.Year() < 2200:
-		return t.UnixNano(), nil
-	case err == nil:
-		return 0, fmt.Errorf("the time %.40q is not from 1970 to 2199", text)
-	case dayOrMonthFirst.MatchString(text):
-		return 0, fmt.Errorf("the time %.40q is ambiguous, as the day or the month may come first: want one such as 2026-01-31T12:00:00Z", text)
-	case exponent.MatchString(text):
-		return 0, fmt.Errorf("the time %.40q may have lost digits: want the column formatted as a whole number", text)
+	plain, _, _ := strings.Cut(strings.Trim(text, "[]"), " m=") // Go prints a monotonic reading there.
+	t, err := time.ParseInLocation(layouts[p.layout], plain, time.UTC)
+	if err != nil {
+		if parts := exponent.FindStringSubmatch(text); parts != nil {
+			return parseExponent(text, parts[1]+parts[2], parts[3])
+		}
+		if dayOrMonthFirst.MatchString(text) {
+			return 0, fmt.Errorf("the time %.40q is ambiguous, as the day or the month may come first: want one such as 2026-01-31T12:00:00Z", text)
+		}
+		t, err = p.findLayout(strings.ToUpper(plain))
 	}
-	return 0, fmt.Errorf("the time %.40q is not RFC 3339, Unix time, or as in an access log", text)
+	switch {
+	case err != nil && zoneName.MatchString(text):
+		return 0, fmt.Errorf("the time %.40q has a zone's name, which is ambiguous: want an offset such as +01:00", text)
+	case err != nil:
+		return 0, fmt.Errorf("the time %.40q is not RFC 3339, Unix time, or another usual spelling of a date with its time of day", text)
+	case t.Unix() < 0 || t.Year() >= 2200:
+		return 0, fmt.Errorf("the time %.40q is not from 1970 to 2199", text)
+	}
+	return t.UnixNano(), nil
 }
 
-func (p *timeParser) tryLayouts(text string) (t time.Time, err error) {
-	const dateSize = len("2006-01-02")
-	text = strings.Trim(text, "[]")
-	if len(text) > dateSize && text[2] == '/' {
-		return time.Parse(accessLayout, text)
-	}
-	if len(text) > dateSize && text[dateSize] == ' ' {
-		text = text[:dateSize] + "T" + text[dateSize+1:]
-	}
-	text = strings.ToUpper(text)
-	if plain, ok := strings.CutSuffix(text, " UTC"); ok {
-		text = strings.TrimSuffix(plain, " +0000") + "Z"
-	}
-	for _, layout := range zonedLayouts {
-		if t, err := time.Parse(layout, text); err == nil {
-			return t, nil
-		}
-	}
-	for _, layout := range zonelessLayouts {
-		t, err = time.Parse(layout, text)
+func (p *timeParser) findLayout(text string) (t time.Time, err error) {
+	for i, layout := range layouts {
+		t, err = time.ParseInLocation(layout, text, time.UTC)
 		if err == nil {
-			p.zoneless = true
+			isZoned := strings.Contains(layout, "07") || strings.Contains(layout, "UTC") || strings.Contains(layout, "GMT")
+			p.layout, p.zoneless, p.coarse = i, p.zoneless || !isZoned, p.coarse || !strings.Contains(layout, "05")
 			break
 		}
 	}
 	return t, err
+}
+
+// parseExponent reads Unix time as in 1.7724420001e+09, if its digits reach to the seconds.
+func parseExponent(text, digits, exponent string) (int64, error) {
+	const digitsOfSeconds = 10
+	power, _ := strconv.Atoi(exponent) // It has two digits at most.
+	padded := digits + strings.Repeat("0", max(power+1-len(digits), 0))
+	nanos, ok := parseUnix(padded[:power+1] + "." + padded[power+1:])
+	if !ok || len(digits) < digitsOfSeconds {
+		return 0, fmt.Errorf("the time %.40q may have lost digits: want the column formatted as a whole number", text)
+	}
+	return nanos, nil
 }

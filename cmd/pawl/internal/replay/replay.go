@@ -1,4 +1,4 @@
-// Package replay puts the requests of a log to some rules, with the library's own limiters on the log's times.
+// Package replay puts the requests of some logs to rules, with the library's own limiters on the logs' times.
 package replay
 
 import (
@@ -12,130 +12,165 @@ import (
 
 	"github.com/pawl/pawl"
 	"github.com/pawl/pawl/cmd/pawl/internal/logs"
-	"github.com/pawl/pawl/rules"
 )
 
 const (
-	// The log is read on one goroutine, which hands so many requests at a time to the one that decides.
-	batchSize             = 1024
 	shownLines, shownText = 10, 200
+	// progressEvery is in requests.
+	progressEvery = 1 << 14
 )
 
-// Rules is a Config and what to call it.
-type Rules struct {
-	Name string
-	rules.Config
-}
+// Replay reads any number of logs, and then plays them once. Make one with [New], and close it.
+type Replay struct {
+	// attributes names the values of a line. Those of the first rules come first.
+	attributes []string
+	fields     map[string]string
+	players    []*player
+	reader     *logs.Reader
+	sorter     *logs.Sorter
+	logs       []string
+	// read counts the requests, and leftOut the lines that are none. firstLeftOut is in order.
+	read         int64
+	leftOut      int
+	firstLeftOut []logs.Unreadable
 
-// Run replays a log under one set of rules, or under two.
-func Run(name string, log io.Reader, sets ...Rules) (*Report, error) {
-	r := &run{report: &Report{Log: name, Notes: []string{}}, differences: [2]refusedKeys{{}, {}}}
-	for _, s := range sets {
-		r.players = append(r.players, &player{Rules: s, keys: refusedKeys{}})
-		r.request.names = append(r.request.names, s.Attributes()...)
-	}
-	slices.Sort(r.request.names)
-	r.request.names = slices.Compact(r.request.names)
-	r.seen = make([]bool, len(r.request.names))
-
-	batches, spent := make(chan []logs.Request, 4), make(chan []logs.Request, 8)
-	var batch []logs.Request
-	var unreadable unreadableLines
-	sorter := logs.Sorter{Next: func(request logs.Request) {
-		batch = append(batch, request)
-		if len(batch) == batchSize {
-			batches <- batch
-			select {
-			case batch = <-spent:
-			default:
-				batch = make([]logs.Request, 0, batchSize)
-			}
-		}
-	}}
-	reader := logs.Reader{Attributes: r.request.names, Request: sorter.Add, Unreadable: unreadable.add}
-	var readErr, err error
-	go func() {
-		defer close(batches)
-		readErr = reader.Read(log)
-		sorter.Flush()
-		batches <- batch
-	}()
-	for batch := range batches {
-		for i := 0; i < len(batch) && err == nil; i++ {
-			err = r.play(&batch[i])
-		}
-		select {
-		case spent <- batch[:0]:
-		default:
-		}
-	}
-	if err := cmp.Or(readErr, err); err != nil {
-		return nil, err
-	}
-	r.report.Format, r.report.Late = reader.Format, sorter.Late
-	return r.finish(&unreadable, &reader)
-}
-
-type run struct {
-	report  *Report
-	players []*player
-	request request
-	// seen marks the attributes that some request has had.
-	seen     []bool
+	report   Report
 	timeline timeline
 	// differences has, for each player, the keys of the requests that only it has refused. onlyRefused counts those.
 	differences [2]refusedKeys
 	onlyRefused [2]int64
-	badCosts    unreadableLines
 }
 
-// request is a line as the rules see it.
-type request struct{ names, values []string }
-
-func (r *request) Attribute(name string) string {
-	if i := slices.Index(r.names, name); i >= 0 {
-		return r.values[i]
+// New fails only for a mistake in the options.
+func New(o Options) (*Replay, error) {
+	r := &Replay{differences: [2]refusedKeys{{}, {}}}
+	costs, err := trueCosts(o.Settle, o.Rules)
+	if err != nil {
+		return nil, err
 	}
-	return ""
-}
-
-type unreadableLines struct {
-	count int
-	first []UnreadableLine
-}
-
-func (u *unreadableLines) add(line logs.Unreadable) {
-	u.count += line.Lines
-	if line.Lines > 1 {
-		line.Reason += fmt.Sprintf(", which takes in the next %d lines", line.Lines-1)
-	}
-	if len(u.first) < shownLines {
-		u.first = append(u.first, UnreadableLine{line.Line, line.Reason, strings.Clone(line.Text[:min(len(line.Text), shownText)])})
-	}
-}
-
-func (r *run) play(line *logs.Request) error {
-	at, second := time.Unix(0, line.Time), line.Time/int64(time.Second)
-	r.request.values = line.Values
-	for i, p := range r.players {
-		if p.set == nil {
-			if err := p.start(at); err != nil {
-				return fmt.Errorf("%s: %w", p.Name, err)
-			}
+	for i, set := range o.Rules {
+		p := newPlayer(set, costs[i], r.placeOf)
+		if err := p.start(time.Now()); err != nil { // Bad rules are to fail before a long log is read.
+			return nil, errors.New(strings.TrimPrefix(err.Error(), "pawl: "))
 		}
-		switch err := p.play(at, &r.request); {
-		case errors.Is(err, pawl.ErrInvalid) && i == 0:
-			r.badCosts.add(logs.Unreadable{Line: line.Line, Lines: 1, Reason: strings.TrimPrefix(err.Error(), "pawl: "), Text: strings.Join(line.Values, " ")})
+		r.players = append(r.players, p)
+	}
+	r.fields, err = parseFields(o.Fields, r.attributes)
+	if err != nil {
+		return nil, err
+	}
+	r.sorter = logs.NewSorter(len(r.players[0].request.names))
+	r.reader = logs.NewReader(logs.Options{Attributes: r.attributes, Fields: r.fields, Format: o.Format})
+	r.reader.Request = func(request *logs.Request) error {
+		r.read++
+		return r.sorter.Add(request)
+	}
+	return r, nil
+}
+
+func (r *Replay) placeOf(attribute string) int {
+	if !slices.Contains(r.attributes, attribute) {
+		r.attributes = append(r.attributes, attribute)
+	}
+	return slices.Index(r.attributes, attribute)
+}
+
+// Close removes what the sort has put on disk.
+func (r *Replay) Close() { r.sorter.Close() }
+
+// Read adds a log. One that has lines, and no request, is an error.
+func (r *Replay) Read(name string, log io.Reader) error {
+	r.logs = append(r.logs, name)
+	read, leftOut := r.read, r.leftOut
+	var first logs.Unreadable
+	r.reader.Unreadable = func(line logs.Unreadable) {
+		if r.leftOut == leftOut {
+			first = line
+		}
+		r.leaveOut(line)
+	}
+	if err := r.reader.Read(log); err != nil {
+		return fmt.Errorf("%s: %w", name, err)
+	}
+	if r.read == read && r.leftOut > leftOut {
+		return fmt.Errorf("%s: no line can be read: %s%s", name, r.describe(first), listed(r.reader.Findings().Fields))
+	}
+	return nil
+}
+
+// Len returns the number of requests that have been read.
+func (r *Replay) Len() int64 { return r.read }
+
+func (r *Replay) leaveOut(line logs.Unreadable) {
+	r.leftOut += line.Lines
+	at, _ := slices.BinarySearchFunc(r.firstLeftOut, line, func(a, b logs.Unreadable) int {
+		return cmp.Or(cmp.Compare(a.Log, b.Log), cmp.Compare(a.Line, b.Line))
+	})
+	if at < shownLines {
+		r.firstLeftOut = slices.Insert(r.firstLeftOut, at, line)
+		r.firstLeftOut = r.firstLeftOut[:min(len(r.firstLeftOut), shownLines)]
+	}
+}
+
+func (r *Replay) show(line logs.Unreadable) UnreadableLine {
+	if line.Lines > 1 {
+		line.Reason += fmt.Sprintf(", which takes in the next %s", counted(int64(line.Lines-1), "line"))
+	}
+	text := line.Text[:min(len(line.Text), 10*shownText)] // Shortened words still fill it.
+	text = redactWords(text, text)
+	return UnreadableLine{r.logs[line.Log], line.Line, redactWords(line.Reason, line.Text), text[:min(len(text), shownText)]}
+}
+
+func (r *Replay) describe(line logs.Unreadable) string {
+	shown := r.show(line)
+	return fmt.Sprintf("line %d, %.80q: %s", shown.Line, shown.Text, shown.Reason)
+}
+
+// Play puts the requests to the rules in the order of their times. Now and then it tells progress how many it has done.
+func (r *Replay) Play(progress func(done int64)) (*Report, error) {
+	findings := r.reader.Findings()
+	if r.read == 0 {
+		return nil, fmt.Errorf("%s: the log is empty, or has no requests", strings.Join(r.logs, ", "))
+	}
+	if err := r.checkAttributes(&findings); err != nil {
+		return nil, err
+	}
+	var done int64
+	err := r.sorter.Each(func(request *logs.Request) error {
+		if done%progressEvery == 0 {
+			progress(done)
+		}
+		done++
+		return r.play(request, done == 1)
+	})
+	if err != nil {
+		return nil, err
+	}
+	if r.report.Requests == 0 {
+		return nil, fmt.Errorf("%s: no line can be read: %s", r.logs[r.firstLeftOut[0].Log], r.describe(r.firstLeftOut[0]))
+	}
+	return r.finish(&findings), nil
+}
+
+func (r *Replay) play(line *logs.Request, isFirst bool) error {
+	at, second := time.Unix(0, line.Time), line.Time/int64(time.Second)
+	for i := 0; isFirst && i < len(r.players); i++ {
+		if err := r.players[i].start(at); err != nil {
+			return fmt.Errorf("%s: from the time of %s, line %d: %w", r.players[i].Name, r.logs[line.Log], line.Line, err)
+		}
+	}
+	for i, p := range r.players {
+		switch err := p.play(at, line.Values); {
+		case err == nil:
+		case !errors.Is(err, pawl.ErrInvalid):
+			return fmt.Errorf("%s: %s, line %d: %w", p.Name, r.logs[line.Log], line.Line, err)
+		case i == 0:
+			r.leaveOut(logs.Unreadable{Place: line.Place, Lines: 1, Reason: strings.TrimPrefix(err.Error(), "pawl: "), Text: strings.Join(line.Values, " ")})
 			return nil
-		case errors.Is(err, pawl.ErrInvalid): // A server would refuse it as malformed.
+		default: // A server would refuse it as malformed.
 			p.refuser, p.key = "(malformed)", ""
 			p.refused++
-		case err != nil:
-			return fmt.Errorf("%s: line %d of the log: %w", p.Name, line.Line, err)
 		}
-	}
-	for i, value := range line.Values {
-		r.seen[i] = r.seen[i] || value != ""
 	}
 	if r.report.Requests == 0 {
 		r.report.From = at.UTC()
@@ -162,46 +197,17 @@ func (r *run) play(line *logs.Request) error {
 	return nil
 }
 
-func (r *run) finish(unreadable *unreadableLines, reader *logs.Reader) (*Report, error) {
-	report, lines := r.report, append(append([]UnreadableLine{}, unreadable.first...), r.badCosts.first...)
-	slices.SortFunc(lines, func(a, b UnreadableLine) int { return cmp.Compare(a.Line, b.Line) })
-	report.Unreadable, report.UnreadableLines = unreadable.count+r.badCosts.count, lines[:min(len(lines), shownLines)]
-	switch {
-	case report.Requests == 0 && len(lines) > 0:
-		return nil, fmt.Errorf("no line can be read: line %d: %s", lines[0].Line, lines[0].Reason)
-	case report.Requests == 0:
-		return nil, errors.New("the log has no requests")
-	}
+func (r *Replay) finish(findings *logs.Findings) *Report {
+	report := &r.report
+	report.Log, report.Format, report.Fields = strings.Join(r.logs, ", "), strings.Join(findings.Formats, "; "), findings.Sources
 	report.Result, report.StepSeconds, report.Timeline = r.players[0].result(), r.timeline.seconds(), r.timeline.steps
 	if len(r.players) == 2 {
-		report.Against = &Comparison{
-			r.players[1].result(), Difference{r.onlyRefused[0], r.differences[0].top()}, Difference{r.onlyRefused[1], r.differences[1].top()},
-		}
+		difference := func(i int) Difference { return Difference{r.onlyRefused[i], r.differences[i].top(r.players[i].Limits)} }
+		report.Against = &Comparison{r.players[1].result(), difference(0), difference(1)}
 	}
-	note := func(format string, args ...any) { report.Notes = append(report.Notes, fmt.Sprintf(format, args...)) }
-	for i, name := range r.request.names {
-		if !r.seen[i] {
-			note("No request has the attribute %q. As a key, all share it; as a cost, it is 1; in a condition, it matches nothing.", name)
-		}
+	report.Unreadable, report.UnreadableLines, report.Notes = r.leftOut, []UnreadableLine{}, r.notes(findings)
+	for _, line := range r.firstLeftOut {
+		report.UnreadableLines = append(report.UnreadableLines, r.show(line))
 	}
-	for _, p := range r.players {
-		for _, l := range p.Limits {
-			if l.InFlight > 0 {
-				note("The limit %q of %s is on work in flight, which a log does not show. It is left out.", l.Name, p.Name)
-			}
-		}
-	}
-	if reader.Spanning > 0 {
-		note("Rows with a quoted value of several lines, as a stray quote makes one: %d, the first at line %d.", reader.Spanning, reader.FirstSpanning)
-	}
-	if report.From.Year() == 1970 {
-		note("The log begins in 1970, as its numbers are read as Unix time. If they are a spreadsheet's days, format the column as a date and time.")
-	}
-	if reader.Zoneless {
-		note("Times without a zone are taken for UTC.")
-	}
-	if report.Late > 0 {
-		note("Lines over %v out of order, which count at the latest time before them: %d.", logs.Disorder, report.Late)
-	}
-	return report, nil
+	return report
 }

@@ -4,19 +4,20 @@ import "time"
 
 // Report is what a replay has found. Its JSON is the command's.
 type Report struct {
-	Log      string    `json:"log"`
-	Format   string    `json:"format"`
-	From     time.Time `json:"from"`
-	To       time.Time `json:"to"`
-	Requests int64     `json:"requests"`
+	// Log names all of them, and Format all of theirs. Fields has those that have given each attribute, and the time.
+	Log      string              `json:"log"`
+	Format   string              `json:"format"`
+	Fields   map[string][]string `json:"fields"`
+	From     time.Time           `json:"from"`
+	To       time.Time           `json:"to"`
+	Requests int64               `json:"requests"`
 	Result
 	// Against is set if a second set of rules has been replayed.
 	Against *Comparison `json:"against,omitempty"`
 	// Timeline has the steps in which there were requests.
 	StepSeconds int64  `json:"step_seconds"`
 	Timeline    []Step `json:"timeline"`
-	// Late counts the lines that were too far out of order, and Unreadable those that were left out. UnreadableLines has the first of them.
-	Late            int              `json:"late"`
+	// Unreadable counts the lines that were left out. UnreadableLines has the first of them.
 	Unreadable      int              `json:"unreadable"`
 	UnreadableLines []UnreadableLine `json:"unreadable_lines"`
 	Notes           []string         `json:"notes"`
@@ -43,6 +44,7 @@ type Limit struct {
 }
 
 // Key has been refused by a limit at least Refused times, and at most AtMost. The two differ only among very many keys.
+// A credential is shown as by pawl.RedactKey.
 type Key struct {
 	Limit   string `json:"limit"`
 	Key     string `json:"key"`
@@ -73,6 +75,7 @@ type Difference struct {
 
 // UnreadableLine has the start of a line's text.
 type UnreadableLine struct {
+	Log    string `json:"log"`
 	Line   int    `json:"line"`
 	Reason string `json:"reason"`
 	Text   string `json:"text"`

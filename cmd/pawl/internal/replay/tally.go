@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/pawl/pawl"
+	"github.com/pawl/pawl/rules"
 )
 
 // This file counts in memory that does not grow with the log.
@@ -30,7 +31,7 @@ func (r refusedKeys) add(limit, key string) {
 	keys.Observe(context.Background(), pawl.Request{Key: key}, pawl.Decision{}, nil)
 }
 
-func (r refusedKeys) top() []Key {
+func (r refusedKeys) top(limits []rules.Limit) []Key {
 	all := []Key{}
 	for limit, keys := range r {
 		for _, k := range keys.Keys() {
@@ -40,7 +41,11 @@ func (r refusedKeys) top() []Key {
 	slices.SortFunc(all, func(a, b Key) int {
 		return cmp.Or(cmp.Compare(b.Refused, a.Refused), cmp.Compare(a.Limit, b.Limit), cmp.Compare(a.Key, b.Key))
 	})
-	return all[:min(len(all), shownKeys)]
+	all = all[:min(len(all), shownKeys)]
+	for i := range all {
+		all[i].redact(limits)
+	}
+	return all
 }
 
 // worstMinutes takes requests in order.

@@ -6,8 +6,11 @@ import (
 	"html/template"
 	"io"
 	"math"
+	"slices"
 	"strings"
 	"time"
+
+	"github.com/dustin/go-humanize"
 
 	"github.com/pawl/pawl/cmd/pawl/internal/replay"
 )
@@ -43,11 +46,11 @@ type tick struct {
 func Page(w io.Writer, r *replay.Report) error {
 	return page.Execute(w, struct {
 		*replay.Report
-		Summary string
-		Totals  table
-		Chart   chart
-		Tables  []table
-	}{r, summary(r), totals(r), draw(r), details(r)})
+		Summary, Reading string
+		Totals           table
+		Chart            chart
+		Tables           []table
+	}{r, summary(r), reading(r), totals(r), draw(r), details(r)})
 }
 
 func draw(r *replay.Report) (c chart) {
@@ -61,12 +64,12 @@ func draw(r *replay.Report) (c chart) {
 	top, width := (most+spacing-1)/spacing*spacing, plotWidth/float64(steps)
 	height := func(count int64) float64 { return round(plotHeight * float64(count) / float64(top)) }
 	for count := int64(0); count <= top; count += spacing {
-		c.YTicks = append(c.YTicks, tick{plotHeight - height(count), number(count)})
+		c.YTicks = append(c.YTicks, tick{plotHeight - height(count), humanize.Comma(count)})
 	}
 	var against strings.Builder
 	for _, s := range r.Timeline {
 		x := float64(s.Start.Sub(first)/step) * width
-		title := fmt.Sprintf("%s: %s requests, %s refused", s.Start.Format(time.DateTime), number(s.Requests), number(s.Refused))
+		title := fmt.Sprintf("%s: %s, %s refused", s.Start.Format(time.DateTime), requests(s.Requests), humanize.Comma(s.Refused))
 		c.Bars = append(c.Bars, bar{
 			round(x), round(0.85 * width), plotHeight - height(s.Requests), plotHeight - height(s.Refused), height(s.Requests - s.Refused), height(s.Refused), title,
 		})
@@ -74,17 +77,36 @@ func draw(r *replay.Report) (c chart) {
 			fmt.Fprintf(&against, "M%.1f %.1fh%.1f", x, plotHeight-height(s.RefusedAgainst), width)
 		}
 	}
-	layout := time.TimeOnly
-	if step >= 24*time.Hour {
-		layout = time.DateOnly
-	} else if step >= time.Minute {
-		layout = "Jan 2 15:04"
-	}
-	for i := 0; i < steps; i += (steps + 5) / 6 {
-		c.XTicks = append(c.XTicks, tick{round(float64(i) * width), first.Add(time.Duration(i) * step).Format(layout)})
-	}
-	c.Step, c.Against = inWords(step), against.String()
+	c.XTicks, c.Step, c.Against = timeTicks(first, time.Duration(steps)*step, step), inWords(step), against.String()
 	return c
+}
+
+// tickSpacings are round, and each divides a day or is whole days. The last covers 400 years.
+var tickSpacings = []time.Duration{
+	time.Second, 2 * time.Second, 5 * time.Second, 10 * time.Second, 15 * time.Second, 30 * time.Second,
+	time.Minute, 2 * time.Minute, 5 * time.Minute, 10 * time.Minute, 15 * time.Minute, 30 * time.Minute,
+	time.Hour, 2 * time.Hour, 3 * time.Hour, 6 * time.Hour, 12 * time.Hour,
+	day, 2 * day, 7 * day, 14 * day, 28 * day, 91 * day, 364 * day, 3640 * day, 18200 * day,
+}
+
+const day, mostTicks = 24 * time.Hour, 8
+
+// timeTicks marks round times, no closer than the steps of the bars.
+func timeTicks(first time.Time, span, step time.Duration) (ticks []tick) {
+	spacing := tickSpacings[slices.IndexFunc(tickSpacings, func(d time.Duration) bool { return d >= step && d >= span/mostTicks })]
+	layout := "Jan 2 15:04"
+	switch {
+	case spacing >= day:
+		layout = time.DateOnly
+	case spacing < time.Minute:
+		layout = time.TimeOnly
+	case span <= day:
+		layout = "15:04"
+	}
+	for at := first.Add(spacing - 1).Truncate(spacing); !at.After(first.Add(span)); at = at.Add(spacing) {
+		ticks = append(ticks, tick{round(plotWidth * float64(at.Sub(first)) / float64(span)), at.Format(layout)})
+	}
+	return ticks
 }
 
 func round(x float64) float64 { return math.Round(100*x) / 100 }
@@ -102,7 +124,7 @@ func roundSpacing(most int64) int64 {
 
 func inWords(step time.Duration) string {
 	unit, name := time.Second, "second"
-	for length, longer := range map[time.Duration]string{time.Minute: "minute", time.Hour: "hour", 24 * time.Hour: "day"} {
+	for length, longer := range map[time.Duration]string{time.Minute: "minute", time.Hour: "hour", day: "day"} {
 		if length <= step && length > unit {
 			unit, name = length, longer
 		}

@@ -4,12 +4,16 @@ package show
 import (
 	"cmp"
 	"fmt"
+	"maps"
 	"slices"
 	"strconv"
 	"strings"
 	"time"
 	"unicode"
 	"unicode/utf8"
+
+	"github.com/dustin/go-humanize"
+	"github.com/dustin/go-humanize/english"
 
 	"github.com/pawl/pawl/cmd/pawl/internal/replay"
 )
@@ -51,13 +55,8 @@ func cell(text string) string {
 	return Plain(text)
 }
 
-// number groups the digits.
-func number(n int64) string {
-	digits := strconv.FormatInt(n, 10)
-	for at := len(digits) - 3; at > 0; at -= 3 {
-		digits = digits[:at] + "," + digits[at:]
-	}
-	return digits
+func requests(n int64) string {
+	return humanize.Comma(n) + " " + english.PluralWord(int(min(n, 2)), "request", "")
 }
 
 func share(part, whole int64) string {
@@ -69,13 +68,27 @@ func share(part, whole int64) string {
 }
 
 func summary(r *replay.Report) string {
-	return fmt.Sprintf("%s requests in %s (%s), from %s to %s UTC", number(r.Requests), cell(r.Log), r.Format, r.From.Format(time.DateTime), r.To.Format(time.DateTime))
+	return fmt.Sprintf("%s in %s, from %s to %s UTC", requests(r.Requests), cell(r.Log), r.From.Format(time.DateTime), r.To.Format(time.DateTime))
+}
+
+// reading says how the logs were read.
+func reading(r *replay.Report) string {
+	var sources []string
+	for _, attribute := range slices.Sorted(maps.Keys(r.Fields)) {
+		if fields := strings.Join(r.Fields[attribute], " or "); fields != attribute {
+			sources = append(sources, attribute+" from "+fields)
+		}
+	}
+	if sources == nil {
+		return "Format: " + r.Format
+	}
+	return Plain("Format: " + r.Format + ", with " + english.WordSeries(sources, "and"))
 }
 
 func totals(r *replay.Report) table {
 	t := table{Head: []string{"Rules", "Admitted", "Refused", "Share"}, Numbers: 3}
 	add := func(result *replay.Result) {
-		t.Rows = append(t.Rows, []string{cell(result.Rules), number(result.Admitted), number(result.Refused), share(result.Refused, r.Requests)})
+		t.Rows = append(t.Rows, []string{cell(result.Rules), humanize.Comma(result.Admitted), humanize.Comma(result.Refused), share(result.Refused, r.Requests)})
 	}
 	add(&r.Result)
 	if r.Against != nil {
@@ -88,19 +101,19 @@ func totals(r *replay.Report) table {
 func details(r *replay.Report) (tables []table) {
 	if a := r.Against; a != nil {
 		tables = append(tables,
-			keys(fmt.Sprintf("Refused only by %s: %s requests", cell(r.Rules), number(a.NewlyRefused.Requests)), a.NewlyRefused.Keys),
-			keys(fmt.Sprintf("Refused only by %s: %s requests", cell(a.Rules), number(a.NewlyAdmitted.Requests)), a.NewlyAdmitted.Keys),
+			keys(fmt.Sprintf("Refused only by %s: %s", cell(r.Rules), requests(a.NewlyRefused.Requests)), a.NewlyRefused.Keys),
+			keys(fmt.Sprintf("Refused only by %s: %s", cell(a.Rules), requests(a.NewlyAdmitted.Requests)), a.NewlyAdmitted.Keys),
 			limits("Limits of "+cell(r.Rules), r.Limits), limits("Limits of "+cell(a.Rules), a.Limits))
 	} else {
 		tables = append(tables, limits("Limits", r.Limits))
 	}
 	minutes := table{Title: "Worst minutes", Head: []string{"Minute (UTC)", "Requests", "Refused", "Share"}, Numbers: 3}
 	for _, m := range r.WorstMinutes {
-		minutes.Rows = append(minutes.Rows, []string{m.Start.Format("2006-01-02 15:04"), number(m.Requests), number(m.Refused), share(m.Refused, m.Requests)})
+		minutes.Rows = append(minutes.Rows, []string{m.Start.Format("2006-01-02 15:04"), humanize.Comma(m.Requests), humanize.Comma(m.Refused), share(m.Refused, m.Requests)})
 	}
-	unreadable := table{Title: fmt.Sprintf("Unreadable lines, left out: %s", number(int64(r.Unreadable))), Head: []string{"Line", "Why", "Text"}}
+	unreadable := table{Title: fmt.Sprintf("Unreadable lines, left out: %s", humanize.Comma(int64(r.Unreadable))), Head: []string{"Line", "Why", "Text"}}
 	for _, l := range r.UnreadableLines {
-		unreadable.Rows = append(unreadable.Rows, []string{strconv.Itoa(l.Line), Plain(l.Reason), cell(l.Text)})
+		unreadable.Rows = append(unreadable.Rows, []string{fmt.Sprint(cell(l.Log), ":", l.Line), Plain(l.Reason), cell(l.Text)})
 	}
 	return slices.DeleteFunc(append(tables, keys("Keys hit hardest", r.Keys), minutes, unreadable), func(t table) bool { return t.Rows == nil })
 }
@@ -112,7 +125,7 @@ func limits(title string, all []replay.Limit) table {
 		if l.Shadow {
 			name += " (shadow)"
 		}
-		t.Rows = append(t.Rows, []string{name, number(l.Requests), number(l.Admitted), number(l.Refused), share(l.Refused, l.Requests)})
+		t.Rows = append(t.Rows, []string{name, humanize.Comma(l.Requests), humanize.Comma(l.Admitted), humanize.Comma(l.Refused), share(l.Refused, l.Requests)})
 	}
 	return t
 }
@@ -120,9 +133,9 @@ func limits(title string, all []replay.Limit) table {
 func keys(title string, all []replay.Key) table {
 	t := table{Title: title, Head: []string{"Limit", "Key", "Refused"}, Numbers: 1}
 	for _, k := range all {
-		count := number(k.Refused)
+		count := humanize.Comma(k.Refused)
 		if k.AtMost > k.Refused {
-			count += " to " + number(k.AtMost)
+			count += " to " + humanize.Comma(k.AtMost)
 		}
 		t.Rows = append(t.Rows, []string{cell(k.Limit), cmp.Or(cell(k.Key), "(none)"), count})
 	}

@@ -4,45 +4,41 @@ import (
 	"fmt"
 	"io"
 	"strings"
-	"unicode/utf8"
+
+	pretty "github.com/jedib0t/go-pretty/v6/table"
+	"github.com/jedib0t/go-pretty/v6/text"
 
 	"github.com/pawl/pawl/cmd/pawl/internal/replay"
 )
 
 // Text writes a report for a terminal.
 func Text(w io.Writer, r *replay.Report) error {
-	var text strings.Builder
-	fmt.Fprintln(&text, summary(r))
+	paragraphs := []string{summary(r) + "\n" + reading(r)}
 	for _, t := range append([]table{totals(r)}, details(r)...) {
-		t.write(&text)
+		paragraphs = append(paragraphs, strings.TrimPrefix(t.Title+"\n"+t.render(), "\n"))
 	}
 	for _, note := range r.Notes {
-		fmt.Fprint(&text, "\n", Plain(note), "\n")
+		paragraphs = append(paragraphs, Plain(note))
 	}
-	_, err := io.WriteString(w, text.String())
+	_, err := fmt.Fprintln(w, strings.Join(paragraphs, "\n\n"))
 	return err
 }
 
-func (t table) write(text *strings.Builder) {
-	text.WriteByte('\n')
-	if t.Title != "" {
-		fmt.Fprintln(text, t.Title)
+func (t table) render() string {
+	w := pretty.NewWriter()
+	w.SetStyle(pretty.Style{Box: pretty.BoxStyle{PaddingLeft: "  "}})
+	w.SuppressTrailingSpaces()
+	var numbers []pretty.ColumnConfig
+	for column := len(t.Head) - t.Numbers; column < len(t.Head); column++ {
+		numbers = append(numbers, pretty.ColumnConfig{Number: column + 1, Align: text.AlignRight})
 	}
-	rows, widths := append([][]string{t.Head}, t.Rows...), make([]int, len(t.Head))
-	for _, row := range rows {
-		for i, cell := range row {
-			widths[i] = max(widths[i], utf8.RuneCountInString(cell))
+	w.SetColumnConfigs(numbers)
+	for _, cells := range append([][]string{t.Head}, t.Rows...) {
+		var row pretty.Row
+		for _, cell := range cells {
+			row = append(row, cell)
 		}
+		w.AppendRow(row)
 	}
-	for _, row := range rows {
-		var line string
-		for i, cell := range row {
-			if t.IsNumber(i) {
-				line += fmt.Sprintf("  %*s", widths[i], cell)
-			} else {
-				line += fmt.Sprintf("  %-*s", widths[i], cell)
-			}
-		}
-		fmt.Fprintln(text, strings.TrimRight(line, " "))
-	}
+	return w.Render()
 }
