@@ -57,7 +57,7 @@ var (
 	transport                                        http.RoundTripper
 	hostOf                                           func(url string) string
 	rateOf                                           func(key string) pawl.Policy
-	save                                             func(key string, tag any, attempts int, due time.Time)
+	save                                             func(id, key string, tag any, attempts int, due time.Time)
 	show                                             func(done int)
 	conn                                             struct{ expire func() }
 	t                                                *testing.T
