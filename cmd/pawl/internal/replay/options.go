@@ -81,7 +81,8 @@ func trueCosts(values []string, sets []Rules) ([]map[string]string, error) {
 				all[i][limit], costs = attribute, append(costs, cost)
 			}
 		}
-		switch slices.Sort(costs); {
+		slices.Sort(costs)
+		switch {
 		case attribute == "":
 			return nil, fmt.Errorf("-settle %q names no attribute", value)
 		case isNamed && costs == nil:
