@@ -151,3 +151,16 @@ func TestTimeBeforeALineIsNoHost(t *testing.T) {
 	check.Equal(t, complaint, status, 1)
 	mentions(t, complaint, `no line has a value for "host"`, "remote_addr")
 }
+
+func TestTextAroundAnAddressIsNoClient(t *testing.T) {
+	for _, prefix := range []string{"access.log.1:", "logs/access.log.2.gz:", "\x00\x00\x00", "\x1b[36mweb-1  | \x1b[0m", "[pod/web-7d/nginx] "} {
+		readsTwice(t, prefix+combinedLine+"\n"+combinedLine, "", "")
+		readsTwice(t, prefix+"shop.test "+combinedLine+"\nshop.test "+combinedLine, "host", "shop.test")
+		status, out, _ := command(prefix+combinedLine, "replay", "-policy", "1/s", "-key", "host")
+		check.Equal(t, out, status, 1)
+	}
+	for start, want := range map[string]int{"12:192.0.2.7": 1, "192.0.2.7 (10.0.0.1)": 1, "unix:": 0, "::1": 0, "::1, 10.0.0.1": 0, "a.test": 0} {
+		r := report(t, combinedLine+"\n"+strings.Replace(combinedLine, "192.0.2.7", start, 1), "-policy", "1/s")
+		check.Equal(t, "unreadable lines with "+start, r.Unreadable, want)
+	}
+}

@@ -88,8 +88,9 @@ var prefixes = []struct {
 }{
 	{"timestamped lines", regexp.MustCompile(`^(\d{4}-\d\d-\d\dT[^ ]+ )`)},
 	{"kubectl's output", regexp.MustCompile(`^(\[[\w.-]+/[\w./-]+\] )`)},
-	{"Docker Compose's output", regexp.MustCompile(`^([\w.-]+ +\| )`)},
+	{"Docker Compose's output", regexp.MustCompile(`^((?:\x1b\[[\d;]+m)?[\w.@-]+ +\|(?:\x1b\[0m | \x1b\[0m| ))`)},
 	{"syslog", regexp.MustCompile(`^(<\d+>1 (?:[^ ]+ ){5}(?:-|\[.*?\]) )`)},
 	{"syslog", regexp.MustCompile(`^((?:[^ "]+ +){0,5}?[^ "]+: )`)},
+	{"grep's output", regexp.MustCompile(`^([^ ":]*log[^ ":]*:)`)},
 	{"lines with a prefix", regexp.MustCompile(`^((?:[^ "]+ +){1,12}?)(?:\d+\.\d+\.\d+\.\d+|[\da-f]*:[\da-f]*:[\da-f:.]+) - `)},
 }

@@ -69,8 +69,8 @@ func wholeLines(data []byte, atEOF bool) (advance int, lines []byte, _ error) {
 func (r *Reader) readLine(line string) error {
 	var outermost string
 	for range mostWrappers {
-		whole := strings.TrimRight(line, "\r\n")
-		line = strings.TrimSpace(strings.TrimPrefix(whole, "\ufeff")) // Files that have been joined have further marks.
+		whole := strings.TrimRight(strings.TrimLeft(line, "\x00"), "\r\n") // A log that was truncated while open begins with zeros.
+		line = strings.TrimSpace(strings.TrimPrefix(whole, "\ufeff"))      // Files that have been joined have further marks.
 		if line == "" || line[0] == '#' && r.readDirective(line) {
 			return nil
 		}

@@ -7,12 +7,17 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+
+	"github.com/pawl/pawl/pipeline"
 )
 
 // This file matches lines with templates in the syntax of nginx's log_format.
 
 // mostTries bounds the work on one line, as a field with its stop in it can end in many places.
 const mostTries = 400
+
+// escape begins a terminal's colour.
+const escape = 0x1b
 
 type template struct {
 	name  string
@@ -139,16 +144,36 @@ func shapeOf(s step) func(string) bool {
 		return func(v string) bool {
 			return v == "-" || v == "-1" || len(v) <= len("65535") && strings.Trim(v, "0123456789") == ""
 		}
-	case "remote_addr", "_identity": // Not the bar or the padding of Docker Compose.
+	case "remote_addr":
+		return isPeer
+	case "_identity": // Not the bar or the padding of Docker Compose.
 		return func(v string) bool { return v != "" && v != "|" }
-	case "host": // Not a time, nor syslog's tag.
-		return func(v string) bool { return !strings.HasSuffix(v, ":") && (strings.Count(v, ":") <= 1 || v[0] == '[') }
+	case "host":
+		return isHost
 	case "request":
 		if s.stop == ' ' {
 			return func(v string) bool { return v == "-" || strings.Contains(v, " HTTP/") }
 		}
 	}
 	return nil
+}
+
+// isPeer takes an address, a list of them or a name, but none with the name of a file before it, and not the bar of Docker Compose.
+func isPeer(v string) bool {
+	if strings.IndexByte(v, ':') < 0 {
+		return v != "" && v != "|" && v[0] != '(' && v[0] != escape
+	}
+	first, _, _ := strings.Cut(v, ",")
+	return first == "unix:" || pipeline.ParseAddress(first).IsValid()
+}
+
+// isHost takes a name or an address, and its port. It does not take a time, syslog's tag, or the prefix of kubectl or grep.
+func isHost(v string) bool {
+	if strings.HasPrefix(v, "[") {
+		return !strings.Contains(v, "/")
+	}
+	_, port, hasPort := strings.Cut(v, ":")
+	return !hasPort || port != "" && strings.Trim(port, "0123456789") == ""
 }
 
 func isDigit(b byte) bool { return b-'0' <= 9 }
