@@ -164,3 +164,11 @@ func TestTextAroundAnAddressIsNoClient(t *testing.T) {
 		check.Equal(t, "unreadable lines with "+start, r.Unreadable, want)
 	}
 }
+
+func TestLinesThatRunTogetherAreUnreadable(t *testing.T) {
+	for _, start := range []string{combinedLine, combinedLine[:60]} {
+		r := report(t, combinedLine+"\n"+start+combinedLine, "-policy", "1/s")
+		check.Equal(t, "requests, and lines left out", fmt.Sprint(r.Requests, r.Unreadable), "1 1")
+		mentions(t, r.UnreadableLines[0].Reason, "two requests")
+	}
+}

@@ -25,6 +25,7 @@ const (
 var (
 	errUnknown   = errors.New(`it is in no known format: give nginx's log_format with -log-format, or the time's column of CSV with -field time=NAME`)
 	errNotFormat = errors.New("it does not match -log-format")
+	errTwoLines  = errors.New("it has two requests, as when a file that lacks its last line break is joined to another")
 	errLongLine  = fmt.Errorf("it has over %d MiB", MaxLine>>20)
 )
 
@@ -79,6 +80,9 @@ func (r *Reader) readLine(line string) error {
 			return r.emit(formatName{w3cName, outermost})
 		}
 		if line[0] != '{' || r.options.Format != nil {
+			if hasTwoRequests(line) {
+				return errTwoLines
+			}
 			if t := r.templates.match(line); t != nil {
 				return r.emit(formatName{t.name, outermost})
 			}
@@ -110,6 +114,13 @@ func (r *Reader) readLine(line string) error {
 		return fmt.Errorf("it has not the %d fields of its #Fields", len(r.w3c))
 	}
 	return errUnknown
+}
+
+// timeAndRequest is where the one ends and the other begins. No field has it, as servers escape quotes.
+var timeAndRequest = regexp.MustCompile(`:\d\d(?: [+-]\d{4}|\.\d+Z)\] "`)
+
+func hasTwoRequests(line string) bool {
+	return strings.Count(line, `] "`) > 1 && len(timeAndRequest.FindAllStringIndex(line, 2)) > 1
 }
 
 // wrapped is a line out of its wrapper. A container runtime splits a long one, and marks all parts but the last as partial.
