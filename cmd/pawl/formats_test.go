@@ -172,3 +172,8 @@ func TestLinesThatRunTogetherAreUnreadable(t *testing.T) {
 		mentions(t, r.UnreadableLines[0].Reason, "two requests")
 	}
 }
+
+func TestEmptyUserOfApacheIsNone(t *testing.T) {
+	line := strings.Replace(combinedLine, "ann", `""`, 1)
+	readsTwice(t, line+"\nshop.test:443 "+line, "", "")
+}

@@ -14,6 +14,8 @@ var (
 		`$remote_addr $_identity $user`,
 		`$host $remote_addr - $remote_user`,
 		`$host $remote_addr $_identity $user`,
+		`$remote_addr - ""`, // Apache's user with an empty name.
+		`$host $remote_addr - ""`,
 	}
 	ncsaEnds = []namedText{
 		{ncsaName, ``},
