@@ -72,3 +72,22 @@ func TestCommandHasItsOwnZones(t *testing.T) {
 	r := report(t, "time,client\n2026-03-02T22:59:00Z,a\n2026-03-02T23:01:00Z,a\n2026-03-03T00:01:00Z,a\n", "-policy", "calendar 1/day in Europe/Berlin")
 	check.Equal(t, "admitted", r.Admitted, 2)
 }
+
+func TestCredentialIsKnownByItsField(t *testing.T) {
+	const line = `{"ts":1772442005,"api_key":"sk-0123456789-abcdef-ghij","authority":"shop.eu.example.test"}` + "\n"
+	text, data, page := outputs(t, line+line, "-policy", "1/s", "-field", "client=api_key")
+	check.Equal(t, text, strings.Contains(text+data+page, "abcdef"), false)
+	text, _, _ = outputs(t, line+line, "-policy", "1/s", "-field", "client=authority")
+	mentions(t, text, "shop.eu.example.test")
+}
+
+func TestShortPasswordsOfUnreadableLinesAreHidden(t *testing.T) {
+	for _, line := range []string{
+		`GET /login?password=hunter2&a=1`, `https://bob:hunter2@a.test/`, `Authorization: Basic hunter2`, `{"Cookie":["a=1; sid=hunter2"]`,
+		`{"log":"{\"password\": \"my hunter2\"`,
+	} {
+		text, data, page := outputs(t, combinedLine+"\n"+line, "-policy", "1/s")
+		mentions(t, text, "left out: 1")
+		check.Equal(t, text, strings.Contains(text+data+page, "hunter2"), false)
+	}
+}

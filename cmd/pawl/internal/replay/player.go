@@ -125,8 +125,8 @@ func (p *player) count(v *rules.Verdict) {
 	}
 }
 
-func (p *player) result() Result {
-	r := Result{p.Name, p.admitted, p.refused, []Limit{}, p.keys.top(p.Limits), append([]Step{}, p.minutes.end()...)}
+func (p *player) result(fields map[string]string) Result {
+	r := Result{p.Name, p.admitted, p.refused, []Limit{}, p.keys.top(p.Limits, fields), append([]Step{}, p.minutes.end()...)}
 	for _, l := range p.rates() {
 		r.Limits = append(r.Limits, *p.limits[strings.TrimSpace(l.Name)])
 	}

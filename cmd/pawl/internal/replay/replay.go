@@ -117,7 +117,7 @@ func (r *Replay) show(line logs.Unreadable) UnreadableLine {
 		line.Reason += fmt.Sprintf(", which takes in the next %s", counted(int64(line.Lines-1), "line"))
 	}
 	text := line.Text[:min(len(line.Text), 10*shownText)] // Shortened words still fill it.
-	text = redactWords(text, text)
+	text = redactLine(text)
 	return UnreadableLine{r.logs[line.Log], line.Line, redactWords(line.Reason, line.Text), text[:min(len(text), shownText)]}
 }
 
@@ -200,10 +200,12 @@ func (r *Replay) play(line *logs.Request, isFirst bool) error {
 func (r *Replay) finish(findings *logs.Findings) *Report {
 	report := &r.report
 	report.Log, report.Format, report.Fields = strings.Join(r.logs, ", "), strings.Join(findings.Formats, "; "), findings.Sources
-	report.Result, report.StepSeconds, report.Timeline = r.players[0].result(), r.timeline.seconds(), r.timeline.steps
+	report.Result, report.StepSeconds, report.Timeline = r.players[0].result(r.fields), r.timeline.seconds(), r.timeline.steps
 	if len(r.players) == 2 {
-		difference := func(i int) Difference { return Difference{r.onlyRefused[i], r.differences[i].top(r.players[i].Limits)} }
-		report.Against = &Comparison{r.players[1].result(), difference(0), difference(1)}
+		difference := func(i int) Difference {
+			return Difference{r.onlyRefused[i], r.differences[i].top(r.players[i].Limits, r.fields)}
+		}
+		report.Against = &Comparison{r.players[1].result(r.fields), difference(0), difference(1)}
 	}
 	report.Unreadable, report.UnreadableLines, report.Notes = r.leftOut, []UnreadableLine{}, r.notes(findings)
 	for _, line := range r.firstLeftOut {

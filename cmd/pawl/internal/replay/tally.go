@@ -31,7 +31,7 @@ func (r refusedKeys) add(limit, key string) {
 	keys.Observe(context.Background(), pawl.Request{Key: key}, pawl.Decision{}, nil)
 }
 
-func (r refusedKeys) top(limits []rules.Limit) []Key {
+func (r refusedKeys) top(limits []rules.Limit, fields map[string]string) []Key {
 	all := []Key{}
 	for limit, keys := range r {
 		for _, k := range keys.Keys() {
@@ -43,7 +43,7 @@ func (r refusedKeys) top(limits []rules.Limit) []Key {
 	})
 	all = all[:min(len(all), shownKeys)]
 	for i := range all {
-		all[i].redact(limits)
+		all[i].redact(limits, fields)
 	}
 	return all
 }
