@@ -14,6 +14,8 @@ var (
 		`$remote_addr $_identity $user`,
 		`$host $remote_addr - $remote_user`,
 		`$host $remote_addr $_identity $user`,
+		`$remote_addr - ""`, // Apache's user with an empty name.
+		`$host $remote_addr - ""`,
 	}
 	ncsaEnds = []namedText{
 		{ncsaName, ``},
@@ -88,8 +90,9 @@ var prefixes = []struct {
 }{
 	{"timestamped lines", regexp.MustCompile(`^(\d{4}-\d\d-\d\dT[^ ]+ )`)},
 	{"kubectl's output", regexp.MustCompile(`^(\[[\w.-]+/[\w./-]+\] )`)},
-	{"Docker Compose's output", regexp.MustCompile(`^([\w.-]+ +\| )`)},
+	{"Docker Compose's output", regexp.MustCompile(`^((?:\x1b\[[\d;]+m)?[\w.@-]+ +\|(?:\x1b\[0m | \x1b\[0m| ))`)},
 	{"syslog", regexp.MustCompile(`^(<\d+>1 (?:[^ ]+ ){5}(?:-|\[.*?\]) )`)},
 	{"syslog", regexp.MustCompile(`^((?:[^ "]+ +){0,5}?[^ "]+: )`)},
+	{"grep's output", regexp.MustCompile(`^([^ ":]*log[^ ":]*:)`)},
 	{"lines with a prefix", regexp.MustCompile(`^((?:[^ "]+ +){1,12}?)(?:\d+\.\d+\.\d+\.\d+|[\da-f]*:[\da-f]*:[\da-f:.]+) - `)},
 }
