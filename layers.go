@@ -47,7 +47,7 @@ func (t *Ticket) layers() *layers.Ticket { return layers.Of(&t.hidden) }
 //
 // A check's observer is told its own decision if the request is admitted, or if that check refuses it.
 func DecideAll(ctx context.Context, checks ...Check) (t Ticket, err error) {
-	err = t.decide(ctx, nil, checks)
+	err = t.Decide(ctx, nil, checks)
 	return t, err
 }
 
@@ -58,7 +58,7 @@ func DecideAllAt(ctx context.Context, now time.Time, checks ...Check) (t Ticket,
 	if now.IsZero() {
 		return Ticket{Refuser: -1}, fmt.Errorf("%w time: it is the zero Time", ErrInvalid)
 	}
-	err = t.decide(ctx, &now, checks)
+	err = t.Decide(ctx, &now, checks)
 	return t, err
 }
 
@@ -81,7 +81,7 @@ func WaitAll(ctx context.Context, checks ...Check) (t Ticket, err error) {
 // and answers as [Admit] does: a request that cannot pass within maxWait is refused, which is no error.
 func AdmitAll(ctx context.Context, maxWait time.Duration, checks ...Check) (t Ticket, err error) {
 	if maxWait <= 0 {
-		err = t.decide(ctx, nil, checks)
+		err = t.Decide(ctx, nil, checks)
 	} else if result := t.wait(ctx, maxWait, checks); !result.HasDecision() {
 		err = result.Err
 	}
@@ -105,7 +105,8 @@ func (t *Ticket) wait(ctx context.Context, maxWait time.Duration, checks []Check
 	return result
 }
 
-func (t *Ticket) decide(ctx context.Context, at *time.Time, checks []Check) error {
+// Decide fills in a zero Ticket as [DecideAll] does or, unless at is nil, as [DecideAllAt] does. It spares an adapter a copy of the ticket.
+func (t *Ticket) Decide(ctx context.Context, at *time.Time, checks []Check) error {
 	t.Refuser = -1
 	observed, err := t.add(checks)
 	if err != nil {
@@ -156,8 +157,8 @@ func (t *Ticket) tell(ctx context.Context, checks []Check, observed uint64, wait
 // DecisionOf returns one check's own decision, which is Allowed if that check alone would not have refused the request.
 // ok is false if there is no such check, or another refused before it was asked.
 func (t *Ticket) DecisionOf(check int) (d Decision, ok bool) {
-	own, ok := t.layers().DecisionOf(check)
-	return Decision(own), ok
+	ok = t.layers().Describe(check, (*limiter.Decision)(&d))
+	return d, ok
 }
 
 // Settle corrects the cost of one check of an admitted request, once the true cost is known. It may be 0.

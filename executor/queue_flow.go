@@ -1,8 +1,15 @@
 package executor
 
 // flow is the tasks of one key of a queue.
+//
+// Submitters read its first two cache lines, and workers write the next three, so neither takes a line from the other.
 type flow struct {
+	// spec is shared by the tasks that have no option but the key.
+	spec  spec
 	queue *Queue
+	// producers holds the callers of SubmitWait that wait for KeyCapacity.
+	producers producerList
+
 	state flowState
 	// paused is set by Pause. isListed is set while the flow is in flowSet.unused, and isForgotten once it has left the set.
 	paused, isListed, isForgotten bool
@@ -15,11 +22,8 @@ type flow struct {
 	// waiting holds the tasks that may start next. others has the running ones, and behind them those that wait for a time or a twin.
 	waiting ranks
 	others  taskList
-	// spec is shared by the tasks that have no option but the key.
-	spec spec
-	// producers holds the callers of SubmitWait that wait for KeyCapacity.
-	producers producerList
-	loans     flowLoans
+	loans   flowLoans
+	_       [32]byte
 }
 
 // flowState is what a flow's next task waits for.

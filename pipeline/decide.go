@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"math"
+	"slices"
 	"time"
 
 	"github.com/pawl/pawl"
@@ -63,8 +64,8 @@ func (v *Verdict) begin(claims []Claim) (rates int32) {
 	}
 	entries := v.entries()
 	for i := range claims {
-		e, l := &entries[i], claims[i].Limit
-		e.Claim, e.check, e.side = claims[i], -1, int32(i)-rates
+		e, c, l := &entries[i], &claims[i], claims[i].Limit
+		e.Limit, e.Gate, e.Key, e.Cost, e.check, e.side = l, c.Gate, c.Key, c.Cost, -1, int32(i)-rates
 		if !l.Shadow && l.Places == nil {
 			e.check, e.side, rates = rates, -1, rates+1
 		}
@@ -144,10 +145,12 @@ func (s *side) takePlace(ctx context.Context, c *Claim, maxWait time.Duration, p
 
 // charge asks the rates that are enforced.
 func (v *Verdict) charge(ctx context.Context, terms *Terms) (err error) {
-	entries, checks := v.entries(), make([]pawl.Check, 0, limiter.FewLayers)
+	entries := v.entries()
+	checks := slices.Grow(make([]pawl.Check, 0, limiter.FewLayers), len(entries))[:len(entries)-v.sideCount]
 	for i := range entries {
 		if e := &entries[i]; e.check >= 0 {
-			checks = append(checks, pawl.Check{Gate: e.Gate, Key: e.Key, Cost: e.Cost})
+			c := &checks[e.check]
+			c.Gate, c.Key, c.Cost = e.Gate, e.Key, e.Cost
 		}
 	}
 	t := &v.ticket
@@ -155,11 +158,11 @@ func (v *Verdict) charge(ctx context.Context, terms *Terms) (err error) {
 	case len(checks) == 0:
 		return nil
 	case !terms.At.IsZero():
-		*t, err = pawl.DecideAllAt(ctx, terms.At, checks...)
+		err = t.Decide(ctx, &terms.At, checks)
 	case terms.MaxWait > 0 && !terms.DryRun:
 		*t, err = pawl.AdmitAll(ctx, terms.MaxWait, checks...)
 	default:
-		*t, err = pawl.DecideAll(ctx, checks...)
+		err = t.Decide(ctx, nil, checks)
 	}
 	v.Decision = t.Decision
 	switch {
@@ -241,7 +244,8 @@ func (v *Verdict) count(err error) {
 			counts.add(allowed)
 			continue
 		}
-		switch d, asked := v.decisionOf(e); {
+		var d pawl.Decision
+		switch asked := v.describe(e, &d); {
 		case err != nil || !asked && v.Allowed:
 			counts.add(failed)
 		case d.Degraded:

@@ -235,19 +235,19 @@ func (f *Flow[R]) choose(r *request[R]) (err error) {
 		if l.Skip != nil && l.Skip(r.own) {
 			continue
 		}
-		claim := Claim{Limit: &l.limit, Gate: l.Gate}
+		gate, cost := l.Gate, int64(0)
 		r.keys, err = f.appendKeys(r.keys[:0], l, r)
 		if l.Cost != nil {
-			claim.Cost = l.Cost(r.own)
+			cost = l.Cost(r.own)
 		}
 		if l.Plan != nil && err == nil {
-			claim.Gate, err = pawl.WithPolicy(l.Gate, l.Plan(r.own))
+			gate, err = pawl.WithPolicy(l.Gate, l.Plan(r.own))
 		}
 		if err != nil {
 			return fmt.Errorf("layer %q: %w", l.limit.Name, err)
 		}
-		for _, claim.Key = range r.keys {
-			r.claims = append(r.claims, claim)
+		for _, key := range r.keys {
+			r.claims = AppendClaim(r.claims, &l.limit, gate, key, cost)
 		}
 	}
 	return nil

@@ -36,6 +36,14 @@ type Claim struct {
 	Cost int64
 }
 
+// AppendClaim is append for a hot path. That would build the claim apart and copy it, which stalls the processor.
+func AppendClaim(claims []Claim, l *Limit, g pawl.Gate, key string, cost int64) []Claim {
+	claims = append(claims, Claim{})
+	c := &claims[len(claims)-1]
+	c.Limit, c.Gate, c.Key, c.Cost = l, g, key, cost
+	return claims
+}
+
 // Outcome is what one limit has made of a request: whether it alone would have admitted it.
 type Outcome struct {
 	// Name and Layer are both the limit's name.

@@ -67,31 +67,37 @@ func (v *Verdict) sides() []side {
 	return v.fewSides[:v.sideCount]
 }
 
-func (v *Verdict) decisionOf(e *entry) (d pawl.Decision, asked bool) {
-	if v.refuser > 0 && e == &v.entries()[v.refuser-1] {
-		return v.Decision, true
-	}
-	if e.side >= 0 {
+// describe fills in d with an entry's own decision.
+func (v *Verdict) describe(e *entry, d *pawl.Decision) (asked bool) {
+	switch {
+	case v.refuser > 0 && e == &v.entries()[v.refuser-1]:
+		*d = v.Decision
+		return true
+	case e.side >= 0:
 		s := &v.sides()[e.side]
-		return s.decision, s.asked
+		*d = s.decision
+		return s.asked
 	}
-	return v.ticket.DecisionOf(int(e.check))
+	return layers.Of(&v.ticket).Describe(int(e.check), (*limiter.Decision)(d))
 }
 
-// Decisions yields each claim that was asked, in order, with its own decision. A shadow is asked only if the request is admitted.
-func (v *Verdict) Decisions(yield func(Claim, pawl.Decision) bool) {
-	entries := v.entries()
-	for i := range entries {
-		if d, asked := v.decisionOf(&entries[i]); asked && !yield(entries[i].Claim, d) {
-			return
-		}
+// Len returns the number of claims.
+func (v *Verdict) Len() int { return v.entryCount }
+
+// Describe returns the claim at an index, and fills in d with its own decision. It returns nil if the claim was not asked:
+// another has refused first, or it is a shadow and the request was not admitted. It is [Verdict.Outcomes] without the copies.
+func (v *Verdict) Describe(index int, d *pawl.Decision) *Claim {
+	if e := &v.entries()[index]; v.describe(e, d) {
+		return &e.Claim
 	}
+	return nil
 }
 
-// Outcomes is Decisions in the form that handlers get.
+// Outcomes yields that of each claim that was asked, in order.
 func (v *Verdict) Outcomes(yield func(Outcome) bool) {
-	for c, d := range v.Decisions {
-		if !yield(c.Outcome(d)) {
+	var d pawl.Decision
+	for i := range v.Len() {
+		if c := v.Describe(i, &d); c != nil && !yield(c.Outcome(d)) {
 			return
 		}
 	}

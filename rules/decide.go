@@ -90,7 +90,7 @@ func (b *book) appendClaims(claims []pipeline.Claim, r *request) ([]pipeline.Cla
 		keys := r.keysAt(l)
 		for _, t := range r.termsAt(l) {
 			for _, key := range keys {
-				claims = append(claims, pipeline.Claim{Limit: &t.claimed, Gate: t.gate, Key: key, Cost: max(cost, int64(t.places))})
+				claims = pipeline.AppendClaim(claims, &t.claimed, t.gate, key, max(cost, int64(t.places)))
 			}
 		}
 	}

@@ -48,9 +48,9 @@ func (s *Server) Stream(service any, stream grpc.ServerStream, info *grpc.Stream
 		return err
 	}
 	inner := &serverStream{ServerStream: stream, server: s, call: call{ctx, info.FullMethod}}
-	for c := range v.Decisions {
-		if s.perMessage && c.Gate != nil && !c.Limit.Shadow {
-			inner.claims = append(inner.claims, c)
+	for i := 0; s.perMessage && i < v.Len(); i++ {
+		if c := v.Describe(i, new(pawl.Decision)); c != nil && c.Gate != nil && !c.Limit.Shadow {
+			inner.claims = append(inner.claims, *c)
 		}
 	}
 	err = handler(service, inner)

@@ -11,6 +11,7 @@ import (
 	"strings"
 	"sync/atomic"
 	"time"
+	"unsafe"
 
 	"github.com/pawl/pawl"
 	"github.com/pawl/pawl/pipeline"
@@ -67,42 +68,76 @@ func (w *fieldWriter) write(ctx context.Context, h http.Header, v *pipeline.Verd
 		return
 	}
 	var last *description
-	var tightest pawl.Decision
-	standings, hasTightest := make([]byte, 0, 256), false
-	for c, d := range v.Decisions {
+	var d pawl.Decision
+	var tightest standing
+	items := make([]byte, 0, 256)
+	for i := range v.Len() {
+		c := v.Describe(i, &d)
 		// A degraded decision does not know where the client stands.
-		if c.Gate == nil || c.Limit.Shadow || d.Limit == math.MaxInt64 || d.Limit == 0 && d.Never && c.Cost < 0 || d.Degraded {
+		if c == nil || c.Gate == nil || c.Limit.Shadow || d.Limit == math.MaxInt64 || d.Limit == 0 && d.Never && c.Cost < 0 || d.Degraded {
 			continue
 		}
+		own := standing{d.Limit, d.Remaining, window(&d), true}
 		if w.chosen&RateLimit != 0 {
-			untilMore := window(&d)
-			last = w.describe(last, &c)
+			untilMore := own.reset
+			last = w.describe(last, c)
 			if v.Allowed && d.Remaining == 0 {
-				untilMore = seconds(nextToken(ctx, &c, &d, last.rules))
+				untilMore = seconds(nextToken(ctx, c, &d, last.rules))
 			}
-			standings = appendStanding(standings, last.quoted, d.Remaining, untilMore)
+			items = appendStanding(items, last.quoted, d.Remaining, untilMore)
 		}
-		isTighter := !hasTightest || d.Remaining < tightest.Remaining || d.Remaining == tightest.Remaining && d.ResetAfter > tightest.ResetAfter
-		if v.Allowed && isTighter || !v.Allowed && c.Limit.Name == v.Refuser && c.Key == v.Key {
-			tightest, hasTightest = d, true
+		if v.Allowed && own.isTighterThan(tightest) || !v.Allowed && c.Limit.Name == v.Refuser && c.Key == v.Key {
+			tightest = own
 		}
 	}
 	if last != nil {
-		values := [2]string{string(standings), last.policies}
+		values, text := newValues(items)
+		values[0], values[1] = text, last.policies
 		add(h, "Ratelimit", values[0:1:1])
 		if values[1] != "" {
-			add(h, "Ratelimit-Policy", values[1:])
+			add(h, "Ratelimit-Policy", values[1:2:2])
 		}
 	}
-	if w.chosen&XRateLimit != 0 && hasTightest && (!v.Allowed || isTightest(h, tightest.Remaining, window(&tightest))) {
-		// The three share one string and one array: allocations are most of the middleware's cost.
-		var buffer [3 * 20]byte
-		limit := strconv.AppendInt(buffer[:0], tightest.Limit, 10)
-		remaining := strconv.AppendInt(limit, tightest.Remaining, 10)
-		all := string(strconv.AppendInt(remaining, window(&tightest), 10))
-		values := [3]string{all[:len(limit)], all[len(limit):len(remaining)], all[len(remaining):]}
+	if w.chosen&XRateLimit != 0 && tightest.isKnown && (!v.Allowed || tightest.isTighterThan(standingIn(h))) {
+		limit := strconv.AppendInt(items[:0], tightest.limit, 10)
+		remaining := strconv.AppendInt(limit, tightest.remaining, 10)
+		values, text := newValues(strconv.AppendInt(remaining, tightest.reset, 10))
+		values[0], values[1], values[2] = text[:len(limit)], text[len(limit):len(remaining)], text[len(remaining):]
 		h["X-Ratelimit-Limit"], h["X-Ratelimit-Remaining"], h["X-Ratelimit-Reset"] = values[0:1:1], values[1:2:2], values[2:]
 	}
+}
+
+// newValues returns room for some fields' values, and a copy of their text. Allocations are much of a middleware's cost, so
+// the two share one if the text is short.
+func newValues(text []byte) (*[3]string, string) {
+	both := new(struct {
+		values [3]string
+		text   [48]byte
+	})
+	if len(text) > len(both.text) {
+		return &both.values, string(text)
+	}
+	return &both.values, unsafe.String(&both.text[0], copy(both.text[:], text))
+}
+
+// standing is what X-RateLimit says.
+type standing struct {
+	limit, remaining, reset int64
+	isKnown                 bool
+}
+
+func (s standing) isTighterThan(other standing) bool {
+	return !other.isKnown || s.remaining < other.remaining || s.remaining == other.remaining && s.reset > other.reset
+}
+
+// standingIn returns the one that an outer middleware has written.
+func standingIn(h http.Header) standing {
+	if len(h["X-Ratelimit-Remaining"]) == 0 {
+		return standing{}
+	}
+	remaining, err := strconv.ParseInt(h.Get("X-Ratelimit-Remaining"), 10, 64)
+	reset, _ := strconv.ParseInt(h.Get("X-Ratelimit-Reset"), 10, 64)
+	return standing{remaining: remaining, reset: reset, isKnown: err == nil}
 }
 
 // window returns the seconds until a limit is full again or, if it refuses, until it admits.
@@ -114,16 +149,6 @@ func window(d *pawl.Decision) int64 {
 		return 0
 	}
 	return max(seconds(d.RetryAfter), 1)
-}
-
-// isTightest reports whether a limit is to replace the one that an outer middleware has put in the X-RateLimit fields.
-func isTightest(h http.Header, remaining, reset int64) bool {
-	if len(h["X-Ratelimit-Remaining"]) == 0 {
-		return true
-	}
-	least, err := strconv.ParseInt(h.Get("X-Ratelimit-Remaining"), 10, 64)
-	longest, _ := strconv.ParseInt(h.Get("X-Ratelimit-Reset"), 10, 64)
-	return err != nil || remaining < least || remaining == least && reset > longest
 }
 
 // nextToken returns how long it is until a limit that a request has just emptied has a token again, or 0 if it never has.

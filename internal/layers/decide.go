@@ -77,9 +77,10 @@ func decideLocal(layers []limiter.Layer, verb limiter.Verb) bool {
 // Tell tells the observer of a check what concerns it: an admission, its own refusal, or its own error.
 // err is that of Decide, and waited how long an admission took.
 func (t *Ticket) Tell(ctx context.Context, check int, hooks limiter.Hooks, r limiter.Request, waited time.Duration, err error) {
+	var own limiter.Decision
 	if failure, ok := errors.AsType[*stepError](err); ok && failure.checks>>check&1 != 0 {
 		hooks.Tell(ctx, r, limiter.Decision{}, failure.cause)
-	} else if own, asked := t.DecisionOf(check); err == nil && asked && (t.admitted || !own.Allowed) {
+	} else if err == nil && t.Describe(check, &own) && (t.admitted || !own.Allowed) {
 		own.Delay = waited
 		hooks.Tell(ctx, r, own, nil)
 	}

@@ -29,7 +29,7 @@ func Peek(ctx context.Context, ops *gate.Ops, key string) (d limiter.Decision, e
 		}
 		r.asked = true
 	}
-	d, _ = t.DecisionOf(0)
+	t.Describe(0, &d)
 	return d, nil
 }
 

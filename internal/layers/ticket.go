@@ -67,17 +67,20 @@ func (t *Ticket) layersOf(check int) []limiter.Layer {
 // Checks returns the number of checks.
 func (t *Ticket) Checks() int { return int(t.checks) }
 
-// DecisionOf returns a check's own decision. asked is false if another refused the request before this one was asked.
-func (t *Ticket) DecisionOf(check int) (d limiter.Decision, asked bool) {
+// Describe fills in d with a check's own decision. asked is false if another refused the request before this one was asked.
+//
+// A decision that is returned is copied in other pieces than it was written in, which stalls the processor. So it is passed by pointer.
+func (t *Ticket) Describe(check int, d *limiter.Decision) (asked bool) {
 	if t.negative > 0 {
 		asked = check == int(t.negative)-1
-		return limiter.Decision{Never: asked}, asked
+		*d = limiter.Decision{Never: asked}
+		return asked
+	}
+	if t.count == t.checks && t.spill == nil && !t.hasFixed && uint(check) < uint(t.count) && t.few[check].IsDecided() {
+		t.few[check].Describe(d)
+		return true
 	}
 	layers, remotes := t.layersOf(check), t.remotes()
-	if len(layers) == 1 && layers[0].IsDecided() && remotes == nil && !t.hasFixed {
-		layers[0].Describe(&d)
-		return d, true
-	}
 	metered := false
 	for i := range layers {
 		metered = metered || layers[i].FixedCost() == 0
@@ -85,30 +88,31 @@ func (t *Ticket) DecisionOf(check int) (d limiter.Decision, asked bool) {
 	for i := range remotes {
 		metered = metered || remotes[i].check == check && remotes[i].fixed == 0
 	}
-	d = limiter.Unbounded
+	*d = limiter.Unbounded
 	for i := range layers {
 		if l := &layers[i]; l.IsDecided() {
 			asked = true
-			l.MergeInto(&d, metered)
+			l.MergeInto(d, metered)
 		}
 	}
 	for i := range remotes {
 		if r := &remotes[i]; r.check == check && r.asked {
 			asked = true
-			limiter.Merge(&d, &r.decision, r.fixed, metered)
+			limiter.Merge(d, &r.decision, r.fixed, metered)
 		}
 	}
 	if !asked {
-		return limiter.Decision{}, false
+		*d = limiter.Decision{}
 	}
-	return d, true
+	return asked
 }
 
 // whole fills in the decision of the request, and returns the check that has refused it for longest, or -1.
 func (t *Ticket) whole(d *limiter.Decision) (refuser int) {
 	*d, refuser = limiter.Unbounded, -1
 	for check := range t.Checks() {
-		switch own, asked := t.DecisionOf(check); {
+		var own limiter.Decision
+		switch asked := t.Describe(check, &own); {
 		case t.admitted:
 			limiter.Merge(d, &own, 0, true)
 		case !asked || own.Allowed || d.Never:

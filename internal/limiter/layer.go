@@ -171,7 +171,8 @@ func (l *Layer) Undecide() { l.policy = nil }
 
 // Describe fills in d with the layer's own decision: whether it would admit the request, whatever the others say.
 func (l *Layer) Describe(d *Decision) {
-	*d = Decision{Limit: tick.Sum(l.policy.Limit, l.spare()), Remaining: l.remaining}
+	*d = Decision{}
+	d.Limit, d.Remaining = tick.Sum(l.policy.Limit, l.spare()), l.remaining
 	d.Allowed, d.Never, d.Full = l.outcome&isAllowed != 0, l.outcome&isNever != 0, l.outcome&isFull != 0
 	if !d.Allowed && !d.Never {
 		d.RetryAfter = time.Duration(l.marks[retryMark])

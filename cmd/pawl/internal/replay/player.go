@@ -112,7 +112,12 @@ func (p *player) count(v *rules.Verdict) {
 	default:
 		p.refused++
 	}
-	for claim, d := range v.Decisions {
+	var d pawl.Decision
+	for i := range v.Len() {
+		claim := v.Describe(i, &d)
+		if claim == nil {
+			continue
+		}
 		l := p.limits[claim.Limit.Name]
 		l.Requests++
 		switch {
