@@ -44,7 +44,7 @@ type sighting struct {
 func decideAtOnce(layers []Layer, takes, ticketed bool, given *time.Time) (v verdict, slowest int) {
 	var storage [FewLayers]sighting
 	var clk *clock.Clock
-	sightings, last := storage[:len(layers)], 0
+	sightings, last, hasNewKey := storage[:len(layers)], 0, false
 	for i := range layers {
 		l, s := &layers[i], &sightings[i]
 		at := findPlain(l.Store, l.Key, ticketed)
@@ -57,6 +57,7 @@ func decideAtOnce(layers []Layer, takes, ticketed bool, given *time.Time) (v ver
 			if at.policy == nil || l.Terms&isCapacity != 0 && hasStore(layers[:i], l.Store) {
 				return undecided, 0
 			}
+			hasNewKey = hasNewKey || at.word == nil && at.policy.Shape != policy.Stateless
 		}
 		if l.Cost <= 0 {
 			return undecided, 0
@@ -87,7 +88,7 @@ func decideAtOnce(layers []Layer, takes, ticketed bool, given *time.Time) (v ver
 		switch {
 		case v == refused || v == admitted && !takes:
 			return v, slowest
-		case early == late:
+		case early == late || hasNewKey:
 			return undecided, 0
 		}
 		// The answer lies between the bounds, or a race has been lost.

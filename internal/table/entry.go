@@ -81,7 +81,7 @@ func (e *Entry[K, P, G]) occupy(guest G) atomic.State {
 		e.locate()
 	}
 	for !e.Found() && (e.segment.isFull() || hasGuest && e.segment.guestAt == 0) {
-		if e.table.history != nil { // A replay can add a day's keys before the sweeper's timer has fired once.
+		if e.table.history != nil && e.table.Len() > replayKeys {
 			e.table.evict(e.shard, e.segment, e.table.now()-Grace)
 		}
 		e.table.rebuild(e.shard, e.segment, e.hash, replacement[K, P, G]{policy: e.segment.policy, takesGuests: hasGuest})

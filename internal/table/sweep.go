@@ -26,6 +26,8 @@ const (
 
 	// A table of up to fewKeys works out when its next key will be idle, and sleeps until then.
 	fewKeys = 4096
+	// A replay can add a day's keys before the sweeper's timer has fired once. So past replayKeys, about 4 MB, its insertions sweep.
+	replayKeys = 1 << 17
 )
 
 // sweeper is a runtime timer that is set only while the table has keys, and does not keep the table alive.
