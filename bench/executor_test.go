@@ -95,8 +95,8 @@ func (w *queueWork) ours(b *testing.B, name string, workers int, c executor.Queu
 }
 
 // channels has workers that call x/time/rate's Wait. With a channel for each, chosen by the key's hash, a key's tasks keep their order.
-func (w *queueWork) channels(b *testing.B, workers int, ordered bool) {
-	impl(b, "channel", func(b *testing.B) {
+func (w *queueWork) channels(b *testing.B, name string, workers int, ordered bool) {
+	impl(b, name, func(b *testing.B) {
 		type job struct {
 			key string
 			run executor.Task
@@ -140,13 +140,13 @@ func keyedWork(task executor.Task) *queueWork {
 	return &queueWork{pawl.KeyedGate(check.Must(pawl.NewKeyed[string](keyPolicy))), keys, func(key string) *rate.Limiter { return peers[key] }, task}
 }
 
-// BenchmarkQueue and the next two have a paced queue's whole path, without the waiting.
+// BenchmarkQueue and the next have a paced queue's whole path, without the waiting.
 func BenchmarkQueue(b *testing.B) {
 	peer := rate.NewLimiter(plenty, plenty)
 	w := &queueWork{gate: newLimiter(open), limiter: func(string) *rate.Limiter { return peer }, task: nothing}
 	w.ours(b, "pawl", 0, executor.QueueConfig{})
 	w.ours(b, "pawl-2-workers", 2, executor.QueueConfig{})
-	w.channels(b, 2, false)
+	w.channels(b, "channel", 2, false)
 }
 
 func BenchmarkKeyedQueue(b *testing.B) {
@@ -154,14 +154,10 @@ func BenchmarkKeyedQueue(b *testing.B) {
 	w.ours(b, "pawl", 0, executor.QueueConfig{})
 	w.ours(b, "pawl-2-workers", 2, executor.QueueConfig{})
 	w.ours(b, "pawl-per-key", 0, executor.QueueConfig{PerKey: 4})
-	w.channels(b, 2, false)
-}
-
-func BenchmarkOrderedQueue(b *testing.B) {
-	w := keyedWork(nothing)
-	w.ours(b, "pawl", 0, executor.QueueConfig{Ordered: true})
-	w.ours(b, "pawl-2-workers", 2, executor.QueueConfig{Ordered: true})
-	w.channels(b, 2, true)
+	w.channels(b, "channel", 2, false)
+	w.ours(b, "pawl-ordered", 0, executor.QueueConfig{Ordered: true})
+	w.ours(b, "pawl-ordered-2-workers", 2, executor.QueueConfig{Ordered: true})
+	w.channels(b, "channel-ordered", 2, true)
 }
 
 // BenchmarkComputingQueue has tasks that compute for 20 µs, on two workers.
@@ -174,14 +170,14 @@ func BenchmarkComputingQueue(b *testing.B) {
 		}
 	})
 	w.ours(b, "pawl", 2, executor.QueueConfig{})
-	w.channels(b, 2, false)
+	w.channels(b, "channel", 2, false)
 }
 
 // BenchmarkBlockingQueue has ordered tasks that sleep for 10 ms, on 4,096 workers.
 func BenchmarkBlockingQueue(b *testing.B) {
 	w := keyedWork(func(context.Context) error { time.Sleep(10 * time.Millisecond); return nil })
 	w.ours(b, "pawl", 0, executor.QueueConfig{Ordered: true})
-	w.channels(b, 4096, true)
+	w.channels(b, "channel", 4096, true)
 }
 
 // BenchmarkScaleStream maps two million numbers on two workers, and reads the results in order. Both hold 16 items at most.

@@ -16,7 +16,7 @@ import (
 	"github.com/pawl/pawl/internal/testkit/check"
 )
 
-// BenchmarkInterceptor admits unary calls by their peers' addresses. The plain one is what a service would write on x/time/rate.
+// BenchmarkInterceptor admits unary calls by their peers' addresses. The peer is what a service would write on x/time/rate.
 func BenchmarkInterceptor(b *testing.B) {
 	calls := keysOf(func(i int) context.Context {
 		return peer.NewContext(context.Background(), &peer.Peer{Addr: &net.TCPAddr{IP: net.ParseIP(address(i)), Port: 4711}})
@@ -29,9 +29,10 @@ func BenchmarkInterceptor(b *testing.B) {
 	limiters := newLimiterMap(plenty, plenty)
 	through("xtime", func(ctx context.Context, request any, _ *grpc.UnaryServerInfo, handler grpc.UnaryHandler) (any, error) {
 		p, _ := peer.FromContext(ctx)
-		if tcp, ok := p.Addr.(*net.TCPAddr); !ok || !limiters.allow(tcp.IP.String()) {
+		key := p.Addr.(*net.TCPAddr).IP.String()
+		if !limiters.allow(key) {
 			return nil, status.Error(codes.ResourceExhausted, "rate limit exceeded")
 		}
-		return handler(ctx, request)
+		return handler(context.WithValue(ctx, clientKey{}, key), request)
 	})
 }

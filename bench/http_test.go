@@ -3,11 +3,12 @@
 package bench
 
 import (
+	"context"
 	"fmt"
 	"net"
 	"net/http"
 	"net/http/httptest"
-	"sync"
+	"strconv"
 	"testing"
 	"time"
 
@@ -72,6 +73,9 @@ func BenchmarkRulesOnHTTP(b *testing.B) {
 	})
 }
 
+// clientKey is where a peer leaves its handler the least that it needs to settle: the client's key.
+type clientKey struct{}
+
 // BenchmarkMiddleware admits requests from a thousand addresses. All but "pawl-ietf" and "none" send the three X-RateLimit fields.
 func BenchmarkMiddleware(b *testing.B) {
 	serve := func(name string, fields int, build func() func(http.Handler) http.Handler) {
@@ -86,6 +90,13 @@ func BenchmarkMiddleware(b *testing.B) {
 	serve("pawl-named", 3, ours(pawlhttp.Headers(pawlhttp.XRateLimit), pawlhttp.Name("api")))
 	serve("pawl-ietf", 2, ours(pawlhttp.Headers(pawlhttp.RateLimit)))
 	serve("httprate", 3, httprateByAddress)
+	serve("httprate-named", 3, func() func(http.Handler) http.Handler {
+		return func(h http.Handler) http.Handler {
+			return httprateByAddress()(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+				h.ServeHTTP(w, r.WithContext(context.WithValue(r.Context(), clientKey{}, r.RemoteAddr)))
+			}))
+		}
+	})
 	serve("ulule", 3, func() func(http.Handler) http.Handler {
 		return ululehttp.NewMiddleware(ulule.New(ululememory.NewStore(), ulule.Rate{Period: time.Hour, Limit: perKey})).Handler
 	})
@@ -121,19 +132,39 @@ func BenchmarkTransport(b *testing.B) {
 	}
 	send("pawl", ours())
 	send("pawl-following", ours(pawlhttp.FollowHeaders()))
-	var mu sync.Mutex
-	hosts := map[string]*rate.Limiter{}
+	hosts := newLimiterMap(10, perKey)
 	send("xtime", transportFunc(func(r *http.Request) (*http.Response, error) {
-		mu.Lock()
-		limiter := hosts[r.URL.Host]
-		if limiter == nil {
-			limiter = rate.NewLimiter(10, perKey)
-			hosts[r.URL.Host] = limiter
-		}
-		mu.Unlock()
-		if err := limiter.Wait(r.Context()); err != nil {
+		if err := hosts.of(r.URL.Host).Wait(r.Context()); err != nil {
 			return nil, err
 		}
 		return base(r)
 	}))
+	send("xtime-following", following(base))
+}
+
+// following is what a client of one API would write: a limiter for each host and unit, which takes on what each answer says.
+func following(base http.RoundTripper) transportFunc {
+	type budget struct {
+		hosts                   *limiterMap
+		limit, remaining, reset string
+	}
+	budgets := keysOf(func(i int) budget {
+		unit := []string{"Requests", "Tokens"}[i]
+		return budget{newLimiterMap(plenty, plenty), "X-Ratelimit-Limit-" + unit, "X-Ratelimit-Remaining-" + unit, "X-Ratelimit-Reset-" + unit}
+	}, 2)
+	return func(r *http.Request) (*http.Response, error) {
+		var limiters [2]*rate.Limiter
+		for i := range budgets {
+			limiters[i] = budgets[i].hosts.of(r.URL.Host)
+			check.Must(0, limiters[i].Wait(r.Context()))
+		}
+		response, now := check.Must(base.RoundTrip(r)), time.Now()
+		for i, b := range budgets {
+			limit, remaining := check.Must(strconv.Atoi(response.Header.Get(b.limit))), check.Must(strconv.Atoi(response.Header.Get(b.remaining)))
+			limiters[i].SetBurstAt(now, limit)
+			limiters[i].SetLimitAt(now, rate.Limit(float64(limit-remaining)/check.Must(time.ParseDuration(response.Header.Get(b.reset))).Seconds()))
+			limiters[i].AllowN(now, int(limiters[i].TokensAt(now))-remaining)
+		}
+		return response, nil
+	}
 }

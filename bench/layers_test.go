@@ -31,7 +31,7 @@ func newLimiterMap(limit rate.Limit, burst int) *limiterMap {
 	return &limiterMap{limiters: map[string]*rate.Limiter{}, limit: limit, burst: burst}
 }
 
-func (m *limiterMap) allow(key string) bool {
+func (m *limiterMap) of(key string) *rate.Limiter {
 	m.mu.RLock()
 	l := m.limiters[key]
 	m.mu.RUnlock()
@@ -41,8 +41,10 @@ func (m *limiterMap) allow(key string) bool {
 		l = rate.NewLimiter(m.limit, m.burst)
 		m.limiters[key] = l
 	}
-	return l.Allow()
+	return l
 }
+
+func (m *limiterMap) allow(key string) bool { return m.of(key).Allow() }
 
 // warm is a number of keys that stay in the cache.
 const warm = 4096
@@ -93,6 +95,8 @@ func BenchmarkWarmKeys(b *testing.B) {
 		through(b, "pawl-quota", check.Must(quota.New(quota.Config{Tiers: []quota.Tier{{Name: "regular", Allowance: keyPolicy}}})))
 		through(b, "pawl-quota-shared", check.Must(quota.New(quota.Config{Tiers: []quota.Tier{{Name: "regular", Allowance: keyPolicy}}, Shared: open})))
 		peer(b, newLimiterMap(plenty, plenty))
+		accounts, shared := newLimiterMap(plenty, plenty), rate.NewLimiter(plenty, plenty)
+		eachInTurn(b, "xtime-quota-shared", keys, func(key *string) bool { return accounts.allow(*key) && shared.Allow() })
 	})
 	b.Run("answer=refused", func(b *testing.B) {
 		through(b, "pawl", newTable(spentPolicy))
@@ -121,6 +125,11 @@ func BenchmarkLayers(b *testing.B) {
 	ours("pawl-settled", keyPolicy, pawl.Policy{}, true)
 	ours("pawl-refused", spentPolicy, pawl.Policy{}, false)
 	threeMaps(b, callers)
+	addresses, users, teams := newLimiterMap(plenty, plenty), newLimiterMap(plenty, plenty), newLimiterMap(plenty, plenty)
+	eachInTurn(b, "xtime-settled", callers, func(c *caller) bool {
+		team := teams.of(c.team)
+		return addresses.allow(c.address) && users.allow(c.user) && team.AllowN(time.Now(), 2) && team.AllowN(time.Now(), -1) // Its only refund of a part.
+	})
 }
 
 func threeMaps(b *testing.B, callers []caller) {

@@ -5,6 +5,8 @@ package bench
 import (
 	"context"
 	"fmt"
+	"net/netip"
+	"path"
 	"strconv"
 	"strings"
 	"testing"
@@ -72,7 +74,7 @@ func (c *caller) Attribute(name string) string {
 	return c.team
 }
 
-// BenchmarkThreeRules has the callers of BenchmarkLayers. The peer has no rules: it asks three maps.
+// BenchmarkThreeRules has the callers of BenchmarkLayers. One peer has the same conditions as code, and the other only asks three maps.
 func BenchmarkThreeRules(b *testing.B) {
 	set, ctx, callers := threeRules(), context.Background(), keysOf(callerOf, warm)
 	eachInTurn(b, "pawl", callers, func(c *caller) bool {
@@ -81,6 +83,17 @@ func BenchmarkThreeRules(b *testing.B) {
 		return v.Allowed && err == nil
 	})
 	threeMaps(b, callers)
+	exempt := netip.MustParsePrefix("172.16.0.0/12")
+	addresses, users, teams, overridden := newLimiterMap(plenty, plenty), newLimiterMap(plenty, plenty), newLimiterMap(plenty, plenty), newLimiterMap(plenty, plenty)
+	eachInTurn(b, "by-hand", callers, func(c *caller) bool {
+		client, err := netip.ParseAddr(c.address)
+		ofTeam := teams
+		if c.team == "team-7" {
+			ofTeam = overridden
+		}
+		return (err == nil && exempt.Contains(client) || addresses.allow(c.address)) &&
+			(!strings.HasPrefix(path.Clean(c.Attribute("path")), "/v1/") || users.allow(c.user)) && ofTeam.allow(c.team)
+	})
 }
 
 // BenchmarkPatterns has one limit with many patterns that no index tells apart, beside four others.

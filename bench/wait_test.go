@@ -3,6 +3,7 @@
 package bench
 
 import (
+	"cmp"
 	"context"
 	"strconv"
 	"sync"
@@ -86,6 +87,10 @@ func BenchmarkScaleWaiters(b *testing.B) {
 			crowd("xtime", func() func(string) error {
 				l := rate.NewLimiter(rate.Limit(count), 1)
 				return func(string) error { return l.Wait(context.Background()) }
+			})
+			crowd("xtime-keys", func() func(string) error {
+				users, l := newLimiterMap(plenty, plenty), rate.NewLimiter(rate.Limit(count), 1)
+				return func(key string) error { return cmp.Or(users.of(key).Wait(context.Background()), l.Wait(context.Background())) }
 			})
 		})
 	}

@@ -9,7 +9,8 @@ var (
 
 // deadlockSearch finds out whether a lender's wait can never end. A deadlock is closed by a wait, so each new one is searched from.
 //
-// A running task is stuck if all that it waits for are. A pending one is stuck if its twin is, or stuck tasks have all the places of its key or its queue.
+// A running task is stuck if all that it waits for are. A pending one is stuck if its twin is, or under Ordered the twin of a task ahead of it,
+// or if stuck tasks have all the places of its key or its queue.
 // The search stops at the first task that is free, which is nearly always the first.
 type deadlockSearch struct {
 	e      *Executor
@@ -39,10 +40,40 @@ func (s *deadlockSearch) isStuck(t *task) bool {
 	if twin := q.ids.running.Get(t.spec.id); twin != nil && s.e.loans.lenders.Get(twin) != nil {
 		return s.isStuck(twin)
 	}
+	if lender := q.lenderAhead(t); lender != nil {
+		return s.isStuck(lender)
+	}
 	if f := q.flows.find(t.spec.key); f != nil && s.hasOnlyLenders(f) {
 		return s.hasSeen(f) || s.areHoldersStuck(f)
 	}
 	return q.hasOnlyLenders() && (s.hasSeen(q) || s.areLendersStuck(q))
+}
+
+// lenderAhead returns a lender whose twin must run before a task of an Ordered queue can, or nil.
+func (q *Queue) lenderAhead(t *task) *task {
+	if !q.config.Ordered || q.ids.running.Len() == 0 {
+		return nil
+	}
+	for w := range q.loans.lenders.All() {
+		twin := q.ids.replacedBy(w.task)
+		if twin != nil && twin.spec.key == t.spec.key && !twin.isDelayed() && (t.isDelayed() || twin.isAheadOf(t)) {
+			return w.task
+		}
+	}
+	return nil
+}
+
+// isAheadOf compares two tasks that have joined one key. Those without any option have no number, and are found in the list.
+func (t *task) isAheadOf(other *task) bool {
+	if other.arrival() != 0 {
+		return t.arrival() < other.arrival()
+	}
+	for behind := t.next; t.place == inFlow && behind != other; behind = behind.next {
+		if behind == nil {
+			return other.place == inInbox
+		}
+	}
+	return true
 }
 
 // hasOnlyLenders reports whether those have all the places under Concurrency.

@@ -73,6 +73,29 @@ func TestTaskCannotWaitForItsTwin(t *testing.T) {
 	})
 }
 
+func TestTaskCannotWaitForOneThatIsOrderedBehindItsTwin(t *testing.T) {
+	for _, key := range [][]executor.Option{nil, {executor.Key("b")}} {
+		for _, busyFor := range []time.Duration{0, 5 * ms} {
+			bubble(t, executor.Config{}, func(t *testing.T, r *rig) {
+				q := r.queue(executor.QueueConfig{Ordered: true})
+				check.Must(q.Submit(r.task("busy", busyFor), key...))
+				first := check.Must(q.Submit(func(ctx context.Context) error {
+					time.Sleep(ms)
+					ahead := check.Must(q.Submit(r.task("ahead", 0), key...))
+					check.Must(q.Submit(r.task("twin", 0), append(key, executor.ID("a"))...))
+					behind := check.Must(q.Submit(r.task("behind", 0), key...))
+					check.Is(t, behind.Wait(ctx), executor.ErrDeadlock)
+					check.Is(t, ahead.Wait(ctx), nil)
+					return behind.Wait(ctx)
+				}, executor.Key("a"), executor.ID("a"), executor.Timeout(time.Second)))
+				check.Is(t, first.Wait(t.Context()), executor.ErrDeadlock)
+				r.drain()
+				check.Equal(t, "successes", q.Stats().Succeeded, 4)
+			})
+		}
+	}
+}
+
 func TestWaitThatNobodyDependsOnSearchesNoChain(t *testing.T) {
 	bubble(t, executor.Config{}, func(t *testing.T, r *rig) {
 		last := check.Must(r.Submit(r.task("first", ms)))

@@ -48,7 +48,7 @@ func TestRestartCostsOneBurstUnlessTheDataWasSaved(t *testing.T) {
 	s := redistest.Start(t)
 	l := open(t, s.Admin, "test", policy("1/h burst 3"))
 	admitted(l, "saved", 3)
-	s.Do("save")
+	s.Save()
 	admitted(l, "lost", 3)
 	s.Kill()
 	for range 2 {

@@ -24,7 +24,7 @@ func TestReleaseIsSentAgainAfterARestart(t *testing.T) {
 		l := openLeases(t, d.client, 3, LeaseTime(time.Hour), OnError(func(error) { failures.Add(1) }))
 		permits := []*inflight.Permit{check.Must(leaseOf(l, "k")), check.Must(leaseOf(l, "k")), check.Must(leaseOf(l, "k"))}
 		for _, s := range d.masters {
-			s.Do("save")
+			s.Save()
 			s.Kill()
 		}
 		permits[0].Done()

@@ -38,9 +38,13 @@ func isRate(unit string) bool { return strings.HasSuffix(unit, "/s") }
 
 // rivals returns the peers that have a row's measure, the best first.
 func (f *figures) rivals(r row) (rivals []entry) {
-	for impl, label := range peers {
-		if s := series(r.benchmark, impl, r.unit); len(f.results[s]) > 0 {
-			rivals = append(rivals, entry{label, f.median(s)})
+	// The peers of "pawl-ordered-2-workers" are those that end as it does, or else in "-ordered-2", in "-ordered", or in nothing.
+	for job := strings.Split(r.ours, "-"); len(job) > 0 && len(rivals) == 0; job = job[:len(job)-1] {
+		for impl, label := range peers {
+			job[0] = impl
+			if s := series(r.benchmark, strings.Join(job, "-"), r.unit); len(f.results[s]) > 0 {
+				rivals = append(rivals, entry{label, f.median(s)})
+			}
 		}
 	}
 	slices.SortFunc(rivals, func(a, b entry) int { return cmp.Or(cmp.Compare(a.value, b.value), cmp.Compare(a.label, b.label)) })

@@ -51,6 +51,12 @@ func (s *Server) Do(args ...any) *redis.Cmd {
 	return cmd
 }
 
+// Save writes the data to disk, for the next Run. The server refuses that while it is still writing a copy for a replica.
+func (s *Server) Save() {
+	s.awaitText("rdb_bgsave_in_progress:0", "info", "persistence")
+	s.Do("save")
+}
+
 // Distant returns a new client whose round trips take so much longer, and the proxy that sees to that.
 func (s *Server) Distant(roundTrip time.Duration) (*redis.Client, *redisserver.Proxy) {
 	proxy := s.Proxy(roundTrip)
