@@ -84,9 +84,12 @@ func (w *queueWork) ours(b *testing.B, name string, workers int, c executor.Queu
 		q := check.Must(e.NewQueue(c))
 		b.ReportAllocs()
 		for i := range b.N {
-			if w.keys == nil {
+			switch {
+			case w.keys == nil:
 				check.Must(q.Submit(w.task))
-			} else {
+			case c.Capacity > 0:
+				check.Must(q.SubmitWait(context.Background(), w.task, executor.Key(w.key(i))))
+			default:
 				check.Must(q.Submit(w.task, executor.Key(w.key(i))))
 			}
 		}
@@ -153,6 +156,7 @@ func BenchmarkKeyedQueue(b *testing.B) {
 	w := keyedWork(nothing)
 	w.ours(b, "pawl", 0, executor.QueueConfig{})
 	w.ours(b, "pawl-2-workers", 2, executor.QueueConfig{})
+	w.ours(b, "pawl-bounded", 2, executor.QueueConfig{Capacity: 8192})
 	w.ours(b, "pawl-per-key", 0, executor.QueueConfig{PerKey: 4})
 	w.channels(b, "channel", 2, false)
 	w.ours(b, "pawl-ordered", 0, executor.QueueConfig{Ordered: true})

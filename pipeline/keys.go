@@ -40,10 +40,13 @@ func (p Prefixes) Key(client string) string {
 // ParseAddress reads an address with or without a port, and returns the zero Addr for any other text.
 func ParseAddress(text string) netip.Addr {
 	// A failure of the parser allocates, so look first.
-	if strings.IndexByte(text, ':') < 0 && (strings.Count(text, ".") != 3 || text[0] > '9' || text[len(text)-1] > '9') {
+	if (strings.Count(text, ".") != 3 || text[0] > '9' || text[len(text)-1] > '9') && strings.IndexByte(text, ':') < 0 {
 		return netip.Addr{}
 	}
 	addr, err := netip.ParseAddr(text)
+	if addr.Is4() {
+		return addr
+	}
 	if err != nil {
 		withPort, _ := netip.ParseAddrPort(text)
 		addr = withPort.Addr()

@@ -125,11 +125,6 @@ var errDots = fmt.Errorf(`%w: its path has a "." or a "..", which routers read i
 
 // appendReadings appends those of a value that are new. The first of a request's path is the one that makes its key.
 func (a *attribute) appendReadings(readings []reading, value string) (_ []reading, err error) {
-	if len(readings) == 0 && a.isClean(value) {
-		readings = append(readings, reading{}) // It is filled in where it lies: see pipeline.AppendClaim.
-		readings[0].text, readings[0].loose = value, value
-		return readings, nil
-	}
 	add := func(r reading) {
 		if !slices.ContainsFunc(readings, func(other reading) bool { return other.text == r.text }) {
 			readings = append(readings, r)

@@ -85,14 +85,18 @@ func (a *attribute) withSchemes(patterns []string) []string {
 
 // match is maybe if only a router that forgives the spelling would agree.
 func (p *pattern) match(k kind, r *reading) certainty {
+	if p.network.IsValid() {
+		if p.network.Contains(r.address()) {
+			return surely
+		}
+		return no
+	}
 	bare := r.loose
 	if k == pathKind {
 		bare = withoutFinalSlash(bare)
 	}
 	switch matches := p.loose.matches(bare); {
-	case p.network.IsValid() && p.network.Contains(r.address()):
-		return surely
-	case p.network.IsValid(), !matches && (len(bare) == len(r.loose) || !p.loose.matches(r.loose)):
+	case !matches && (len(bare) == len(r.loose) || !p.loose.matches(r.loose)):
 		return no
 	case !matches: // Only the final slash makes it match, and a router may drop that.
 	case k != pathKind && r.text == r.loose, p.text.matches(r.text): // Only a path has no spelling that is right whatever the pattern's.

@@ -28,10 +28,11 @@ type request struct {
 	keyBytes strings.Builder
 
 	// The rest is scratch space.
-	found       []int32
-	given, keys []string
-	terms       []*terms
-	claims      []pipeline.Claim
+	found  []int32
+	given  [4]string
+	keys   []string
+	terms  []*terms
+	claims []pipeline.Claim
 }
 
 type value struct {
@@ -76,20 +77,32 @@ func (r *request) time() time.Time {
 }
 
 func (r *request) readings(a *attribute) []reading {
-	v := &r.values[a.id]
-	if v.serial != r.serial {
-		v.serial, v.readings = r.serial, r.read(a, v.readings[:0])
+	if v := &r.values[a.id]; v.serial == r.serial {
+		return v.readings
+	}
+	return r.read(a)
+}
+
+// read asks the source for an attribute. A clean value has one reading, which is filled in where it lies.
+func (r *request) read(a *attribute) []reading {
+	v, given := &r.values[a.id], r.given[:1]
+	if r.several == nil {
+		given[0] = r.source.Attribute(a.source)
+	} else {
+		given = r.several.AppendReadings(given[:0], a.source)
+	}
+	v.serial = r.serial
+	if len(given) == 1 && len(v.readings) == 1 && a.isClean(given[0]) {
+		only := &v.readings[0]
+		only.text, only.loose, only.isParsed = given[0], given[0], false
+	} else {
+		v.readings = r.appendReadings(v.readings[:0], a, given)
 	}
 	return v.readings
 }
 
-func (r *request) read(a *attribute, readings []reading) []reading {
-	if r.several == nil {
-		r.given = append(r.given[:0], r.source.Attribute(a.source))
-	} else {
-		r.given = r.several.AppendReadings(r.given[:0], a.source)
-	}
-	for _, given := range r.given {
+func (r *request) appendReadings(readings []reading, a *attribute, values []string) []reading {
+	for _, given := range values {
 		var err error
 		readings, err = a.appendReadings(readings, given)
 		if len(readings) > pipeline.MostReadings {

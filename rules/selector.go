@@ -136,20 +136,22 @@ func newSelector(conditions []condition) (s selector) {
 // appendMatches adds to r.found a match for each owner of a condition that may be met, in order.
 func (s *selector) appendMatches(r *request) {
 	start := len(r.found)
-	if s.files == nil {
-		for i := range s.conditions {
-			if met := s.conditions[i].isMet(r); met != no {
-				r.found = append(r.found, matchOf(s.conditions[i].owner, met))
-			}
-		}
-	} else {
+	if s.files != nil {
 		s.appendFiled(r)
+		slices.Sort(r.found[start:])
+		r.found = r.found[:start+len(slices.CompactFunc(r.found[start:], func(a, b int32) bool { return a/2 == b/2 }))]
+		return
 	}
-	if matches := r.found[start:]; len(matches) > 1 {
-		if !slices.IsSorted(matches) {
-			slices.Sort(matches)
+	for i := range s.conditions {
+		c := &s.conditions[i]
+		met, last := c.isMet(r), len(r.found)-1
+		switch {
+		case met == no:
+		case last >= start && r.found[last]/2 == c.owner:
+			r.found[last] = min(r.found[last], matchOf(c.owner, met))
+		default:
+			r.found = append(r.found, matchOf(c.owner, met))
 		}
-		r.found = r.found[:start+len(slices.CompactFunc(matches, func(a, b int32) bool { return a/2 == b/2 }))]
 	}
 }
 
@@ -177,11 +179,16 @@ func (s *selector) appendFiled(r *request) {
 
 // isSure reports whether a request meets one of the conditions under all its readings.
 func (s *selector) isSure(r *request) bool {
-	if len(s.conditions) == 0 {
+	if s.files == nil {
+		for i := range s.conditions {
+			if s.conditions[i].isMet(r) == surely {
+				return true
+			}
+		}
 		return false
 	}
 	start := len(r.found)
-	s.appendMatches(r)
+	s.appendFiled(r)
 	isSure := slices.ContainsFunc(r.found[start:], func(m int32) bool { return match(m).isSure() })
 	r.found = r.found[:start]
 	return isSure

@@ -4,7 +4,9 @@ import (
 	"bytes"
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
+	"io"
 	"log/slog"
 	"maps"
 	"slices"
@@ -24,7 +26,7 @@ const watchInterval = time.Second
 //
 // A maker is called with the name of each limit, and with a longer one for each route that an [Override] counts apart,
 // such as `api when path="/login"`. It is called once for as long as a name stays in the rules.
-// The Set never closes what it returns.
+// Only [Set.Close] closes what it returns.
 type Options struct {
 	// NewGate makes the gate of a limit. It must be one that [pawl.WithPolicy] takes, such as a limiter on Redis.
 	NewGate func(name string, p pawl.Policy) (pawl.Gate, error)
@@ -32,7 +34,7 @@ type Options struct {
 	NewInFlight func(name string, limit int) (inflight.Gate, error)
 }
 
-// Set applies some rules, which can change while it does. Make one with [New] or [Load]. It needs no closing.
+// Set applies some rules, which can change while it does. Make one with [New] or [Load].
 type Set struct {
 	options Options
 	book    atomic.Pointer[book]
@@ -108,6 +110,32 @@ func (s *Set) Reload(c Config) error {
 	}
 	s.book.Store(next)
 	return nil
+}
+
+// Close closes what the makers have returned for the rules in force, as far as that is an [io.Closer]. On Redis, that hands back
+// tokens and leases, so call it before the client's Close. A Set with the zero Options needs no closing.
+// A gate inside [pawl.Wrap] has no Close, and is yours to close.
+func (s *Set) Close() error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	var closers []io.Closer
+	for _, l := range s.current().limits {
+		for _, made := range l.stores {
+			if c, ok := made.gate.(io.Closer); ok {
+				closers = append(closers, c)
+			} else if c, ok := made.inFlight.(io.Closer); ok {
+				closers = append(closers, c)
+			}
+		}
+	}
+	// Each may wait for a server that is down, so they do that together.
+	errs := make([]error, len(closers))
+	var wg sync.WaitGroup
+	for i, c := range closers {
+		wg.Go(func() { errs[i] = c.Close() })
+	}
+	wg.Wait()
+	return errors.Join(errs...)
 }
 
 // Mount serves the adapters: see [pipeline.Rules].

@@ -78,16 +78,14 @@ func (p *proxies) trusts(addr netip.Addr) bool {
 
 // client returns the client's address, or nothing if it has none.
 func (p *proxies) client(r *http.Request) string {
-	addr := parseAddress(r.RemoteAddr)
+	addr, text := parseAddress(r.RemoteAddr)
 	if p.trusts(addr) || p.unix && onUnixSocket(r) {
-		addr = p.forwarded(r.Header, addr)
-	} else if host, _, _ := strings.Cut(r.RemoteAddr, ":"); addr.Is4() && strings.Contains(host, ".") && host[0] != '[' {
-		return host // An IPv4 address has one spelling, so the commonest needs no copy.
+		addr, text = p.forwarded(r.Header, addr, text)
 	}
-	if !addr.IsValid() {
-		return ""
+	if text == "" && addr.IsValid() {
+		return addr.String()
 	}
-	return addr.String()
+	return text
 }
 
 func onUnixSocket(r *http.Request) bool {
@@ -96,8 +94,8 @@ func onUnixSocket(r *http.Request) bool {
 }
 
 // forwarded walks back from a trusted peer for as long as each hop is trusted too. All that lies before may be forged.
-// A hop that is malformed leaves the request with the proxy that wrote it.
-func (p *proxies) forwarded(h http.Header, peer netip.Addr) netip.Addr {
+// A hop that is malformed leaves the request with the proxy that wrote it. The texts are as in parseAddress.
+func (p *proxies) forwarded(h http.Header, peer netip.Addr, text string) (netip.Addr, string) {
 	for _, line := range slices.Backward(h[cmp.Or(p.header, "X-Forwarded-For")]) {
 		for line != "" {
 			comma := strings.LastIndexByte(line, ',')
@@ -112,17 +110,17 @@ func (p *proxies) forwarded(h http.Header, peer netip.Addr) netip.Addr {
 			case "Cloudfront-Viewer-Address": // It always has a port, which could pass for the last group of an IPv6 address.
 				hop = cmp.Or(withoutPort(hop), hop)
 			}
-			addr := parseAddress(hop)
+			addr, itsText := parseAddress(hop)
 			if !addr.IsValid() {
-				return peer
+				return peer, text
 			}
-			peer = addr
+			peer, text = addr, itsText
 			if !p.trusts(peer) {
-				return peer
+				return peer, text
 			}
 		}
 	}
-	return peer
+	return peer, text
 }
 
 // forParameter returns the node in an element of RFC 7239's Forwarded. It is empty if there is none or several,
@@ -142,18 +140,22 @@ func forParameter(element string) (node string) {
 }
 
 // parseAddress reads an address with or without a port. The result is not valid if the text is not.
-func parseAddress(text string) netip.Addr {
+// An IPv4 address has one spelling, so that part of the text is returned too, which spares a copy.
+func parseAddress(text string) (_ netip.Addr, ipv4 string) {
 	host := text
 	if inner, bracketed := strings.CutPrefix(text, "["); bracketed {
 		host, _, _ = strings.Cut(inner, "]")
-	} else if strings.Count(text, ":") == 1 {
-		host, _, _ = strings.Cut(text, ":")
+	} else if colon := strings.IndexByte(text, ':'); colon >= 0 && colon == strings.LastIndexByte(text, ':') {
+		host = text[:colon]
 	}
 	addr, err := netip.ParseAddr(host)
+	if addr.Is4() {
+		return addr, host
+	}
 	if err != nil {
 		addr, _ = netip.ParseAddr(withoutPort(text))
 	}
-	return addr.Unmap().WithZone("")
+	return addr.Unmap().WithZone(""), ""
 }
 
 // withoutPort returns the address before a last colon and a port, or nothing.

@@ -56,52 +56,73 @@ type subject struct {
 
 var subjectSeed = maphash.MakeSeed()
 
-// write adds a verdict's fields. Those of RateLimit are lists, so that each limit has its say.
-// X-RateLimit has room for one: the limit that has refused, or else the tightest.
+// summary is what the fields have gathered from the limits of one request, but for the items of RateLimit.
+type summary struct {
+	// admitted is set if all of them have.
+	admitted bool
+	last     *description
+	// tightest is for X-RateLimit, which has room for one: the limit that has refused, or else the one with the least left.
+	tightest standing
+}
+
+// write adds a verdict's fields.
 func (w *fieldWriter) write(ctx context.Context, h http.Header, v *pipeline.Verdict) {
-	if v.Never {
-		delete(h, "Retry-After")
-	} else if !v.Allowed {
-		h["Retry-After"] = []string{strconv.FormatInt(window(&v.Decision), 10)}
-	}
-	if w.chosen == 0 {
-		return
-	}
-	var last *description
 	var d pawl.Decision
-	var tightest standing
-	items := make([]byte, 0, 256)
+	s, items := summary{admitted: v.Allowed}, make([]byte, 0, 256)
 	for i := range v.Len() {
-		c := v.Describe(i, &d)
-		// A degraded decision does not know where the client stands.
-		if c == nil || c.Gate == nil || c.Limit.Shadow || d.Limit == math.MaxInt64 || d.Limit == 0 && d.Never && c.Cost < 0 || d.Degraded {
-			continue
-		}
-		own := standing{d.Limit, d.Remaining, window(&d), true}
-		if w.chosen&RateLimit != 0 {
-			untilMore := own.reset
-			last = w.describe(last, c)
-			if v.Allowed && d.Remaining == 0 {
-				untilMore = seconds(nextToken(ctx, c, &d, last.rules))
-			}
-			items = appendStanding(items, last.quoted, d.Remaining, untilMore)
-		}
-		if v.Allowed && own.isTighterThan(tightest) || !v.Allowed && c.Limit.Name == v.Refuser && c.Key == v.Key {
-			tightest = own
+		if c := v.Describe(i, &d); c != nil && c.Gate != nil && !c.Limit.Shadow {
+			items = w.gather(ctx, &s, items, c, &d, !v.Allowed && c.Limit.Name == v.Refuser && c.Key == v.Key)
 		}
 	}
-	if last != nil {
+	w.send(h, &s, items, &v.Decision)
+}
+
+// writeOne is write for a request with one limit.
+func (w *fieldWriter) writeOne(ctx context.Context, h http.Header, c *pipeline.Claim, d *pawl.Decision) {
+	s := summary{admitted: d.Allowed}
+	w.send(h, &s, w.gather(ctx, &s, make([]byte, 0, 64), c, d, !d.Allowed), d)
+}
+
+// gather adds one rate to s, and appends its item of RateLimit.
+func (w *fieldWriter) gather(ctx context.Context, s *summary, items []byte, c *pipeline.Claim, d *pawl.Decision, isRefuser bool) []byte {
+	// A degraded decision does not know where the client stands.
+	if d.Limit == math.MaxInt64 || d.Limit == 0 && d.Never && c.Cost < 0 || d.Degraded {
+		return items
+	}
+	own := standing{d.Limit, d.Remaining, window(d), true}
+	if isRefuser || s.admitted && own.isTighterThan(s.tightest) {
+		s.tightest = own
+	}
+	if w.chosen&RateLimit == 0 {
+		return items
+	}
+	untilMore := own.reset
+	s.last = w.describe(s.last, c)
+	if s.admitted && d.Remaining == 0 {
+		untilMore = seconds(nextToken(ctx, c, d, s.last.rules))
+	}
+	return appendStanding(items, s.last.quoted, d.Remaining, untilMore)
+}
+
+// send puts what has been gathered into a header. whole is the decision of all limits together.
+func (w *fieldWriter) send(h http.Header, s *summary, items []byte, whole *pawl.Decision) {
+	if whole.Never {
+		delete(h, "Retry-After")
+	} else if !s.admitted {
+		h["Retry-After"] = []string{strconv.FormatInt(window(whole), 10)}
+	}
+	if s.last != nil {
 		values, text := newValues(items)
-		values[0], values[1] = text, last.policies
+		values[0], values[1] = text, s.last.policies
 		add(h, "Ratelimit", values[0:1:1])
 		if values[1] != "" {
 			add(h, "Ratelimit-Policy", values[1:2:2])
 		}
 	}
-	if w.chosen&XRateLimit != 0 && tightest.isKnown && (!v.Allowed || tightest.isTighterThan(standingIn(h))) {
-		limit := strconv.AppendInt(items[:0], tightest.limit, 10)
-		remaining := strconv.AppendInt(limit, tightest.remaining, 10)
-		values, text := newValues(strconv.AppendInt(remaining, tightest.reset, 10))
+	if t := &s.tightest; w.chosen&XRateLimit != 0 && t.isKnown && (!s.admitted || t.isTighterThan(standingIn(h))) {
+		limit := strconv.AppendInt(items[:0], t.limit, 10)
+		remaining := strconv.AppendInt(limit, t.remaining, 10)
+		values, text := newValues(strconv.AppendInt(remaining, t.reset, 10))
 		values[0], values[1], values[2] = text[:len(limit)], text[len(limit):len(remaining)], text[len(remaining):]
 		h["X-Ratelimit-Limit"], h["X-Ratelimit-Remaining"], h["X-Ratelimit-Reset"] = values[0:1:1], values[1:2:2], values[2:]
 	}
@@ -110,13 +131,14 @@ func (w *fieldWriter) write(ctx context.Context, h http.Header, v *pipeline.Verd
 // newValues returns room for some fields' values, and a copy of their text. Allocations are much of a middleware's cost, so
 // the two share one if the text is short.
 func newValues(text []byte) (*[3]string, string) {
+	const short = 48
+	if len(text) > short {
+		return new([3]string), string(text)
+	}
 	both := new(struct {
 		values [3]string
-		text   [48]byte
+		text   [short]byte
 	})
-	if len(text) > len(both.text) {
-		return &both.values, string(text)
-	}
 	return &both.values, unsafe.String(&both.text[0], copy(both.text[:], text))
 }
 

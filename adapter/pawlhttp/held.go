@@ -31,7 +31,7 @@ type response struct {
 
 // watch returns nil if a request needs no wrapper. hold may be nil.
 func watch(w http.ResponseWriter, r *http.Request, hold *pipeline.Hold) *response {
-	if hold == nil && (r.ContentLength == 0 || r.Header["Expect"] == nil) {
+	if hold == nil && !expectsContinue(r) {
 		return nil
 	}
 	watched := &response{ResponseWriter: w, ctx: r.Context(), hold: hold}
@@ -40,6 +40,8 @@ func watch(w http.ResponseWriter, r *http.Request, hold *pipeline.Hold) *respons
 	}
 	return watched
 }
+
+func expectsContinue(r *http.Request) bool { return r.ContentLength != 0 && r.Header["Expect"] != nil }
 
 func (w *response) clientWatch() *clientWatch {
 	if w == nil {

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+	"slices"
 
 	"github.com/pawl/pawl"
 	"github.com/pawl/pawl/inflight"
@@ -108,6 +109,12 @@ func mount(opts []Option, complete func(*config) error) (func(http.Handler) http
 	}
 	c.flow.Read, c.flow.Skip, c.flow.DryRun = c.proxies.read, c.layer.Skip, c.dryRun != nil
 	m.fields.chosen = c.headers
+	needsFlow := func(option string) bool {
+		return option != "Headers" && option != "TrustProxies" && option != "ProxyHeader"
+	}
+	if _, isOneRate := pawl.PolicyOf(c.layer.Gate); isOneRate && !slices.ContainsFunc(c.given, needsFlow) {
+		m.plain = &pipeline.Limit{Name: c.layer.Name}
+	}
 	m.limits, err = pipeline.New(c.flow)
 	if err != nil {
 		return nil, err

@@ -45,6 +45,27 @@ func TestFieldsFollowTheLimit(t *testing.T) {
 	})
 }
 
+// Any option that calls a function, even one that changes nothing, takes a request off the short path.
+func TestPlainMiddlewareAnswersAsAnyOther(t *testing.T) {
+	for _, text := range []string{"2/min", "0/s burst 1", "fixed-window 2/min", "sliding-window 2/min", "1/s and 2/min", "unlimited"} {
+		synctest.Test(t, func(t *testing.T) {
+			fields := pawlhttp.Headers(pawlhttp.RateLimit, pawlhttp.XRateLimit)
+			plain, other := limited(keyed(text), fields), limited(keyed(text), fields, pawlhttp.Skip(func(*http.Request) bool { return false }))
+			peers := []string{"192.0.2.1:1", "[::ffff:192.0.2.1]:2", "[2001:db8::1]:1", "[2001:db8:0:1::2]:1", "@", "", "192.0.2.2"}
+			for i := range 100 {
+				from := func(h http.Handler) http.Handler {
+					return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+						r.RemoteAddr = peers[i%len(peers)]
+						h.ServeHTTP(w, r)
+					})
+				}
+				check.Equal(t, text, answer(from(plain)), answer(from(other)))
+				time.Sleep(time.Duration(i%4) * 900 * ms)
+			}
+		})
+	}
+}
+
 func TestPolicyFieldIsInWholeSeconds(t *testing.T) {
 	for text, want := range map[string]string{
 		"10/100ms":                       `"default";q=100;w=1`,

@@ -132,15 +132,17 @@ func appendReadings(all []reading, h http.Header, path string) []reading {
 }
 
 func (f *fieldSet) read(h http.Header) (r reading, ok bool) {
-	remaining, window, _ := strings.Cut(first(h, f.remaining), ";w=")
+	remaining := first(h, f.remaining)
+	if remaining == "" {
+		return r, false
+	}
+	remaining, window, _ := strings.Cut(remaining, ";w=")
 	r.remaining, ok = parseCount(remaining)
 	if !ok {
 		return r, false
 	}
-	limit := first(h, f.limit)
-	if end := strings.IndexAny(limit, ",;"); end >= 0 { // Policies follow.
-		limit = limit[:end]
-	}
+	limit, _, _ := strings.Cut(first(h, f.limit), ",") // Policies may follow.
+	limit, _, _ = strings.Cut(limit, ";")
 	r.name, r.unit = f.name, f.unit
 	r.limit, _ = parseCount(limit)
 	r.reset, ok = parseReset(cmp.Or(first(h, f.resetAfter), first(h, f.reset), window), h)
@@ -269,7 +271,7 @@ func parseReset(value string, h http.Header) (r reset, ok bool) {
 		}
 		return reset{waitUntil(time.UnixMilli(int64(number)), h), dateRounding, true}, true
 	}
-	if strings.ContainsAny(value[len(value)-1:], "smh") {
+	if strings.IndexByte("smh", value[len(value)-1]) >= 0 {
 		wait, err := time.ParseDuration(value)
 		return reset{wait: wait, rounding: r.rounding}, err == nil && wait >= 0
 	}

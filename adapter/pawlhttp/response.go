@@ -37,7 +37,7 @@ func askedWait(h http.Header) (wait time.Duration, ok bool) {
 // parseNumber reads a decimal number of units.
 func parseNumber(value string, unit time.Duration) (wait time.Duration, ok bool) {
 	value = strings.TrimSpace(value)
-	if value == "" || strings.Trim(value, "0123456789.") != "" {
+	if value == "" || strings.ContainsFunc(value, func(r rune) bool { return (r < '0' || r > '9') && r != '.' }) {
 		return 0, false
 	}
 	units, err := strconv.ParseFloat(value, 64)

@@ -3,7 +3,9 @@ package pawlhttp
 import (
 	"errors"
 	"net/http"
+	"net/netip"
 
+	"github.com/pawl/pawl"
 	"github.com/pawl/pawl/inflight"
 	"github.com/pawl/pawl/pipeline"
 )
@@ -12,6 +14,8 @@ type middleware struct {
 	config
 	limits *pipeline.Flow[*http.Request]
 	fields fieldWriter
+	// plain is nil unless the middleware is one rate for each address, and calls none of the user's functions. See servePlain.
+	plain *pipeline.Limit
 }
 
 type handler struct {
@@ -23,6 +27,38 @@ func (h *handler) ServeHTTP(w http.ResponseWriter, r *http.Request) { h.serve(w,
 
 // serve reports whether the request has been turned away, here or by a middleware directly inside.
 func (h *handler) serve(w http.ResponseWriter, r *http.Request) (turnedAway bool) {
+	if _, isNested := h.next.(*handler); h.plain != nil && !isNested && !expectsContinue(r) && r.Context().Err() == nil {
+		return h.servePlain(w, r)
+	}
+	return h.serveByFlow(w, r)
+}
+
+// servePlain is a short cut for a request that nobody can settle or refund, and so needs no verdict. It must answer as serveByFlow does.
+func (h *handler) servePlain(w http.ResponseWriter, r *http.Request) (turnedAway bool) {
+	var c pipeline.Claim
+	c.Limit, c.Gate, c.Key = h.plain, h.layer.Gate, pipeline.Subscriber().Key(h.proxies.client(r))
+	if c.Key == "" {
+		c.Key = pawl.AddressKey(netip.Addr{})
+	}
+	ctx := r.Context()
+	d, err := c.Gate.Decide(ctx, pawl.Request{Key: c.Key})
+	if err == nil && (!d.Allowed || d.Degraded) { // A request that has been charged is served, as if its context had ended a moment later.
+		err = ctx.Err()
+	}
+	if err != nil {
+		h.writeFailure(w, r, err)
+		return true
+	}
+	h.fields.writeOne(ctx, w.Header(), &c, &d)
+	if d.Allowed {
+		h.next.ServeHTTP(w, r)
+	} else {
+		writeRefusal(w, &d)
+	}
+	return !d.Allowed
+}
+
+func (h *handler) serveByFlow(w http.ResponseWriter, r *http.Request) (turnedAway bool) {
 	var v pipeline.Verdict
 	defer v.Release()
 	var body *readAhead
@@ -110,9 +146,17 @@ func (h *handler) refuse(w http.ResponseWriter, r *http.Request, v *pipeline.Ver
 		http.Error(w, "Service Unavailable: too many requests at once", http.StatusServiceUnavailable)
 	case refusal.InFlight:
 		http.Error(w, "Too Many Requests at once", http.StatusTooManyRequests)
-	case v.Never:
+	default:
+		writeRefusal(w, &v.Decision)
+	}
+}
+
+// writeRefusal gives the default answer of a rate.
+func writeRefusal(w http.ResponseWriter, d *pawl.Decision) {
+	switch {
+	case d.Never:
 		http.Error(w, "Too Many Requests: waiting will not help", http.StatusTooManyRequests)
-	case v.Degraded:
+	case d.Degraded:
 		http.Error(w, "Too Many Requests: the limit could not be checked", http.StatusTooManyRequests)
 	default:
 		http.Error(w, "Too Many Requests", http.StatusTooManyRequests)
@@ -126,8 +170,13 @@ func (h *handler) fail(w http.ResponseWriter, r *http.Request, v *pipeline.Verdi
 	case h.onError != nil:
 		h.onError(w, h.scoped(r, v), err)
 	default:
-		h.limits.Log(r.Context(), err)
-		w.Header().Set("Retry-After", "1")
-		http.Error(w, "Service Unavailable", http.StatusServiceUnavailable)
+		h.writeFailure(w, r, err)
 	}
+}
+
+// writeFailure gives the default answer to an error of the gate.
+func (h *handler) writeFailure(w http.ResponseWriter, r *http.Request, err error) {
+	h.limits.Log(r.Context(), err)
+	w.Header().Set("Retry-After", "1")
+	http.Error(w, "Service Unavailable", http.StatusServiceUnavailable)
 }

@@ -25,16 +25,28 @@ const onCall = `limits:
 func onRedis(t *testing.T, address, path string, opts ...pawlredis.Option) *rules.Set {
 	client := redis.NewClient(&redis.Options{Addr: address})
 	t.Cleanup(func() { check.Is(t, client.Close(), nil) })
-	return check.Must(rules.Load(path, rules.Options{
+	set := check.Must(rules.Load(path, rules.Options{
 		NewGate: func(name string, p pawl.Policy) (pawl.Gate, error) {
 			return pawlredis.New(client, "shop/"+name, p, opts...)
 		},
 		NewInFlight: func(name string, n int) (inflight.Gate, error) {
-			leases, err := pawlredis.NewLeases(client, "shop/"+name, n, opts...)
-			t.Cleanup(func() { _ = leases.Close() }) // It fails where a test has killed the server.
-			return leases, err
+			return pawlredis.NewLeases(client, "shop/"+name, n, opts...)
 		},
 	}))
+	t.Cleanup(func() { _ = set.Close() }) // It fails where a test has killed the server.
+	return set
+}
+
+func TestClosingASetGivesUpItsLeases(t *testing.T) {
+	server, path, request := redisserver.Start(t), file(t, onCall), rules.Attributes{"org": "acme"}
+	leaving, staying := onRedis(t, server.Addr, path), onRedis(t, server.Addr, path)
+	for range 2 {
+		check.Must(leaving.Decide(t.Context(), request))
+	}
+	check.Equal(t, "before", check.Must(staying.Decide(t.Context(), request)).Refuser, "exports")
+	check.Is(t, leaving.Close(), nil)
+	check.Equal(t, "after", check.Must(staying.Decide(t.Context(), request)).Allowed, true)
+	check.Is(t, check.Error(leaving.Explain(t.Context(), request)), pawlredis.ErrClosed, "tokens")
 }
 
 func TestExplainAndResetReachTheKeysOfAServer(t *testing.T) {
