@@ -33,7 +33,7 @@ func opsOf(g Gate) (ops gate.Ops) {
 	return ops
 }
 
-// findOps is the one place that works out what a gate can do. It fills in ops, which is zero, and reports false for a nil gate.
+// findOps works out what a gate can do. It fills in ops, which is zero, and reports false for a nil gate.
 // It goes by exact type, and not by optional methods: a type that embeds a limiter would inherit those, and its own Decide would be bypassed.
 func findOps(g Gate, ops *gate.Ops) bool {
 	ops.Bare = g

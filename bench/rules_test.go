@@ -85,7 +85,7 @@ func BenchmarkThreeRules(b *testing.B) {
 	threeMaps(b, callers)
 	exempt := netip.MustParsePrefix("172.16.0.0/12")
 	addresses, users, teams, overridden := newLimiterMap(plenty, plenty), newLimiterMap(plenty, plenty), newLimiterMap(plenty, plenty), newLimiterMap(plenty, plenty)
-	eachInTurn(b, "by-hand", callers, func(c *caller) bool {
+	eachInTurn(b, "conditions", callers, func(c *caller) bool {
 		client, err := netip.ParseAddr(c.address)
 		ofTeam := teams
 		if c.team == "team-7" {

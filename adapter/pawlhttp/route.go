@@ -15,6 +15,8 @@ import (
 //
 // All requests to a host are one route until its answers name different budgets. It is then split into families, such as /search
 // and /repos, and a family likewise by method and path. So a host with one set of budgets has one record, whatever its paths.
+//
+// Without fields, a 5xx tells nothing, and nor do the first three 3xx or 4xx. Any other such answer speaks only for its family.
 
 const (
 	familyDepth, routeDepth = 1, 2

@@ -9,6 +9,9 @@
 //     the overload is heavy. A probe then lowers the limit for a moment, when most would be refused anyway.
 //   - If latencies leave the line, the back end has changed. The finder forgets them all, and climbs again.
 //
+// A probe lowers the limit by 29%, every hundred latencies or more. A change is one of over 30% in the latency at a given load.
+// After reports of overload the limit creeps up, but after an outage it comes back at once.
+//
 // The first work to end after a change of the limit is the shortest. So the finder decides only at the end of a window, which lasts
 // for several latencies. Its constants are tuned on the simulated server of the tests.
 package adaptive

@@ -2,7 +2,7 @@
 //
 // One of pawl's local limiters can be held, charged and watched, so a line has it give permits directly. Any other gate
 // can only be asked, and is called remote. Wrappers that pawl can see through add hooks, and change nothing else.
-// Package pawl sorts its types into these cases (findOps in gate.go), and nobody else tests for a gate's type.
+// Package pawl sorts its types into these cases (findOps in gate.go).
 package gate
 
 import (

@@ -38,6 +38,24 @@
 // A request for several limits, not all of them local, stands in the line of whichever has refused it. See compound.go and standing.go.
 // Waiters find the lines of a gate by its address, or else by its value. See identity.go.
 //
+// A question runs on a goroutine of the line. Once it is overdue, it no longer holds the line up. It is cancelled when its goroutine
+// or task has left, or a later question for its key was answered 5 s ago. Until it ends, it keeps one task of a queue, and the tasks
+// of that key from the first of another cost on. A distant gate gets as many questions at once as keep it busy, and a queue has
+// at most one for each place of its Concurrency.
+//
+// The line books further ahead than two round trips if others wait at the limit, or take the permits that it was promised, so that
+// a large cost gets its turn among other processes. A queue does so only within its tasks' MaxAge, and not with its last place
+// while another key waits for that. Once a booked permit has found no waiter, lone waiters stop booking for a while, and queues
+// stop booking early. A gate that is made for each call has no such memory: see scattered.go.
+//
+// # Known gaps
+//
+//   - While a joint's waiter at the front of one part waits for another, the first one's tokens lie unused, until they have refilled.
+//   - At the shared capacity of a quota or of a hidden gate, a new key's first question goes straight to the gate, past the line.
+//   - Where a gate names no limit, keys that lose a permit to one another ask in turn, and a large cost may wait behind small ones.
+//   - Callers who each make a closure ask at random intervals of up to a second. They get no turns among other waiters, and a crowd
+//     of them can leave a tenth of a limit without a burst unused.
+//
 // # Locks
 //
 // They are taken in this order: a hub, a lane, the limits. No code of the user's runs under any of them.

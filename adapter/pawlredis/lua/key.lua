@@ -6,7 +6,7 @@
 
 local ALLOWED, REFUSED, HOPELESS, PAUSED = 1, 2, 3, 6
 
--- The long form of a value is LONG and then MessagePack, as "Stored format" in docs/redis.md lists it.
+-- The long form of a value is LONG and then MessagePack, as FORMAT.md lists it.
 local LONG = 'pawl1m'
 
 -- readPolicy returns the rules of a policy. Their field reach is the furthest that it books ahead.

@@ -86,10 +86,12 @@ func (f *figures) table(s section) string {
 
 func (f *figures) headlines() string {
 	text := fmt.Sprintf(tableHead, "Best peer")
-	for _, section := range sections {
-		for _, r := range section.rows {
-			if r.headline {
-				text += f.line(r, 1)
+	for _, part := range []headline{request, verb} {
+		for _, section := range sections {
+			for _, r := range section.rows {
+				if r.headline == part {
+					text += f.line(r, 1)
+				}
 			}
 		}
 	}
