@@ -90,7 +90,9 @@ func BenchmarkScaleWaiters(b *testing.B) {
 			})
 			crowd("xtime-keys", func() func(string) error {
 				users, l := newLimiterMap(plenty, plenty), rate.NewLimiter(rate.Limit(count), 1)
-				return func(key string) error { return cmp.Or(users.of(key).Wait(context.Background()), l.Wait(context.Background())) }
+				return func(key string) error {
+					return cmp.Or(users.of(key).Wait(context.Background()), l.Wait(context.Background()))
+				}
 			})
 		})
 	}
