@@ -1,6 +1,9 @@
 package executor
 
-import "fmt"
+import (
+	"fmt"
+	"time"
+)
 
 var (
 	errWaitsForItself = fmt.Errorf("%w: the task would wait for itself", ErrDeadlock)
@@ -8,15 +11,28 @@ var (
 )
 
 // deadlockSearch finds out whether a lender's wait can never end. A deadlock is closed by a wait, so each new one is searched from.
+// Under Ordered it can also be closed by a task that joins its key behind a running twin, so a lender with an ID searches again now and then.
 //
 // A running task is stuck if all that it waits for are. A pending one is stuck if its twin is, or under Ordered the twin of a task ahead of it,
 // or if stuck tasks have all the places of its key or its queue.
-// The search stops at the first task that is free, which is nearly always the first.
 type deadlockSearch struct {
 	e      *Executor
 	asking *task
-	// seen has the tasks, flows and queues that count as stuck unless another turns out to be free.
-	seen map[any]bool
+	// A task, flow or queue that has been seen counts as stuck, unless it has turned out to be free.
+	seen, free map[any]bool
+}
+
+// searchAgainAfter is how often such a lender searches.
+const searchAgainAfter = time.Second
+
+// isDeadlock reports whether the asking task waits in vain for t. A pass that finds anything free may have taken it for stuck before, and is repeated.
+func (s *deadlockSearch) isDeadlock(t *task) bool {
+	for known := 0; s.isAskerNeeded() && s.isStuck(t); known, s.seen = len(s.free), nil {
+		if len(s.free) == known {
+			return true
+		}
+	}
+	return false
 }
 
 // isAskerNeeded reports whether another wait could lead to the asking task. If none can, a chain of waits need not be followed.
@@ -33,34 +49,29 @@ func (s *deadlockSearch) isStuck(t *task) bool {
 		return true
 	case t.place == running:
 		w := s.e.loans.lenders.Get(t)
-		return w != nil && (s.hasSeen(t) || s.areWaitsStuck(w))
+		return w != nil && s.visit(t, func() bool { return s.areWaitsStuck(w) })
 	case q == nil || q.loans.lenders.Len() == 0:
 		return false
 	}
-	if twin := q.ids.running.Get(t.spec.id); twin != nil && s.e.loans.lenders.Get(twin) != nil {
-		return s.isStuck(twin)
-	}
-	if lender := q.lenderAhead(t); lender != nil {
-		return s.isStuck(lender)
-	}
-	if f := q.flows.find(t.spec.key); f != nil && s.hasOnlyLenders(f) {
-		return s.hasSeen(f) || s.areHoldersStuck(f)
-	}
-	return q.hasOnlyLenders() && (s.hasSeen(q) || s.areLendersStuck(q))
+	twin, f := q.ids.running.Get(t.spec.id), q.flows.find(t.spec.key)
+	return twin != nil && s.isStuck(twin) || s.isStuckBehindTwin(t) ||
+		f != nil && s.hasOnlyLenders(f) && s.visit(f, func() bool { return s.areHoldersStuck(f) }) ||
+		q.hasOnlyLenders() && s.visit(q, func() bool { return s.areLendersStuck(q) })
 }
 
-// lenderAhead returns a lender whose twin must run before a task of an Ordered queue can, or nil.
-func (q *Queue) lenderAhead(t *task) *task {
+// isStuckBehindTwin reports whether a task of an Ordered queue must wait for one whose running twin is stuck.
+func (s *deadlockSearch) isStuckBehindTwin(t *task) bool {
+	q := t.spec.queue
 	if !q.config.Ordered || q.ids.running.Len() == 0 {
-		return nil
+		return false
 	}
 	for w := range q.loans.lenders.All() {
 		twin := q.ids.replacedBy(w.task)
-		if twin != nil && twin.spec.key == t.spec.key && !twin.isDelayed() && (t.isDelayed() || twin.isAheadOf(t)) {
-			return w.task
+		if twin != nil && twin.spec.key == t.spec.key && !twin.isDelayed() && (t.isDelayed() || twin.isAheadOf(t)) && s.isStuck(w.task) {
+			return true
 		}
 	}
-	return nil
+	return false
 }
 
 // isAheadOf compares two tasks that have joined one key. Those without any option have no number, and are found in the list.
@@ -81,13 +92,21 @@ func (q *Queue) hasOnlyLenders() bool {
 	return q.concurrency.most > 0 && q.loans.lenders.Len() >= q.concurrency.most
 }
 
-func (s *deadlockSearch) hasSeen(node any) bool {
+// visit returns what isStuck does, which it calls once a pass at most for a node.
+func (s *deadlockSearch) visit(node any, isStuck func() bool) bool {
 	if s.seen == nil {
 		s.seen = map[any]bool{}
 	}
-	before := s.seen[node]
-	s.seen[node] = true
-	return before
+	if s.free == nil {
+		s.free = map[any]bool{}
+	}
+	if !s.seen[node] && !s.free[node] {
+		s.seen[node] = true
+		if !isStuck() {
+			s.free[node] = true
+		}
+	}
+	return !s.free[node]
 }
 
 func (s *deadlockSearch) areWaitsStuck(w *worker) bool {

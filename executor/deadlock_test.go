@@ -96,6 +96,37 @@ func TestTaskCannotWaitForOneThatIsOrderedBehindItsTwin(t *testing.T) {
 	}
 }
 
+func TestLenderThatWillGoOnHidesNoDeadlock(t *testing.T) {
+	for _, c := range []executor.QueueConfig{{Ordered: true}, {PerKey: 1}} {
+		bubble(t, executor.Config{}, func(t *testing.T, r *rig) {
+			q := r.queue(c)
+			check.Must(q.Submit(func(ctx context.Context) error {
+				return check.Must(r.Submit(r.task("subtask", 5*ms))).Wait(ctx)
+			}, executor.Key("b"), executor.ID("b")))
+			stuck := check.Must(q.Submit(func(ctx context.Context) error {
+				time.Sleep(ms)
+				return check.Must(q.Submit(r.task("twin", 0), executor.Key("a"), executor.ID("b"))).Wait(ctx)
+			}, executor.Key("a"), executor.Timeout(time.Minute)))
+			check.Is(t, stuck.Wait(t.Context()), executor.ErrDeadlock)
+			check.Equal(t, "the time", r.elapsed(), ms)
+			r.drain()
+		})
+	}
+}
+
+func TestDeadlockThatALaterTwinClosesIsFound(t *testing.T) {
+	bubble(t, executor.Config{}, func(t *testing.T, r *rig) {
+		q := r.queue(executor.QueueConfig{Ordered: true})
+		stuck := check.Must(q.Submit(func(ctx context.Context) error {
+			check.Must(q.At(time.Now().Add(1500*ms), r.task("twin", 0), executor.Key("b"), executor.ID("a")))
+			return check.Must(q.At(time.Now().Add(5*time.Second), r.task("awaited", 0), executor.Key("b"))).Wait(ctx)
+		}, executor.Key("a"), executor.ID("a"), executor.Timeout(time.Minute)))
+		check.Is(t, stuck.Wait(t.Context()), executor.ErrDeadlock)
+		r.drain()
+		r.wantStarts("twin@2000 awaited@5000")
+	})
+}
+
 func TestWaitThatNobodyDependsOnSearchesNoChain(t *testing.T) {
 	bubble(t, executor.Config{}, func(t *testing.T, r *rig) {
 		last := check.Must(r.Submit(r.task("first", ms)))

@@ -2,7 +2,9 @@ package executor
 
 import (
 	"context"
+	"errors"
 	"fmt"
+	"time"
 
 	"github.com/pawl/pawl"
 )
@@ -64,7 +66,8 @@ var errZeroHandle = fmt.Errorf("%w Handle: it is the zero Handle, which names no
 //
 // A task that waits with its own context, or one made from that, lends its worker to the awaited task. So tasks can wait for subtasks
 // though all workers are busy. The waiting task keeps its place under Concurrency, PerKey, Ordered and its [ID].
-// If the awaited task could never have one for that, or waits for this one in turn, the error wraps [ErrDeadlock] and comes at once.
+// If the awaited task could never have one for that, or waits for this one in turn, the error wraps [ErrDeadlock].
+// That comes at once, or within a second if a task that joins an Ordered key later makes it so.
 func (h Handle) Wait(ctx context.Context) error {
 	e := h.e
 	if e == nil {
@@ -83,24 +86,44 @@ func (h Handle) Wait(ctx context.Context) error {
 		e.watchers.Put(t, watch)
 	}
 	watch := e.watchers.Get(t)
-	if own := run.task(); own != nil {
-		wait := run.worker().lend(watch)
-		if search := (deadlockSearch{e: e, asking: own}); search.isAskerNeeded() && search.isStuck(t) {
-			wait.withdraw()
-			e.unlock()
+	own := run.task()
+	if own == nil {
+		e.unlock()
+		return watch.await(ctx, nil)
+	}
+	wait := run.worker().lend(watch)
+	defer e.unlock()
+	defer wait.withdraw()
+	var again <-chan time.Time
+	if own.spec.id != "" && own.isOrdered() {
+		again = time.Tick(searchAgainAfter)
+	}
+	err := errSearchAgain
+	for errors.Is(err, errSearchAgain) {
+		if search := (deadlockSearch{e: e, asking: own}); run.task() == own && t.place != ended && search.isDeadlock(t) {
 			return errNeedsOwnPlace
 		}
-		defer func() {
-			e.mu.Lock()
-			defer e.unlock()
-			wait.withdraw()
-		}()
+		e.unlock()
+		err = watch.await(ctx, again)
+		e.mu.Lock()
 	}
-	e.unlock()
-	if err := awaitSignal(ctx, watch.ended); err != nil {
+	return err
+}
+
+var errSearchAgain = errors.New("executor: it is time to look for a deadlock again")
+
+// await returns the task's result, ctx's error, or errSearchAgain if a tick comes first. It prefers the first of those.
+func (w *watch) await(ctx context.Context, ticks <-chan time.Time) error {
+	select {
+	case <-w.ended:
+	case <-ctx.Done():
+	case <-ticks:
+		return errSearchAgain
+	}
+	if err := awaitSignal(ctx, w.ended); err != nil {
 		return err
 	}
-	return t.result()
+	return w.task.result()
 }
 
 // awaitSignal waits for a channel to be closed, and prefers that to the end of ctx.

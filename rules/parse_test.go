@@ -9,6 +9,7 @@ import (
 
 	"github.com/pawl/pawl"
 	"github.com/pawl/pawl/internal/testkit/check"
+	"github.com/pawl/pawl/pipeline"
 	"github.com/pawl/pawl/rules"
 )
 
@@ -129,7 +130,7 @@ func FuzzParse(f *testing.F) {
 			r[name] = value
 		}
 		if _, err := check.Must(rules.New(c, rules.Options{})).Decide(t.Context(), r); err != nil {
-			check.Is(t, err, pawl.ErrInvalid, "cost")
+			check.Is(t, err, pipeline.ErrMalformed)
 		}
 	})
 }
@@ -142,7 +143,11 @@ func FuzzChoice(f *testing.F) {
 		for _, attribute := range []string{"path", "client", "other"} {
 			applied := func(limits ...rules.Limit) (names []string) {
 				if s, err := rules.New(rules.Config{Limits: limits}, rules.Options{}); err == nil {
-					for o := range decide(s, attribute, value).Outcomes {
+					v, err := s.Decide(t.Context(), rules.Attributes{attribute: value})
+					if err != nil {
+						check.Is(t, err, pawl.ErrInvalid, "its path")
+					}
+					for o := range v.Outcomes {
 						names = append(names, o.Name)
 					}
 				}

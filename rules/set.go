@@ -4,9 +4,7 @@ import (
 	"bytes"
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
-	"io"
 	"log/slog"
 	"maps"
 	"slices"
@@ -43,6 +41,8 @@ type Set struct {
 	// Once isMounted is set, given has the attributes that requests can have besides the usual ones.
 	given     []string
 	isMounted bool
+	// closers has what Close must close, and when that was last known to be in force. It is nil once the Set is closed.
+	closers map[*store]time.Time
 }
 
 // store is what a maker has returned. One of the two is set.
@@ -54,7 +54,7 @@ type store struct {
 
 // New returns a Set with nothing in use. Its error is a maker's, or wraps [pawl.ErrInvalid].
 func New(c Config, o Options) (*Set, error) {
-	s := &Set{options: o}
+	s := &Set{options: o, closers: map[*store]time.Time{}}
 	s.book.Store(new(book))
 	if err := s.Reload(c); err != nil {
 		return nil, err
@@ -90,6 +90,11 @@ func (s *Set) Reload(c Config) error {
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	if s.closers == nil {
+		s.current()
+		return errClosed
+	}
+	s.forgetRetired()
 	if s.isMounted {
 		if err := next.needsOnly(s.given); err != nil {
 			return err
@@ -110,32 +115,6 @@ func (s *Set) Reload(c Config) error {
 	}
 	s.book.Store(next)
 	return nil
-}
-
-// Close closes what the makers have returned for the rules in force, as far as that is an [io.Closer]. On Redis, that hands back
-// tokens and leases, so call it before the client's Close. A Set with the zero Options needs no closing.
-// A gate inside [pawl.Wrap] has no Close, and is yours to close.
-func (s *Set) Close() error {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	var closers []io.Closer
-	for _, l := range s.current().limits {
-		for _, made := range l.stores {
-			if c, ok := made.gate.(io.Closer); ok {
-				closers = append(closers, c)
-			} else if c, ok := made.inFlight.(io.Closer); ok {
-				closers = append(closers, c)
-			}
-		}
-	}
-	// Each may wait for a server that is down, so they do that together.
-	errs := make([]error, len(closers))
-	var wg sync.WaitGroup
-	for i, c := range closers {
-		wg.Go(func() { errs[i] = c.Close() })
-	}
-	wg.Wait()
-	return errors.Join(errs...)
 }
 
 // Mount serves the adapters: see [pipeline.Rules].
@@ -217,6 +196,9 @@ func (s *Set) newStore(t *terms) (made *store, err error) {
 		var keys *pawl.Keyed[string]
 		keys, err = pawl.NewKeyed[string](t.policy)
 		made.gate = pawl.KeyedGate(keys)
+	}
+	if err == nil && made.closer() != nil {
+		s.closers[made] = time.Now()
 	}
 	if err == nil && made.gate == nil && made.inFlight == nil {
 		err = fmt.Errorf("%w gate: its maker has returned nil", pawl.ErrInvalid)

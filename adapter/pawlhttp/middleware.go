@@ -9,6 +9,7 @@ import (
 
 	"github.com/pawl/pawl"
 	"github.com/pawl/pawl/inflight"
+	"github.com/pawl/pawl/internal/gate"
 	"github.com/pawl/pawl/pipeline"
 )
 
@@ -109,17 +110,23 @@ func mount(opts []Option, complete func(*config) error) (func(http.Handler) http
 	}
 	c.flow.Read, c.flow.Skip, c.flow.DryRun = c.proxies.read, c.layer.Skip, c.dryRun != nil
 	m.fields.chosen = c.headers
-	needsFlow := func(option string) bool {
-		return option != "Headers" && option != "TrustProxies" && option != "ProxyHeader"
-	}
-	if _, isOneRate := pawl.PolicyOf(c.layer.Gate); isOneRate && !slices.ContainsFunc(c.given, needsFlow) {
-		m.plain = &pipeline.Limit{Name: c.layer.Name}
-	}
 	m.limits, err = pipeline.New(c.flow)
 	if err != nil {
 		return nil, err
 	}
+	if c.isPlain() {
+		m.plain = &pipeline.Limit{Name: c.layer.Name}
+	}
 	return func(next http.Handler) http.Handler { return &handler{m, next} }, nil
+}
+
+// isPlain reports whether servePlain can stand for the flow.
+func (c *config) isPlain() bool {
+	needsFlow := func(option string) bool {
+		return option != "Headers" && option != "TrustProxies" && option != "ProxyHeader"
+	}
+	ops := gate.Of(pawl.Wrap(c.layer.Gate, pawl.Hooks{})) // A wrapper has the description of any gate.
+	return ops != nil && ops.Store != nil && ops.PlanOf == nil && !slices.ContainsFunc(c.given, needsFlow)
 }
 
 func must(middleware func(http.Handler) http.Handler, err error) func(http.Handler) http.Handler {

@@ -14,7 +14,7 @@ type middleware struct {
 	config
 	limits *pipeline.Flow[*http.Request]
 	fields fieldWriter
-	// plain is nil unless the middleware is one rate for each address, and calls none of the user's functions. See servePlain.
+	// plain is nil unless the middleware is one local rate by address, and has no option that needs a verdict. See servePlain.
 	plain *pipeline.Limit
 }
 
@@ -40,16 +40,8 @@ func (h *handler) servePlain(w http.ResponseWriter, r *http.Request) (turnedAway
 	if c.Key == "" {
 		c.Key = pawl.AddressKey(netip.Addr{})
 	}
-	ctx := r.Context()
-	d, err := c.Gate.Decide(ctx, pawl.Request{Key: c.Key})
-	if err == nil && (!d.Allowed || d.Degraded) { // A request that has been charged is served, as if its context had ended a moment later.
-		err = ctx.Err()
-	}
-	if err != nil {
-		h.writeFailure(w, r, err)
-		return true
-	}
-	h.fields.writeOne(ctx, w.Header(), &c, &d)
+	d, _ := c.Gate.Decide(r.Context(), pawl.Request{Key: c.Key}) // A local limit answers at once, and cannot fail.
+	h.fields.writeOne(r.Context(), w.Header(), &c, &d)
 	if d.Allowed {
 		h.next.ServeHTTP(w, r)
 	} else {
@@ -170,13 +162,8 @@ func (h *handler) fail(w http.ResponseWriter, r *http.Request, v *pipeline.Verdi
 	case h.onError != nil:
 		h.onError(w, h.scoped(r, v), err)
 	default:
-		h.writeFailure(w, r, err)
+		h.limits.Log(r.Context(), err)
+		w.Header().Set("Retry-After", "1")
+		http.Error(w, "Service Unavailable", http.StatusServiceUnavailable)
 	}
-}
-
-// writeFailure gives the default answer to an error of the gate.
-func (h *handler) writeFailure(w http.ResponseWriter, r *http.Request, err error) {
-	h.limits.Log(r.Context(), err)
-	w.Header().Set("Retry-After", "1")
-	http.Error(w, "Service Unavailable", http.StatusServiceUnavailable)
 }

@@ -44,7 +44,10 @@ func TestClosingASetGivesUpItsLeases(t *testing.T) {
 		check.Must(leaving.Decide(t.Context(), request))
 	}
 	check.Equal(t, "before", check.Must(staying.Decide(t.Context(), request)).Refuser, "exports")
+	config := check.Must(rules.Parse([]byte(strings.Replace(onCall, "exports", "renamed", 1))))
+	check.Is(t, leaving.Reload(config), nil)
 	check.Is(t, leaving.Close(), nil)
+	check.Mentions(t, leaving.Reload(config), "closed")
 	check.Equal(t, "after", check.Must(staying.Decide(t.Context(), request)).Allowed, true)
 	check.Is(t, check.Error(leaving.Explain(t.Context(), request)), pawlredis.ErrClosed, "tokens")
 }

@@ -13,6 +13,7 @@ import (
 	"log"
 	"net/http"
 	"os"
+	"slices"
 	"strings"
 	"time"
 
@@ -35,13 +36,14 @@ func main() {
 	}
 	api := startAPI()
 	answers, err := askAll(context.Background(), api.url, prompts, own)
+	fmt.Printf("\n%d answers, %d refusals\n", len(answers), api.refusals.Load())
 	if err != nil {
 		log.Fatal(err)
 	}
-	fmt.Printf("\n%d answers, %d refusals\n", len(answers), api.refusals.Load())
 }
 
-func askAll(ctx context.Context, url string, prompts []string, own pawl.Policy) ([]string, error) {
+// askAll returns the answers by the indexes of their prompts. One that fails for good does not stop the others.
+func askAll(ctx context.Context, url string, prompts []string, own pawl.Policy) (answers map[int]string, failures error) {
 	unlimited, err1 := pawl.New(pawl.Unlimited())
 	tokens, err2 := pawl.New(own)
 	transport, err3 := pawlhttp.NewTransport(nil, unlimited, pawlhttp.FollowHeaders())
@@ -51,19 +53,27 @@ func askAll(ctx context.Context, url string, prompts []string, own pawl.Policy) 
 		return nil, err
 	}
 	client := &http.Client{Transport: transport}
-	return executor.Map(ctx, prompts, func(ctx context.Context, prompt string) (string, error) {
+	results := executor.MapStream(ctx, slices.Values(prompts), func(ctx context.Context, prompt string) (string, error) {
 		answer, err := ask(ctx, client, url, prompt)
 		// A call that has failed has used no tokens.
 		return answer.Text, errors.Join(err, executor.Settle(ctx, answer.Tokens))
-	}, executor.MapConfig{
+	}, executor.StreamConfig[string]{
 		Gate:    gate,
-		Cost:    func(i int) int64 { return int64(len(prompts[i])/4 + longestAnswer) },
+		Cost:    func(prompt string) int64 { return int64(len(prompt)/4 + longestAnswer) },
 		Retry:   executor.Backoff{Attempts: 10},
 		Timeout: 2 * time.Minute,
-		Progress: func(done int) {
-			fmt.Fprintf(os.Stderr, "\r[%-40s] %d of %d", strings.Repeat("#", 40*done/len(prompts)), done, len(prompts))
-		},
 	})
+	answers, done := map[int]string{}, 0
+	for answer, err := range results {
+		if err == nil {
+			answers[done] = answer
+		} else {
+			failures = errors.Join(failures, fmt.Errorf("prompt %d: %w", done, err))
+		}
+		done++
+		fmt.Fprintf(os.Stderr, "\r[%-40s] %d of %d", strings.Repeat("#", 40*done/len(prompts)), done, len(prompts))
+	}
+	return answers, failures
 }
 
 type completion struct {
