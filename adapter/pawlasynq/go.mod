@@ -9,7 +9,7 @@ replace (
 
 require (
 	github.com/redis/go-redis/v9 v9.24.0
-	github.com/pawl/pawl v0.0.0-20270102171220-e585b1913fc6
+	github.com/pawl/pawl v0.0.0-20270104113429-c1d800c70644
 	github.com/pawl/pawl/adapter/pawlredis v0.0.0-20270102171254-9f271749a198
 )
 
