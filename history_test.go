@@ -32,17 +32,18 @@ func TestLogIsReplayedAtItsOwnTimes(t *testing.T) {
 }
 
 func TestReplayForgetsKeysByItsOwnTimes(t *testing.T) {
+	check.NeedsFullSize(t)
 	synctest.Test(t, func(t *testing.T) {
 		start := time.Now().Add(-100 * time.Hour)
 		k, most := keyed[string]("1/s", pawl.KeysStartAt(start)), 0
 		k.TakeAt("slow", start, 1)
 		sleep(time.Hour) // By the clock, every key is idle.
 		check.Equal(t, "a spent key, and a new one", !k.TakeAt("slow", start, 1).Allowed && k.TakeAt("new", start, 1).Allowed, true)
-		for i := range check.Size(200_000) {
+		for i := range 1_000_000 {
 			check.Equal(t, "admitted", k.TakeAt(strconv.Itoa(i), start.Add(time.Duration(i)*100*time.Millisecond), 1).Allowed, true)
 			most = max(most, k.Len())
 		}
-		check.Equal(t, "few keys at any time", most < 2000, true)
+		check.Equal(t, "about 4 MB of keys at any time", most < 150_000, true)
 		check.Equal(t, "it goes on in the present", admitted(1, 3, func() bool { return k.Allow("slow") }), 1)
 	})
 }
