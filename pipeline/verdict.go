@@ -82,7 +82,7 @@ func (v *Verdict) describe(e *entry, d *pawl.Decision) (asked bool) {
 }
 
 // Len returns the number of claims.
-func (v *Verdict) Len() int { return v.entryCount }
+func (v *Verdict) Len() int { return len(v.entries()) }
 
 // Describe returns the claim at an index, and fills in d with its own decision. It returns nil if the claim was not asked:
 // another has refused first, or it is a shadow and the request was not admitted. It is [Verdict.Outcomes] without the copies.
