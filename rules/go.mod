@@ -4,7 +4,7 @@ go 1.26.0
 
 replace github.com/pawl/pawl => ..
 
-require github.com/pawl/pawl v0.0.0-20270104113429-c1d800c70644
+require github.com/pawl/pawl v0.0.0-20270104114207-5487d5cae0ea
 
 require (
 	github.com/klauspost/cpuid/v2 v2.4.2 // indirect

@@ -9,7 +9,7 @@ require (
 	github.com/lanrat/extsort v1.5.0
 	github.com/redis/go-redis/v9 v9.24.0
 	github.com/schollz/progressbar/v3 v3.19.1
-	github.com/pawl/pawl v0.0.0-20270104113429-c1d800c70644
+	github.com/pawl/pawl v0.0.0-20270104114207-5487d5cae0ea
 	github.com/pawl/pawl/adapter/pawlredis v0.0.0-20270104113439-31c316912b81
 	github.com/pawl/pawl/rules v0.0.0-20270104113439-31c316912b81
 	github.com/tidwall/gjson v1.21.0
