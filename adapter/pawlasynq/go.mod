@@ -10,7 +10,7 @@ replace (
 require (
 	github.com/redis/go-redis/v9 v9.24.0
 	github.com/pawl/pawl v0.0.0-20270104114207-5487d5cae0ea
-	github.com/pawl/pawl/adapter/pawlredis v0.0.0-20270104113439-31c316912b81
+	github.com/pawl/pawl/adapter/pawlredis v0.0.0-20270104114207-87a604f3c914
 )
 
 require github.com/hibiken/asynq v0.26.0
