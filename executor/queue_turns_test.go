@@ -3,6 +3,7 @@ package executor_test
 import (
 	"context"
 	"fmt"
+	"slices"
 	"strconv"
 	"strings"
 	"sync/atomic"
@@ -218,6 +219,8 @@ func TestShortPathAgreesWithTheGeneralOne(t *testing.T) {
 					check.Must(q.Submit(r.failing(fmt.Sprint(key, i), map[int]error{0: errBoom}[i%17]), executor.Key(key)))
 				}
 				r.drain()
+				waited := slices.IndexFunc(r.starts, func(start string) bool { return strings.HasSuffix(start, "@2") })
+				slices.Sort(r.starts[waited:]) // The timers of different keys fire together, in no order.
 				outcomes = append(outcomes, fmt.Sprint(r.starts, q.Stats(), r.Stats()))
 			})
 		}

@@ -97,6 +97,7 @@ func (f gateFunc) Decide(ctx context.Context, r pawl.Request) (pawl.Decision, er
 }
 
 func TestBacklogGetsItsRateAndSparesOthers(t *testing.T) {
+	check.NeedsFullSize(t)
 	byTenant := func(g pawl.Gate) func(job) []pawl.Check {
 		return func(j job) []pawl.Check { return []pawl.Check{{Gate: g, Key: j.tenant}} }
 	}

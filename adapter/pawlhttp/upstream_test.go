@@ -96,6 +96,7 @@ var hiddenLimits = []struct {
 }
 
 func TestClientFindsAHiddenRate(t *testing.T) {
+	check.NeedsFullSize(t)
 	for _, c := range hiddenLimits {
 		for _, roundTrip := range []time.Duration{ms, 50 * ms} {
 			synctest.Test(t, func(t *testing.T) {
@@ -110,6 +111,7 @@ func TestClientFindsAHiddenRate(t *testing.T) {
 }
 
 func TestClientFollowsARateThatChanges(t *testing.T) {
+	check.NeedsFullSize(t)
 	for _, fields := range []string{"", "Retry-After"} {
 		synctest.Test(t, func(t *testing.T) {
 			u := newRemote("20/s burst 10", 10*ms, fields, pawlhttp.FindRate())
@@ -127,6 +129,7 @@ func TestClientFollowsARateThatChanges(t *testing.T) {
 }
 
 func TestClientThatFollowsHeadersIsHardlyRefused(t *testing.T) {
+	check.NeedsFullSize(t)
 	for _, c := range hiddenLimits {
 		for _, fields := range []string{"Ratelimit", "X-Ratelimit"} {
 			synctest.Test(t, func(t *testing.T) {

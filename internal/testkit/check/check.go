@@ -85,7 +85,7 @@ func Size(n int) int {
 	return n
 }
 
-// NeedsFullSize skips a test under -short. It is for those that weigh memory, which a small load would not show.
+// NeedsFullSize skips a test under -short. It is for those that weigh memory or measure a long-run rate, which a small load would not show.
 func NeedsFullSize(t testing.TB) {
 	if testing.Short() {
 		t.Skip("too large for -short")
