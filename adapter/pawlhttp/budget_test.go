@@ -80,10 +80,12 @@ func TestSpentBudgetHoldsOnlyItsOwnRoutes(t *testing.T) {
 			}
 			hammer(following(a, pawlhttp.FindRate(), pawlhttp.PauseOn(http.StatusForbidden)), 20, 3*time.Minute-time.Second, "http://api.test"+c.tight, "http://api.test"+c.wide)
 			t.Logf("%s: %v passed, %d refused", name, a.passed, a.refused)
-			check.Equal(t, name+": both are used", a.passed["tight"] >= 85 && a.passed["wide"] >= 1750, true)
+			leastTight := 61                           // Until the routes are told apart, the wide one's requests may count against the first window.
 			if name == "GitHub" || name == "Discord" { // Their first answer says that there are several.
+				leastTight = 85
 				check.Equal(t, name+": refused", a.refused, 0)
 			}
+			check.Equal(t, name+": both are used", a.passed["tight"] >= leastTight && a.passed["wide"] >= 1750, true)
 		})
 	}
 }
