@@ -91,7 +91,7 @@ func (s *Set) Reload(c Config) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.closers == nil {
-		s.current()
+		s.current() // The zero Set has no closers either, and panics here.
 		return errClosed
 	}
 	s.forgetRetired()
