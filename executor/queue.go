@@ -9,6 +9,7 @@ import (
 	"github.com/pawl/pawl"
 	"github.com/pawl/pawl/internal/collection"
 	"github.com/pawl/pawl/internal/gate"
+	"github.com/pawl/pawl/internal/limiter"
 	"github.com/pawl/pawl/internal/line"
 	"github.com/pawl/pawl/internal/misuse"
 )
@@ -65,7 +66,9 @@ type Queue struct {
 	// config is as it was given, but that Capacity is not 0, and PerKey is 1 under Ordered.
 	config QueueConfig
 	gate   line.Gate
-	inbox  queueInbox
+	// local is the gate again if a worker can take its permits without a line, and otherwise nil.
+	local limiter.Gate
+	inbox queueInbox
 
 	// The executor's lock guards the rest. Take it with Queue.lock.
 	flows       flowSet
@@ -117,7 +120,8 @@ func (e *Executor) NewQueue(c QueueConfig) (*Queue, error) {
 	}
 	q.flows.keyless.init(q, "")
 	if c.Gate != nil {
-		q.gate = gate.Of(pawl.Wrap(c.Gate, pawl.Hooks{})).ForQueue()
+		ops := gate.Of(pawl.Wrap(c.Gate, pawl.Hooks{}))
+		q.gate, q.local = ops.ForQueue(), ops.ForTaker()
 	}
 	if q.gate.Keyless {
 		q.lane = &lane{queue: q}

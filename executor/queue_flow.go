@@ -1,8 +1,8 @@
 package executor
 
-// flow is the tasks of one key of a queue.
-//
-// Submitters read its first two cache lines, and workers write the next three, so neither takes a line from the other.
+import "github.com/pawl/pawl/internal/table"
+
+// flow is the tasks of one key of a queue. A task that has only a key is submitted without a look at it, so it stays in the worker's cache.
 type flow struct {
 	// spec is shared by the tasks that have no option but the key.
 	spec  spec
@@ -23,7 +23,15 @@ type flow struct {
 	waiting ranks
 	others  taskList
 	loans   flowLoans
-	_       [32]byte
+	// bookmark is the key as a local gate knows it.
+	bookmark table.Bookmark
+}
+
+func (f *flow) bookmarkOrNil() *table.Bookmark {
+	if f == nil {
+		return nil
+	}
+	return &f.bookmark
 }
 
 // flowState is what a flow's next task waits for.

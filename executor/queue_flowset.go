@@ -8,6 +8,7 @@ import (
 
 	"github.com/pawl/pawl/internal/cacheline"
 	"github.com/pawl/pawl/internal/collection"
+	"github.com/pawl/pawl/internal/table"
 	"github.com/pawl/pawl/internal/wheel"
 )
 
@@ -47,23 +48,27 @@ func (s *flowSet) find(key string) *flow {
 }
 
 // of makes the flow if need be, and the caller must then refresh it. Without the executor's lock, it may be forgotten at any time.
-func (s *flowSet) of(key string) *flow {
+func (s *flowSet) of(key string) *flow { return s.specOf(key).flow }
+
+// specOf is of for the flow's spec.
+func (s *flowSet) specOf(key string) *spec {
 	if key == "" {
-		return &s.keyless
+		return &s.keyless.spec
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	f := s.byKey.Get(key)
-	if f == nil {
-		f = new(flow)
-		f.init(s.keyless.spec.queue, key)
-		s.byKey.Put(key, f)
+	if f := s.byKey.Get(key); f != nil {
+		return &f.spec
 	}
-	return f
+	f := new(flow)
+	f.init(s.keyless.queue, key)
+	s.byKey.Put(key, f)
+	return &f.spec
 }
 
 func (f *flow) init(q *Queue, key string) {
 	f.queue, f.spec = q, spec{queue: q, flow: f, key: key, cost: 1, weight: 1, extras: &noExtras}
+	f.bookmark = table.BookmarkOf(key)
 }
 
 // noteUnused makes a flow as good as new.

@@ -33,17 +33,14 @@ type queueInbox struct {
 	sawPriority bool
 }
 
-// offerToInbox reports whether the task has been accepted. It needs no lock.
-func (q *Queue) offerToInbox(t *task) (accepted bool) {
-	if t.isDelayed() || t.spec.priority != 0 || t.spec.id != "" { // It changes the order, or another task, at once.
-		return false
-	}
+// offerToInbox reports whether the task has been accepted. It needs no lock. The other arguments are the task's own, as in numberArrivalOf.
+func (q *Queue) offerToInbox(t *task, key string, hasOwnSpec bool) (accepted bool) {
 	in := &q.inbox
 	in.mu.Lock()
 	accepted = in.room > 0
 	if accepted {
 		in.room--
-		q.e.numberArrival(t)
+		q.e.numberArrivalOf(t, key, hasOwnSpec)
 		in.tasks.push(t)
 	}
 	in.mu.Unlock()
@@ -113,7 +110,10 @@ func (q *Queue) collect() {
 	if arrived.len > 0 {
 		e.countAccepted(q, arrived.len)
 	}
-	for arrived.len > 0 {
-		q.join(arrived.pop())
+	for t := arrived.head; t != nil; {
+		next := t.next
+		t.next = nil
+		q.join(t)
+		t = next
 	}
 }

@@ -174,8 +174,6 @@ func (c *runContext) takeReceipt() (receipt line.Receipt, _ error) {
 	}
 	w := c.worker()
 	receipt, w.receipt, w.hasSettled = w.receipt, nil, true
-	if receipt == w.request.Spare {
-		w.request.Spare = nil
-	}
+	w.taker.Disown(receipt)
 	return receipt, nil
 }

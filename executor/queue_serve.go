@@ -1,5 +1,7 @@
 package executor
 
+import "github.com/pawl/pawl/internal/line"
+
 // This file is what a free worker does for a queue's next task. It takes the permit if that is there. Otherwise it visits the line
 // of the limit, without the executor's lock, and has the task's lane stand there.
 
@@ -41,22 +43,31 @@ func (w *worker) takePermit(t *task) bool {
 	s := t.spec
 	q, f := s.queue, s.flow
 	if q.config.Gate != nil {
-		if l := f.laneInUse(); q.gate.TakeNow == nil || l != nil && l.inLine {
+		if l := f.laneInUse(); q.local == nil || l != nil && l.inLine {
 			return false
 		}
-		r := &w.request
-		r.Key, r.Cost, r.Now, r.Describe = s.key, s.cost, q.e.now, q.gate.Observe != nil
-		w.receipt = q.gate.TakeNow(r)
-		if w.receipt == nil {
-			return false
+		w.receipt = nil
+		if q.gate.Observe == nil {
+			w.receipt = w.taker.TakeSmooth(q.local, &f.bookmark, f.next.bookmarkOrNil(), s.cost, q.e.now)
 		}
-		if r.Describe {
-			q.observeLater(t, r.Decision, nil)
+		if w.receipt == nil && !w.takeAnyPermit(t) {
+			return false
 		}
 		w.permitAt = q.e.now
 	}
 	f.take(t)
 	return true
+}
+
+// takeAnyPermit is for any local gate, and tells its observer.
+func (w *worker) takeAnyPermit(t *task) bool {
+	q := t.spec.queue
+	var d line.Decision
+	w.receipt = w.taker.Take(q.local, t.spec.key, t.spec.cost, &d)
+	if w.receipt != nil && q.gate.Observe != nil {
+		q.observeLater(t, d, nil)
+	}
+	return w.receipt != nil
 }
 
 // visit has a task's lane stand in line, or tells the line that a worker is free. It is called with the lock, and releases it.

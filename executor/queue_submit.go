@@ -40,8 +40,21 @@ func (q *Queue) SubmitWait(ctx context.Context, t Task, opts ...Option) (Handle,
 
 // submit has accept, which runs under the lock, decide on a task that the inbox does not take.
 func (q *Queue) submit(run Task, delay time.Duration, opts []Option, accept func(*Queue, *task) error) (Handle, error) {
-	t, err := q.newTask(run, delay, opts)
-	if err == nil && !q.offerToInbox(t) {
+	q.mustBeMade()
+	var (
+		t     *task
+		err   error
+		taken bool
+	)
+	if key, ok := q.onlyKey(opts); ok && run != nil && delay == 0 {
+		t = &task{run: run, spec: q.flows.specOf(key)}
+		taken = q.offerToInbox(t, key, false)
+	} else {
+		t, err = q.newTask(run, delay, opts)
+		// Any other would change the order, or another task, at once.
+		taken = err == nil && !t.isDelayed() && t.spec.priority == 0 && t.spec.id == "" && q.offerToInbox(t, t.spec.key, t.hasOwnSpec())
+	}
+	if err == nil && !taken {
 		q.lock()
 		defer q.e.unlock()
 		err = accept(q, t)
@@ -56,15 +69,22 @@ func (q *Queue) submit(run Task, delay time.Duration, opts []Option, accept func
 	return Handle{e: q.e, task: t}, nil
 }
 
+// onlyKey returns the key of a task that can share the spec of its flow.
+func (q *Queue) onlyKey(opts []Option) (key string, ok bool) {
+	switch {
+	case q.config.Weight != nil:
+	case len(opts) == 0:
+		return "", true
+	case len(opts) == 1 && opts[0].kind == &keyOption:
+		// With an age in its record, a task has no room there for its arrival, which Stop needs of any that has a key.
+		return opts[0].text, !q.keepsAges()
+	}
+	return "", false
+}
+
 // newTask calls the user's code. A task that is to wait for a time has the place inWheel, though it is not there yet.
 func (q *Queue) newTask(run Task, delay time.Duration, opts []Option) (*task, error) {
-	q.mustBeMade()
-	base := &q.flows.keyless.spec
-	// With an age in its record, a task has no room there for its arrival, which Stop needs of any that has a key.
-	if len(opts) == 1 && opts[0].kind == &keyOption && run != nil && delay == 0 && q.config.Weight == nil && !q.keepsAges() {
-		base, opts = &q.flows.of(opts[0].text).spec, nil
-	}
-	t, err := newTask(run, base, callQueue, opts)
+	t, err := newTask(run, &q.flows.keyless.spec, callQueue, opts)
 	if err != nil {
 		return nil, err
 	}

@@ -34,7 +34,7 @@ func (q *Queue) join(t *task) {
 	case t.hasOwnSpec():
 		t.spec.flow = q.flows.of(t.spec.key)
 	default:
-		t.spec = &q.flows.of(t.spec.key).spec
+		t.spec = q.flows.specOf(t.spec.key)
 	}
 	s := t.spec
 	s.flow.pending++

@@ -69,8 +69,11 @@ type Histogram struct {
 }
 
 func (h *Histogram) record(d time.Duration) {
-	micros := uint64(max(d-1, 0) / time.Microsecond)
-	h.counts[min(bits.Len64(micros), len(h.counts)-1)]++
+	bucket := 0
+	if d > time.Microsecond { // Where this is not so, finding the bucket would be a tenth of a task's cost.
+		bucket = min(bits.Len64(uint64((d-1)/time.Microsecond)), len(h.counts)-1)
+	}
+	h.counts[bucket]++
 	h.rest += d
 	if h.rest >= time.Hour {
 		h.seconds, h.rest = h.seconds+int64(h.rest/time.Second), h.rest%time.Second

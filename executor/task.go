@@ -89,10 +89,13 @@ func (t *task) arrival() uint64 {
 	return t.spec.arrival
 }
 
-func (e *Executor) numberArrival(t *task) {
-	if t.hasOwnSpec() {
+func (e *Executor) numberArrival(t *task) { e.numberArrivalOf(t, t.spec.key, t.hasOwnSpec()) }
+
+// numberArrivalOf is numberArrival without a look at a spec that is shared.
+func (e *Executor) numberArrivalOf(t *task, key string, hasOwnSpec bool) {
+	if hasOwnSpec {
 		t.spec.arrival = e.arrivals.Add(1)
-	} else if t.spec.key != "" {
+	} else if key != "" {
 		t.at = time.Duration(e.arrivals.Add(1))
 	}
 }

@@ -9,6 +9,7 @@ import (
 
 	"github.com/pawl/pawl/internal/adaptive"
 	"github.com/pawl/pawl/internal/collection"
+	"github.com/pawl/pawl/internal/limiter"
 	"github.com/pawl/pawl/internal/line"
 )
 
@@ -64,8 +65,7 @@ type worker struct {
 	// receipt is that of the run's permit until it is settled, or nil.
 	receipt    line.Receipt
 	hasSettled bool
-	// request is how the worker takes a permit for itself.
-	request line.Immediate
+	taker      limiter.Taker
 	lending
 	// These are Executor.starts as of its latest run, and when it last lingered.
 	startNumber, lingeredAt uint64
@@ -73,7 +73,7 @@ type worker struct {
 
 func (w *worker) enlist() {
 	w.init(w)
-	w.listed.Value, w.request.Clock = w, &w.e.clock.Clock
+	w.listed.Value, w.taker.Clock = w, &w.e.clock.Clock
 	w.e.crew.PushBack(&w.listed)
 }
 
@@ -82,10 +82,7 @@ func (w *worker) retire() error {
 	e := w.e
 	e.crew.Remove(&w.listed)
 	e.workers--
-	if w.request.Spare != nil {
-		w.request.Spare.Recycle()
-	}
-	w.request = line.Immediate{}
+	w.taker.Close()
 	// A context that someone has kept must not keep a task alive.
 	w.task, w.outcome, w.standIn.run, w.found = nil, Run{}, nil, nil
 	e.unlock()
@@ -243,7 +240,7 @@ func (w *worker) settle(now time.Duration) error {
 	}
 	w.isRunning = false
 	withdrawAll(&w.waits) // A goroutine of the task may still be waiting.
-	if w.receipt != nil && w.receipt != w.request.Spare {
+	if w.receipt != nil && !w.taker.Owns(w.receipt) {
 		w.receipt.Recycle()
 	}
 	w.receipt = nil

@@ -115,8 +115,15 @@ func (ops Ops) ForQueue() line.Gate {
 		limiter.Start(ops.Store) // It refuses a zero limiter.
 	}
 	g.Limits = func(key string) line.Limits { return limiter.QueueLimits(local, key) }
-	if g.Key == nil && !slices.ContainsFunc(ops.Parts, func(p Part) bool { return !p.Ops.Keyless && p.Ops.Hooks.Key != nil }) {
-		g.TakeNow = func(r *line.Immediate) line.Receipt { return limiter.TakeNow(local, r) }
-	}
 	return g
 }
+
+// ForTaker returns the gate if it is local and its keys need no code of the user's, and otherwise nil.
+func (ops *Ops) ForTaker() limiter.Gate {
+	if ops.hasKeyHook() || slices.ContainsFunc(ops.Parts, func(p Part) bool { return p.Ops.hasKeyHook() }) {
+		return nil
+	}
+	return ops.Local
+}
+
+func (ops *Ops) hasKeyHook() bool { return !ops.Keyless && ops.Hooks.Key != nil }

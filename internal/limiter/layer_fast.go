@@ -106,21 +106,27 @@ func decideAtOnce(layers []Layer, takes, ticketed bool, given *time.Time) (v ver
 // in a table that has had no refund. For any other, the word is nil.
 func findPlain(store Store, key table.ID, ticketed bool) spot {
 	g, ok := store.(*KeyedGate[string])
-	if !ok {
+	if !ok || !isPlain(g.keyed(), ticketed) {
 		return spot{}
 	}
-	k := g.keyed()
-	if k.mayHoldBack() || ticketed && !k.returns.areZero() {
-		return spot{}
-	}
-	p, word, guest := k.table.FindWord(key)
+	p, word, guest := g.keys.table.FindWord(key)
+	return plainSpot(g, p, word, guest)
+}
+
+// isPlain reports whether no key has a pause or a line, or a count of refunds that a ticket would need.
+func isPlain(k *Keyed[string], ticketed bool) bool {
+	return !k.mayHoldBack() && (!ticketed || k.returns.areZero())
+}
+
+// plainSpot takes what the table has found, and returns the zero spot unless that is one word under the gate's policy.
+func plainSpot(g *KeyedGate[string], p *policy.Compiled, word *atomic.Word, found *guest) spot {
 	if g.plan.policy != nil {
 		p = g.plan.policy
 	}
-	if p.Shape != policy.OneWord || guest != g.plan.shared {
+	if p.Shape != policy.OneWord || found != g.plan.shared {
 		return spot{}
 	}
-	return spot{policy: p, clock: k.clock, word: word}
+	return spot{policy: p, clock: g.keys.clock, word: word}
 }
 
 // find is Store.find. The count of refunds is read before the take: one in between must count as a later one.

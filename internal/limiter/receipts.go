@@ -5,9 +5,7 @@ import (
 	"errors"
 	"slices"
 	"sync"
-	"time"
 
-	"github.com/pawl/pawl/internal/clock"
 	"github.com/pawl/pawl/internal/line"
 	"github.com/pawl/pawl/internal/table"
 )
@@ -15,8 +13,8 @@ import (
 // receipts is the layers of a permit, as a line.Receipt. Those that a line gives are in the order of their limits.
 type receipts struct{ layers []Layer }
 
-// spareReceipts keeps a paced queue from making garbage for each task.
-var spareReceipts = sync.Pool{New: func() any { return new(receipts) }}
+// spareReceipts keeps a paced queue from making garbage for each task. Each has room for a layer.
+var spareReceipts = sync.Pool{New: func() any { return &receipts{make([]Layer, 1)} }}
 
 // receiptsOf copies some layers. bookedEarlier has a bit for each whose state has moved on since its take, and so has no marks.
 func receiptsOf(layers []Layer, bookedEarlier uint64) *receipts {
@@ -28,42 +26,6 @@ func receiptsOf(layers []Layer, bookedEarlier uint64) *receipts {
 		}
 	}
 	return rs
-}
-
-// TakeNow is line.Gate.TakeNow.
-func TakeNow(g Gate, r *line.Immediate) line.Receipt {
-	rs, ok := r.Spare.(*receipts)
-	if !ok {
-		rs = spareReceipts.Get().(*receipts)
-		r.Spare = rs
-	}
-	rs.layers = g.Layers(rs.layers, r.Key, r.Cost)
-	if !r.Describe && len(rs.layers) == 1 && rs.layers[0].takeSmooth(r.Clock, r.Now) {
-		return rs
-	}
-	if !Try(rs.layers, true) || slices.ContainsFunc(rs.layers, func(l Layer) bool { return l.outcome&isAllowed == 0 }) {
-		return nil
-	}
-	Fold(rs.layers, &r.Decision)
-	return rs
-}
-
-// takeSmooth is one try at the commonest take, from a lone bucket that refills smoothly. It fills in the receipt, and no decision.
-func (l *Layer) takeSmooth(clk *clock.Clock, now time.Duration) (ok bool) {
-	at := findPlain(l.Store, l.Key, true)
-	if at.word == nil {
-		at = l.find(true)
-	}
-	if at.word == nil || !at.policy.Smooth {
-		return false
-	}
-	bucket := at.policy.Bucket()
-	l.policy, l.at = at.policy, now+clk.Since(at.clock)
-	if l.at < 0 {
-		return false
-	}
-	l.marks[0], ok = tryTake(at.word, bucket, bucket.Ticks(l.at), l.Cost)
-	return ok
 }
 
 // one returns storage as a single layer. It writes only what a request gives, which is much faster than a whole Layer.

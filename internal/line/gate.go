@@ -5,8 +5,6 @@ import (
 	"errors"
 	"time"
 	"unsafe"
-
-	"github.com/pawl/pawl/internal/clock"
 )
 
 // Decision has the fields of pawl.Decision, and converts to it.
@@ -38,27 +36,10 @@ type Gate struct {
 	Observe func(ctx context.Context, key string, cost int64, d Decision, err error)
 	// Keyless is set if keys make no difference to the gate.
 	Keyless bool
-	// TakeNow takes a permit if one is there and nobody waits for it, and otherwise returns nil. It tells no observer.
-	// It is set for a local gate whose keys need no code of the user's, and can be called under a lane's lock.
-	TakeNow func(*Immediate) Receipt
 
 	// Limits is set for a local gate, and Remote for any other.
 	Limits func(key string) Limits
 	Remote *Remote
-}
-
-// Immediate is a request to [Gate.TakeNow]. A worker uses one for all its tasks.
-type Immediate struct {
-	Key  string
-	Cost int64
-	// Now is a reading of Clock that has just been made.
-	Clock *clock.Clock
-	Now   time.Duration
-	// Decision is filled in for a permit, if Describe is set.
-	Describe bool
-	Decision Decision
-	// Spare is memory for the receipt, which TakeNow sets if it is nil. It is in use for as long as the receipt is.
-	Spare Receipt
 }
 
 // AskFunc is the Decide of a gate.
