@@ -31,9 +31,12 @@ type place struct {
 
 // Hold returns the verdict's places, or nil if it has none. End the result, in place of the verdict or before it.
 func (v *Verdict) Hold() (h *Hold) {
+	if v.sideCount == 0 || !v.Allowed {
+		return nil
+	}
 	entries := v.entries()
-	for i := 0; i < len(entries) && v.sideCount > 0; i++ {
-		if e := &entries[i]; e.Limit.Places != nil && v.Allowed && v.sides()[e.side].decision.Allowed {
+	for i := range entries {
+		if e := &entries[i]; e.Limit.Places != nil && v.sides()[e.side].decision.Allowed {
 			if h == nil {
 				h = &Hold{places: make([]place, 0, v.sideCount)}
 			}

@@ -154,19 +154,34 @@ func (a *attribute) isClean(value string) bool {
 	return a.isVerbatim && (value == "" || isSolid(value[0]) && isSolid(value[len(value)-1]))
 }
 
-// isPlainPath reports whether a path is in lower case, and is sure to have one reading.
+// isPlainPath reports whether a path is in lower case, and is sure to have one reading. Every request asks, so its loop has no branch.
 func isPlainPath(p string) bool {
+	var found uint8
+	oddHere := oddAnywhere
 	for i := range len(p) {
-		switch b := p[i]; {
-		case 'a' <= b && b <= 'z':
-		case b <= ' ' || b >= utf8.RuneSelf || 'A' <= b && b <= 'Z' || b == ';' || b == '\\':
-			return false
-		case i > 0 && p[i-1] == '/' && (b == '/' || b == '.'):
-			return false
+		class := pathBytes[p[i]]
+		found |= class & oddHere
+		oddHere = oddAnywhere | class>>1&oddAfterSlash
+	}
+	return found == 0 && (p == "" || p[0] == '/')
+}
+
+// These are the classes of a path's bytes. isPlainPath shifts the last into the one before it.
+const (
+	oddAnywhere uint8 = 1 << iota
+	oddAfterSlash
+	isSlash
+)
+
+var pathBytes = func() (classes [256]uint8) {
+	for b := range classes {
+		if b <= ' ' || b >= utf8.RuneSelf || 'A' <= b && b <= 'Z' || b == ';' || b == '\\' {
+			classes[b] = oddAnywhere
 		}
 	}
-	return p == "" || p[0] == '/'
-}
+	classes['.'], classes['/'] = oddAfterSlash, oddAfterSlash|isSlash
+	return classes
+}()
 
 // tidyPath returns a path as the most forgiving servers take it: a backslash is a slash, and a semicolon begins a segment's parameters.
 func tidyPath(p string) string {

@@ -48,6 +48,8 @@ type limit struct {
 	counts *pipeline.Counts
 	// stores is by terms.gateName.
 	stores map[string]*store
+	// usual has the limit's own terms, unless they limit nothing.
+	usual []*terms
 }
 
 // terms has a policy, or places.
@@ -63,6 +65,8 @@ type terms struct {
 	gate    pawl.Gate
 	claimed pipeline.Limit
 }
+
+func (t *terms) isUnlimited() bool { return t.gate == nil && t.places == 0 }
 
 func (l *limit) isCap() bool { return l.terms[0].places > 0 }
 

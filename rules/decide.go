@@ -101,13 +101,14 @@ func (b *book) appendClaims(claims []pipeline.Claim, r *request) ([]pipeline.Cla
 func (b *book) applying(r *request) []int32 {
 	r.found = r.found[:0]
 	r.readings(b.path) // A path with dots is refused, whatever the rules test.
-	if b.exempt.isSure(r) {
+	if b.exempt.conditions != nil && b.exempt.isSure(r) {
 		return nil
 	}
 	b.applies.appendMatches(r)
 	kept := 0
 	for i := range len(r.found) {
-		if owner := match(r.found[i]).owner(); !b.limits[owner].unless.isSure(r) {
+		owner := match(r.found[i]).owner()
+		if unless := &b.limits[owner].unless; unless.conditions == nil || !unless.isSure(r) {
 			r.found[kept] = int32(owner)
 			kept++
 		}
@@ -119,11 +120,20 @@ func (b *book) applying(r *request) []int32 {
 // termsAt returns those that a request must pass at a limit: of each override that some reading meets, up to the first that all do.
 // They last until the next call.
 func (r *request) termsAt(l *limit) []*terms {
-	start, isSure := len(r.found), false
-	r.terms = r.terms[:0]
+	start := len(r.found)
 	if l.overrides.conditions != nil {
 		l.overrides.appendMatches(r)
 	}
+	if len(r.found) == start {
+		return l.usual
+	}
+	return r.overriddenTerms(l, start)
+}
+
+// overriddenTerms is termsAt for the overrides that r.found has from start on, which it takes out.
+func (r *request) overriddenTerms(l *limit, start int) []*terms {
+	isSure := false
+	r.terms = r.terms[:0]
 	for i := start; i < len(r.found) && !isSure; i++ {
 		m := match(r.found[i])
 		if t := &l.terms[m.owner()]; t.until.IsZero() || r.time().Before(t.until) {
@@ -140,7 +150,7 @@ func (r *request) termsAt(l *limit) []*terms {
 
 // addTerms adds to r.terms. Two plans of one gate cannot both be charged, so the request is then under one that has the rules of both.
 func (r *request) addTerms(t *terms) {
-	if t.gate == nil && t.places == 0 {
+	if t.isUnlimited() {
 		return
 	}
 	i := slices.IndexFunc(r.terms, func(other *terms) bool { return other.store == t.store })

@@ -11,8 +11,12 @@ import (
 type pattern struct {
 	// network is valid for an address or a range.
 	network netip.Prefix
+	// lead is the whole numbers, such as "10.1.", with which every IPv4 address in it begins.
+	lead string
 	// The two are compared with the fields of a reading that have their names.
 	text, loose glob
+	// isTidy is set if the two are the same.
+	isTidy bool
 }
 
 // glob is text in which a star stands for any.
@@ -49,7 +53,7 @@ func parsePattern(a *attribute, text string) (p pattern, err error) {
 	case k == pathKind:
 	case err == nil && !isRange:
 		addr = addr.Unmap()
-		return pattern{loose: glob{whole: text}, network: netip.PrefixFrom(addr, addr.BitLen())}, nil
+		return networkPattern(text, netip.PrefixFrom(addr, addr.BitLen())), nil
 	case err == nil || isRange && k == clientKind:
 		network, err := netip.ParsePrefix(text)
 		if err != nil {
@@ -58,7 +62,7 @@ func parsePattern(a *attribute, text string) (p pattern, err error) {
 		if network.Addr().Is4In6() && network.Bits() >= mappedBits {
 			network = netip.PrefixFrom(network.Addr().Unmap(), network.Bits()-mappedBits)
 		}
-		return pattern{loose: glob{whole: text}, network: network.Masked()}, nil
+		return networkPattern(text, network.Masked()), nil
 	}
 	if k == pathKind && !strings.HasPrefix(text, "*") {
 		text = cleanPath(text)
@@ -67,7 +71,15 @@ func parsePattern(a *attribute, text string) (p pattern, err error) {
 	if k == pathKind {
 		own.loose = withoutFinalSlash(own.loose)
 	}
-	return pattern{text: newGlob(own.text), loose: newGlob(own.loose)}, nil
+	return pattern{text: newGlob(own.text), loose: newGlob(own.loose), isTidy: own.text == own.loose}, nil
+}
+
+func networkPattern(text string, network netip.Prefix) pattern {
+	p := pattern{loose: glob{whole: text}, network: network}
+	if network.Addr().Is4() {
+		p.lead = strings.Join(strings.SplitAfter(network.Addr().String(), ".")[:network.Bits()/8], "")
+	}
+	return p
 }
 
 // withSchemes adds a pattern for each, such as "ApiKey*", that may be the start of a scheme of credentials as well as of a bare secret.
@@ -86,7 +98,8 @@ func (a *attribute) withSchemes(patterns []string) []string {
 // match is maybe if only a router that forgives the spelling would agree.
 func (p *pattern) match(k kind, r *reading) certainty {
 	if p.network.IsValid() {
-		if p.network.Contains(r.address()) {
+		// Without a colon, an address has one spelling. Most are then told apart without being parsed.
+		if (strings.HasPrefix(r.text, p.lead) || strings.IndexByte(r.text, ':') >= 0) && p.network.Contains(r.address()) {
 			return surely
 		}
 		return no
@@ -99,7 +112,8 @@ func (p *pattern) match(k kind, r *reading) certainty {
 	case !matches && (len(bare) == len(r.loose) || !p.loose.matches(r.loose)):
 		return no
 	case !matches: // Only the final slash makes it match, and a router may drop that.
-	case k != pathKind && r.text == r.loose, p.text.matches(r.text): // Only a path has no spelling that is right whatever the pattern's.
+	case r.text == r.loose && (k != pathKind || p.isTidy && len(bare) == len(r.text)), p.text.matches(r.text):
+		// Only a path has no spelling that is right whatever the pattern's.
 		return surely
 	}
 	return maybe
@@ -111,6 +125,9 @@ func (g *glob) matches(text string) bool {
 		return text == g.whole
 	}
 	rest, ok := strings.CutPrefix(text, g.pieces[0])
+	if len(g.pieces) == 2 && g.pieces[1] == "" {
+		return ok && text != ""
+	}
 	for _, piece := range g.pieces[1 : len(g.pieces)-1] {
 		if ok {
 			_, rest, ok = strings.Cut(rest, piece)

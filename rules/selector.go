@@ -72,6 +72,8 @@ type selector struct {
 	always []int32
 	// files is nil if the conditions are few.
 	files []file
+	// mayRepeat is set unless the matches are found in order, and one for each owner at most.
+	mayRepeat bool
 }
 
 type file struct {
@@ -81,7 +83,10 @@ type file struct {
 
 // newSelector takes conditions in the order of their owners.
 func newSelector(conditions []condition) (s selector) {
-	s.conditions = conditions
+	s.conditions, s.mayRepeat = conditions, len(conditions) > fewPatterns
+	for i := 1; i < len(conditions); i++ {
+		s.mayRepeat = s.mayRepeat || conditions[i].owner == conditions[i-1].owner
+	}
 	if len(conditions) <= fewPatterns {
 		return s
 	}
@@ -138,20 +143,18 @@ func (s *selector) appendMatches(r *request) {
 	start := len(r.found)
 	if s.files != nil {
 		s.appendFiled(r)
-		slices.Sort(r.found[start:])
-		r.found = r.found[:start+len(slices.CompactFunc(r.found[start:], func(a, b int32) bool { return a/2 == b/2 }))]
-		return
 	}
-	for i := range s.conditions {
+	for i := 0; i < len(s.conditions) && s.files == nil; i++ {
 		c := &s.conditions[i]
-		met, last := c.isMet(r), len(r.found)-1
-		switch {
-		case met == no:
-		case last >= start && r.found[last]/2 == c.owner:
-			r.found[last] = min(r.found[last], matchOf(c.owner, met))
-		default:
+		if c.tests == nil {
+			r.found = append(r.found, matchOf(c.owner, surely))
+		} else if met := c.isMet(r); met != no {
 			r.found = append(r.found, matchOf(c.owner, met))
 		}
+	}
+	if s.mayRepeat {
+		slices.Sort(r.found[start:])
+		r.found = r.found[:start+len(slices.CompactFunc(r.found[start:], func(a, b int32) bool { return a/2 == b/2 }))]
 	}
 }
 

@@ -161,6 +161,9 @@ func (s *Set) bind(l, was *limit) (err error) {
 		}
 		l.stores[t.gateName] = kept
 	}
+	if own := &l.terms[0]; !own.isUnlimited() {
+		l.usual = []*terms{own}
+	}
 	return nil
 }
 

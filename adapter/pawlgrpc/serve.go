@@ -64,6 +64,9 @@ func (s *Server) Stream(service any, stream grpc.ServerStream, info *grpc.Stream
 func (s *Server) admit(c call, v *pipeline.Verdict) (_ context.Context, trailer metadata.MD, err error) {
 	err = s.limits.Admit(c.ctx, c, v)
 	inner := s.limits.Context(c.ctx, v)
+	if err == nil && v.Allowed {
+		return inner, nil, nil
+	}
 	trailer, err = s.conclude(call{inner, c.method}, v, err)
 	if err != nil && pipeline.IsInside(c.ctx) {
 		pipeline.CancelInnermost(c.ctx, serversDirectlyAround())

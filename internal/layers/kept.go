@@ -1,7 +1,6 @@
 package layers
 
 import (
-	"slices"
 	"unsafe"
 
 	"github.com/pawl/pawl/internal/limiter"
@@ -26,7 +25,9 @@ type Kept struct {
 func (t *Ticket) Keep() Kept {
 	k := Kept{summary: t.summary}
 	if t.count <= limiter.FewLayers {
-		k.first = unsafe.SliceData(slices.Clone(t.few[:t.count]))
+		layers := make([]limiter.Layer, t.count) // slices.Clone takes twice as long.
+		copy(layers, t.few[:])
+		k.first = unsafe.SliceData(layers)
 	}
 	return k
 }

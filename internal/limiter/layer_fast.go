@@ -278,6 +278,23 @@ func (l *Layer) describeState(s *policy.State, now time.Duration) {
 	l.describe(remaining, timeUntil(freshAt, now))
 }
 
+// hasTokens is look without its calls, for a smooth bucket that would admit the layer. It reports false for any other.
+func (l *Layer) hasTokens(s *sighting, now time.Duration) bool {
+	if !l.policy.Smooth || s.word == nil || now < 0 || l.IsOfQuota() {
+		return false
+	}
+	bucket := l.policy.Bucket()
+	ticks := bucket.Ticks(now)
+	_, ok := bucket.Take(uint64(s.seen), ticks, l.Cost)
+	if ok {
+		l.outcome, l.remaining, l.resetAfter = isAllowed, bucket.Burst(), 0
+		if state := uint64(s.seen); state > ticks {
+			l.remaining, l.resetAfter = bucket.Left(state, ticks), bucket.UntilFull(state, now)
+		}
+	}
+	return ok
+}
+
 // look fills in each layer's own decision, and changes nothing. Any one refusal decides, so they need not be seen in one instant.
 // A key that is new counts as fresh, which is enough for a refusal, as that adds no key.
 func look(layers []Layer, sightings []sighting, early, late time.Duration) (v verdict, slowest int) {
@@ -285,7 +302,11 @@ func look(layers []Layer, sightings []sighting, early, late time.Duration) (v ve
 	v = admitted
 	for i := range layers {
 		l, s := &layers[i], &sightings[i]
-		now, needed := early+s.offset, tick.Sum(l.Cost, -l.spare())
+		now := early + s.offset
+		if l.hasTokens(s, now) {
+			continue
+		}
+		needed := tick.Sum(l.Cost, -l.spare())
 		at, isNew := now, s.word == nil && l.policy.Shape != policy.Stateless
 		switch {
 		case now < 0 || isNew && needed > l.policy.Limit || s.seen.Sealed():

@@ -18,10 +18,12 @@ type compiledPlan[K comparable] struct {
 	policy policy.Compiled
 }
 
-// planSet spares a caller who names a policy with each request from compiling it each time. It keeps no plan alive.
-// It is an open-addressed table that is read without a lock, and replaced when it is half full.
+// planSet spares a caller who names a policy with each request from compiling it each time. It keeps only a few plans alive.
+// It is an open-addressed table of weak pointers that is read without a lock, and replaced when it is half full.
 type planSet[K comparable] struct {
 	slots atomic.Pointer[[]atomic.Pointer[planEntry[K]]]
+	// recent has the latest plan of each hash. To follow a weak pointer would be half of a search.
+	recent [16]atomic.Pointer[compiledPlan[K]]
 	// mu guards the counts, and every change to slots. collected may include plans that a rebuild has dropped already.
 	mu              sync.Mutex
 	used, collected int
@@ -53,8 +55,8 @@ func (g *KeyedGate[K]) Plan(rules policy.Rules) (*KeyedGate[K], error) {
 }
 
 // slotOf returns the slot that has some rules, or the empty one that would get them.
-func slotOf[K comparable](slots []atomic.Pointer[planEntry[K]], rules policy.Rules) *atomic.Pointer[planEntry[K]] {
-	for i := maphash.String(planSeed, string(rules)); ; i++ {
+func slotOf[K comparable](slots []atomic.Pointer[planEntry[K]], rules policy.Rules, hash uint64) *atomic.Pointer[planEntry[K]] {
+	for i := hash; ; i++ {
 		slot := &slots[i&uint64(len(slots)-1)]
 		if e := slot.Load(); e == nil || e.rules == rules {
 			return slot
@@ -62,10 +64,16 @@ func slotOf[K comparable](slots []atomic.Pointer[planEntry[K]], rules policy.Rul
 	}
 }
 
+func hashOf(rules policy.Rules) uint64 { return maphash.String(planSeed, string(rules)) }
+
 func (ps *planSet[K]) find(rules policy.Rules) *compiledPlan[K] {
+	hash := hashOf(rules)
+	if p := ps.recent[hash%uint64(len(ps.recent))].Load(); p != nil && p.policy.Rules == rules {
+		return p
+	}
 	if slots := ps.slots.Load(); slots != nil {
 		// The slot may have been empty, and have got other rules since.
-		if e := slotOf(*slots, rules).Load(); e != nil && e.rules == rules {
+		if e := slotOf(*slots, rules, hash).Load(); e != nil && e.rules == rules {
 			return e.plan.Value()
 		}
 	}
@@ -83,7 +91,9 @@ func (ps *planSet[K]) add(p *compiledPlan[K]) *compiledPlan[K] {
 	if slots := ps.slots.Load(); slots == nil || 2*ps.used >= len(*slots) {
 		ps.rebuild()
 	}
-	slotOf(*ps.slots.Load(), rules).Store(&planEntry[K]{rules, weak.Make(p)})
+	hash := hashOf(rules)
+	slotOf(*ps.slots.Load(), rules, hash).Store(&planEntry[K]{rules, weak.Make(p)})
+	ps.recent[hash%uint64(len(ps.recent))].Store(p)
 	ps.used++
 	runtime.AddCleanup(p, noteCollected[K], weak.Make(ps)) // A table's keys hold their plans, so a strong pointer would keep both for ever.
 	return p
@@ -115,7 +125,7 @@ func (ps *planSet[K]) rebuild() {
 	}
 	slots := make([]atomic.Pointer[planEntry[K]], 4<<bits.Len(uint(len(live))))
 	for _, e := range live {
-		slotOf(slots, e.rules).Store(e)
+		slotOf(slots, e.rules, hashOf(e.rules)).Store(e)
 	}
 	ps.used, ps.collected = len(live), 0
 	ps.slots.Store(&slots)

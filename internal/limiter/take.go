@@ -4,6 +4,7 @@ import (
 	"time"
 
 	"github.com/pawl/pawl/atomic"
+	"github.com/pawl/pawl/internal/cacheline"
 	"github.com/pawl/pawl/internal/clock"
 	"github.com/pawl/pawl/internal/latch"
 	"github.com/pawl/pawl/internal/policy"
@@ -45,18 +46,13 @@ func takeFromWord(p *policy.Compiled, word *atomic.Word, clk *clock.Clock, n int
 	case p.Smooth:
 		early, late = clk.Bounds()
 		ticks := bucket.Ticks(early)
-		for latest := seen; ; latest = word.Load() {
-			next, ok := bucket.Take(uint64(latest), ticks, n)
-			if !ok {
-				break
+		next, ok := bucket.Take(uint64(seen), ticks, n)
+		if ok && word.CompareAndSwap(seen, atomic.State(next)) { // Linearizes: admission.
+			if d != nil {
+				d.Allowed, d.Limit, d.Remaining = true, p.Limit, bucket.Left(next, ticks)
+				d.ResetAfter = bucket.UntilFull(next, early)
 			}
-			if word.CompareAndSwap(latest, atomic.State(next)) { // Linearizes: admission.
-				if d != nil {
-					d.Allowed, d.Limit, d.Remaining = true, p.Limit, bucket.Left(next, ticks)
-					d.ResetAfter = bucket.UntilFull(next, early)
-				}
-				return admitted
-			}
+			return admitted
 		}
 	case p.Limit == 1 && d != nil && bucket.Scale().When(uint64(seen)) > clk.Recent()+likelyRefusal:
 		early, late = clk.Bounds()
@@ -86,6 +82,7 @@ func takeFromWord(p *policy.Compiled, word *atomic.Word, clk *clock.Clock, n int
 
 // takeFromWordSlow is the rest of takeFromWord: the caller has lost a race, or the answer depends on where between the bounds the present is.
 func takeFromWordSlow(p *policy.Compiled, word *atomic.Word, clk *clock.Clock, early, late time.Duration, n int64, d *Decision) verdict {
+	var backoff cacheline.Backoff
 	for seen := word.Load(); ; {
 		switch next, ok := takeWithin(p, seen, early, late, n); {
 		case ok && word.CompareAndSwap(seen, next): // Linearizes: admission.
@@ -96,6 +93,7 @@ func takeFromWordSlow(p *policy.Compiled, word *atomic.Word, clk *clock.Clock, e
 			return admitted
 		case ok:
 			// Try again with the old time. Reading the clock would only widen the window in which others can win.
+			backoff.Pause()
 			seen = word.Load()
 		case seen.Sealed():
 			return undecided
