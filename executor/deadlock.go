@@ -10,11 +10,16 @@ var (
 	errNeedsOwnPlace  = fmt.Errorf("%w: the awaited task cannot end before this one has, which it waits for or whose place under Concurrency, PerKey, Ordered or an ID it needs", ErrDeadlock)
 )
 
-// deadlockSearch finds out whether a lender's wait can never end. A deadlock is closed by a wait, so each new one is searched from.
-// Under Ordered it can also be closed by a task that joins its key behind a running twin, so a lender with an ID searches again now and then.
+// deadlockSearch finds out whether the wait of a running task for another can never end.
 //
-// A running task is stuck if all that it waits for are. A pending one is stuck if its twin is, or under Ordered the twin of a task ahead of it,
-// or if stuck tasks have all the places of its key or its queue.
+// A lender is a running task that is in Handle.Wait, and so has lent out its worker. Two tasks of one ID are twins,
+// and the later cannot start while the earlier runs.
+//
+// A running task is stuck if all the tasks that it waits for are. A pending one is stuck if its twin is, or under Ordered
+// the twin of a task ahead of it, or if stuck tasks have all the places of its key or its queue.
+//
+// A deadlock nearly always begins with a wait, so each new wait searches. Under Ordered it can also begin when a task joins
+// its key behind a running twin. To spare every Submit a search, a lender with an ID searches again now and then.
 type deadlockSearch struct {
 	e      *Executor
 	asking *task

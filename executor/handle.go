@@ -2,7 +2,6 @@ package executor
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"time"
 
@@ -89,7 +88,7 @@ func (h Handle) Wait(ctx context.Context) error {
 	own := run.task()
 	if own == nil {
 		e.unlock()
-		return watch.await(ctx, nil)
+		return watch.await(ctx)
 	}
 	wait := run.worker().lend(watch)
 	defer e.unlock()
@@ -98,28 +97,26 @@ func (h Handle) Wait(ctx context.Context) error {
 	if own.spec.id != "" && own.isOrdered() {
 		again = time.Tick(searchAgainAfter)
 	}
-	err := errSearchAgain
-	for errors.Is(err, errSearchAgain) {
+	for {
 		if search := (deadlockSearch{e: e, asking: own}); run.task() == own && t.place != ended && search.isDeadlock(t) {
 			return errNeedsOwnPlace
 		}
 		e.unlock()
-		err = watch.await(ctx, again)
+		select {
+		case <-again:
+			e.mu.Lock()
+			continue
+		case <-watch.ended:
+		case <-ctx.Done():
+		}
+		err := watch.await(ctx)
 		e.mu.Lock()
+		return err
 	}
-	return err
 }
 
-var errSearchAgain = errors.New("executor: it is time to look for a deadlock again")
-
-// await returns the task's result, ctx's error, or errSearchAgain if a tick comes first. It prefers the first of those.
-func (w *watch) await(ctx context.Context, ticks <-chan time.Time) error {
-	select {
-	case <-w.ended:
-	case <-ctx.Done():
-	case <-ticks:
-		return errSearchAgain
-	}
+// await returns the task's result or, if it has not ended by then, ctx's error.
+func (w *watch) await(ctx context.Context) error {
 	if err := awaitSignal(ctx, w.ended); err != nil {
 		return err
 	}

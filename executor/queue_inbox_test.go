@@ -3,6 +3,7 @@ package executor_test
 import (
 	"context"
 	"errors"
+	"fmt"
 	"math/rand/v2"
 	"runtime"
 	"strconv"
@@ -192,5 +193,37 @@ func TestEachOfARunOfBriefTasksCanBeAwaited(t *testing.T) {
 		r.drain()
 		s := q.Stats()
 		check.Same(t, "successes, run times and latenesses", []int64{s.Succeeded, s.RunTime.Count(), s.Lateness.Count()}, 20, 20, 20)
+	})
+}
+
+// A queue remembers where the state of each key lies, and a table moves those as it changes.
+func TestEachTaskIsChargedToItsOwnKeyWhileTheTableChanges(t *testing.T) {
+	bubble(t, executor.Config{Workers: 1}, func(t *testing.T, r *rig) {
+		const keys, rounds, burst = 100, 12, 1000
+		table := check.Must(pawl.NewKeyed[string](pawl.GCRA(pawl.PerHour(1), burst)))
+		q := r.queue(executor.QueueConfig{Gate: pawl.KeyedGate(table)})
+		check.Must(q.At(time.Now().Add(time.Minute), nothing)) // A queue that is at rest forgets its keys.
+		for round := range rounds {
+			for key := range keys {
+				for range 1 + key%3 {
+					check.Must(q.Submit(nothing, executor.Key(strconv.Itoa(key))))
+				}
+			}
+			r.sleep(0)
+			for stranger := range 300 {
+				table.Allow(fmt.Sprint(round, "/", stranger))
+			}
+			table.Reset(strconv.Itoa(round))
+			if round%4 == 3 {
+				check.Is(t, table.SetPolicy(pawl.GCRA(pawl.PerHour(int64(round)), burst)), nil)
+			}
+		}
+		for key := range keys {
+			charged := rounds
+			if key < rounds {
+				charged -= key + 1
+			}
+			check.Equal(t, fmt.Sprint("left at ", key), table.Peek(strconv.Itoa(key)).Remaining, int64(burst-charged*(1+key%3)))
+		}
 	})
 }

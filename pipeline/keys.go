@@ -37,19 +37,19 @@ func (p Prefixes) Key(client string) string {
 	return client
 }
 
-// ParseAddress reads an address with or without a port, and returns the zero Addr for any other text.
+// ParseAddress reads an address with or without a port or brackets, and returns the zero Addr for any other text.
 func ParseAddress(text string) netip.Addr {
 	// A failure of the parser allocates, so look first.
-	if (strings.Count(text, ".") != 3 || text[0] > '9' || text[len(text)-1] > '9') && strings.IndexByte(text, ':') < 0 {
+	if strings.IndexByte(text, ':') < 0 && (strings.Count(text, ".") != 3 || text[0] > '9' || text[len(text)-1] > '9') {
 		return netip.Addr{}
 	}
-	addr, err := netip.ParseAddr(text)
+	host := WithoutPort(text)
+	if inner, bracketed := strings.CutPrefix(host, "["); bracketed {
+		host = strings.TrimSuffix(inner, "]")
+	}
+	addr, _ := netip.ParseAddr(host)
 	if addr.Is4() {
 		return addr
-	}
-	if err != nil {
-		withPort, _ := netip.ParseAddrPort(text)
-		addr = withPort.Addr()
 	}
 	return addr.Unmap().WithZone("")
 }

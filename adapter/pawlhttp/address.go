@@ -11,6 +11,8 @@ import (
 	"strconv"
 	"strings"
 	"unicode"
+
+	"github.com/pawl/pawl/pipeline"
 )
 
 // mappedBits begin an IPv4 address that is written as IPv6.
@@ -139,23 +141,21 @@ func forParameter(element string) (node string) {
 	return node
 }
 
-// parseAddress reads an address with or without a port. The result is not valid if the text is not.
+// parseAddress is pipeline.ParseAddress that also takes a port after an IPv6 address without brackets, as some proxies write it.
 // An IPv4 address has one spelling, so that part of the text is returned too, which spares a copy.
 func parseAddress(text string) (_ netip.Addr, ipv4 string) {
-	host := text
-	if inner, bracketed := strings.CutPrefix(text, "["); bracketed {
-		host, _, _ = strings.Cut(inner, "]")
-	} else if colon := strings.IndexByte(text, ':'); colon >= 0 && colon == strings.LastIndexByte(text, ':') {
-		host = text[:colon]
+	host, port, _ := strings.Cut(text, ":")
+	if strings.IndexByte(port, ':') < 0 {
+		addr, _ := netip.ParseAddr(host)
+		if addr.Is4() {
+			return addr, host
+		}
 	}
-	addr, err := netip.ParseAddr(host)
-	if addr.Is4() {
-		return addr, host
+	addr := pipeline.ParseAddress(text)
+	if !addr.IsValid() {
+		addr = pipeline.ParseAddress(withoutPort(text))
 	}
-	if err != nil {
-		addr, _ = netip.ParseAddr(withoutPort(text))
-	}
-	return addr.Unmap().WithZone(""), ""
+	return addr, ""
 }
 
 // withoutPort returns the address before a last colon and a port, or nothing.

@@ -8,6 +8,8 @@ import (
 	"math/rand/v2"
 	"net/http"
 	"os"
+	"path"
+	"slices"
 	"runtime"
 	"strconv"
 	"strings"
@@ -80,14 +82,39 @@ func TestSpentBudgetHoldsOnlyItsOwnRoutes(t *testing.T) {
 			}
 			hammer(following(a, pawlhttp.FindRate(), pawlhttp.PauseOn(http.StatusForbidden)), 20, 3*time.Minute-time.Second, "http://api.test"+c.tight, "http://api.test"+c.wide)
 			t.Logf("%s: %v passed, %d refused", name, a.passed, a.refused)
-			leastTight := 61                           // Until the routes are told apart, the wide one's requests may count against the first window.
 			if name == "GitHub" || name == "Discord" { // Their first answer says that there are several.
-				leastTight = 85
 				check.Equal(t, name+": refused", a.refused, 0)
 			}
-			check.Equal(t, name+": both are used", a.passed["tight"] >= leastTight && a.passed["wide"] >= 1750, true)
+			check.Equal(t, name+": both are used", a.passed["tight"] >= 85 && a.passed["wide"] >= 1750, true)
 		})
 	}
+}
+
+func TestRequestsToAnotherRouteCostABudgetNothing(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		a := newAPI("IETF", map[string]*meter{"search": {limit: 30, per: time.Minute, isWindow: true}, "items": {limit: 600, per: time.Minute, isWindow: true}})
+		a.draws = func(r *http.Request) []string { return []string{path.Base(r.URL.Path)} }
+		client := following(transportFunc(func(r *http.Request) (*http.Response, error) {
+			takes, _ := time.ParseDuration(r.URL.RawQuery)
+			defer time.Sleep(takes)
+			return a.judge(r), nil
+		}))
+		get := func(target string) { check.Must(0, fetch(t.Context(), client, "http://api.test/"+target, nil)) }
+		began := time.Now()
+		get("search")
+		// These all leave as if they drew on the one budget that is known. Its last count comes before the routes are told apart.
+		var running sync.WaitGroup
+		for _, target := range append([]string{"search?300ms", "search?100ms"}, slices.Repeat([]string{"items?200ms"}, 27)...) {
+			running.Go(func() { get(target) })
+			synctest.Wait()
+		}
+		running.Wait()
+		for range 27 {
+			get("search")
+		}
+		check.Equal(t, "within the first window", time.Since(began) < 30*time.Second, true)
+		check.Equal(t, "refused", a.refused, 0)
+	})
 }
 
 func TestSecondLimitIsNotHammered(t *testing.T) {

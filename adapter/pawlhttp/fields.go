@@ -69,7 +69,7 @@ type summary struct {
 func (w *fieldWriter) write(ctx context.Context, h http.Header, v *pipeline.Verdict) {
 	var d pawl.Decision
 	s, items := summary{admitted: v.Allowed}, make([]byte, 0, 256)
-	for i := range v.Len() {
+	for i := 0; i < v.Len() && w.chosen != 0; i++ {
 		if c := v.Describe(i, &d); c != nil && c.Gate != nil && !c.Limit.Shadow {
 			items = w.gather(ctx, &s, items, c, &d, !v.Allowed && c.Limit.Name == v.Refuser && c.Key == v.Key)
 		}

@@ -133,12 +133,14 @@ func (t *turn) heed(readings []reading, a *answer, now time.Duration) (isExplain
 		}
 		told, depth = append(told, b), max(depth, r.depth)
 	}
+	h, isWhole := t.route.host, a.status < http.StatusMultipleChoices && !isCached(a.header)
+	// An answer that names other budgets splits its route. Those that it leaves out were then only a guess, and belong to other paths.
+	splitsRoute := isWhole && t.route.depth < routeDepth && !all(told, func(b *budget) bool { return slices.Contains(t.draws, b) })
 	for _, b := range t.draws {
-		if !slices.Contains(told, b) {
+		if !splitsRoute && !slices.Contains(told, b) {
 			b.untold = b.untold.plus(taken)
 		}
 	}
-	h, isWhole := t.route.host, a.status < http.StatusMultipleChoices && !isCached(a.header)
 	switch {
 	case a.status == 0:
 		return false

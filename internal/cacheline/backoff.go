@@ -1,14 +1,15 @@
 package cacheline
 
-// Backoff is for one who has lost a race for a word. Trying again at once would take the word's cache line from the winner,
-// and the two would then spend their time passing it back and forth. The zero Backoff is ready.
-type Backoff struct{ cycles int }
+// Backoff is about how many cycles to idle after a lost race for a word. Trying again at once would take the word's cache line
+// from the winner, and the two would then spend their time passing it back and forth.
+type Backoff int
 
-const firstPause, lastPause = 512, 4096
+// FirstBackoff is for the first loss of a call.
+const FirstBackoff, lastBackoff Backoff = 512, 4096
 
-// Pause idles for about firstPause cycles, and twice as long at each further call, up to lastPause.
-func (b *Backoff) Pause() {
-	b.cycles = min(max(2*b.cycles, firstPause), lastPause)
-	for range b.cycles { //nolint:revive // It is a delay.
+// Pause idles, and returns the Backoff for the next loss.
+func (b Backoff) Pause() Backoff {
+	for range b { //nolint:revive // It is a delay.
 	}
+	return min(2*b, lastBackoff)
 }

@@ -106,16 +106,15 @@ func decideAtOnce(layers []Layer, takes, ticketed bool, given *time.Time) (v ver
 // in a table that has had no refund. For any other, the word is nil.
 func findPlain(store Store, key table.ID, ticketed bool) spot {
 	g, ok := store.(*KeyedGate[string])
-	if !ok || !isPlain(g.keyed(), ticketed) {
+	if !ok {
 		return spot{}
 	}
-	p, word, guest := g.keys.table.FindWord(key)
+	k := g.keyed()
+	if k.mayHoldBack() || ticketed && !k.returns.areZero() {
+		return spot{}
+	}
+	p, word, guest := k.table.FindWord(key)
 	return plainSpot(g, p, word, guest)
-}
-
-// isPlain reports whether no key has a pause or a line, or a count of refunds that a ticket would need.
-func isPlain(k *Keyed[string], ticketed bool) bool {
-	return !k.mayHoldBack() && (!ticketed || k.returns.areZero())
 }
 
 // plainSpot takes what the table has found, and returns the zero spot unless that is one word under the gate's policy.

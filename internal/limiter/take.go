@@ -82,7 +82,7 @@ func takeFromWord(p *policy.Compiled, word *atomic.Word, clk *clock.Clock, n int
 
 // takeFromWordSlow is the rest of takeFromWord: the caller has lost a race, or the answer depends on where between the bounds the present is.
 func takeFromWordSlow(p *policy.Compiled, word *atomic.Word, clk *clock.Clock, early, late time.Duration, n int64, d *Decision) verdict {
-	var backoff cacheline.Backoff
+	backoff := cacheline.FirstBackoff
 	for seen := word.Load(); ; {
 		switch next, ok := takeWithin(p, seen, early, late, n); {
 		case ok && word.CompareAndSwap(seen, next): // Linearizes: admission.
@@ -93,7 +93,7 @@ func takeFromWordSlow(p *policy.Compiled, word *atomic.Word, clk *clock.Clock, e
 			return admitted
 		case ok:
 			// Try again with the old time. Reading the clock would only widen the window in which others can win.
-			backoff.Pause()
+			backoff = backoff.Pause()
 			seen = word.Load()
 		case seen.Sealed():
 			return undecided

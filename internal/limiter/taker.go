@@ -41,14 +41,15 @@ func (t *Taker) TakeSmooth(g Gate, key, next *table.Bookmark, cost int64, now ti
 		at = l.find(true)
 	case *KeyedGate[string]:
 		l.Store, l.Key = g, key.Key()
+		k := g.keys
 		if next != nil {
-			g.keys.table.Prefetch(next)
+			k.table.Prefetch(next)
 		}
-		if isPlain(g.keys, true) {
-			p, word, guest := g.keys.table.FindMarked(key)
-			at = plainSpot(g, p, word, guest)
-		} else {
+		if k.mayHoldBack() || !k.returns.areZero() {
 			at = l.find(true)
+		} else {
+			p, word, guest := k.table.FindMarked(key)
+			at = plainSpot(g, p, word, guest)
 		}
 	}
 	if at.word == nil || !at.policy.Smooth {

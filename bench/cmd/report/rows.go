@@ -154,8 +154,8 @@ var sections = []section{
 		{"A fixed limit: taking a place and giving it back", "InFlight/goroutines=1", "pawl", perOp, unlisted, ""},
 		{"2 goroutines", "InFlight/goroutines=2", "pawl", perOp, unlisted, ""},
 		{"While other work is in flight", "InFlight/goroutines=1", "pawl-busy", perOp, unlisted, ""},
-		{"With a key, beside the peers without", "InFlight/goroutines=1", "pawl-keyed", perOp, unlisted, ""},
-		{"With 4,096 UUIDs, beside a map", "InFlightByKey/keys=4096/goroutines=1", "pawl", perOp, unlisted, ""},
+		{"With one key, beside a map", "InFlightByKey/keys=1/goroutines=1", "pawl", perOp, unlisted, ""},
+		{"With 4,096 UUIDs", "InFlightByKey/keys=4096/goroutines=1", "pawl", perOp, unlisted, ""},
 		{"An adaptive limit", "Adaptive", "pawl", perOp, unlisted, ""},
 	}},
 	{"Adapters", []row{
