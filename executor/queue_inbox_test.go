@@ -227,3 +227,28 @@ func TestEachTaskIsChargedToItsOwnKeyWhileTheTableChanges(t *testing.T) {
 		}
 	})
 }
+
+func TestQueueHeedsThePauseAndTheResetOfAKnownKey(t *testing.T) {
+	bubble(t, executor.Config{}, func(t *testing.T, r *rig) {
+		table := check.Must(pawl.NewKeyed[string](pawl.GCRA(pawl.PerHour(1), 100)))
+		q := r.queue(executor.QueueConfig{Gate: pawl.KeyedGate(table)})
+		spend := func() {
+			check.Must(q.Submit(func(ctx context.Context) error { return executor.Settle(ctx, 10) }, executor.Key("a"), executor.Cost(40)))
+			r.drain()
+		}
+		spend()
+		table.Reset("a") // That ends the refunds of earlier permits, and of no later one.
+		spend()
+		spend()
+		check.Equal(t, "left", table.Peek("a").Remaining, 80)
+
+		table = check.Must(pawl.NewKeyed[string](pawl.GCRA(pawl.PerHour(1), 100)))
+		q = r.queue(executor.QueueConfig{Gate: pawl.KeyedGate(table)})
+		check.Must(q.Submit(r.task("before", 0), executor.Key("a")))
+		r.drain()
+		table.PauseUntil("a", time.Now().Add(time.Second))
+		check.Must(q.Submit(r.task("after", 0), executor.Key("a")))
+		r.drain()
+		r.wantStarts("before@0 after@1000")
+	})
+}

@@ -193,3 +193,14 @@ func TestPortOfAHostIsWarnedOf(t *testing.T) {
 		check.Equal(t, host, len(config.Warnings()), want)
 	}
 }
+
+func TestPathInAnotherCaseThanItsPatternIsNotExempt(t *testing.T) {
+	s := newSet("limits: {name: it, policy: 1/h, unless: {path: /Public/*}}")
+	check.Equal(t, "as it is written", admitted(s, 3, "path", "/Public/a"), 3)
+	check.Equal(t, "in lower case", admitted(s, 3, "path", "/public/a"), 1)
+}
+
+func TestRequestThatMeetsTwoConditionsOfALimitIsChargedOnce(t *testing.T) {
+	s := newSet("limits: {name: it, policy: 4/h, when: [{path: /a}, {method: GET}]}")
+	check.Equal(t, "admitted", admitted(s, 9, "path", "/a", "method", "GET"), 4)
+}
