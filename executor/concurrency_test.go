@@ -2,6 +2,7 @@ package executor_test
 
 import (
 	"context"
+	"math/rand/v2"
 	"testing"
 	"time"
 
@@ -43,18 +44,20 @@ func TestAdaptiveQueueFindsItsBackEnd(t *testing.T) {
 	for _, pushesBack := range []bool{false, true} {
 		bubble(t, executor.Config{OnError: func(*executor.TaskError) {}}, func(t *testing.T, r *rig) {
 			q, slots := r.queue(executor.QueueConfig{Adaptive: true, Capacity: 1000}), make(chan struct{}, 40)
-			call := func(context.Context) error {
-				if pushesBack && len(slots) == cap(slots) {
-					time.Sleep(10 * ms)
-					return executor.RetryAfter(errBoom, 0)
-				}
-				slots <- struct{}{}
-				time.Sleep(50 * ms)
-				<-slots
-				return nil
-			}
-			for r.elapsed() < 20*time.Second {
-				check.Must(q.SubmitWait(t.Context(), call))
+			// No two times are the same. The order of what happens in one instant is the scheduler's, and would change the result.
+			for random := rand.New(rand.NewPCG(1, 2)); r.elapsed() < 20*time.Second; {
+				way, work := time.Duration(random.Int64N(int64(ms/10))), 45*ms+time.Duration(random.Int64N(int64(10*ms)))
+				check.Must(q.SubmitWait(t.Context(), func(context.Context) error {
+					time.Sleep(way)
+					if pushesBack && len(slots) == cap(slots) {
+						time.Sleep(work / 5)
+						return executor.RetryAfter(errBoom, 0)
+					}
+					slots <- struct{}{}
+					time.Sleep(work)
+					<-slots
+					return nil
+				}))
 			}
 			if s := q.Stats(); s.Succeeded < 16_000*85/100 || s.Failed > s.Succeeded/10 || q.Concurrency() > 60 {
 				t.Errorf("%d succeeded and %d failed, at a concurrency of %d; want near 16000 and 40", s.Succeeded, s.Failed, q.Concurrency())
