@@ -191,10 +191,12 @@ type Timer struct {
 	index  wheel.Index
 }
 
-// isPending needs the shard's lock, under which a timer cannot end.
-func (t Timer) isPending() bool {
-	word := t.shard.driver.Side(t.index)
-	return word != nil && stamp(word.Load()).serial() == t.serial
+// stampIfPending returns the timer's word, or nil if it has ended. It needs the shard's lock, under which a timer cannot end.
+func (t Timer) stampIfPending() *atomic.Uint64 {
+	if word := t.shard.driver.Side(t.index); word != nil && stamp(word.Load()).serial() == t.serial {
+		return word
+	}
+	return nil
 }
 
 // isNear reports whether a stamp can hold a deadline so far ahead. With a short tick, a wheel could fall behind by more than it counts.
@@ -205,10 +207,11 @@ func (sh *wheelShard) isNear(d time.Duration) bool {
 // setStamp is for a timer that has just been filed, d ahead. It needs the shard's lock.
 func (t Timer) setStamp(d time.Duration) {
 	s := t.serial
+	deadline, word := t.shard.driver.Pending(t.index)
 	if t.shard.isNear(d) {
-		s |= isNear | stamp(t.shard.driver.Deadline(t.index))&deadlineMask
+		s |= isNear | stamp(deadline)&deadlineMask
 	}
-	t.shard.driver.Side(t.index).Store(uint64(s))
+	word.Store(uint64(s))
 }
 
 // Stop reports whether this call kept the function from running. If so, the function is released at once.
@@ -218,13 +221,13 @@ func (t Timer) Stop() bool {
 		return false
 	}
 	sh.mu.Lock()
-	ok := t.isPending()
-	if ok {
-		sh.driver.Side(t.index).Store(0)
+	word := t.stampIfPending()
+	if word != nil {
+		word.Store(0)
 		sh.driver.Remove(t.index)
 	}
 	sh.mu.Unlock()
-	return ok
+	return word != nil
 }
 
 // Reschedule moves the deadline to d from now. It reports false if the timer had fired or been stopped, and then it stays so.
@@ -239,7 +242,7 @@ func (t Timer) Reschedule(d time.Duration) bool {
 		return true
 	}
 	sh.mu.Lock()
-	ok := t.isPending()
+	ok := t.stampIfPending() != nil
 	if ok {
 		sh.driver.Reschedule(t.index, now, at)
 		t.setStamp(d)

@@ -112,7 +112,7 @@ func (w *fieldWriter) send(h http.Header, s *summary, items []byte, whole *pawl.
 		h["Retry-After"] = []string{strconv.FormatInt(window(whole), 10)}
 	}
 	if s.last != nil {
-		values, text := newValues(items)
+		values, text := newValues[[2]string, [48]byte](items)
 		values[0], values[1] = text, s.last.policies
 		add(h, "Ratelimit", values[0:1:1])
 		if values[1] != "" {
@@ -122,24 +122,25 @@ func (w *fieldWriter) send(h http.Header, s *summary, items []byte, whole *pawl.
 	if t := &s.tightest; w.chosen&XRateLimit != 0 && t.isKnown && (!s.admitted || t.isTighterThan(standingIn(h))) {
 		limit := strconv.AppendInt(items[:0], t.limit, 10)
 		remaining := strconv.AppendInt(limit, t.remaining, 10)
-		values, text := newValues(strconv.AppendInt(remaining, t.reset, 10))
+		values, text := newValues[[3]string, [16]byte](strconv.AppendInt(remaining, t.reset, 10))
 		values[0], values[1], values[2] = text[:len(limit)], text[len(limit):len(remaining)], text[len(remaining):]
 		h["X-Ratelimit-Limit"], h["X-Ratelimit-Remaining"], h["X-Ratelimit-Reset"] = values[0:1:1], values[1:2:2], values[2:]
 	}
 }
 
 // newValues returns room for some fields' values, and a copy of their text. Allocations are much of a middleware's cost, so
-// the two share one if the text is short.
-func newValues(text []byte) (*[3]string, string) {
-	const short = 48
-	if len(text) > short {
-		return new([3]string), string(text)
+// the two share one if the text fits into Room, an array of bytes.
+func newValues[Values, Room any](text []byte) (*Values, string) {
+	size := int(unsafe.Sizeof(*new(Room)))
+	if len(text) > size {
+		return new(Values), string(text)
 	}
 	both := new(struct {
-		values [3]string
-		text   [short]byte
+		values Values
+		room   Room
 	})
-	return &both.values, unsafe.String(&both.text[0], copy(both.text[:], text))
+	room := unsafe.Slice((*byte)(unsafe.Pointer(&both.room)), size)
+	return &both.values, unsafe.String(&room[0], copy(room, text))
 }
 
 // standing is what X-RateLimit says.

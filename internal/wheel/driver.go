@@ -116,8 +116,11 @@ func (d *Driver[T, S]) deadline(now, at time.Duration) int64 {
 	return d.clock.TickOf(at)
 }
 
-// Deadline returns the tick of a pending timer.
-func (d *Driver[T, S]) Deadline(i Index) int64 { return d.node(i).deadline }
+// Pending returns the tick at which a pending timer is filed, and its side.
+func (d *Driver[T, S]) Pending(i Index) (deadline int64, side *S) {
+	n := d.node(i)
+	return n.deadline, &n.side
+}
 
 // Due reports whether the wheel has work at now.
 func (d *Driver[T, S]) Due(now time.Duration) bool { return d.len > 0 && d.timeOf(d.next) <= now }
