@@ -65,6 +65,7 @@ func (q *Queue) hasSlotForLoan(setApart int) bool {
 }
 
 // limitWithLoans leaves lenders out of an adaptive limit. If they filled it, no task would end, and it would never rise.
+// Awaited tasks can so exceed it by the number of lenders, but never the user's Concurrency.
 func (q *Queue) limitWithLoans() int {
 	c := &q.concurrency
 	return c.limit + min(q.loans.lenders.Len(), cmp.Or(c.most, math.MaxInt32)-c.limit)

@@ -27,7 +27,8 @@
 //     The line gives a permit when that is due and a worker is free, and workers start such tasks before all others (queue_lane.go).
 //     If no worker is free, the flow is ready again, and the next one that comes tells the line.
 //
-// So a permit never has to be renewed or taken back. queue_task.go lists the places in which a task can lie on that way.
+// So a permit never has to be renewed, and goes back only if its task leaves in the moment before its start.
+// queue_task.go lists the places in which a task can lie on that way.
 //
 // # Locks
 //

@@ -252,3 +252,24 @@ func TestQueueHeedsThePauseAndTheResetOfAKnownKey(t *testing.T) {
 		r.wantStarts("before@0 after@1000")
 	})
 }
+
+// Each task is dropped by the next within moments, and so some between their permits and their starts.
+func TestTaskThatIsDroppedCostsItsKeyNothing(t *testing.T) {
+	bubble(t, executor.Config{}, func(t *testing.T, r *rig) {
+		policy := pawl.GCRA(pawl.PerHour(1), 1)
+		table := check.Must(pawl.NewKeyed[string](policy))
+		gate := check.Must(pawl.WithPolicyByKey(pawl.KeyedGate(table), func(string) pawl.Policy { return policy }))
+		q := r.queue(executor.QueueConfig{Gate: gate, Capacity: 50, Overflow: executor.DropOldest})
+		const keys = 20_000
+		for key := range keys {
+			check.Must(q.Submit(nothing, executor.Key(strconv.Itoa(key))))
+		}
+		r.drain()
+		r.sleep(0)
+		spent := int64(0)
+		for key := range keys {
+			spent += 1 - table.Peek(strconv.Itoa(key)).Remaining
+		}
+		check.Equal(t, "keys that are spent", spent, q.Stats().Succeeded)
+	})
+}

@@ -19,13 +19,15 @@ func (q *Queue) Pause(key string) {
 	}
 }
 
-// takeBack has the tasks that have a permit or a claim wait for their turn again. Their permits go to other keys if they can.
+// takeBack has the tasks that have a permit or a claim wait for their turn again. Their permits go to other keys if they can, or back to the gate.
 func (f *flow) takeBack() {
 	for _, t := range slices.Backward(f.takenTasks()) {
 		spare := f.withdraw(t)
 		f.putBack(t)
 		if f.paused {
 			spare.passOn()
+		} else {
+			spare.giveBack()
 		}
 	}
 }

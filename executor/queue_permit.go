@@ -85,13 +85,22 @@ func (q *Queue) removePermit(t *task) permit {
 	return p
 }
 
-// passOn gives a permit whose task has left to the next task of its lane, if that can use it.
+// passOn gives a permit whose task has left to the next task of its lane if that can use it, and otherwise back.
 func (p *permit) passOn() {
 	if p.lane == nil {
 		return
 	}
 	if t := p.lane.recipient(p.Cost); t != nil {
 		p.lane.permit(t, p.Permit)
+	} else {
+		p.giveBack()
+	}
+}
+
+// giveBack leaves that to the reporter, as it takes the lock of a line, or a round trip.
+func (p *permit) giveBack() {
+	if p.Receipt != nil {
+		p.lane.queue.e.notify(p.Receipt.GiveBack)
 	}
 }
 

@@ -300,7 +300,7 @@ func (w *worker) reportNext(err error) error {
 }
 
 func (w *worker) noticed(err error) error {
-	w.e.log.callbackFailed("OnError or a gate's Observe", err)
+	w.e.log.callbackFailed("OnError, or a gate's Observe or Refund", err)
 	w.lock(w.e.recently())
 	w.e.unfinished.left--
 	return w.reportDrop()

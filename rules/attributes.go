@@ -113,7 +113,7 @@ func (a *attribute) read(value string) reading {
 	case methodKind:
 		return reading{text: value, loose: strings.ToUpper(value)}
 	case pathKind:
-		return reading{text: value, loose: strings.ToLower(value)}
+		return reading{text: value, loose: strings.ToLower(strings.ToUpper(value))} // Some small letters share a capital, as s and ſ do.
 	case hostKind:
 		return reading{text: strings.Trim(pipeline.WithoutPort(value), "[]"), loose: pipeline.Canonical(a.name, value)}
 	default:

@@ -49,7 +49,7 @@ func parsePattern(a *attribute, text string) (p pattern, err error) {
 	k := a.kind
 	text = strings.TrimSpace(text)
 	start, _, isRange := strings.Cut(text, "/")
-	switch addr, err := netip.ParseAddr(start); {
+	switch addr, err := netip.ParseAddr(strings.Trim(start, "[]")); {
 	case k == pathKind:
 	case err == nil && !isRange:
 		addr = addr.Unmap()

@@ -4,6 +4,7 @@ import (
 	"math"
 	"time"
 
+	"github.com/pawl/pawl/internal/table"
 	"github.com/pawl/pawl/internal/tick"
 )
 
@@ -36,6 +37,8 @@ func (l load) minus(o load) load { return load{l.count - o.count, l.size - o.siz
 type sample struct {
 	reading
 	sentAt, toldAt time.Duration
+	// family is that of the request's path, if the budget has no name.
+	family table.ID
 }
 
 // countedAt is when the count was made, at the latest.
@@ -47,6 +50,13 @@ func (s *sample) mayEndAt() time.Duration {
 		return tick.Add(s.toldAt-s.reset.rounding, s.reset.wait)
 	}
 	return tick.Add(s.sentAt-s.reset.rounding, s.reset.wait)
+}
+
+// contradicts reports whether the sample cannot be of the same budget as an earlier one. While a budget has something left,
+// its reset stays where it is or moves on, be it a window or a bucket.
+func (s *sample) contradicts(earlier *sample) bool {
+	endsBy := tick.Add(s.toldAt+s.reset.rounding, s.reset.wait)
+	return s.sentAt >= earlier.toldAt && s.remaining > 0 && earlier.remaining > 0 && endsBy < earlier.mayEndAt()
 }
 
 type budget struct {

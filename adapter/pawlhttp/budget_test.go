@@ -117,6 +117,18 @@ func TestRequestsToAnotherRouteCostABudgetNothing(t *testing.T) {
 	})
 }
 
+func TestBudgetsWithOneLimitAndNoNameAreToldApartByTheirResets(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		const span = 10 * time.Minute
+		a := newAPI("Okta", map[string]*meter{"a": {limit: 20, per: 30 * time.Second, isWindow: true}, "b": {limit: 20, per: 20 * time.Second, isWindow: true}})
+		a.draws = func(r *http.Request) []string { return []string{path.Base(r.URL.Path)} }
+		hammer(following(a), 1, span, "http://api.test/a", "http://api.test/b")
+		if a.passed["a"] < 360 || a.passed["b"] < 540 || a.refused > 20 {
+			t.Errorf("%v passed and %d were refused, want 90%% of 400 and of 600, and 20 refusals at most", a.passed, a.refused)
+		}
+	})
+}
+
 func TestSecondLimitIsNotHammered(t *testing.T) {
 	for _, status := range []int{http.StatusForbidden, http.StatusTooManyRequests} {
 		for _, isWindow := range []bool{false, true} {

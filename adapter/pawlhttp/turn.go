@@ -7,6 +7,7 @@ import (
 
 	"github.com/pawl/pawl/internal/adaptive"
 	"github.com/pawl/pawl/internal/line"
+	"github.com/pawl/pawl/internal/table"
 	"github.com/pawl/pawl/internal/tick"
 )
 
@@ -113,6 +114,27 @@ func (t *turn) end(a *answer) (pausesHost bool) {
 	return true
 }
 
+// budgetOf returns the budget that a sample is of. Those without a name are known by their limit alone, until two families of paths
+// turn out to have one each. The host's are then named by their families.
+func (us *upstreams) budgetOf(t *turn, s *sample) *budget {
+	h := t.route.host
+	if s.name != "" {
+		b, _ := us.budgets.use(budgetKey{h, s.budgetName}, s.toldAt)
+		return b
+	}
+	if h.hasBudgetsByFamily {
+		s.name, s.depth = short("/"+t.target.part(0)), familyDepth
+		return us.budgetOf(t, s)
+	}
+	s.family = table.IDOf(t.target.part(0))
+	b, _ := us.budgets.use(budgetKey{h, s.budgetName}, s.toldAt)
+	if s.family != b.family && s.contradicts(&b.sample) {
+		h.hasBudgetsByFamily = true
+		return us.budgetOf(t, s)
+	}
+	return b
+}
+
 // heed gives the readings to their budgets, and reports whether the answer is a refusal by one of them.
 func (t *turn) heed(readings []reading, a *answer, now time.Duration) (isExplained bool) {
 	us, told, depth := t.upstreams, make([]*budget, 0, 4), 0
@@ -122,16 +144,17 @@ func (t *turn) heed(readings []reading, a *answer, now time.Duration) (isExplain
 	}
 	for i := range readings {
 		r := &readings[i]
-		b, _ := us.budgets.use(budgetKey{t.route.host, r.budgetName}, now)
+		s := sample{reading: *r, sentAt: t.sentAt, toldAt: now}
+		b := us.budgetOf(t, &s)
 		if slices.Contains(told, b) {
 			continue
 		}
-		b.heed(sample{*r, t.sentAt, now}, taken, us.maxPause)
+		b.heed(s, taken, us.maxPause)
 		if a.isRefusal && scope != "global" && (scope == "shared" || b.explains(r, t.size)) {
 			isExplained = true
 			b.noteRefusal(now, t.size, a.pause)
 		}
-		told, depth = append(told, b), max(depth, r.depth)
+		told, depth = append(told, b), max(depth, s.depth)
 	}
 	h, isWhole := t.route.host, a.status < http.StatusMultipleChoices && !isCached(a.header)
 	// An answer that names other budgets splits its route. Those that it leaves out were then only a guess, and belong to other paths.

@@ -61,6 +61,8 @@ type host struct {
 	refusedAt time.Duration
 	// blanks counts the answers that have been passed over, up to mostBlanks, since one had fields.
 	blanks int
+	// hasBudgetsByFamily is set once two budgets without a name have been seen to have the same limit.
+	hasBudgetsByFamily bool
 }
 
 // UpstreamGate returns a gate that admits a task when a request of its could be sent at once, so that a queue or a Map waits for what

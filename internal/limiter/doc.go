@@ -25,6 +25,7 @@
 //
 // Most requests are for tokens now, at limits that have no pause and no line. take.go and layer_fast.go answer those
 // without an op, and by the fast clock. They must give the answers of op.go, and a test in package pawl compares the two.
+// taker.go does the same for the workers of a queue.
 //
 // # Times
 //
