@@ -37,8 +37,6 @@ func (l load) minus(o load) load { return load{l.count - o.count, l.size - o.siz
 type sample struct {
 	reading
 	sentAt, toldAt time.Duration
-	// family is that of the request's path, if the budget has no name.
-	family table.ID
 }
 
 // countedAt is when the count was made, at the latest.
@@ -52,11 +50,21 @@ func (s *sample) mayEndAt() time.Duration {
 	return tick.Add(s.sentAt-s.reset.rounding, s.reset.wait)
 }
 
-// contradicts reports whether the sample cannot be of the same budget as an earlier one. While a budget has something left,
-// its reset stays where it is or moves on, be it a window or a bucket.
-func (s *sample) contradicts(earlier *sample) bool {
-	endsBy := tick.Add(s.toldAt+s.reset.rounding, s.reset.wait)
-	return s.sentAt >= earlier.toldAt && s.remaining > 0 && earlier.remaining > 0 && endsBy < earlier.mayEndAt()
+// furthestReset is the latest reset that has been told of a budget: when it is at the earliest, when that was first told, and for which family of paths.
+type furthestReset struct {
+	at, toldAt time.Duration
+	family     table.ID
+}
+
+// heed reports whether a sample can be of the same budget. While one has something left, its reset stays or moves on, be it a window or a bucket.
+func (f *furthestReset) heed(s *sample, family table.ID) (agrees bool) {
+	if s.remaining == 0 {
+		return true
+	}
+	if s.mayEndAt() > tick.Add(f.at, 2*s.reset.rounding) {
+		*f = furthestReset{s.mayEndAt(), s.toldAt, family}
+	}
+	return family == f.family || s.sentAt < f.toldAt || tick.Add(s.toldAt+s.reset.rounding, s.reset.wait) >= f.at
 }
 
 type budget struct {
@@ -73,8 +81,9 @@ type budget struct {
 	// lastAt is when the latest turn began.
 	lastAt time.Duration
 
-	refill refill
-	price  price
+	furthest furthestReset
+	refill   refill
+	price    price
 	// reserve is what is left unused, as of refusedAt. It grows by each refusal: so much had been taken that the estimate did not know of.
 	reserve                float64
 	refusedAt, closedUntil time.Duration

@@ -118,17 +118,11 @@ func (t *turn) end(a *answer) (pausesHost bool) {
 // turn out to have one each. The host's are then named by their families.
 func (us *upstreams) budgetOf(t *turn, s *sample) *budget {
 	h := t.route.host
-	if s.name != "" {
-		b, _ := us.budgets.use(budgetKey{h, s.budgetName}, s.toldAt)
-		return b
-	}
-	if h.hasBudgetsByFamily {
+	if s.name == "" && h.hasBudgetsByFamily {
 		s.name, s.depth = short("/"+t.target.part(0)), familyDepth
-		return us.budgetOf(t, s)
 	}
-	s.family = table.IDOf(t.target.part(0))
 	b, _ := us.budgets.use(budgetKey{h, s.budgetName}, s.toldAt)
-	if s.family != b.family && s.contradicts(&b.sample) {
+	if s.name == "" && !b.furthest.heed(s, table.IDOf(t.target.part(0))) {
 		h.hasBudgetsByFamily = true
 		return us.budgetOf(t, s)
 	}
@@ -144,7 +138,7 @@ func (t *turn) heed(readings []reading, a *answer, now time.Duration) (isExplain
 	}
 	for i := range readings {
 		r := &readings[i]
-		s := sample{reading: *r, sentAt: t.sentAt, toldAt: now}
+		s := sample{*r, t.sentAt, now}
 		b := us.budgetOf(t, &s)
 		if slices.Contains(told, b) {
 			continue
