@@ -253,6 +253,20 @@ func TestQueueHeedsThePauseAndTheResetOfAKnownKey(t *testing.T) {
 	})
 }
 
+func TestPermitsOfAJointAllocateNothing(t *testing.T) {
+	bubble(t, executor.Config{Workers: 1}, func(t *testing.T, r *rig) {
+		const tasks = 1000
+		q := r.queue(executor.QueueConfig{Gate: check.Must(pawl.Join(pawl.Part{Gate: limiter("1/h burst 1M")}, pawl.Part{Gate: limiter("1/h burst 1M")}))})
+		allocs := testing.AllocsPerRun(3, func() {
+			for range tasks {
+				check.Must(q.Submit(nothing))
+			}
+			r.drain()
+		})
+		check.Equal(t, "allocations for each task besides its record", int(allocs)/tasks-1, 0)
+	})
+}
+
 // Each task is dropped by the next within moments, and so some between their permits and their starts.
 func TestTaskThatIsDroppedCostsItsKeyNothing(t *testing.T) {
 	bubble(t, executor.Config{}, func(t *testing.T, r *rig) {

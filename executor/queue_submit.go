@@ -40,21 +40,8 @@ func (q *Queue) SubmitWait(ctx context.Context, t Task, opts ...Option) (Handle,
 
 // submit has accept, which runs under the lock, decide on a task that the inbox does not take.
 func (q *Queue) submit(run Task, delay time.Duration, opts []Option, accept func(*Queue, *task) error) (Handle, error) {
-	q.mustBeMade()
-	var (
-		t     *task
-		err   error
-		taken bool
-	)
-	if key, ok := q.onlyKey(opts); ok && run != nil && delay == 0 {
-		t = &task{run: run, spec: q.flows.specOf(key)}
-		taken = q.offerToInbox(t, key, false)
-	} else {
-		t, err = q.newTask(run, delay, opts)
-		// Any other would change the order, or another task, at once.
-		taken = err == nil && !t.isDelayed() && t.spec.priority == 0 && t.spec.id == "" && q.offerToInbox(t, t.spec.key, t.hasOwnSpec())
-	}
-	if err == nil && !taken {
+	t, isAccepted, err := q.offer(run, delay, opts)
+	if err == nil && !isAccepted {
 		q.lock()
 		defer q.e.unlock()
 		err = accept(q, t)
@@ -67,6 +54,20 @@ func (q *Queue) submit(run Task, delay time.Duration, opts []Option, accept func
 		return Handle{}, err
 	}
 	return Handle{e: q.e, task: t}, nil
+}
+
+// offer makes a task, and offers it to the inbox unless it would change the order, or another task, at once.
+func (q *Queue) offer(run Task, delay time.Duration, opts []Option) (t *task, isAccepted bool, err error) {
+	q.mustBeMade()
+	if key, ok := q.onlyKey(opts); ok && run != nil && delay == 0 {
+		t = &task{run: run, spec: q.flows.specOf(key)}
+		return t, q.offerToInbox(t, key, false), nil
+	}
+	t, err = q.newTask(run, delay, opts)
+	if err != nil || t.isDelayed() || t.spec.priority != 0 || t.spec.id != "" {
+		return t, false, err
+	}
+	return t, q.offerToInbox(t, t.spec.key, t.hasOwnSpec()), nil
 }
 
 // onlyKey returns the key of a task that can share the spec of its flow.

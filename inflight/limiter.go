@@ -7,13 +7,11 @@ import (
 	"time"
 
 	"github.com/pawl/pawl/internal/adaptive"
+	"github.com/pawl/pawl/internal/cacheline"
 	"github.com/pawl/pawl/internal/clock"
 	"github.com/pawl/pawl/internal/table"
 	"github.com/pawl/pawl/internal/tick"
 )
-
-// A caller who has lost a race idles for so many cycles, about. Trying again at once would take the word's cache line from the winner.
-const firstPause, lastPause = 512, 4096
 
 // Limiter is one limit on work in flight. Make one with [New]. It needs no closing.
 //
@@ -101,15 +99,13 @@ func (l *Limiter) now() time.Duration {
 
 // take admits a newcomer if there is a place. It returns the word that it has left, or 0.
 func (l *Limiter) take() word {
-	for pause := firstPause; ; pause = min(2*pause, lastPause) {
+	for backoff := cacheline.FirstBackoff; ; backoff = backoff.Pause() {
 		w := word(l.word.Load()) // With load, this function would be too large to inline.
 		if !w.admits() {
 			return 0
 		}
 		if l.word.CompareAndSwap(uint64(w), uint64(w+admission)) {
 			return w + admission
-		}
-		for range pause { //nolint:revive // It is a delay.
 		}
 	}
 }

@@ -26,8 +26,8 @@ func (w word) limit() int { return int(w & (retired - 1) >> limitShift) }
 // hasPlace is false for the zero word, whose limit is 0.
 func (w word) hasPlace() bool { return w.inFlight() < w.limit() }
 
-// admits reports whether a newcomer can have a place.
-func (w word) admits() bool { return w&(retired|hasLine) == 0 && w.hasPlace() }
+// admits reports whether a newcomer can have a place. With a call of hasPlace, Limiter.take would be too large to inline.
+func (w word) admits() bool { return w&(retired|hasLine) == 0 && w.inFlight() < w.limit() }
 
 func (w word) isIdle() bool { return w&(retired|hasLine) == 0 && w.inFlight() == 0 }
 

@@ -143,13 +143,13 @@ func (s *selector) appendMatches(r *request) {
 	start := len(r.found)
 	if s.files != nil {
 		s.appendFiled(r)
-	}
-	for i := 0; i < len(s.conditions) && s.files == nil; i++ {
-		c := &s.conditions[i]
-		if c.tests == nil {
-			r.found = append(r.found, matchOf(c.owner, surely))
-		} else if met := c.isMet(r); met != no {
-			r.found = append(r.found, matchOf(c.owner, met))
+	} else {
+		for i := range s.conditions {
+			if c := &s.conditions[i]; c.tests == nil {
+				r.found = append(r.found, matchOf(c.owner, surely))
+			} else if met := c.isMet(r); met != no {
+				r.found = append(r.found, matchOf(c.owner, met))
+			}
 		}
 	}
 	if s.mayRepeat {

@@ -13,7 +13,7 @@ import (
 // receipts is the layers of a permit, as a line.Receipt. Those that a line gives are in the order of their limits.
 type receipts struct{ layers []Layer }
 
-// spareReceipts keeps a paced queue from making garbage for each task. Each has room for a layer.
+// spareReceipts keeps a paced queue from making garbage for each task. Each has a layer or more.
 var spareReceipts = sync.Pool{New: func() any { return &receipts{make([]Layer, 1)} }}
 
 // receiptsOf copies some layers. bookedEarlier has a bit for each whose state has moved on since its take, and so has no marks.

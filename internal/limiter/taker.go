@@ -32,7 +32,6 @@ func (t *Taker) Take(g Gate, key string, cost int64, d *Decision) line.Receipt {
 // now has just been read. next is the key that is likely to follow, or nil.
 func (t *Taker) TakeSmooth(g Gate, key, next *table.Bookmark, cost int64, now time.Duration) line.Receipt {
 	rs := t.receipts()
-	rs.layers = rs.layers[:1]
 	l, at := &rs.layers[0], spot{}
 	l.Cost, l.Terms, l.series, l.returned = cost, 0, 0, 0
 	switch g := g.(type) {
@@ -63,6 +62,7 @@ func (t *Taker) TakeSmooth(g Gate, key, next *table.Bookmark, cost int64, now ti
 	if !ok {
 		return nil
 	}
+	rs.layers = rs.layers[:1]
 	return rs
 }
 
