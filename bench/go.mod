@@ -18,7 +18,7 @@ require (
 	github.com/platinummonkey/go-concurrency-limits v1.0.2
 	github.com/puzpuzpuz/xsync/v4 v4.5.0
 	github.com/redis/go-redis/v9 v9.24.0
-	github.com/pawl/pawl v0.0.0-20270104114207-5487d5cae0ea
+	github.com/pawl/pawl v0.0.0-20270104145215-685ad055f0ad
 	github.com/pawl/pawl/adapter/pawlredis v0.0.0-00010101000000-000000000000
 	github.com/sethvargo/go-limiter v1.1.0
 	github.com/throttled/throttled/v2 v2.15.0

@@ -14,7 +14,7 @@ require (
 	github.com/go-chi/chi/v5 v5.5.0
 	github.com/gofiber/fiber/v3 v3.1.0
 	github.com/labstack/echo/v5 v5.5.0
-	github.com/pawl/pawl v0.0.0-20270104114207-5487d5cae0ea
+	github.com/pawl/pawl v0.0.0-20270104145215-685ad055f0ad
 	github.com/pawl/pawl/adapter/pawlgrpc v0.0.0-00010101000000-000000000000
 	github.com/pawl/pawl/rules v0.0.0-20270104114207-87a604f3c914
 	go.opentelemetry.io/otel v1.48.0

@@ -4,7 +4,7 @@ go 1.26.0
 
 replace github.com/pawl/pawl => ..
 
-require github.com/pawl/pawl v0.0.0-20270104114207-5487d5cae0ea
+require github.com/pawl/pawl v0.0.0-20270104145215-685ad055f0ad
 
 require (
 	github.com/klauspost/cpuid/v2 v2.4.2 // indirect

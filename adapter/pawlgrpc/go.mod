@@ -5,7 +5,7 @@ go 1.26.0
 replace github.com/pawl/pawl => ../..
 
 require (
-	github.com/pawl/pawl v0.0.0-20270104114207-5487d5cae0ea
+	github.com/pawl/pawl v0.0.0-20270104145215-685ad055f0ad
 	google.golang.org/genproto/googleapis/rpc v0.0.0-20260817212433-ac3dfec99bb1
 	google.golang.org/grpc v1.85.0
 	google.golang.org/protobuf v1.36.12

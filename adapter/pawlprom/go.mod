@@ -7,7 +7,7 @@ replace github.com/pawl/pawl => ../..
 require (
 	github.com/prometheus/client_golang v1.25.0
 	github.com/prometheus/common v0.72.0
-	github.com/pawl/pawl v0.0.0-20270104114207-5487d5cae0ea
+	github.com/pawl/pawl v0.0.0-20270104145215-685ad055f0ad
 )
 
 require (

@@ -17,7 +17,7 @@ require (
 	github.com/redis/go-redis/v9 v9.24.1
 	github.com/riverqueue/river v0.51.2
 	github.com/riverqueue/river/rivertype v0.51.2
-	github.com/pawl/pawl v0.0.0-20270104114207-5487d5cae0ea
+	github.com/pawl/pawl v0.0.0-20270104145215-685ad055f0ad
 	github.com/pawl/pawl/adapter/pawlasynq v0.0.0-00010101000000-000000000000
 	github.com/pawl/pawl/adapter/pawlgrpc v0.0.0-00010101000000-000000000000
 	github.com/pawl/pawl/adapter/pawlprom v0.0.0-00010101000000-000000000000
