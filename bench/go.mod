@@ -61,7 +61,7 @@ require (
 	github.com/mattn/go-isatty v0.0.24 // indirect
 	github.com/pkg/errors v0.9.1 // indirect
 	github.com/pawl/pawl/adapter/pawlgrpc v0.0.0
-	github.com/pawl/pawl/rules v0.0.0-20270104114207-87a604f3c914
+	github.com/pawl/pawl/rules v0.0.0-20270104145215-389ab95f56d8
 	github.com/spaolacci/murmur3 v1.1.0 // indirect
 	github.com/zeebo/xxh3 v1.1.0 // indirect
 	go.opentelemetry.io/otel v1.46.0 // indirect

@@ -16,7 +16,7 @@ require (
 	github.com/labstack/echo/v5 v5.5.0
 	github.com/pawl/pawl v0.0.0-20270104145215-685ad055f0ad
 	github.com/pawl/pawl/adapter/pawlgrpc v0.0.0-00010101000000-000000000000
-	github.com/pawl/pawl/rules v0.0.0-20270104114207-87a604f3c914
+	github.com/pawl/pawl/rules v0.0.0-20270104145215-389ab95f56d8
 	go.opentelemetry.io/otel v1.48.0
 	go.opentelemetry.io/otel/metric v1.48.0
 	go.opentelemetry.io/otel/sdk v1.48.0

@@ -10,7 +10,7 @@ replace (
 require (
 	github.com/redis/go-redis/v9 v9.24.0
 	github.com/pawl/pawl v0.0.0-20270104145215-685ad055f0ad
-	github.com/pawl/pawl/adapter/pawlredis v0.0.0-20270104114207-87a604f3c914
+	github.com/pawl/pawl/adapter/pawlredis v0.0.0-20270104145215-389ab95f56d8
 )
 
 require github.com/hibiken/asynq v0.26.0

@@ -10,8 +10,8 @@ require (
 	github.com/redis/go-redis/v9 v9.24.0
 	github.com/schollz/progressbar/v3 v3.19.1
 	github.com/pawl/pawl v0.0.0-20270104145215-685ad055f0ad
-	github.com/pawl/pawl/adapter/pawlredis v0.0.0-20270104114207-87a604f3c914
-	github.com/pawl/pawl/rules v0.0.0-20270104114207-87a604f3c914
+	github.com/pawl/pawl/adapter/pawlredis v0.0.0-20270104145215-389ab95f56d8
+	github.com/pawl/pawl/rules v0.0.0-20270104145215-389ab95f56d8
 	github.com/tidwall/gjson v1.21.0
 	github.com/urfave/cli/v3 v3.14.0
 	golang.org/x/term v0.48.0

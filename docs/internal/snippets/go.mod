@@ -21,7 +21,7 @@ require (
 	github.com/pawl/pawl/adapter/pawlasynq v0.0.0-00010101000000-000000000000
 	github.com/pawl/pawl/adapter/pawlgrpc v0.0.0-00010101000000-000000000000
 	github.com/pawl/pawl/adapter/pawlprom v0.0.0-00010101000000-000000000000
-	github.com/pawl/pawl/adapter/pawlredis v0.0.0-20270104114207-87a604f3c914
+	github.com/pawl/pawl/adapter/pawlredis v0.0.0-20270104145215-389ab95f56d8
 	github.com/pawl/pawl/adapter/pawlriver v0.0.0-00010101000000-000000000000
 	google.golang.org/grpc v1.86.0
 )
@@ -49,7 +49,7 @@ require (
 	github.com/prometheus/client_model v0.6.3 // indirect
 	github.com/prometheus/common v0.72.0 // indirect
 	github.com/prometheus/procfs v0.22.0 // indirect
-	github.com/pawl/pawl/rules v0.0.0-20270104114207-87a604f3c914
+	github.com/pawl/pawl/rules v0.0.0-20270104145215-389ab95f56d8
 	go.uber.org/atomic v1.12.0 // indirect
 	golang.org/x/net v0.60.0 // indirect
 	golang.org/x/sys v0.50.0 // indirect
