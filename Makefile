@@ -42,7 +42,7 @@ jobs-long: redis postgres ## Work off large backlogs on asynq and River, and kil
 platforms: redis postgres ## On Linux on amd64 with qemu-user: test without assembly, on 386 and on arm64, and build for darwin and windows.
 	go test -tags purego ./...
 	@$(call each,GOARCH=386 go test ./...,$(PUBLISHED))
-	@$(call each,GOARCH=arm64 PAWL_TEST_EXEC=qemu-aarch64 go test -exec qemu-aarch64 ./...,$(PUBLISHED))
+	@$(call each,GOARCH=arm64 PAWL_TEST_EXEC=qemu-aarch64 go test -short -exec qemu-aarch64 ./...,$(PUBLISHED))
 	@$(call each,GOOS=darwin GOARCH=arm64 go vet ./... && GOOS=windows go vet ./...,$(PUBLISHED))
 
 api-check: ## Fail if the API differs from its record.

@@ -36,6 +36,12 @@ func BenchmarkInFlight(b *testing.B) {
 			busy := check.Must(inflight.New(inflight.Config{Limit: 100}))
 			check.Must(busy.Acquire(ctx)) // Beside other work, a permit needs a record from the pool.
 			allow(b, "pawl-busy", goroutines, acquireAndEnd(busy))
+			keyed := check.Must(inflight.NewKeyed(inflight.Config{Limit: 100}))
+			allow(b, "pawl-keyed", goroutines, func() bool {
+				p, err := keyed.Admit(ctx, inflight.Request{Key: "192.0.2.1"})
+				p.Done()
+				return err == nil
+			})
 			allow(b, "semaphore", goroutines, func() bool {
 				err := weighted.Acquire(ctx, 1)
 				weighted.Release(1)
