@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"io"
 	"os"
-	"os/exec"
 	"strconv"
 	"strings"
 	"sync"
@@ -20,6 +19,7 @@ import (
 	"github.com/pawl/pawl"
 	"github.com/pawl/pawl/adapter/pawlredis/internal/redistest"
 	"github.com/pawl/pawl/internal/testkit/check"
+	"github.com/pawl/pawl/internal/testkit/program"
 )
 
 const (
@@ -77,8 +77,7 @@ func runFleet(t *testing.T, mode string, addrs []string, during func()) {
 	var outputs []*bufio.Reader
 	for _, pause := range []string{"0s", "2ms", "20ms", "200ms"} {
 		// A test that runs under an emulator must start its copies under that too.
-		command := append(strings.Fields(os.Getenv("PAWL_TEST_EXEC")), check.Must(os.Executable()))
-		node := exec.CommandContext(t.Context(), command[0], command[1:]...)
+		node := program.Self(t)
 		node.Env, node.Stderr = append(os.Environ(), nodeVariable+"="+mode+" "+pause+" "+strings.Join(addrs, " ")), os.Stderr
 		inputs, outputs = append(inputs, check.Must(node.StdinPipe())), append(outputs, bufio.NewReader(check.Must(node.StdoutPipe())))
 		check.Must(0, node.Start())

@@ -4,13 +4,12 @@ import (
 	"math"
 	"math/rand/v2"
 	"os"
-	"os/exec"
 	"slices"
-	"strings"
 	"testing"
 	"unsafe"
 
 	"github.com/pawl/pawl/internal/testkit/check"
+	"github.com/pawl/pawl/internal/testkit/program"
 )
 
 // FuzzIdle compares every kernel that this processor runs with the plain definition.
@@ -59,8 +58,7 @@ func TestKernelsObeyGODEBUG(t *testing.T) {
 		check.Equal(t, "kernels", len(idleKernels), 1)
 		return
 	}
-	command := append(strings.Fields(os.Getenv("PAWL_TEST_EXEC")), os.Args[0], "-test.run=^"+t.Name()+"$")
-	child := exec.CommandContext(t.Context(), command[0], command[1:]...)
+	child := program.Self(t, "-test.run=^"+t.Name()+"$")
 	child.Env = append(os.Environ(), "GODEBUG="+off)
 	if output, err := child.CombinedOutput(); err != nil {
 		t.Errorf("%v: %s", err, output)

@@ -16,6 +16,7 @@ import (
 
 	"github.com/pawl/pawl"
 	"github.com/pawl/pawl/internal/testkit/check"
+	"github.com/pawl/pawl/internal/testkit/program"
 	"github.com/pawl/pawl/internal/testkit/redisserver"
 )
 
@@ -81,7 +82,7 @@ func (e Engine) start(t *testing.T, backlog int) *fleet {
 	f.enqueue = enqueue
 	f.add("busy", backlog)
 	for range processes {
-		worker := exec.CommandContext(t.Context(), os.Args[0])
+		worker := program.Self(t)
 		worker.Env = append(os.Environ(), variable+"="+address+" "+f.limits.Addr)
 		input, output := check.Must(worker.StdinPipe()), check.Must(worker.StdoutPipe())
 		check.Must(0, worker.Start())
