@@ -16,7 +16,8 @@ import (
 // Proxy passes connections on to a server. It can put the server at a distance, cap its throughput, and lose a reply.
 type Proxy struct {
 	Addr string
-	// DropNext has the next reply discarded and its connection closed. The server has run the command by then.
+	// DropNext has the reply to the next command for a key discarded, and its connection closed. The server has run the command by then.
+	// That passes over the probes which a new client sends in the background.
 	DropNext   atomic.Bool
 	roundTrip  atomic.Int64
 	takesTurns atomic.Bool
@@ -43,8 +44,14 @@ func (s *Server) Proxy(roundTrip time.Duration) *Proxy {
 				_ = client.Close() // That tells the client.
 				continue
 			}
-			go p.relay(client, server, new(atomic.Bool), p.waitForTurn)
-			go p.relay(server, client, &p.DropNext, func([]byte) time.Duration { return 0 })
+			dropsReply := new(atomic.Bool)
+			go p.relay(client, server, new(atomic.Bool), func(request []byte) time.Duration {
+				if bytes.Count(request, []byte("pawl:")) > bytes.Count(request, []byte("pawl:probe:")) && p.DropNext.Swap(false) {
+					dropsReply.Store(true)
+				}
+				return p.waitForTurn(request)
+			})
+			go p.relay(server, client, dropsReply, func([]byte) time.Duration { return 0 })
 		}
 	}()
 	return p
