@@ -50,7 +50,7 @@ func (s *flowSet) find(key string) *flow {
 // of makes the flow if need be, and the caller must then refresh it. Without the executor's lock, it may be forgotten at any time.
 func (s *flowSet) of(key string) *flow { return s.specOf(key).flow }
 
-// specOf is of for the flow's spec.
+// specOf returns the spec of the flow that of would return. It does not read a known flow, whose cache lines so stay with the worker.
 func (s *flowSet) specOf(key string) *spec {
 	if key == "" {
 		return &s.keyless.spec

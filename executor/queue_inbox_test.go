@@ -202,7 +202,6 @@ func TestEachTaskIsChargedToItsOwnKeyWhileTheTableChanges(t *testing.T) {
 		const keys, rounds, burst = 100, 12, 1000
 		table := check.Must(pawl.NewKeyed[string](pawl.GCRA(pawl.PerHour(1), burst)))
 		q := r.queue(executor.QueueConfig{Gate: pawl.KeyedGate(table)})
-		check.Must(q.At(time.Now().Add(time.Minute), nothing)) // A queue that is at rest forgets its keys.
 		for round := range rounds {
 			for key := range keys {
 				for range 1 + key%3 {

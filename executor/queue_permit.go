@@ -97,7 +97,7 @@ func (p *permit) passOn() {
 	}
 }
 
-// giveBack leaves that to the reporter, as it takes the lock of a line, or a round trip.
+// giveBack has the reporter refund the permit. That takes a line's lock or a round trip, so it cannot run under the executor's lock.
 func (p *permit) giveBack() {
 	if p.Receipt != nil {
 		p.lane.queue.e.notify(p.Receipt.GiveBack)

@@ -70,7 +70,7 @@ type Histogram struct {
 
 func (h *Histogram) record(d time.Duration) {
 	bucket := 0
-	if d > time.Microsecond { // Where this is not so, finding the bucket would be a tenth of a task's cost.
+	if d > time.Microsecond { // Brief tasks skip the arithmetic, which would be a tenth of their cost.
 		bucket = min(bits.Len64(uint64((d-1)/time.Microsecond)), len(h.counts)-1)
 	}
 	h.counts[bucket]++

@@ -37,7 +37,7 @@ func (p Prefixes) Key(client string) string {
 	return client
 }
 
-// ParseAddress reads an address with or without a port or brackets, and returns the zero Addr for any other text.
+// ParseAddress reads an address with or without brackets or a port, which it does not check. Any other text gives the zero Addr.
 func ParseAddress(text string) netip.Addr {
 	// A failure of the parser allocates, so look first.
 	if strings.IndexByte(text, ':') < 0 && (strings.Count(text, ".") != 3 || text[0] > '9' || text[len(text)-1] > '9') {

@@ -76,7 +76,6 @@ func runFleet(t *testing.T, mode string, addrs []string, during func()) {
 	var inputs []io.WriteCloser
 	var outputs []*bufio.Reader
 	for _, pause := range []string{"0s", "2ms", "20ms", "200ms"} {
-		// A test that runs under an emulator must start its copies under that too.
 		node := program.Self(t)
 		node.Env, node.Stderr = append(os.Environ(), nodeVariable+"="+mode+" "+pause+" "+strings.Join(addrs, " ")), os.Stderr
 		inputs, outputs = append(inputs, check.Must(node.StdinPipe())), append(outputs, bufio.NewReader(check.Must(node.StdoutPipe())))
